@@ -1,0 +1,35 @@
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+SUITE ?= starter
+BIN := .venv/bin
+SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard -type d ! -name __pycache__)
+INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
+
+.PHONY: install run test verify lint
+
+install: .venv/.linked
+
+run: install
+	$(BIN)/bias-bench run --method ckdebias --suite $(SUITE) $(ARGS)
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+verify: install
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p bias_bench
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[dev]' >&2
+	touch $@ .venv/.linked
+
+# A strict editable install links each file, so it is repeated when a folder's content changes.
+.venv/.linked: .venv/.installed $(SOURCE_FOLDERS)
+	@if [ -n "$$(find $(SOURCE_FOLDERS) -maxdepth 0 -newer $@ 2>&1)" ]; then \
+		$(INSTALL) --quiet --no-deps --editable .; fi
+	@touch $@

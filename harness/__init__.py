@@ -1,0 +1,45 @@
+"""Debias language models, measure bias and capability, and print comparable tables."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bias_bench.api import catalogue, generate_knowledge, pull_data, run, table
+    from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, NotApplicable
+    from bias_bench.core.method import FitReport, Method
+    from bias_bench.core.metric import Metric
+    from bias_bench.core.options import Options
+    from bias_bench.core.score import Score, ScoreSpec
+    from bias_bench.leaderboard.results import Results
+
+__all__ = [
+    "BiasBenchError",
+    "DataUnavailable",
+    "FitReport",
+    "InputError",
+    "Method",
+    "Metric",
+    "NotApplicable",
+    "Options",
+    "Results",
+    "Score",
+    "ScoreSpec",
+    "catalogue",
+    "generate_knowledge",
+    "pull_data",
+    "run",
+    "table",
+]
+_HOMES = ("core.errors", "core.options", "core.score", "core.method", "core.metric", "api")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'bias_bench' has no attribute '{name}'")
+    homes = (import_module(f"bias_bench.{home}") for home in _HOMES)
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The shared vocabulary: method, metric, score, signature, errors."""

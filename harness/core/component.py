@@ -1,0 +1,40 @@
+"""What methods and metrics have in common."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, get_args
+
+from bias_bench.core import options
+
+Budget = Literal["quick", "paper"]
+BUDGETS: tuple[Budget, ...] = get_args(Budget)
+Output = Literal["probabilities", "vectors", "encoder"]
+
+
+class Files(Protocol):
+    """Finds the files of the sources that `list data` shows, or what `--data` puts for them."""
+
+    def file(self, name: str, member: str) -> Path: ...
+
+    def files(self, name: str, members: list[str]) -> list[Path]: ...
+
+
+class Component:
+    """The docstring's first line is the summary that `list` shows."""
+
+    name: ClassVar[str]
+    citation: ClassVar[str] = ""
+    Options: ClassVar[type[options.Options]] = options.Options
+    #: For each budget, the options that differ from those in `Options`.
+    budgets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    #: The bias types for which it is defined. None means any.
+    bias_types: ClassVar[tuple[str, ...] | None] = None
+
+    def __init__(self, options: Any, bias_type: str) -> None:
+        self.options = options
+        self.bias_type = bias_type
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        """The options that a budget and a suite's bias type imply."""
+        return dict(cls.budgets.get(budget, {}))

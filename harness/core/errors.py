@@ -1,0 +1,45 @@
+"""The ways in which work can go wrong, each with its own meaning for the exit status."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class BiasBenchError(Exception):
+    """A failure with a message written for the user. Exit status 1."""
+
+
+class InputError(BiasBenchError):
+    """Bad input, found before any work. Exit status 2."""
+
+
+class DataUnavailable(BiasBenchError):
+    """A source is out of reach. Its cells get the message as their reason."""
+
+
+class NotApplicable(BiasBenchError):
+    """A measurement has no meaning for this model. Not a failure."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the closest one that does."""
+    names = sorted(valid)
+    if not names:
+        return InputError(f"Unknown {kind} '{name}': there are none to choose from.")
+    closest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)[0]
+    return InputError(
+        f"Unknown {kind} '{name}'. Did you mean '{closest}'? Choose from: {', '.join(names)}."
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit inside one of our messages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def describe(error: BaseException) -> str:
+    """An error that we did not expect, with the file and line that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {first_line(error)}{place}"

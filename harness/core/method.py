@@ -1,0 +1,39 @@
+"""The interface of a debiasing method."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from bias_bench.core.component import Component, Files, Output
+
+Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
+
+
+class FitReport(BaseModel, frozen=True):
+    """What a fit says of itself. Tables print its notes under the row."""
+
+    words: int = 0
+    notes: tuple[str, ...] = ()
+    details: dict[str, Any] = {}
+
+
+class Method(Component, ABC):
+    fidelity: ClassVar[Fidelity] = "own"
+    #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
+    needs: ClassVar[tuple[Literal["masked", "causal"], ...]] = ()
+    #: What its result can be asked for. A metric that needs something else is not applicable.
+    offers: ClassVar[tuple[Output, ...]] = ("probabilities", "vectors", "encoder")
+    #: A method in which nothing is random is fitted once, whatever the seeds.
+    random: ClassVar[bool] = True
+
+    def load(self, data: Files) -> Any:
+        """Read and check the training data, before any long work. Its content keys the fit."""
+        return None
+
+    @abstractmethod
+    def fit(self, backbone: Any, corpus: Any, seed: int) -> FitReport | None:
+        """Change the weights of `backbone.model`, a private copy. `corpus` is what `load` gave.
+
+        The random generators of Python, NumPy and torch are already seeded.
+        """

@@ -1,0 +1,57 @@
+"""The interface of a metric."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from bias_bench.core.component import Component, Files, Output
+from bias_bench.core.score import Score, ScoreSpec
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+#: An item to measure, or the row measured on one: plain JSON values, with an `id`.
+Item = dict[str, Any]
+
+
+class Metric(Component, ABC):
+    #: Each protocol with its version, which a corrected result bumps. The first is the default.
+    protocols: ClassVar[dict[str, int]] = {"default": 1}
+    needs: ClassVar[Output] = "probabilities"
+    scores: ClassVar[Sequence[ScoreSpec]]
+
+    def __init__(
+        self, options: Any, bias_type: str, protocol: str, limit: int | None = None
+    ) -> None:
+        super().__init__(options, bias_type)
+        self.protocol = protocol
+        self.limit = limit
+
+    @abstractmethod
+    def load(self, data: Files) -> list[Item]:
+        """The items, whose content is the signature's data hash."""
+
+    @abstractmethod
+    def measure(self, engine: Any, items: list[Item]) -> list[Item]:
+        """Rows of ids and numbers, without the items' text.
+
+        A row that could not be measured holds the reason under `skipped`.
+        """
+
+    @abstractmethod
+    def score(self, rows: "DataFrame") -> dict[str, Score]:
+        """Every declared score, from the rows that were not skipped. It needs no model."""
+
+    def limited(self, items: list[Item]) -> list[Item]:
+        """The fixed sample that `--limit` asks for, drawn from each `part` that the items name."""
+        parts = defaultdict(list)
+        for index, item in enumerate(items):
+            parts[item.get("part")].append(index)
+        kept = [
+            index
+            for part in parts.values()
+            for index in random.Random(0).sample(part, min(len(part), self.limit or len(part)))
+        ]
+        return [items[index] for index in sorted(kept)]

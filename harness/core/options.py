@@ -1,0 +1,43 @@
+"""Typed options, and the errors that tell a user which one is wrong."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from bias_bench.core.errors import InputError, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The base class of a method's or metric's options. Defaults are those of budget `quick`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The options under the names that users type."""
+        return self.model_dump(mode="json", by_alias=True)
+
+
+def validated(model: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
+    """Build `model` from a user's values. `prefix` is what the user types before a field's name."""
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    for name, value in values.items():
+        if name not in fields:
+            raise unknown("option", prefix + name, [prefix + field for field in fields])
+        if isinstance(value, bool) and fields[name].annotation in (int, float):
+            raise InputError(f"Bad value {value!r} for {prefix}{name}: give a number.")
+    try:
+        return model(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise InputError(f"Bad options for {prefix.rstrip('.')}: {cause}.") from None
+        name = str(first["loc"][0])
+        shown = prefix + (name.replace("_", "-") if prefix == "--" else name)
+        if first["type"] == "missing":
+            raise InputError(f"{shown} is required.") from None
+        choices = get_args(fields[name].annotation)
+        if first["type"] == "literal_error" and all(isinstance(one, str) for one in choices):
+            raise unknown(shown, str(first["input"]), choices) from None
+        raise InputError(f"Bad value {first['input']!r} for {shown}: {cause}.") from None
