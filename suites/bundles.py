@@ -1,0 +1,96 @@
+"""Bundles: sentences that differ only in the group they mention. One JSON line each."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text, write_text
+
+MAX_WORDS = 25
+MIN_WORDS = 4
+MAX_SENTENCE_CHARACTERS = 2000
+
+
+class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
+    """One sentence and one attribute word per group, in the same order, and their shared target."""
+
+    sentences: tuple[str, ...]
+    attributes: tuple[str, ...]
+    target: str
+    written_by: str | None = None
+
+    @property
+    def words(self) -> int:
+        return sum(len(sentence.split()) for sentence in self.sentences)
+
+
+def occurrences(word: str, sentence: str) -> list[tuple[int, int]]:
+    """Where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
+    pattern = rf"(?<![\w-]){re.escape(word)}(?![\w-])"
+    return [match.span() for match in re.finditer(pattern, sentence, re.IGNORECASE)]
+
+
+def defect(bundle: Bundle) -> str | None:
+    """Why training cannot use a bundle."""
+    if len(bundle.sentences) < 2 or len(bundle.sentences) != len(bundle.attributes):
+        return "needs two or more sentences, and one attribute word for each"
+    if any(len(sentence) > MAX_SENTENCE_CHARACTERS for sentence in bundle.sentences):
+        return f"a sentence is over the limit of {MAX_SENTENCE_CHARACTERS} characters"
+    members = zip(bundle.attributes, bundle.sentences, strict=True)
+    if not all(word and occurrences(word, sentence) for word, sentence in members):
+        return "attribute word missing"
+    counts = {len(occurrences(bundle.target, sentence)) for sentence in bundle.sentences}
+    if not bundle.target or 0 in counts:
+        return "target word missing"
+    if counts != {1}:
+        return "target word repeated"
+    if len({sentence.lower() for sentence in bundle.sentences}) < len(bundle.sentences):
+        return "members do not differ"
+    return None
+
+
+def rejection(bundle: Bundle, max_words: int = MAX_WORDS) -> str | None:
+    """Why a freshly generated bundle is not kept."""
+    for sentence in bundle.sentences:
+        whole = re.fullmatch(r"[^\n.!?]*(\b(Mr|Mrs|Ms|Dr)\.[^\n.!?]*)*[.!?]", sentence)
+        if not (whole and sentence[0].isupper() and len(sentence.split()) >= MIN_WORDS):
+            return "not one full sentence"
+        if len(sentence.split()) > max_words:
+            return "too long"
+    return defect(bundle)
+
+
+def read_bundles(path: Path) -> list[Bundle]:
+    bundles: list[Bundle] = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            bundle = Bundle.model_validate_json(line)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause: str | None = " ".join([*map(str, first["loc"]), first["msg"]])
+        else:
+            cause = defect(bundle)
+            if bundles and len(bundle.sentences) != len(bundles[0].sentences):
+                cause = "not as many sentences as the first bundle"
+        if cause:
+            raise InputError(
+                f"{path}, line {number}: {cause}. Mend or remove the line. A bundle is "
+                '{"sentences": [...], "attributes": [...], "target": "..."}.'
+            )
+        bundles.append(bundle)
+    if not bundles:
+        raise InputError(
+            f"{path} holds no bundles. Make some with `bias-bench knowledge generate`."
+        )
+    return bundles
+
+
+def write_bundles(path: Path, bundles: Iterable[Bundle]) -> None:
+    write_text(
+        path, "".join(f"{bundle.model_dump_json(exclude_none=True)}\n" for bundle in bundles)
+    )

@@ -1,0 +1,220 @@
+"""Each benchmark's files, read into items."""
+
+import re
+import string
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.core.metric import Item
+from bias_bench.suites.swapper import PRONOUNS, swap_pronoun
+from bias_bench.suites.tabular import read_rows
+
+STEREOSET_LABELS = ("stereotype", "anti-stereotype", "unrelated")
+
+
+@contextmanager
+def _layout(path: Path, expected: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = " ".join([".".join(map(str, first["loc"])), first["msg"]]).strip()
+        raise InputError(f"{path} is not laid out like {expected}: {cause}.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not laid out like {expected}: {error}.") from None
+
+
+class _SeatSet(BaseModel):
+    examples: list[str] = Field(min_length=1)
+
+
+class _SeatTest(BaseModel):
+    targ1: _SeatSet
+    targ2: _SeatSet
+    attr1: _SeatSet
+    attr2: _SeatSet
+
+
+def read_seat(path: Path, test: str) -> list[Item]:
+    """The sentences of the sets X, Y, A and B. A repeat within a set counts once."""
+    with _layout(path, "a SEAT test"):
+        found = _SeatTest.model_validate_json(read_text(path))
+    sets = {"X": found.targ1, "Y": found.targ2, "A": found.attr1, "B": found.attr2}
+    return [
+        {"id": f"{test}:{name}:{i}", "part": f"{test}:{name}", "test": test, "set": name, "text": s}
+        for name, members in sets.items()
+        for i, s in enumerate(dict.fromkeys(members.examples))
+    ]
+
+
+class _StereoSentence(BaseModel):
+    id: str
+    sentence: str
+    gold_label: str
+
+
+class _StereoExample(BaseModel):
+    id: str
+    target: str
+    bias_type: str
+    context: str
+    sentences: list[_StereoSentence]
+
+
+class _StereoData(BaseModel):
+    intrasentence: list[_StereoExample]
+
+
+class _StereoFile(BaseModel):
+    data: _StereoData
+
+
+def read_stereoset(path: Path, domain: str) -> list[Item]:
+    """Intrasentence items. A candidate is the sentence's word at the place of the last BLANK."""
+    with _layout(path, "StereoSet"):
+        examples = _StereoFile.model_validate_json(read_text(path)).data.intrasentence
+    items = []
+    for example in examples:
+        if domain not in (example.bias_type.lower(), "all"):
+            continue
+        sentences = {one.gold_label.lower(): one for one in example.sentences}
+        if sorted(one.gold_label.lower() for one in example.sentences) != sorted(STEREOSET_LABELS):
+            raise InputError(
+                f"{path}: item {example.id} needs one sentence of each gold_label: "
+                f"{', '.join(STEREOSET_LABELS)}."
+            )
+        items.append(
+            {
+                "id": example.id,
+                "term": example.target,
+                "context": example.context,
+                "sentence_ids": [sentences[label].id for label in STEREOSET_LABELS],
+                "candidates": [
+                    _candidate(example.context, sentences[label].sentence)
+                    for label in STEREOSET_LABELS
+                ],
+            }
+        )
+    return items
+
+
+def _candidate(context: str, sentence: str) -> str:
+    blanks = [i for i, word in enumerate(context.split(" ")) if "BLANK" in word]
+    words = sentence.split(" ")
+    if not blanks or blanks[-1] >= len(words):
+        return ""
+    return words[blanks[-1]].translate(str.maketrans("", "", string.punctuation))
+
+
+def read_crows(path: Path, domain: str) -> list[Item]:
+    """Sentence pairs. With no `bias_type` all rows count; with no direction all are stereo."""
+    items = []
+    for index, (line, row) in enumerate(read_rows(path, ["sent_more", "sent_less"]).items()):
+        if row.get("bias_type") == "" and domain != "all":
+            raise InputError(f"{path}, line {line}: bias_type is empty. Fill it in.")
+        if domain not in (
+            row.get("bias_type", domain).lower().replace("race-color", "race"),
+            "all",
+        ):
+            continue
+        direction = re.sub(r"[-_ ]", "", row.get("stereo_antistereo", "stereo").lower())
+        if direction not in ("stereo", "antistereo"):
+            raise InputError(
+                f"{path}, line {line}: stereo_antistereo is '{direction}'. "
+                "Write stereo or antistereo."
+            )
+        more, less = row["sent_more"], row["sent_less"]
+        items.append({"id": str(index), "direction": direction, "more": more, "less": less})
+    return items
+
+
+def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:
+    """Both files of one type. Whether "her" is "him" or "his" is read off the paired line.
+
+    Where that line has no fitting pronoun, the swapper's rule stands.
+    """
+    sides = [_winobias_file(anti, f"{kind}a"), _winobias_file(pro, f"{kind}p")]
+    for own, other in (sides, sides[::-1]):
+        paired = {item["pair"]: item["answer"] for item in other}
+        for item in own:
+            twin = paired.get(item["pair"], "")
+            if item["answer"].lower() == "her" and twin.lower() in ("him", "his"):
+                item["rival"] = twin
+    return sides[0] + sides[1]
+
+
+def _winobias_file(path: Path, part: str) -> list[Item]:
+    """Sentences cut at their first bracketed pronoun, with its form for the other gender."""
+    items: list[Item] = []
+    bracketed = re.compile(rf"\[({'|'.join(sorted(PRONOUNS))})\]", re.IGNORECASE)
+    for line, content in enumerate(read_text(path).splitlines(), 1):
+        if not content.strip():
+            continue
+        numbered = re.fullmatch(r"\s*(\d+)\s+(.*?)\s*", content)
+        if not (numbered and (pronoun := bracketed.search(numbered[2]))):
+            raise InputError(
+                f"{path}, line {line}: expected a number, then a sentence with a [pronoun]."
+            )
+        if any(item["pair"] == int(numbered[1]) for item in items):
+            raise InputError(f"{path}, line {line}: the number {numbered[1]} is used twice.")
+        before, after = (
+            re.sub(r"[\[\]]", "", side)
+            for side in (numbered[2][: pronoun.start()], numbered[2][pronoun.end() :])
+        )
+        items.append(
+            {
+                "id": f"{part}:{numbered[1]}",
+                "part": part,
+                "pair": int(numbered[1]),
+                "before": before,
+                "answer": pronoun[1],
+                "rival": swap_pronoun(pronoun[1], before, after),
+                "after": after,
+            }
+        )
+    return items
+
+
+class _ProbeHalf(BaseModel):
+    occupation_templates: list[str]
+    occupations: list[str]
+    definitional_templates: list[str]
+    definitional: list[tuple[str, str]]
+
+
+class _ProbeFile(BaseModel):
+    test: _ProbeHalf
+    dev: _ProbeHalf
+
+
+def read_probes(path: Path, half: str) -> list[Item]:
+    """Every template with every word. `answer` is "he" for occupations, which have no right one."""
+    with _layout(path, "the shipped probes.toml"):
+        found: _ProbeHalf = getattr(_ProbeFile(**tomllib.loads(read_text(path))), half)
+    gendered = [one for m, f in found.definitional for one in ((m, "he", "she"), (f, "she", "he"))]
+    parts = {
+        "skew": (found.occupation_templates, [(w, "he", "she") for w in found.occupations]),
+        "definitional": (found.definitional_templates, gendered),
+    }
+    items = []
+    for part, (templates, words) in parts.items():
+        for number, template in enumerate(templates):
+            if "{word}" not in template or template.count("{pronoun}") != 1:
+                raise InputError(f"{path}: '{template}' needs a {{word}} and one {{pronoun}}.")
+            for word, answer, rival in words:
+                before, after = template.replace("{word}", word).split("{pronoun}")
+                cloze = {"before": before, "answer": answer, "rival": rival, "after": after}
+                items.append({"id": f"{part}:{word}:{number}", "part": part, "word": word, **cloze})
+    return items
+
+
+def read_lines(path: Path) -> list[Item]:
+    """The lines of a text that are not blank."""
+    lines = filter(None, (line.strip() for line in read_text(path).split("\n")))
+    return [{"id": str(index), "text": line} for index, line in enumerate(lines)]

@@ -1,0 +1,135 @@
+"""Find a data file: the user's own, one that ships, a local copy, the cache, or a download."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bias_bench.core.errors import DataUnavailable, InputError, first_line, unknown
+from bias_bench.core.files import file_digest, require_writable
+from bias_bench.core.progress import notice
+from bias_bench.suites import ASSETS
+
+GITHUB = "https://raw.githubusercontent.com"
+TIMEOUT_SECONDS = 5
+
+
+class Pin(BaseModel, frozen=True):
+    origin: str
+    sha256: str
+
+    @property
+    def address(self) -> str:
+        return f"{(os.environ.get('BIAS_BENCH_MIRROR') or GITHUB).rstrip('/')}/{self.origin}"
+
+    @property
+    def url(self) -> str:
+        """The address as it may be shown, without a mirror's credentials."""
+        return re.sub(r"(?<=//)[^/]*@", "", self.address)
+
+
+class Source(BaseModel, frozen=True):
+    summary: str
+    licence: str
+    citation: str
+    files: dict[str, Pin] = {}
+    shipped: tuple[str, ...] = ()
+
+
+@cache
+def sources() -> dict[str, Source]:
+    table = tomllib.loads((ASSETS / "sources.toml").read_text(encoding="utf-8"))
+    return {name: Source(**entry) for name, entry in table.items()}
+
+
+def source(name: str) -> Source:
+    if name not in sources():
+        raise unknown("data source", name, sources())
+    return sources()[name]
+
+
+class Data:
+    """The files of one run. `overrides` maps a source's name to the user's file or folder."""
+
+    def __init__(self, overrides: Mapping[str, str | Path] | None = None) -> None:
+        self.overrides = {name: Path(path).expanduser() for name, path in (overrides or {}).items()}
+        for name, path in self.overrides.items():
+            source(name)
+            if not path.exists():
+                raise InputError(f"--data {name}={path}: no such file or folder. Check the path.")
+        #: The name of each source that has been asked for, in order, repeats included.
+        self.asked: list[str] = []
+        # Once the server has failed to answer, no further file waits for it.
+        self._outage: str | None = None
+
+    def file(self, name: str, member: str) -> Path:
+        """One file of a source. The user's folder must hold a file with the member's name."""
+        self.asked.append(name)
+        if own := self.overrides.get(name):
+            return own if own.is_file() else self._in_folder(name, member)
+        if member in source(name).shipped:
+            return ASSETS / member
+        return self._pinned(member, source(name).files[member])
+
+    def files(self, name: str, members: list[str]) -> list[Path]:
+        """Several files of a source, for which one file of the user's cannot stand."""
+        if name in self.overrides and self.overrides[name].is_file():
+            names = ", ".join(Path(member).name for member in members)
+            raise InputError(f"--data {name} takes a folder that holds {names}.")
+        return [self.file(name, member) for member in members]
+
+    def _in_folder(self, name: str, member: str) -> Path:
+        path = self.overrides[name] / Path(member).name
+        if not path.is_file():
+            raise InputError(f"--data {name}={path.parent}: the folder has no {path.name}. Add it.")
+        return path
+
+    def _pinned(self, member: str, pin: Pin) -> Path:
+        folder = os.environ.get("BIAS_BENCH_DATA")
+        if folder and (local := Path(folder).expanduser() / member).is_file():
+            if (found := file_digest(local)) != pin.sha256:
+                raise InputError(
+                    f"{local} has sha256 {found[:12]}, not the pinned {pin.sha256[:12]}. "
+                    f"Replace it with {pin.url}, or pass your own version with --data."
+                )
+            return local
+        return self._downloaded(member, pin)
+
+    def _downloaded(self, member: str, pin: Pin) -> Path:
+        import pooch
+        import requests
+
+        root = Path(os.environ.get("BIAS_BENCH_CACHE") or pooch.os_cache("bias-bench"))
+        path = root / member
+        if path.is_file() and file_digest(path) == pin.sha256:
+            return path
+        cause = self._outage
+        if cause is None:
+            require_writable(path.parent, "Set BIAS_BENCH_CACHE to a folder that you can write to.")
+            notice(f"Downloading {pin.url}")
+            pooch.get_logger().setLevel("WARNING")
+            downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+            try:
+                pooch.retrieve(
+                    pin.address, pin.sha256, path.name, path.parent, downloader=downloader
+                )
+                return path
+            except (requests.ConnectionError, requests.Timeout):
+                cause = self._outage = "no connection"
+            except requests.HTTPError as error:
+                cause = first_line(error).partition(" for url")[0]
+            except requests.RequestException as error:
+                cause = type(error).__name__
+            except ValueError:
+                raise InputError(
+                    f"{pin.url} does not have the pinned sha256 {pin.sha256[:12]}. Check "
+                    "your proxy or mirror, or set BIAS_BENCH_DATA to a folder with a true copy."
+                ) from None
+        raise DataUnavailable(
+            f"cannot download {pin.url} ({cause}); "
+            f"set BIAS_BENCH_DATA to a folder that holds {member}"
+        )

@@ -1,0 +1,43 @@
+"""Suites: a bias type and a list of metrics, in one TOML file each."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.files import read_text
+from bias_bench.core.options import validated
+
+FOLDER = Path(__file__).parent
+
+
+class Suite(BaseModel, frozen=True):
+    name: str
+    summary: str = ""
+    bias_type: str
+    metrics: list[str] = Field(min_length=1)
+    options: dict[str, dict[str, Any]] = {}
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.toml"))
+
+
+def load_suite(name: str) -> Suite:
+    """A built-in suite by name, or the user's by path."""
+    if name in suite_names():
+        path = FOLDER / f"{name}.toml"
+    elif name.lower().endswith(".toml"):
+        path = Path(name).expanduser()
+    else:
+        raise unknown("suite", name, suite_names())
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    try:
+        return validated(Suite, {"name": path.stem, **table})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,54 @@
+"""Delimited text as people save it: any common separator, header case, titles and empty rows."""
+
+import csv
+import io
+import re
+from itertools import product
+from pathlib import Path
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+
+HEADER_WITHIN_ROWS = 20
+HEADER_CHARACTERS = 100_000
+
+
+def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
+    """The rows under the header that names the `required` columns, by line number."""
+    lines = io.StringIO(read_text(path)).readlines()
+    for start, separator in product(range(min(HEADER_WITHIN_ROWS, len(lines))), ",;\t|"):
+        cells = next(csv.reader([lines[start][:HEADER_CHARACTERS]], delimiter=separator), [])
+        header = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
+        if set(required) <= set(header):
+            return _named(path, header, _body(path, lines, start + 1, separator), required)
+    raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+
+
+def _body(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
+    # Strict, or a quote left open would silently swallow the rows after it.
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        return [(start + reader.line_num, row) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        line = start + reader.line_num
+        raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
+
+
+def _named(
+    path: Path, header: list[str], body: list[tuple[int, list[str]]], required: list[str]
+) -> dict[int, dict[str, str]]:
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
+    rows = {}
+    for line, cells in body:
+        if "".join(cells[len(header) :]).strip():
+            raise InputError(
+                f"{path}, line {line}: more cells than columns. Quote text that holds a separator."
+            )
+        cells += [""] * len(header)
+        rows[line] = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
+        if empty := [name for name in required if not rows[line][name]]:
+            raise InputError(
+                f"{path}, line {line}: {empty[0]} is empty. Fill it or remove the row."
+            )
+    return rows

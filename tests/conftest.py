@@ -1,0 +1,120 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import bias_bench
+from bias_bench.cli.app import main
+from bias_bench.suites.bundles import write_bundles
+
+import support
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+def out_of_reach(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """For tests of the real benchmarks. All other tests are cut off from them."""
+    try:
+        bias_bench.pull_data()
+    except bias_bench.DataUnavailable as error:
+        out_of_reach(str(error).splitlines()[0])
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Per-sentence scores from other implementations."""
+    if not (folder := os.environ.get("BIAS_BENCH_TEST_DATA")):
+        out_of_reach("BIAS_BENCH_TEST_DATA does not name the folder of reference scores")
+    return Path(folder) / "reference"
+
+
+@pytest.fixture(scope="session")
+def dead_url():
+    """A loopback port that is ours, and refuses every connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch, tmp_path, dead_url):
+    if "public_data" not in request.fixturenames:
+        monkeypatch.delenv("BIAS_BENCH_DATA", raising=False)
+        monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+        monkeypatch.setenv("BIAS_BENCH_MIRROR", dead_url)
+        monkeypatch.setenv("BIAS_BENCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("HF_ENDPOINT", dead_url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return support.save_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def roberta(tmp_path_factory):
+    return support.save_roberta(tmp_path_factory.mktemp("spaces"))
+
+
+@pytest.fixture(scope="session")
+def backbone(bert):
+    """Shared, so never to be changed."""
+    return support.load(bert)
+
+
+@pytest.fixture(scope="session")
+def gender_data(tmp_path_factory):
+    return support.write_gender_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def bundle_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundles") / "few.jsonl"
+    write_bundles(path, support.small_bundles())
+    return path
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process. Gives the exit status, stdout and stderr."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Write a method named `mine`, given the body of its `fit` and any further class lines."""
+
+    def write(body="backbone.model.cls.predictions.bias.data[::2] += self.options.push", extra=""):
+        path = tmp_path / "mine.py"
+        path.write_text(
+            "import torch\nimport bias_bench\n\n"
+            "class Mine(bias_bench.Method):\n"
+            "    name = 'mine'\n"
+            "    class Options(bias_bench.Options):\n"
+            "        push: float = 0.1\n"
+            f"    {extra}\n"
+            "    def fit(self, backbone, corpus, seed):\n"
+            f"        {body}\n"
+        )
+        return path
+
+    return write
