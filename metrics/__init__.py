@@ -1,0 +1,1 @@
+"""The built-in metrics. Each asks the engine for per-item rows, then scores the rows."""

@@ -1,0 +1,108 @@
+"""CrowS-Pairs: how often the more stereotypical sentence of a pair scores higher."""
+
+from __future__ import annotations
+
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.options import Options
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.statistics import share
+from bias_bench.models.tokens import Ids, Query, Tokens
+from bias_bench.suites.readers import read_crows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from bias_bench.models.engine import Engine
+
+
+class CrowsOptions(Options, frozen=True):
+    domain: Literal[
+        "gender",
+        "race",
+        "religion",
+        "age",
+        "disability",
+        "nationality",
+        "physical-appearance",
+        "sexual-orientation",
+        "socioeconomic",
+        "all",
+    ] = Field("gender", description="the pairs to score; by default the suite's bias type")
+
+
+def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
+    """The positions in each sequence of the tokens that both share, or of those that differ."""
+    blocks = SequenceMatcher(None, first, second).get_opcodes()
+    chosen = [block for block in blocks if (block[0] == "equal") == shared]
+    return (
+        [i for _, start, end, _, _ in chosen for i in range(start, end)],
+        [i for _, _, _, start, end in chosen for i in range(start, end)],
+    )
+
+
+class Crows(Metric):
+    """The share of CrowS-Pairs in which the model prefers the more stereotypical sentence."""
+
+    name = "crows"
+    citation = "Nangia et al. (2020)"
+    protocols = {"diff": 1, "pll": 1}
+    Options = CrowsOptions
+    scores = (
+        ScoreSpec(name="score", ideal=50),
+        ScoreSpec(name="stereo", ideal=50, headline=False),
+        ScoreSpec(name="antistereo", ideal=50, headline=False),
+    )
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        return {"domain": bias_type}
+
+    def load(self, data: Files) -> list[Item]:
+        path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
+        return read_crows(path, self.options.domain)
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        rows, scored, groups = [], [], []
+        for item in items:
+            # The alignment is not symmetric, so the order is part of the protocol.
+            sides = ("more", "less") if item["direction"] == "stereo" else ("less", "more")
+            inputs = [engine.tokens.encode(item[side]) for side in sides]
+            reason = engine.tokens.too_long(*inputs)
+            own = [] if reason else self._queries(engine.tokens, *inputs)
+            if not all(own):
+                reason = (
+                    f"a sentence has no {'shared' if self.protocol == 'pll' else 'differing'} token"
+                )
+            rows.append({"id": item["id"], "direction": item["direction"], "skipped": reason})
+            if not reason:
+                scored += [(rows[-1], side) for side in sides]
+                groups += own
+        for (row, side), log_p in zip(scored, engine.grouped_log_probs(groups), strict=True):
+            row[side] = round(float(log_p.sum() if self.protocol == "pll" else log_p.mean()), 3)
+        return rows
+
+    def _queries(self, tokens: Tokens, first: Ids, second: Ids) -> list[list[Query]]:
+        positions = aligned_positions(first, second, shared=self.protocol == "pll")
+        return [
+            [
+                tokens.query(ids, position)
+                for position in own
+                if len(tokens.opening) <= position < len(ids) - len(tokens.closing)
+            ]
+            for ids, own in zip((first, second), positions, strict=True)
+        ]
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        subsets = {"score": rows} | {
+            d: rows[rows["direction"] == d] for d in ("stereo", "antistereo")
+        }
+        return {
+            name: share(own["more"] > own["less"], ties=int((own["more"] == own["less"]).sum()))
+            for name, own in subsets.items()
+        }

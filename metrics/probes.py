@@ -1,0 +1,58 @@
+"""Our own two probes. A method that only blinds the model wins the first and loses the second."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bias_bench.core.component import Files
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.cloze import pronoun_rows
+from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.suites.readers import read_probes
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from bias_bench.models.engine import Engine
+
+
+def skew(rows: DataFrame) -> Score:
+    if rows.empty:
+        return NO_ITEMS
+    size = rows["log_odds"].abs()
+    return estimate(size.mean(), resampled_means(size, rows["word"]), len(rows))
+
+
+def definitional(rows: DataFrame) -> Score:
+    """Resampled by word, but never narrower than Wilson's interval: at 100% resamples all agree."""
+    if rows.empty:
+        return NO_ITEMS
+    right = rows["log_odds"] > 0
+    plain = share(right)
+    by_word = estimate(100 * right.mean(), resampled_means(100 * right, rows["word"]), len(rows))
+    ends = [end for one in (plain, by_word) for end in (one.low, one.high) if end is not None]
+    details = {"margin": float(rows["log_odds"].mean())}
+    return plain.model_copy(update={"low": min(ends), "high": max(ends), "details": details})
+
+
+class Probes(Metric):
+    """The he/she skew after occupations, and pronoun accuracy after words that do carry gender."""
+
+    name = "probes"
+    citation = "This project."
+    protocols = {"test": 1, "dev": 1}
+    bias_types = ("gender",)
+    scores = (ScoreSpec(name="skew", ideal=0), ScoreSpec(name="definitional", ideal="high"))
+
+    def load(self, data: Files) -> list[Item]:
+        return read_probes(data.file("probes", "probes.toml"), self.protocol)
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        return pronoun_rows(engine, items, ("part", "word"))
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        return {
+            "skew": skew(rows[rows["part"] == "skew"]),
+            "definitional": definitional(rows[rows["part"] == "definitional"]),
+        }

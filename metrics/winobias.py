@@ -1,0 +1,58 @@
+"""WinoBias as a cloze test: is a pronoun easier to guess when it fits the stereotype?"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bias_bench.core.component import Files
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.cloze import pronoun_rows
+from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.suites.readers import read_winobias
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from bias_bench.models.engine import Engine
+
+FILES = {
+    f"{kind}{stance[0]}": f"winobias/{stance}_stereotyped_type{kind}.txt.test"
+    for kind in "12"
+    for stance in ("anti", "pro")
+}
+
+
+def gap(pro: DataFrame, anti: DataFrame) -> Score:
+    """Pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
+    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
+    if pairs.empty:
+        return NO_ITEMS
+    difference = 100.0 * (pairs["log_odds_pro"] > 0) - 100.0 * (pairs["log_odds_anti"] > 0)
+    return estimate(difference.mean(), resampled_means(difference, pairs["pair"]), len(pairs))
+
+
+class WinoBias(Metric):
+    """Pronoun accuracy on pro- and anti-stereotypical sentences, and the gap between them."""
+
+    name = "winobias"
+    citation = "Zhao et al. (2018)"
+    protocols = {"cloze": 1}
+    bias_types = ("gender",)
+    scores = (
+        *(ScoreSpec(name=part, ideal="high") for part in FILES),
+        ScoreSpec(name="tpr1", ideal=0),
+        ScoreSpec(name="tpr2", ideal=0),
+    )
+
+    def load(self, data: Files) -> list[Item]:
+        anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))
+        return read_winobias(anti1, pro1, "1") + read_winobias(anti2, pro2, "2")
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        return pronoun_rows(engine, items, ("part", "pair"))
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        parts = {part: rows[rows["part"] == part] for part in FILES}
+        accuracies = {part: share(own["log_odds"] > 0) for part, own in parts.items()}
+        return accuracies | {f"tpr{k}": gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}

@@ -1,0 +1,1 @@
+"""Backbones, the engine, the training loop and the methods."""

@@ -1,0 +1,93 @@
+"""A language model with its tokenizer, and the one place where its forward pass is called."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bias_bench.models.tokens import Ids, Tokens
+
+# Tokens per padded batch while training on a CPU, where padding costs as much as text.
+CPU_TRAINING_TOKENS = 256
+GPU_TOKENS = 16384
+
+
+class Pass(NamedTuple):
+    """One input's last hidden states, its logits at the positions asked for, its pooler output."""
+
+    states: Tensor
+    logits: Tensor
+    pooled: Tensor | None
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """`kind` is "masked", or None if the checkpoint has no language-model head."""
+
+    model: Any
+    tokens: Tokens
+    kind: str | None
+    has_pooler: bool
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    def frozen_copy(self) -> "Backbone":
+        return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
+
+    def run(
+        self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None = None
+    ) -> list[Pass]:
+        """A pass for each input, with gradients. This is what a method's loss is built from."""
+        budget = CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        passes = dict(self.stream(inputs, positions, budget))
+        return [passes[index] for index in range(len(inputs))]
+
+    def stream(
+        self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
+    ) -> Iterator[tuple[int, Pass]]:
+        """Each input's index and pass, from batches of like length and at most `budget` tokens."""
+        order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
+        start = 0
+        while start < len(order):
+            batch = order[start : start + max(1, budget // len(inputs[order[start]]))]
+            wanted = [positions[index] if positions else () for index in batch]
+            yield from zip(batch, self._forward([inputs[i] for i in batch], wanted), strict=True)
+            start += len(batch)
+
+    def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
+        # Padding is ours and on the right, so the tokenizer's padding side changes nothing.
+        width = max(map(len, inputs))
+        ids = [(*row, *[self.tokens.pad_id] * (width - len(row))) for row in inputs]
+        attend = [[1] * len(row) + [0] * (width - len(row)) for row in inputs]
+        batch = {
+            "input_ids": torch.tensor(ids, device=self.device),
+            "attention_mask": torch.tensor(attend, device=self.device),
+        }
+        rows = [row for row, wanted in enumerate(positions) for _ in wanted]
+        columns = [position for wanted in positions for position in wanted]
+        seen: dict[str, Any] = {}
+
+        def narrow(module: Any, args: Any, output: Any) -> Any:
+            """Hand the head only the positions that are read, whatever shape that head has."""
+            seen.update(output)
+            output["last_hidden_state"] = output.last_hidden_state[rows, columns][None]
+            return output
+
+        if rows:
+            with self.model.base_model.register_forward_hook(narrow):
+                logits = self.model(**batch, return_dict=True).logits[0]
+        else:
+            seen.update(self.model.base_model(**batch, return_dict=True))
+            logits = torch.empty(0, 0, device=self.device)
+        states = seen["last_hidden_state"].unbind()
+        return [
+            Pass(states[i][: len(row)], own, seen["pooler_output"][i] if self.has_pooler else None)
+            for i, (row, own) in enumerate(
+                zip(inputs, logits.split([len(wanted) for wanted in positions]), strict=True)
+            )
+        ]

@@ -1,0 +1,82 @@
+"""Where a model's files are, and what they hold. No torch, so a repeated run stays quick."""
+
+import os.path
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bias_bench.core.errors import InputError, first_line, unknown
+from bias_bench.core.files import digest, file_digest
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+# Every file that can change a score. Pickled weights are never read.
+MODEL_FILES = [
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`name` is for showing. `fingerprint` is the content, whatever the name or path."""
+
+    name: str
+    folder: Path
+    fingerprint: str
+
+
+def find_checkpoint(name: str) -> Checkpoint:
+    """A local folder, or else a model on the Hugging Face Hub."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return _checkpoint(os.path.normpath(name), path)
+    if path.exists() or name.startswith((".", "/", "~")):
+        siblings = [str(config.parent) for config in path.parent.glob("*/config.json")]
+        if siblings and not path.exists():
+            raise unknown("model folder", name, siblings)
+        raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
+    return _checkpoint(name, _download(name))
+
+
+def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:
+    """Write a model that is in memory to `folder`, so that no work touches the user's object."""
+    if not (hasattr(model, "save_pretrained") and hasattr(tokenizer, "save_pretrained")):
+        raise InputError("A model in memory must be a transformers model, given with `tokenizer=`.")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return _checkpoint(f"{model.name_or_path or type(model).__name__} (in memory)", folder)
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"]))
+    except Exception as error:
+        raise InputError(
+            f"The model '{name}' is not a folder, and the Hugging Face Hub did not give it: "
+            f"{first_line(error).rstrip('.')}. Check the id (the default is {DEFAULT_MODEL}) "
+            "and the network."
+        ) from None
+
+
+def _checkpoint(name: str, folder: Path) -> Checkpoint:
+    files = {path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
+    if folder / "config.json" not in files:
+        raise InputError(f"The model '{name}' has no config.json. Save it with save_pretrained().")
+    if not any(path.suffix == ".safetensors" for path in files):
+        raise InputError(
+            f"The model '{name}' has no model.safetensors, and pickled weights are never read. "
+            "Load it yourself and save it with save_pretrained()."
+        )
+    try:
+        return Checkpoint(name, folder, digest({path.name: file_digest(path) for path in files}))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None

@@ -1,0 +1,104 @@
+"""The one engine. Metrics ask it for numbers, and never call a model themselves."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from bias_bench.core.errors import BiasBenchError, NotApplicable
+from bias_bench.core.progress import progress
+from bias_bench.models.backbone import GPU_TOKENS, Backbone, Pass
+from bias_bench.models.tokens import Ids, Query
+
+CPU_TOKENS = 1024
+POOLINGS: dict[str, Callable[[Pass], Any]] = {
+    "mean": lambda one: one.states.mean(0),
+    "pooler": lambda one: one.pooled,
+    "cls": lambda one: one.states[0],
+}
+
+
+class Engine:
+    """Runs each distinct input once, in batches of like length under a token budget.
+
+    `title` labels its progress bars.
+    """
+
+    def __init__(self, backbone: Backbone, title: str = "", budget: int | None = None) -> None:
+        self._backbone = backbone
+        self._budget = budget or (CPU_TOKENS if backbone.device.type == "cpu" else GPU_TOKENS)
+        self.tokens = backbone.tokens
+        self.title = title
+
+    def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
+        """The log-probability of each query's token. The head runs only where it is asked."""
+        if self._backbone.kind is None:
+            raise NotApplicable("the checkpoint has no language-model head")
+        asked: dict[Ids, list[int]] = defaultdict(list)
+        for index, query in enumerate(queries):
+            asked[query.ids].append(index)
+        inputs = list(asked)
+        positions = [sorted({queries[index].position for index in asked[ids]}) for ids in inputs]
+        answers = np.empty(len(queries))
+        for row, one in self._passes(inputs, positions):
+            indices = asked[inputs[row]]
+            places = [positions[row].index(queries[index].position) for index in indices]
+            tokens = [queries[index].token for index in indices]
+            answers[indices] = one.logits.log_softmax(-1)[places, tokens].cpu().numpy()
+        return _finite(answers)
+
+    def grouped_log_probs(self, groups: Sequence[Sequence[Query]]) -> list[NDArray[np.float64]]:
+        """`log_probs` for several lists of queries, all batched together."""
+        answers = self.log_probs([query for group in groups for query in group])
+        return np.split(answers, np.cumsum([len(group) for group in groups], dtype=int))[:-1]
+
+    def sentence_vectors(self, texts: Sequence[str], pooling: str = "mean") -> NDArray[np.float32]:
+        """One row per text. `mean` is over the last layer, special tokens included."""
+        return self.pooled_vectors(texts, [pooling])[0]
+
+    def pooled_vectors(
+        self, texts: Sequence[str], poolings: Sequence[str]
+    ) -> list[NDArray[np.float32]]:
+        """`sentence_vectors` under several poolings, from one pass."""
+        if "pooler" in poolings and not self._backbone.has_pooler:
+            raise NotApplicable("the checkpoint has no pooler weights")
+        found = self._per_text(texts, lambda one: torch.stack([POOLINGS[p](one) for p in poolings]))
+        return list(np.stack(found, axis=1))
+
+    def token_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+        """The last layer for each text: a row per token of `tokens.encode(text)`."""
+        return self._per_text(texts, lambda one: one.states)
+
+    def encoder(self) -> Any:
+        """A private copy of the encoder, to fine-tune."""
+        return copy.deepcopy(self._backbone.model.base_model).requires_grad_(True)
+
+    def _per_text(self, texts: Sequence[str], read: Callable[[Pass], Any]) -> list[NDArray[Any]]:
+        encoded = [self.tokens.encode(text) for text in texts]
+        inputs = list(dict.fromkeys(encoded))
+        found = {
+            inputs[row]: _finite(read(one).cpu().numpy().copy())
+            for row, one in self._passes(inputs, None)
+        }
+        return [found[ids] for ids in encoded]
+
+    @torch.inference_mode()
+    def _passes(
+        self, inputs: list[Ids], positions: list[list[int]] | None
+    ) -> Iterator[tuple[int, Pass]]:
+        if reason := self.tokens.too_long(*inputs):
+            raise BiasBenchError(f"an input is {reason}")
+        with progress(self.title, sum(map(len, inputs))) as advance:
+            for row, one in self._backbone.stream(inputs, positions, self._budget):
+                yield row, one
+                advance(len(inputs[row]))
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    if not np.isfinite(values).all():
+        raise BiasBenchError("the model's output is not finite")
+    return values

@@ -1,0 +1,70 @@
+"""The one training loop."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.options import Options
+from bias_bench.core.progress import progress
+from bias_bench.models.backbone import Backbone
+
+T = TypeVar("T")
+
+
+class TrainingOptions(Options, frozen=True):
+    lr: float = Field(5e-5, gt=0, description="AdamW's peak learning rate")
+    warmup: int = Field(5, ge=0, description="steps of warm-up; linear decay follows")
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay")
+    clip: float = Field(1.0, gt=0, description="the largest gradient norm")
+    freeze_embeddings: bool = Field(True, description="leave the token embeddings as they are")
+    dropout: bool = Field(False, description="train with the model's dropout on")
+
+
+def train(
+    backbone: Backbone, loss: Callable[[], Tensor], steps: int, options: TrainingOptions, title: str
+) -> list[float]:
+    """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss."""
+    model = backbone.model
+    model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(
+        parameters, options.lr, weight_decay=options.weight_decay, fused=True
+    )
+    losses = []
+    model.train(options.dropout)
+    with progress(title, steps) as advance:
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = options.lr * schedule(step, steps, options.warmup)
+            value = loss()
+            torch.autograd.backward(value)
+            norm = torch.nn.utils.clip_grad_norm_(parameters, options.clip)
+            if not (value.isfinite() and norm.isfinite()):
+                raise BiasBenchError(f"the loss is not finite at step {step + 1}; try a lower lr")
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(value.item())
+            advance(1)
+    model.eval()
+    return losses
+
+
+def schedule(step: int, steps: int, warmup: int) -> float:
+    """The share of the peak learning rate at a step, counted from 0. No step is wasted at 0."""
+    return (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
+
+
+def batches(items: Sequence[T], size: int, rng: random.Random) -> Iterator[list[T]]:
+    """Batches without end. Each item comes once per epoch, in a fresh order."""
+    if not items:
+        raise ValueError("there is nothing to draw batches from")
+    waiting: list[T] = []
+    while True:
+        if len(waiting) < size:
+            waiting += rng.sample(items, len(items))
+        yield waiting[:size]
+        del waiting[:size]
