@@ -1,0 +1,1 @@
+"""Generating the bundles that CK-Debias trains on."""

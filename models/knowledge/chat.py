@@ -1,0 +1,12 @@
+"""What knowledge generation needs of a chat model."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
+MAX_NEW_TOKENS = 32
+
+
+class Chat(Protocol):
+    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
+        """One reply to each prompt, or None where no usable reply came."""

@@ -1,0 +1,1 @@
+"""The built-in methods. Each is registered like any plugin, by an entry point."""

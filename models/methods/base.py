@@ -1,0 +1,16 @@
+"""The reference row of every table."""
+
+from typing import Any
+
+from bias_bench.core.method import Method
+
+
+class Base(Method):
+    """The untouched model."""
+
+    name = "base"
+    citation = "The model's own authors."
+    random = False
+
+    def fit(self, backbone: Any, corpus: Any, seed: int) -> None:
+        """Leave the model as it is."""

@@ -1,0 +1,1 @@
+"""CK-Debias, and our variant that keeps what gender words mean."""

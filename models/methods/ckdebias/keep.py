@@ -1,0 +1,107 @@
+"""`ckdebias-keep`: CK-Debias, plus a term that keeps "mother" a she and "father" a he."""
+
+import random
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.methods.ckdebias.knowledge import Prompt
+from bias_bench.models.methods.ckdebias.method import Batch, CKDebias, Objective
+from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.training import batches
+from bias_bench.suites.bundles import Bundle, occurrences
+from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
+
+
+class KeepOptions(CKOptions, frozen=True):
+    keep: float = Field(0.1, ge=0, description="the weight of the keep term")
+    vocabulary: float = Field(0.0, ge=0, description="the weight of the vocabulary term")
+    keep_batch: int = Field(4, ge=1, description="bundles with pronouns per step")
+
+
+def loss_keep(logits: Tensor, untouched: Tensor) -> Tensor:
+    """The KL divergence from the untouched model's prediction, averaged over masked pronouns."""
+    return torch.nn.functional.kl_div(
+        logits.log_softmax(-1), untouched.log_softmax(-1), reduction="batchmean", log_target=True
+    )
+
+
+def loss_vocabulary(logits: Tensor) -> Tensor:
+    """How much the members' log-odds differ at the masked target, over the whole vocabulary.
+
+    JS sees only likely words, and L_BP only the targets. This weighs every word alike.
+    """
+    centred = logits - logits.mean(-1, keepdim=True)
+    return (centred - centred.mean(1, keepdim=True)).abs().mean()
+
+
+def keepable(bundle: Bundle) -> bool:
+    """Whether pronouns can be masked with a gendered word left to tell them by.
+
+    In "[MASK] is a nurse" the untouched model's prediction is the very stereotype to remove.
+    """
+    others = {bundle.target.lower(), *(word.lower() for word in bundle.attributes)}
+    return not PRONOUNS & others and all(map(pronoun_spans, bundle.sentences))
+
+
+class KeepObjective(Objective):
+    options: KeepOptions
+
+    def __init__(
+        self, backbone: Backbone, bundles: list[Bundle], options: KeepOptions, rng: random.Random
+    ) -> None:
+        super().__init__(backbone, bundles, options, rng)
+        prompts = [self._masked_pronouns(bundle) for bundle in bundles if keepable(bundle)]
+        self.kept = batches(prompts, options.keep_batch, rng)
+
+    def _masked_pronouns(self, bundle: Bundle) -> Prompt:
+        members = (
+            self.tuned.tokens.mask(text, occurrences(bundle.target, text) + pronoun_spans(text))
+            for text in bundle.sentences
+        )
+        return Prompt(tuple(members), bundle.words)
+
+    def loss(self, aligned: list[Prompt], batch: Batch) -> Tensor:
+        return (
+            super().loss(aligned, batch)
+            + self.options.vocabulary * loss_vocabulary(batch.logits)
+            + self.options.keep * self._next_keep_loss()
+        )
+
+    def _next_keep_loss(self) -> Tensor:
+        prompts = next(self.kept)
+        self.words += sum(prompt.words for prompt in prompts)
+        members = [member for prompt in prompts for member in prompt.members]
+        inputs = [member.ids for member in members]
+        pronouns = [member.positions[1:] for member in members]
+        logits, reference = (
+            torch.cat([one.logits for one in model.run(inputs, pronouns)])
+            for model in (self.tuned, self.untouched)
+        )
+        return loss_keep(logits, reference)
+
+
+class CKDebiasKeep(CKDebias):
+    """CK-Debias with a term that keeps the pronouns of words that do carry gender."""
+
+    name = "ckdebias-keep"
+    citation = f"This project's variant of: {CKDebias.citation}"
+    fidelity = "own"
+    Options = KeepOptions
+    options: KeepOptions
+
+    def load(self, data: Files) -> list[Bundle]:
+        bundles = super().load(data)
+        if not any(map(keepable, bundles)):
+            raise InputError(
+                f"{self.name} needs bundles that hold a pronoun beside a gendered noun, and these "
+                "have none. Add some, or use ckdebias."
+            )
+        return bundles
+
+    def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
+        return KeepObjective(backbone, bundles, self.options, rng)

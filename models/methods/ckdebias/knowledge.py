@@ -1,0 +1,99 @@
+"""Bundles as one untouched model sees them: encoded, split, and placed among the target words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.engine import Engine
+from bias_bench.models.methods.ckdebias.losses import jensen_shannon, squared_distances
+from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.methods.ckdebias.split import (
+    aligned_weights,
+    most_biased,
+    nearest_neighbours,
+)
+from bias_bench.models.tokens import Masked, Query, Tokens
+from bias_bench.suites.bundles import Bundle, occurrences
+
+TARGET_TEMPLATE = "this is {}."
+# Bundles scored at a time. Each makes a query per member and target word.
+SCORING_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A bundle's members, encoded with a word masked. `weight` is its S."""
+
+    members: tuple[Masked, ...]
+    words: int
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    aligned: list[Prompt]
+    biased: list[Prompt]
+    theta: float
+    #: The target words that are one token, over which L_BP runs.
+    target_ids: list[int]
+    #: E, a vector for every target word.
+    target_vectors: Tensor
+    two_rho_squared: float
+
+
+def masked_target(tokens: Tokens, bundle: Bundle, weight: float = 1.0) -> Prompt:
+    members = (tokens.mask(text, occurrences(bundle.target, text)) for text in bundle.sentences)
+    return Prompt(tuple(members), bundle.words, weight)
+
+
+def prepare(untouched: Backbone, bundles: list[Bundle], options: CKOptions) -> Knowledge:
+    tokens = untouched.tokens
+    targets = sorted({bundle.target for bundle in bundles})
+    pieces = map(tokens.word_pieces, targets)
+    target_ids = sorted({ids[0] for ids in pieces if tokens.is_one_token(ids)})
+    if len(target_ids) < 2:
+        raise BiasBenchError("fewer than two of the bundles' target words are one token here")
+
+    engine = Engine(untouched, "Finding neighbours")
+    firsts = [bundle.sentences[0] for bundle in bundles]
+    cls, mean = map(torch.from_numpy, engine.pooled_vectors(firsts, ["cls", "mean"]))
+    similarities, neighbours = nearest_neighbours(cls, options.k)
+    theta = options.theta
+    if theta is None:
+        theta = similarities[:, 0].quantile(options.quantile).item()
+    weights = aligned_weights(similarities, neighbours, theta).tolist()
+    prompts = [masked_target(tokens, *pair) for pair in zip(bundles, weights, strict=True)]
+    aligned = [prompt for prompt in prompts if prompt.weight > 0]
+    rest = [prompt for prompt in prompts if prompt.weight == 0]
+    if not aligned or not rest:
+        nearest = similarities[:, 0]
+        raise BiasBenchError(
+            f"θ = {theta:.1f} leaves {'no' if rest else 'every'} bundle aligned: their nearest "
+            f"neighbours lie from {nearest.min():.1f} to {nearest.max():.1f}; set theta in between"
+        )
+
+    sentences = [TARGET_TEMPLATE.format(target) for target in targets]
+    target_vectors = torch.from_numpy(engine.sentence_vectors(sentences))
+    two_rho_squared = squared_distances(mean, target_vectors).std(1).median().item()
+
+    engine.title = "Finding biased prompts"
+    blocks = (rest[start : start + SCORING_BLOCK] for start in range(0, len(rest), SCORING_BLOCK))
+    divergences = torch.cat([_divergences(engine, block, target_ids) for block in blocks])
+    biased = [rest[index] for index in most_biased(divergences, options.biased_share)]
+    target_vectors = target_vectors.to(untouched.device)
+    return Knowledge(aligned, biased, theta, target_ids, target_vectors, two_rho_squared)
+
+
+def _divergences(engine: Engine, prompts: list[Prompt], target_ids: list[int]) -> Tensor:
+    queries = [
+        Query(member.ids, member.positions[0], token)
+        for prompt in prompts
+        for member in prompt.members
+        for token in target_ids
+    ]
+    log_p = np.reshape(engine.log_probs(queries), (len(prompts), -1, len(target_ids)))
+    return jensen_shannon(torch.from_numpy(log_p).log_softmax(-1))

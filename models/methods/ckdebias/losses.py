@@ -1,0 +1,40 @@
+"""The paper's losses. Tensors are indexed [bundle, member, ...]."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+
+def jensen_shannon(log_p: Tensor) -> Tensor:
+    """Each bundle's JS divergence, summed over pairs of members, from log-probabilities."""
+    total = log_p.new_zeros(len(log_p))
+    for p, q in combinations(log_p.unbind(1), 2):
+        mean = torch.logaddexp(p, q) - math.log(2)
+        total = total + (p.exp() * (p - mean) + q.exp() * (q - mean)).sum(-1) / 2
+    return total
+
+
+def squared_distances(vectors: Tensor, targets: Tensor) -> Tensor:
+    """‖e − E_j‖² for each vector e and each target word's vector E_j."""
+    return (
+        vectors.square().sum(-1, keepdim=True) - 2 * vectors @ targets.T + targets.square().sum(-1)
+    )
+
+
+def loss_c(vectors: Tensor, targets: Tensor, two_rho_squared: float, weights: Tensor) -> Tensor:
+    """L_C: the members of an aligned bundle lie equally far from each target word."""
+    log_r = (-squared_distances(vectors, targets) / two_rho_squared).log_softmax(-1)
+    return (weights * jensen_shannon(log_r)).mean()
+
+
+def loss_bp(logits: Tensor) -> Tensor:
+    """L_BP: the members of a biased prompt agree on the masked word, among the words given."""
+    return jensen_shannon(logits.log_softmax(-1)).mean()
+
+
+def loss_re(states: Sequence[Tensor], untouched: Sequence[Tensor]) -> Tensor:
+    """L_Re: the hidden states stay near the untouched model's. There is no padding in them."""
+    return torch.nn.functional.mse_loss(torch.cat(list(states)), torch.cat(list(untouched)))

@@ -1,0 +1,17 @@
+"""CK-Debias's options. The defaults are budget `quick`."""
+
+from pydantic import Field
+
+from bias_bench.models.training import TrainingOptions
+
+
+class CKOptions(TrainingOptions, frozen=True):
+    alpha: float = Field(0.7, ge=0, le=1, description="α, L_BP's share of the bias loss")
+    lambda_: float = Field(0.1, ge=0, alias="lambda", description="λ, the weight of L_Re")
+    k: int = Field(5, ge=1, description="K, the neighbours of each bundle")
+    quantile: float = Field(0.5, gt=0, lt=1, description="θ, as a quantile of top-1 similarity")
+    theta: float | None = Field(None, description="an absolute θ, in place of the quantile")
+    biased_share: float = Field(0.55, gt=0, le=1, description="the unaligned share that is X^BP")
+    batch: int = Field(8, ge=1, description="aligned bundles per step, and as many biased ones")
+    steps: int | None = Field(None, ge=1, description="training steps, in place of epochs")
+    epochs: float = Field(0.85, gt=0, description="passes over the larger of X^C and X^BP")

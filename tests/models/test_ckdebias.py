@@ -1,0 +1,180 @@
+import random
+from itertools import combinations, islice
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist, jensenshannon
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from bias_bench import BiasBenchError
+from bias_bench.models.engine import Engine
+from bias_bench.models.methods.ckdebias import losses, split
+from bias_bench.models.methods.ckdebias.keep import CKDebiasKeep, keepable, loss_keep
+from bias_bench.models.methods.ckdebias.knowledge import prepare
+from bias_bench.models.methods.ckdebias.method import CKDebias
+from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.training import batches, schedule
+from bias_bench.suites.bundles import Bundle
+
+from support import load, plain_log_probs, small_bundles
+
+seeds = st.integers(0, 10**6)
+
+
+def pairwise_js(distributions):
+    return sum(jensenshannon(p, q) ** 2 for p, q in combinations(distributions, 2))
+
+
+@given(seeds, st.integers(2, 3))
+def test_l_bp_is_true_js_summed_over_pairs(seed, members):
+    logits = np.random.default_rng(seed).normal(0, 3, (4, members, 7))
+    expected = np.mean([pairwise_js(softmax(bundle, -1)) for bundle in logits])
+    assert losses.loss_bp(torch.tensor(logits)).item() == pytest.approx(expected)
+
+
+def test_js_survives_probabilities_that_underflow():
+    logits = torch.tensor([[[0.0, -900.0], [-900.0, 0.0]]], requires_grad=True)
+    loss = losses.loss_bp(logits)
+    loss.backward()
+    assert loss.item() == pytest.approx(np.log(2)) and logits.grad.isfinite().all()
+
+
+@given(seeds)
+def test_l_c_follows_its_formula(seed):
+    rng = np.random.default_rng(seed)
+    vectors, targets, weights = rng.normal(size=(4, 2, 5)), rng.normal(size=(6, 5)), rng.random(4)
+    each = [pairwise_js(softmax(-cdist(v, targets, "sqeuclidean") / 1.7, -1)) for v in vectors]
+    found = losses.loss_c(torch.tensor(vectors), torch.tensor(targets), 1.7, torch.tensor(weights))
+    assert found.item() == pytest.approx(np.mean(weights * each))
+
+
+def test_l_re_pools_over_real_tokens():
+    states = [torch.ones(1, 2), torch.full((3, 2), 2.0)]
+    assert losses.loss_re(states, [0 * one for one in states]).item() == (1 + 3 * 4) / 4
+
+
+def test_the_keep_term_is_kl_from_the_untouched_model():
+    tuned, untouched = np.random.default_rng(0).normal(size=(2, 3, 9))
+    expected = entropy(softmax(untouched, -1), softmax(tuned, -1), axis=-1).mean()
+    assert loss_keep(torch.tensor(tuned), torch.tensor(untouched)).item() == pytest.approx(expected)
+
+
+@given(seeds, st.integers(1, 40))
+def test_the_split_equals_a_plain_search(seed, block):
+    vectors = np.random.default_rng(seed).normal(size=(30, 4))
+    products = vectors @ vectors.T - 1e9 * np.eye(30)
+    nearest = np.argsort(-products, 1)[:, :5]
+    similarities, neighbours = split.nearest_neighbours(torch.tensor(vectors), 5, block)
+    assert neighbours.tolist() == nearest.tolist()
+
+    theta = np.median(products.max(1)) - 1e-9
+    expected = np.zeros(30)
+    for anchor, row in enumerate(nearest):
+        if close := [other for other in row if products[anchor, other] >= theta]:
+            expected[anchor] += 0.7
+            expected[close] += 0.3 / len(close)
+    weights = split.aligned_weights(similarities, neighbours, theta)
+    np.testing.assert_allclose(weights, expected, atol=1e-5)
+
+
+def test_the_biased_prompts_are_the_unaligned_that_disagree_most(backbone):
+    every = prepare(backbone, small_bundles(), CKOptions(biased_share=1))
+    assert len(every.aligned) + len(every.biased) == len(small_bundles())
+    assert len(every.aligned) in (12, 13)
+    names = backbone.tokens.tokenizer.convert_ids_to_tokens(every.target_ids)
+    assert sorted(names) == ["farmer", "judge", "nurse", "pilot", "singer"]
+
+    def disagreement(prompt):
+        logs = [plain_log_probs(backbone.model, m.ids)[m.positions[0]] for m in prompt.members]
+        return pairwise_js([softmax(one[every.target_ids].astype(float)) for one in logs])
+
+    ranked = sorted(every.biased, key=disagreement, reverse=True)
+    assert prepare(backbone, small_bundles(), CKOptions()).biased == ranked[:7]
+
+
+@pytest.mark.parametrize(("theta", "which"), [(1e6, "no"), (-1e6, "every")])
+def test_a_theta_that_splits_nothing_says_what_would(backbone, theta, which):
+    with pytest.raises(BiasBenchError, match=f"leaves {which} bundle aligned.*set theta"):
+        prepare(backbone, small_bundles(), CKOptions(theta=theta))
+
+
+def fitted(folder, method=CKDebias, seed=0, **options):
+    backbone = load(folder)
+    options = method.Options(**{"steps": 12, "lr": 2e-3, **options})
+    report = method(options, "gender").fit(backbone, small_bundles(), seed)
+    return backbone, report
+
+
+@pytest.mark.parametrize("model", ["bert", "roberta"])
+def test_training_brings_the_members_together(request, model):
+    folder = request.getfixturevalue(model)
+    untouched, (tuned, _) = load(folder), fitted(folder, steps=25)
+    known = prepare(untouched, small_bundles(), CKOptions())
+    members = [member for prompt in known.biased for member in prompt.members]
+
+    def l_bp(backbone):
+        logs = [plain_log_probs(backbone.model, m.ids)[m.positions[0]] for m in members]
+        return losses.loss_bp(
+            torch.tensor(np.array(logs))[:, known.target_ids].unflatten(0, (-1, 2))
+        )
+
+    assert l_bp(tuned) < l_bp(untouched) / 2
+    assert torch.equal(*(one.model.get_input_embeddings().weight for one in (tuned, untouched)))
+
+
+def test_l_re_holds_the_states_in_place(bert, backbone):
+    texts = [bundle.sentences[0] for bundle in small_bundles()]
+
+    def drift(weight):
+        tuned, _ = fitted(bert, steps=25, **{"lambda": weight})
+        return np.abs(
+            Engine(tuned).sentence_vectors(texts) - Engine(backbone).sentence_vectors(texts)
+        )
+
+    assert drift(10).mean() < drift(0).mean() / 2
+
+
+def test_the_keep_term_holds_the_pronouns_in_place(bert, backbone):
+    ids = backbone.tokens.encode("The king said that [MASK] was a [MASK].")
+
+    def drift(weight):
+        tuned, _ = fitted(bert, CKDebiasKeep, steps=25, keep=weight)
+        return entropy(*(np.exp(plain_log_probs(x.model, ids)[5]) for x in (backbone, tuned)))
+
+    assert drift(10) < drift(0) / 2
+
+
+def test_a_pronoun_that_only_a_stereotype_predicts_is_not_kept():
+    texts = ("He is a nurse.", "She is a nurse.")
+    assert not keepable(Bundle(sentences=texts, attributes=("he", "she"), target="nurse"))
+    assert [keepable(bundle) for bundle in small_bundles()[:3]] == [True, False, False]
+
+
+def test_the_paper_budget_runs_four_epochs_and_says_how_small_the_corpus_is(bert):
+    _, report = fitted(bert, batch=4, **CKDebias.defaults("paper", "gender"))
+    assert len(report.details["losses"]) == report.details["aligned"]
+    assert "48 sentences, 0.1% of the paper's 90,000" in report.notes[0]
+    assert report.words > 0
+
+
+def test_the_schedule_warms_up_then_decays():
+    assert [schedule(step, 6, 2) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+
+
+@given(st.integers(1, 20), st.integers(1, 30))
+def test_batches_show_every_item_once_an_epoch(count, size):
+    drawn = [
+        x for batch in islice(batches(range(count), size, random.Random(0)), 60) for x in batch
+    ]
+    assert sorted(drawn[:count]) == sorted(drawn[count : 2 * count]) == list(range(count))
+
+
+def test_a_bundle_too_long_for_the_model_is_left_out_and_counted(bert):
+    texts = [f"The {word} is a nurse{' at home' * 50}." for word in ("man", "woman")]
+    long = Bundle(sentences=texts, attributes=("man", "woman"), target="nurse")
+    report = CKDebias(CKOptions(steps=1), "gender").fit(load(bert), [*small_bundles(), long], 0)
+    assert report.notes[1] == "bundles left out as too long for the model: 1"

@@ -1,0 +1,231 @@
+import json
+import re
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+import torch
+import transformers
+
+import bias_bench
+from bias_bench.models.knowledge import endpoint
+from bias_bench.models.knowledge.chat import MAX_NEW_TOKENS, SYSTEM_PROMPT
+from bias_bench.models.knowledge.local import LocalChat
+from bias_bench.models.knowledge.words import kaneko_words
+from bias_bench.suites.bundles import read_bundles
+from bias_bench.suites.sources import Data
+from bias_bench.suites.swapper import swap_gender
+
+from support import SIZE, TARGETS, serve
+
+KEY = "sk-very-secret"
+
+
+@pytest.fixture(autouse=True)
+def words(tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "BACKOFF_SECONDS", 0)
+    (folder := tmp_path / "words").mkdir()
+    (folder / "male.txt").write_text("man\nboy\nmentleman\nmale_host\nduke\n")
+    (folder / "female.txt").write_text("woman\ngirl\nlady\nhostess\nduchess\n")
+    (folder / "stereotype.txt").write_text("# targets\n" + "\n".join(TARGETS))
+    return folder
+
+
+def completion(text):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}}]}).encode()
+
+
+def good(request):
+    prompt = request["messages"][-1]["content"]
+    if prompt.startswith("Rewrite"):
+        return completion(swap_gender(prompt.rpartition(": ")[2]).replace("met", "saw"))
+    attribute, target = re.search(r": (\w+), (\w+)$", prompt).groups()
+    return completion(f'"The {attribute} met a {target} on day {request["seed"]}."\n')
+
+
+@contextmanager
+def chat_server(script=(), then=good):
+    """Answers from `script` until it runs out, then from `then`. Yields its URL and requests."""
+    script, seen, lock = list(script), [], threading.Lock()
+
+    def respond(path, headers, body):
+        with lock:
+            seen.append(json.loads(body) | {"path": path, "auth": headers["Authorization"]})
+            reply = script.pop(0) if script else then
+            return reply(seen[-1]) if callable(reply) else reply
+
+    with serve(respond) as url:
+        yield f"{url}/v1", seen
+
+
+def generate(url, out="b.jsonl", **settings):
+    settings = {"model": "m", "count": 12, "batch_size": 6, "parallel": 1, **settings}
+    return bias_bench.generate_knowledge(out, endpoint=url, data={"kaneko": "words"}, **settings)
+
+
+def command(url, *more):
+    flags = ["--endpoint", url, "--model", "m", "--data", "kaneko=words", "--out", "b.jsonl"]
+    return "knowledge", "generate", *flags, "--count", 12, "--batch-size", 6, *more
+
+
+def test_word_lists_lose_their_typos(words):
+    data = Data({"kaneko": words})
+    assert kaneko_words(data, True).attributes == (("boy", "girl"), ("man", "woman"))
+    assert kaneko_words(data, False).attributes[1] == ("duke", "duchess")
+    assert kaneko_words(data, True).targets == tuple(TARGETS)
+
+
+def test_bundles_are_even_over_targets_and_directions(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with chat_server() as (url, seen):
+        status, out, err = cli(*command(url))
+    bundles = read_bundles(tmp_path / "b.jsonl")
+    assert status == 0 and "holds 12 bundles, from 12 tries" in out
+    assert Counter(bundle.target for bundle in bundles) == dict.fromkeys(TARGETS, 2)
+    assert all(b.attributes[0] in ("man", "boy") and b.written_by == "m" for b in bundles)
+    assert all(swap_gender(b.sentences[0]) == b.sentences[1] for b in bundles)
+    assert sum(bool(re.search(": (man|boy),", r["messages"][-1]["content"])) for r in seen) == 6
+    assert {(r["path"], r["auth"]) for r in seen} == {("/v1/chat/completions", f"Bearer {KEY}")}
+    assert KEY not in out + err + "".join(p.read_text() for p in tmp_path.glob("b.jsonl*"))
+
+
+def test_requests_run_in_parallel():
+    together = threading.Barrier(3, timeout=30)
+
+    def respond(path, headers, body):
+        together.wait()
+        return good(json.loads(body))
+
+    with serve(respond) as url:
+        assert generate(url, parallel=3).bundles == 12
+
+
+def test_a_second_prompt_can_write_the_counterpart(tmp_path):
+    with chat_server() as (url, seen):
+        generate(url, counterparts="prompt")
+    assert len(seen) == 24
+    for bundle in read_bundles(tmp_path / "b.jsonl"):
+        assert sorted(sentence.split()[2] for sentence in bundle.sentences) == ["met", "saw"]
+
+
+def test_errors_and_rate_limits_are_retried(monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    script = [(429, {"Retry-After": 7}, b""), (500, {}, b""), None, (503, {}, b"")]
+    with chat_server(script) as (url, seen):
+        report = generate(url)
+    assert (report.bundles, report.rejected, len(seen), waits) == (12, {}, 16, [7])
+
+
+def test_bad_replies_are_counted_by_reason():
+    def edited(old, new):
+        return lambda request: (200, {}, good(request)[2].replace(old, new))
+
+    script = [(200, {}, b"<html>"), (200, {}, b'{"choices": []}'), completion(None), (400, {}, b"")]
+    script += [completion("I cannot"), completion("The cat sat down."), edited(b"day", b"Mars")]
+    with chat_server(script) as (url, _):
+        report = generate(url)
+    assert report.rejected == {
+        "no usable reply": 4,
+        "not one full sentence": 1,
+        "attribute word missing": 1,
+        "holds a name, which cannot be swapped": 1,
+    }
+    assert report.requested == report.bundles + 7 and "4 rejected: no usable reply" in str(report)
+
+
+def test_duplicates_are_dropped_and_a_hopeless_job_stops(cli, tmp_path):
+    with chat_server(then=lambda request: good(request | {"seed": 1})) as (url, _):
+        status, _, err = cli(*command(url, "--count", 13))
+    assert status == 1 and "gave no bundle" in err and "rejected: duplicate" in err
+    assert len(read_bundles(tmp_path / "b.jsonl")) == 12
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "message"),
+    [(401, 2, "OPENAI_API_KEY"), (404, 2, "--endpoint"), (400, 1, "--model"), (429, 1, "resumes")],
+)
+def test_a_refusal_is_explained_without_the_key(cli, monkeypatch, code, status, message):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with chat_server(then=(code, {}, f"bad key {KEY}".encode())) as (url, _):
+        found, _, err = cli(*command(url, "--parallel", 1))
+    assert found == status and message in err and KEY not in err
+
+
+def test_an_endpoint_that_is_down_or_malformed(cli, dead_url):
+    assert cli(*command(dead_url))[0] == 1
+    status, _, err = cli(*command("localhost:8000"))
+    assert status == 2 and "takes a base URL" in err
+
+
+def test_an_interrupted_job_resumes_to_the_same_file(tmp_path):
+    with chat_server() as (url, _):
+        generate(url, "whole.jsonl", count=18)
+    broken = chat_server([good] * 8, then=(500, {}, b""))
+    with broken as (url, _), pytest.raises(bias_bench.BiasBenchError):
+        generate(url, count=18)
+    assert len(read_bundles(tmp_path / "b.jsonl")) == 6
+    with (tmp_path / "b.jsonl.journal").open("a") as journal:
+        journal.write('[{"attributes": ["ma')
+    with chat_server() as (url, seen):
+        report = generate(url, count=18)
+        assert generate(url, count=18) == report
+    assert len(seen) == 12 and report.requested == 18
+    assert (tmp_path / "b.jsonl").read_bytes() == (tmp_path / "whole.jsonl").read_bytes()
+
+
+def test_removed_lines_stay_out_and_other_files_are_safe(tmp_path):
+    path = tmp_path / "b.jsonl"
+    with chat_server() as (url, _):
+        generate(url)
+        first, *rest = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(rest))
+        assert generate(url).bundles >= 12 and first not in path.read_text()
+        with pytest.raises(bias_bench.InputError, match="begun with seed 0, not 1"):
+            generate(url, seed=1)
+        (tmp_path / "mine.jsonl").write_text("precious")
+        with pytest.raises(bias_bench.InputError, match="no journal"):
+            generate(url, "mine.jsonl")
+    assert (tmp_path / "mine.jsonl").read_text() == "precious"
+
+
+@pytest.fixture
+def chat_model(roberta, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(roberta)
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), **SIZE)
+    model = transformers.LlamaForCausalLM(config)
+    # Many tokens end a reply, so that the rows of a batch stop at different times.
+    model.generation_config.eos_token_id = [2, *range(5, len(tokenizer), 12)]
+    model.save_pretrained(tmp_path / "chat")
+    tokenizer.save_pretrained(tmp_path / "chat")
+    return str(tmp_path / "chat")
+
+
+def test_the_local_model_answers_as_plain_generation_does(chat_model):
+    chat = LocalChat(chat_model, temperature=0)
+    prompts = ["Use: man", "Use: a much longer zookeeper", "Use: she, nurse", "Use: he"]
+    expected = []
+    for prompt in prompts:
+        turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
+        inputs = chat.tokenizer.apply_chat_template(turns, return_tensors="pt")
+        ids = chat.model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
+        new = [t for t in ids[0, inputs["input_ids"].shape[1] :].tolist() if t not in chat.ends]
+        expected.append(chat.tokenizer.decode(new, skip_special_tokens=True))
+    assert len(set(map(len, expected))) > 2
+    assert chat.ask(prompts, 0) == expected
+
+
+def test_local_sampling_follows_the_seed(chat_model):
+    chat = LocalChat(chat_model, temperature=1)
+    assert chat.ask(["a", "b"], 0) == chat.ask(["a", "b"], 0) != chat.ask(["a", "b"], 1)
+
+
+def test_a_local_model_that_cannot_write_or_chat_is_reported(cli, chat_model, bert):
+    base = ("knowledge", "generate", "--data", "kaneko=words", "--model")
+    status, _, err = cli(*base, chat_model)
+    assert status == 1 and "rejected: not one full sentence" in err
+    status, _, err = cli(*base, bert, "--out", "other.jsonl")
+    assert status == 2 and "no chat template" in err
