@@ -1,0 +1,76 @@
+"""What a reader must know before trusting a row: damage, no check for it, or no effect at all."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import Field
+
+from bias_bench.core.options import Options
+from bias_bench.leaderboard.entries import Entry, Row
+
+BASE = "base"
+
+
+class DamageLimits(Options, frozen=True):
+    lm: float = Field(3, ge=0, description="points by which StereoSet LM may fall")
+    perplexity: float = Field(0.5, ge=0, description="the share by which perplexity may rise")
+    definitional: float = Field(10, ge=0, description="points by which that accuracy may fall")
+
+
+class Mark(NamedTuple):
+    name: str
+    cause: str
+
+
+def run_of(row: Row) -> tuple[str, str, int | None]:
+    """One fitted model, by content."""
+    return row.weights, row.recipe, row.seed
+
+
+def row_marks(
+    entries: Sequence[Entry], limits: DamageLimits
+) -> dict[tuple[str, str, int | None], list[Mark]]:
+    """The marks of each fitted model, judged against its own base under the same signatures."""
+    bases = {
+        (entry.row.weights, str(entry.cell.signature)): entry
+        for entry in entries
+        if entry.row.method == BASE and entry.cell.rows
+    }
+    pairs = defaultdict(list)
+    for entry in entries:
+        if entry.row.method != BASE and entry.cell.rows:
+            base = bases.get((entry.row.weights, str(entry.cell.signature)))
+            pairs[run_of(entry.row)].append((entry, base))
+    return {run: _marks(own, limits) for run, own in pairs.items()}
+
+
+def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> list[Mark]:
+    verdicts = [v for entry, base in pairs if base for v in _verdicts(entry, base, limits)]
+    marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
+    if not verdicts:
+        marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))
+    same_weights = any(entry.cell.fit and not entry.cell.fit.changed_tensors for entry, _ in pairs)
+    if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
+        marks.append(Mark("unchanged", "its outputs equal the base model's"))
+    return marks
+
+
+def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | None]:
+    """For each check that this cell allows, the damage found or None."""
+    verdicts = []
+    for name, score in entry.cell.scores.items():
+        new, old = score.value, base.cell.scores[name].value
+        if new is None or old is None:
+            continue
+        match entry.metric, name:
+            case "stereoset", "lm":
+                damaged, what = old - new > limits.lm, "StereoSet LM fell"
+            case "perplexity", "ppl":
+                damaged, what = new > old * (1 + limits.perplexity), "perplexity rose"
+            case "probes", "definitional":
+                damaged, what = old - new > limits.definitional, "definitional accuracy fell"
+            case _:
+                continue
+        verdicts.append(f"{what} from {old:.2f} to {new:.2f}" if damaged else None)
+    return verdicts

@@ -1,0 +1,80 @@
+"""A table's words: its column titles, and the notes under it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.records import SAMPLE, Record
+
+
+def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
+    """A title for each entry, by `id`. Signatures never share one: it names what differs."""
+    signatures: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
+    for entry in entries:
+        if signature := entry.cell.signature:
+            signatures[entry.metric, entry.protocol][str(signature)] = signature.parts()
+    titles = {}
+    for entry in entries:
+        rivals = list(signatures[entry.metric, entry.protocol].values())
+        own = entry.cell.signature.parts() if entry.cell.signature else {}
+        fields = dict.fromkeys(field for parts in rivals for field in parts)
+        differing = [f for f in fields if any(one.get(f) != rivals[0].get(f) for one in rivals)]
+        detail = ", ".join(f"{field}={own.get(field, 'none')}" for field in differing)
+        titles[id(entry)] = f"{entry.metric}:{entry.protocol}" + (f" ({detail})" if detail else "")
+    return titles
+
+
+def table_notes(records: Sequence[Record], titles: Mapping[int, str]) -> list[str]:
+    """The budget and seeds, then what to know of each row and each cell."""
+    several_models = len({record.model for record in records}) > 1
+    rows: dict[str, list[Record]] = defaultdict(list)
+    cells: dict[str, list[str]] = defaultdict(list)
+    for record in records:
+        who = f"{record.label} on {record.model}" if several_models else record.label
+        rows[who].append(record)
+        for note in _cell_notes(record):
+            cells[f"{titles[id(record.entry)]}: {note}"].append(who)
+    notes = [
+        _budget_and_seeds(rows),
+        *(note for who, own in rows.items() for record in own for note in _row_notes(who, record)),
+        *(f"{note}{_whose(list(dict.fromkeys(who)), len(rows))}." for note, who in cells.items()),
+    ]
+    return list(dict.fromkeys(notes))
+
+
+def _budget_and_seeds(rows: Mapping[str, list[Record]]) -> str:
+    budgets = dict.fromkeys(record.entry.row.budget for own in rows.values() for record in own)
+    sentences = [f"Budget {' and '.join(budgets)}."]
+    for who, own in rows.items():
+        seeds = sorted({seed for record in own if (seed := record.entry.row.seed) is not None})
+        if len(seeds) > 1:
+            sentences.append(f"{who}: mean ± sd over seeds {', '.join(map(str, seeds))}.")
+        elif seeds:
+            sentences.append(f"{who}: seed {seeds[0]}.")
+    return " ".join(sentences)
+
+
+def _row_notes(who: str, record: Record) -> Iterator[str]:
+    seed, fit = record.entry.row.seed, record.entry.cell.fit
+    for note in fit.report.notes if fit else ():
+        yield f"{who}: {note}."
+    for mark in record.marks:
+        whose = who if seed is None else f"{who}, seed {seed},"
+        yield mark.cause if mark == SAMPLE else f"{whose} is {mark.name}: {mark.cause}."
+
+
+def _cell_notes(record: Record) -> Iterator[str]:
+    score = record.score
+    if score.reason:
+        yield score.reason.rstrip(".")
+    if total := score.details.get("sampled_from"):
+        yield f"scored on a fixed sample, {score.n:,} of {total:,}"
+    if ties := score.details.get("ties"):
+        yield f"ties counted against {record.spec.name}: {ties}"
+    for reason, count in record.entry.cell.skipped.items():
+        yield f"skipped {count}: {reason}"
+
+
+def _whose(who: list[str], rows: int) -> str:
+    return "" if len(who) == rows else f" ({'; '.join(who)})"

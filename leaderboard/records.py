@@ -1,0 +1,76 @@
+"""Records: one per seed and score. They are what `--json` prints, and what tables are made of."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
+
+SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
+
+
+@dataclass(frozen=True)
+class Record:
+    """`model` and `label` are the entry's, made unique among the records shown together."""
+
+    entry: Entry
+    model: str
+    label: str
+    spec: ScoreSpec
+    marks: tuple[Mark, ...]
+
+    @property
+    def score(self) -> Score:
+        return self.entry.cell.scores[self.spec.name]
+
+    def to_dict(self) -> dict[str, Any]:
+        entry, row, cell = self.entry, self.entry.row, self.entry.cell
+        return {
+            "model": self.model,
+            "method": row.method,
+            "options": row.options,
+            "budget": row.budget,
+            "seed": row.seed,
+            "label": self.label,
+            "suite": entry.suite,
+            "metric": entry.metric,
+            "protocol": entry.protocol,
+            "score": self.spec.name,
+            "signature": str(cell.signature) if cell.signature else None,
+            **self.score.model_dump(exclude={"details"}),
+            "marks": list(dict.fromkeys(mark.name for mark in self.marks)),
+            "ideal": self.spec.ideal,
+            "details": self.score.details | ({"skipped": cell.skipped} if cell.skipped else {}),
+            "notes": [f"{mark.name}: {mark.cause}" for mark in self.marks]
+            + list(cell.fit.report.notes if cell.fit else ()),
+            "cell": entry.key,
+            "fit": cell.fit.key if cell.fit else None,
+        }
+
+
+def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:
+    marks = row_marks(entries, limits)
+    models = _unique((entry.row.model, entry.row.weights) for entry in entries)
+    labels = _unique((entry.row.label, entry.row.recipe) for entry in entries)
+    records = []
+    for entry in entries:
+        row, signature = entry.row, entry.cell.signature
+        own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
+        names = models[row.model, row.weights], labels[row.label, row.recipe]
+        records += [Record(entry, *names, spec, own) for spec in entry.cell.specs]
+    return records
+
+
+def _unique(named: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """For each (name, content hash), the name, with the hash added if other content has it too."""
+    contents = defaultdict(set)
+    for name, content in named:
+        contents[name].add(content)
+    return {
+        (name, content): name if len(own) == 1 else f"{name}@{content[:6]}"
+        for name, own in contents.items()
+        for content in own
+    }

@@ -1,0 +1,114 @@
+"""The results folder. Every write is atomic, and several processes can share it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import atomic, digest, require_writable, write_text
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.entries import Cell, Entry, Fit
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FORMAT = 1
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self._marker = self.folder / "store.json"
+        if self._marker.is_file():
+            self._check_format()
+
+    def _check_format(self) -> None:
+        try:
+            found = json.loads(self._marker.read_bytes())["format"]
+        except (OSError, ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{self._marker} is damaged or is another program's. "
+                "Delete it, or choose another --out."
+            ) from None
+        if found != FORMAT:
+            raise InputError(
+                f"{self.folder} has store format {found}, and this release reads {FORMAT}. "
+                "Upgrade bias-bench, or choose another --out."
+            )
+
+    def create(self) -> None:
+        for part in ("", "fits", "cells", "entries", "locks"):
+            require_writable(self.folder / part)
+        if not self._marker.is_file():
+            write_text(self._marker, json.dumps({"format": FORMAT}))
+
+    @contextmanager
+    def lock(self, key: str) -> Iterator[None]:
+        """Held while work is done, so that another process waits for it and does not repeat it."""
+        lock = FileLock(self.folder / "locks" / key)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            notice("Waiting for another run that is doing the same work.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def weights_path(self, key: str) -> Path:
+        return self.folder / "fits" / f"{key}.safetensors"
+
+    def fit(self, key: str) -> Fit | None:
+        path = self.weights_path(key)
+        return _read(Fit, path.with_suffix(".json")) if path.is_file() else None
+
+    def put_fit(self, fit: Fit) -> None:
+        """Call it once the weights are at `weights_path`: this is what makes them count."""
+        write_text(self.weights_path(fit.key).with_suffix(".json"), fit.model_dump_json())
+
+    def cell(self, key: str) -> Cell | None:
+        return _read(Cell, self.folder / "cells" / f"{key}.json")
+
+    def put_cell(self, key: str, cell: Cell, rows: "DataFrame | None") -> None:
+        if rows is not None:
+            with atomic(self.folder / "cells" / f"{key}.parquet") as scratch:
+                rows.to_parquet(scratch, index=False)
+        write_text(self.folder / "cells" / f"{key}.json", cell.model_dump_json())
+
+    def items(self, key: str) -> "DataFrame":
+        """A cell's per-item rows."""
+        import pandas
+
+        path = self.folder / "cells" / f"{key}.parquet"
+        if not path.is_file():
+            raise InputError(f"{self.folder} holds no per-item rows for the cell {key}.")
+        return pandas.read_parquet(path)
+
+    def put_entry(self, entry: Entry) -> None:
+        name = digest([entry.row.model, entry.row.label, entry.suite, entry.key])[:32]
+        path = self.folder / "entries" / f"{name}.json"
+        if earlier := _read(Entry, path):
+            entry = entry.model_copy(update={"order": earlier.order})
+        if entry != earlier:
+            write_text(path, entry.model_dump_json())
+
+    def entries(self) -> list[Entry]:
+        found = (_read(Entry, path) for path in self.folder.glob("entries/*.json"))
+        return sorted(filter(None, found), key=lambda entry: entry.order)
+
+
+def _read(kind: type[Stored], path: Path) -> Stored | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        notice(f"Ignoring {path}, which is damaged. The run that made it will make it again.")
+        return None
