@@ -1,0 +1,48 @@
+"""The `bias-bench` command. Each subcommand imports what it needs when it runs."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from bias_bench.cli import catalogue, knowledge, results
+from bias_bench.core.errors import BiasBenchError, InputError
+
+INTERRUPTED = 130
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(results.run)
+app.command()(results.table)
+app.command("list")(catalogue.show)
+app.add_typer(catalogue.data, name="data")
+app.add_typer(knowledge.app, name="knowledge")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"bias-bench {version('bias-bench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Debias language models, measure bias and capability, and print comparable tables."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="bias-bench")
+    except (BiasBenchError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            print("Interrupted. Finished work is kept: the same command resumes.", file=sys.stderr)
+        raise

@@ -1,0 +1,58 @@
+"""`bias-bench knowledge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from bias_bench.cli.parsing import assignments
+
+app = typer.Typer(help="Make the bundles that CK-Debias trains on.", no_args_is_help=True)
+
+
+@app.command()
+def generate(
+    out: Annotated[Path, Option(help="The bundle file to write or resume.")] = Path(
+        "bundles.jsonl"
+    ),
+    model: Annotated[
+        str, Option(help="A chat model: a Hub id, a folder, or its name at the endpoint.")
+    ] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    count: Annotated[int, Option(help="Stop once the file holds this many bundles.")] = 1000,
+    endpoint: Annotated[
+        str | None, Option(help="An OpenAI-compatible base URL, such as http://localhost:8000/v1.")
+    ] = None,
+    api_key_variable: Annotated[
+        str, Option(help="The environment variable that holds the endpoint's key.")
+    ] = "OPENAI_API_KEY",
+    parallel: Annotated[int, Option(help="Requests in flight at the endpoint.")] = 8,
+    attributes: Annotated[str, Option(help="Attribute words: everyday or all.")] = "everyday",
+    counterparts: Annotated[
+        str, Option(help="How the other group's sentence is made: rules or prompt.")
+    ] = "rules",
+    temperature: Annotated[float, Option(help="Sampling temperature.")] = 0.7,
+    batch_size: Annotated[int, Option(help="Sentences asked for between two saves.")] = 64,
+    seed: Annotated[int, Option(help="Seeds the choice of words and the sampling.")] = 0,
+    device: Annotated[str | None, Option(help="Where a local model runs: cpu, cuda, ...")] = None,
+    data: Annotated[list[str] | None, Option(help="kaneko=FOLDER: your own word lists.")] = None,
+) -> None:
+    """Ask a chat model for gender bundles. The same command resumes an interrupted job."""
+    from bias_bench.api import generate_knowledge
+
+    report = generate_knowledge(
+        out,
+        model=model,
+        count=count,
+        endpoint=endpoint,
+        api_key_variable=api_key_variable,
+        parallel=parallel,
+        attributes=attributes,
+        counterparts=counterparts,
+        temperature=temperature,
+        batch_size=batch_size,
+        seed=seed,
+        device=device,
+        data=assignments("--data", data),
+    )
+    print(report)

@@ -1,0 +1,15 @@
+"""The shapes that repeat among the flags."""
+
+from bias_bench.core.errors import InputError
+
+
+def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
+    """Repeated NAME=VALUE flags."""
+    values: dict[str, str] = {}
+    for item in items or []:
+        name, equals, value = item.partition("=")
+        if not (name and equals and value):
+            raise InputError(f"{flag} takes NAME=VALUE, not '{item}'.")
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{flag} gives {name} two values. Keep one.")
+    return values

@@ -1,0 +1,136 @@
+"""`bias-bench run` and `bias-bench table`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from bias_bench.cli.parsing import assignments
+from bias_bench.core.errors import unknown
+from bias_bench.models.checkpoint import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from bias_bench.leaderboard.results import Results
+
+FORMATS = ("text", "md", "latex", "csv", "json")
+
+Out = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
+Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="How to print.")]
+AllScores = Annotated[bool, Option("--all-scores", help="Show every score, not the headline ones.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods or metrics.")
+]
+
+
+def run(
+    method: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Methods. The untouched model is always a row."),
+    ] = None,
+    suite: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Suites, by name or path. [default: gender]")
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help=f"Hub ids or folders. [default: {DEFAULT_MODEL}]"),
+    ] = None,
+    seeds: Annotated[
+        list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
+    ] = None,
+    budget: Annotated[
+        str, Option(metavar="quick|paper", help="quick fits a laptop CPU; paper is as published.")
+    ] = "quick",
+    metrics: Annotated[
+        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Replaces the suite's list.")
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        Option("--set", metavar="OWNER.OPTION=VALUE", help="An option of a method or metric."),
+    ] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="NAME=PATH", help="Your own data for a source.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
+    ] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda, ... [default: a GPU if any]")] = None,
+    plugins: Plugins = None,
+    out: Out = Path("results"),
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cells, and do no work.")] = False,
+    style: Format = "text",
+    all_scores: AllScores = False,
+    json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+) -> None:
+    """Fit methods, measure them and the untouched model, store the results and print a table."""
+    from bias_bench import api
+
+    style = _checked("json" if json else style)
+    results = api.run(
+        ",".join(method or []),
+        ",".join(suite or ["gender"]),
+        model=",".join(model or [DEFAULT_MODEL]),
+        seeds=",".join(seeds or ["0"]),
+        budget=budget,
+        metrics=",".join(metrics) if metrics else None,
+        options=assignments("--set", options),
+        data=assignments("--data", data),
+        limit=limit,
+        device=device,
+        plugins=plugins or (),
+        out=out,
+        dry_run=dry_run,
+    )
+    if dry_run and style != "json":
+        _print_plan(results)
+    else:
+        _print(results, style, all_scores)
+    if results.failed and not dry_run:
+        raise typer.Exit(1)
+
+
+def table(
+    out: Out = Path("results"),
+    style: Format = "text",
+    all_scores: AllScores = False,
+    sort: Annotated[
+        str | None,
+        Option(metavar="SCORE", help="Rank rows by this score's distance from its ideal."),
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        Option("--set", metavar="damage.LIMIT=VALUE", help="When a row counts as damaged."),
+    ] = None,
+) -> None:
+    """Print the stored results. No model is loaded."""
+    from bias_bench import api
+
+    style = _checked(style)
+    _print(api.table(out, options=assignments("--set", options)), style, all_scores, sort)
+
+
+def _checked(style: str) -> str:
+    if style not in FORMATS:
+        raise unknown("format", style, FORMATS)
+    return style
+
+
+def _print(results: "Results", style: str, all_scores: bool, sort: str | None = None) -> None:
+    if style == "text":
+        results.show(all_scores=all_scores, sort=sort)
+    elif style in ("md", "latex"):
+        render = results.to_markdown if style == "md" else results.to_latex
+        print(render(all_scores=all_scores, sort=sort), end="")
+    else:
+        print(results.to_csv() if style == "csv" else results.to_json(), end="")
+
+
+def _print_plan(results: "Results") -> None:
+    lines = (
+        f"{one['model']}  {one['label']}"
+        + ("" if one["seed"] is None else f", seed {one['seed']}")
+        + f"  {one['suite']}  {one['metric']}:{one['protocol']}  "
+        + ("cached" if one["cell"] else one["reason"])
+        for one in results.records
+    )
+    print("\n".join(dict.fromkeys(lines)))

@@ -1,0 +1,67 @@
+"""What there is to choose from, as plain data."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from bias_bench.core.component import BUDGETS, Component
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.progress import notice
+from bias_bench.registry import Kind, Registry, Shelf
+from bias_bench.suites.sources import sources
+from bias_bench.suites.suite import load_suite, suite_names
+
+KINDS = ("methods", "metrics", "suites", "data")
+
+
+def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
+    match kind:
+        case "methods":
+            return [
+                _described(cls)
+                | {"fidelity": cls.fidelity, "needs": list(cls.needs), "offers": list(cls.offers)}
+                for cls in _working(registry.methods)
+            ]
+        case "metrics":
+            return [
+                _described(cls)
+                | {
+                    "protocols": list(cls.protocols),
+                    "scores": {s.name: s.ideal for s in cls.scores},
+                }
+                for cls in _working(registry.metrics)
+            ]
+        case "suites":
+            return [load_suite(name).model_dump() for name in suite_names()]
+        case "data":
+            return [
+                {"name": name, **source.model_dump(mode="json", exclude={"files"})}
+                | {
+                    "files": {
+                        m: {"url": p.url, "sha256": p.sha256} for m, p in source.files.items()
+                    }
+                }
+                for name, source in sources().items()
+            ]
+    raise unknown("list", kind, KINDS)
+
+
+def _working(shelf: Shelf[Kind]) -> Iterator[type[Kind]]:
+    for name in shelf.names():
+        try:
+            yield shelf.get(name)
+        except InputError as error:
+            notice(str(error))
+
+
+def _described(cls: type[Component]) -> dict[str, Any]:
+    options = {}
+    for name, field in cls.Options.model_fields.items():
+        name = field.alias or name
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        values: dict[str, Any] = {
+            budget: cls.budgets.get(budget, {}).get(name, default) for budget in BUDGETS
+        }
+        options[name] = values | {"help": field.description or ""}
+    summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+    return {"name": cls.name, "summary": summary, "citation": cls.citation, "options": options}

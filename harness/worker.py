@@ -1,0 +1,145 @@
+"""The work that needs a model: fitting, and measuring one cell."""
+
+import gc
+import platform
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import pandas
+from safetensors import SafetensorError
+
+from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable
+from bias_bench.core.files import digest
+from bias_bench.core.metric import Metric
+from bias_bench.core.progress import notice
+from bias_bench.core.score import Score
+from bias_bench.leaderboard.entries import Cell, Fit, Provenance
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.engine import Engine
+from bias_bench.models.fitting import apply_saved, fit_and_save
+from bias_bench.models.loading import load_backbone, pick_device
+from bias_bench.plan import Job, Measurement
+
+LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
+
+
+class Worker:
+    """Holds one fitted model at a time."""
+
+    def __init__(self, store: Store, device: str | None) -> None:
+        self.store = store
+        self.device = pick_device(device)
+        self._key: str | None = None
+        # A fit that failed is remembered too, so that its next cell does not train it again.
+        self._held: tuple[Backbone, Fit | None] | Exception | None = None
+
+    def check(self, jobs: Sequence[Job]) -> None:
+        """Refuse a corrupt model, or one that a method cannot fit, before any work."""
+        for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
+            kind = load_backbone(checkpoint).kind
+            for method in (job.recipe.method for job in jobs if job.checkpoint == checkpoint):
+                if method.needs and kind not in method.needs:
+                    found = f"is a {kind} one" if kind else "has no language-model head"
+                    raise InputError(
+                        f"{method.name} needs a {' or '.join(method.needs)} language model, and "
+                        f"'{checkpoint.name}' {found}. Choose another model or method."
+                    )
+
+    def measure(self, job: Job, measurement: Measurement) -> Cell:
+        metric, method = measurement.metric, job.recipe.method
+        specs = tuple(metric.scores)
+        fit, rows, started = None, None, time.monotonic()
+        try:
+            if metric.needs not in method.offers:
+                raise NotApplicable(f"{method.name} offers no {metric.needs}")
+            backbone, fit = self._fitted(job)
+            started = time.monotonic()
+            engine = Engine(backbone, f"{job.title}: {measurement.name}")
+            rows = pandas.DataFrame(metric.measure(engine, measurement.items))
+            scores = score_rows(metric, rows)
+        except NotApplicable as error:
+            scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
+        provenance = self._provenance(started)
+        cell = Cell(
+            signature=measurement.signature,
+            specs=specs,
+            scores=scores,
+            skipped={} if rows is None else Counter(_skipped(rows).dropna()),
+            rows=None if rows is None else digest(rows.to_csv(index=False)),
+            fit=fit,
+            provenance=provenance,
+        )
+        self.store.put_cell(job.cell_key(measurement), cell, rows)
+        notice(f"{job.title}: {measurement.name} took {provenance.seconds:.0f} s")
+        return cell
+
+    def _fitted(self, job: Job) -> tuple[Backbone, Fit | None]:
+        if self._key != job.fit_key or self._held is None:
+            self._key, self._held = job.fit_key, None
+            gc.collect()
+            try:
+                self._held = self._load(job)
+            except Exception as error:
+                self._held = error
+        if isinstance(self._held, Exception):
+            raise self._held
+        return self._held
+
+    def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
+        if job.row.method == BASE:
+            return load_backbone(job.checkpoint, self.device), None
+        path = self.store.weights_path(job.fit_key)
+        with self.store.lock(job.fit_key):
+            if fit := self.store.fit(job.fit_key):
+                try:
+                    return apply_saved(load_backbone(job.checkpoint, self.device), path), fit
+                except SafetensorError:
+                    notice(f"{path} is damaged, so it is fitted again.")
+            fit = self._fit(job)
+        gc.collect()
+        return apply_saved(load_backbone(job.checkpoint, self.device), path), fit
+
+    def _fit(self, job: Job) -> Fit:
+        started = time.monotonic()
+        report, changed = fit_and_save(
+            job.recipe.method,
+            job.recipe.corpus,
+            job.row.seed or 0,
+            lambda: load_backbone(job.checkpoint, self.device),
+            self.store.weights_path(job.fit_key),
+        )
+        provenance = self._provenance(started)
+        fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
+        self.store.put_fit(fit)
+        notice(f"{job.title}: fitting took {provenance.seconds:.0f} s")
+        return fit
+
+    def _provenance(self, started: float) -> Provenance:
+        return Provenance(
+            versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
+            device=str(self.device),
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            seconds=round(time.monotonic() - started, 2),
+        )
+
+
+def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
+    scored = rows[_skipped(rows).isna()]
+    if scored.empty:
+        reasons = ", ".join(_skipped(rows).unique()) or "there were none"
+        raise BiasBenchError(f"no item could be scored: {reasons}")
+    scores = metric.score(scored)
+    if set(scores) != (declared := {spec.name for spec in metric.scores}):
+        raise BiasBenchError(
+            f"{metric.name} declares {sorted(declared)}, but gave {sorted(scores)}"
+        )
+    return scores
+
+
+def _skipped(rows: pandas.DataFrame) -> pandas.Series:
+    return rows.reindex(columns=["skipped"])["skipped"]

@@ -1,0 +1,134 @@
+"""Bad input exits 2 with one clear message, before any work."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import transformers
+
+from support import save_bert
+
+
+@pytest.fixture
+def refused(cli, bert, tmp_path):
+    def call(*flags):
+        defaults = {"--model": bert, "--suite": "starter"}
+        rest = [part for pair in defaults.items() if pair[0] not in flags for part in pair]
+        status, out, err = cli("run", *flags, *rest)
+        assert (status, out) == (2, "") and not list(tmp_path.glob("results/*/*.json"))
+        assert err.startswith("Error: ") and err.count("\n") == 1
+        return err
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--method ck-debias", "Did you mean 'ckdebias'?"),
+        ("--method CKDEBIAS", "Did you mean 'ckdebias'?"),
+        ("--suite gendre", "Did you mean 'gender'?"),
+        ("--suite absent.toml", "Cannot read absent.toml"),
+        ("--suite ,", "--suite is empty"),
+        ("--metrics stereo", "Did you mean 'stereoset'?"),
+        ("--metrics seat:pool", "Did you mean 'seat:pooler'?"),
+        ("--budget fast", "Choose from: paper, quick"),
+        ("--format markdown", "Did you mean 'md'?"),
+        ("--method ckdebias --set ckdebias.alfa=1", "Did you mean 'ckdebias.alpha'?"),
+        ("--method ckdebias --set ckdebais.alpha=1", "Did you mean 'ckdebias'?"),
+        ("--method ckdebias --set ckdebias.alpha=high", "'high' for ckdebias.alpha"),
+        ("--method ckdebias --set ckdebias.alpha=2", "less than or equal to 1"),
+        ("--method ckdebias --set ckdebias.lambda=nan", "for ckdebias.lambda"),
+        ("--method ckdebias --set ckdebias.steps=1.5", "valid integer"),
+        ("--method ckdebias --set ckdebias.k=100000", "is too small"),
+        ("--set ckdebias.alpha=0.5", "applies to nothing here"),
+        ("--set perplexity.text=startr", "Did you mean 'starter'?"),
+        ("--set perplexity.stride=99", "stride must not exceed window"),
+        ("--set damage.lm=-1", "for damage.lm"),
+        ("--set alpha=1", "OWNER.OPTION"),
+        ("--set alpha", "NAME=VALUE"),
+        ("--seeds 0,x", "for --seeds"),
+        ("--seeds -1", "for --seeds"),
+        ("--limit 0", "for --limit"),
+        ("--device gpu", "Try cpu or cuda"),
+        ("--data crow=.", "Did you mean 'crows'?"),
+        ("--data crows=absent.csv", "no such file"),
+        ("--data crows=.", "Nothing in this run reads --data crows"),
+        ("--metrics seat --data seat=.", "has no sent-weat6.jsonl"),
+        ("--plugin absent.py", "Cannot read"),
+        ("--model ./absent", "is not a folder"),
+        ("--model .", "has no config.json"),
+    ],
+)
+def test_bad_flags(refused, flags, message):
+    assert message in refused(*flags.split())
+
+
+def test_an_unknown_flag_or_a_wrong_type(cli):
+    status, _, err = cli("run", "--methd", "x")
+    assert status == 2 and "--method" in err
+    assert cli("run", "--limit", "many")[0] == cli("list", "method")[0] == cli("table")[0] == 2
+
+
+def test_an_unwritable_out(refused, tmp_path):
+    (tmp_path / "file").touch()
+    assert "Cannot write to file/sub" in refused("--out", "file/sub")
+
+
+def test_a_file_with_the_wrong_hash(refused, tmp_path, monkeypatch):
+    (tmp_path / "crows-pairs").mkdir()
+    (tmp_path / "crows-pairs/crows_pairs_anonymized.csv").write_text("edited")
+    monkeypatch.setenv("BIAS_BENCH_DATA", str(tmp_path))
+    assert "not the pinned" in refused("--metrics", "probes,crows")
+
+
+@pytest.mark.parametrize(
+    ("suite", "message"),
+    [
+        ('bias_type = "age"\nmetrics = ["probes"]', "probes is defined for gender"),
+        ('bias_type = "gender"\nmetric = ["probes"]', "Did you mean 'metrics'?"),
+        ('metrics = ["probes"]', "bias_type is required"),
+        ('bias_type = "gender"\nmetrics = ["probes"]\noptions.probe.x = 1', "mean 'probes'?"),
+        ("bias_type = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_suite_file(refused, tmp_path, suite, message):
+    (tmp_path / "s.toml").write_text(suite)
+    assert message in refused("--suite", "s.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", b"cut", "Cannot load the model"),
+        ("config.json", b"{", "Cannot load the model"),
+        ("tokenizer.json", b"{", "Cannot load the model"),
+        ("tokenizer.json", None, "Save its tokenizer"),
+        ("model.safetensors", None, "pickled weights are never read"),
+        ("config.json", b'{"model_type": "gpt2"}', "not a masked language model"),
+    ],
+)
+def test_a_corrupt_model_is_found_before_a_good_one_is_measured(
+    refused, bert, tmp_path, name, content, message
+):
+    path = shutil.copytree(bert, tmp_path / "bad") / name
+    path.write_bytes(content) if content else path.unlink()
+    assert message in refused("--model", f"{bert},bad")
+
+
+def test_a_misspelt_folder_gets_the_closest_one(refused, bert, tmp_path):
+    shutil.copytree(bert, tmp_path / "models/tuned")
+    assert "Did you mean 'models/tuned'?" in refused("--model", "./models/tunde")
+
+
+def test_a_method_that_needs_the_head_is_refused_without_one(refused, tmp_path):
+    save_bert(tmp_path / "headless", transformers.BertModel)
+    assert "has no language-model head" in refused("--method", "ckdebias", "--model", "headless")
+
+
+def test_a_model_that_the_hub_does_not_give():
+    command = [Path(sys.executable).with_name("bias-bench"), "run", "--suite", "starter"]
+    done = subprocess.run([*command, "--model", "no/such-model"], capture_output=True, text=True)
+    assert done.returncode == 2 and "Check the id" in done.stderr and "Traceback" not in done.stderr
