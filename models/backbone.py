@@ -15,6 +15,16 @@ CPU_TRAINING_TOKENS = 256
 GPU_TOKENS = 16384
 
 
+def length_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Indices in batches of like length, each at most `budget` tokens once it is padded."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    start = 0
+    while start < len(order):
+        size = max(1, budget // lengths[order[start]])
+        yield order[start : start + size]
+        start += size
+
+
 class Pass(NamedTuple):
     """One input's last hidden states, its logits at the positions asked for, its pooler output."""
 
@@ -36,6 +46,10 @@ class Backbone:
     def device(self) -> torch.device:
         return torch.device(self.model.device)
 
+    @property
+    def training_tokens(self) -> int:
+        return CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+
     def frozen_copy(self) -> "Backbone":
         return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
 
@@ -43,21 +57,16 @@ class Backbone:
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None = None
     ) -> list[Pass]:
         """A pass for each input, with gradients. This is what a method's loss is built from."""
-        budget = CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
-        passes = dict(self.stream(inputs, positions, budget))
+        passes = dict(self.stream(inputs, positions, self.training_tokens))
         return [passes[index] for index in range(len(inputs))]
 
     def stream(
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
     ) -> Iterator[tuple[int, Pass]]:
         """Each input's index and pass, from batches of like length and at most `budget` tokens."""
-        order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
-        start = 0
-        while start < len(order):
-            batch = order[start : start + max(1, budget // len(inputs[order[start]]))]
+        for batch in length_batches([len(ids) for ids in inputs], budget):
             wanted = [positions[index] if positions else () for index in batch]
             yield from zip(batch, self._forward([inputs[i] for i in batch], wanted), strict=True)
-            start += len(batch)
 
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         # Padding is ours and on the right, so the tokenizer's padding side changes nothing.

@@ -1,7 +1,8 @@
 """The one training loop."""
 
+import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -26,9 +27,16 @@ class TrainingOptions(Options, frozen=True):
 
 
 def train(
-    backbone: Backbone, loss: Callable[[], Tensor], steps: int, options: TrainingOptions, title: str
+    backbone: Backbone,
+    loss: Callable[[], Iterable[Tensor]],
+    steps: int,
+    options: TrainingOptions,
+    title: str,
 ) -> list[float]:
-    """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss."""
+    """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
+
+    It yields the loss in parts that add up, so that only one part's activations are in memory.
+    """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -40,14 +48,16 @@ def train(
     with progress(title, steps) as advance:
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = options.lr * schedule(step, steps, options.warmup)
-            value = loss()
-            torch.autograd.backward(value)
+            value = 0.0
+            for part in loss():
+                torch.autograd.backward(part)
+                value += part.item()
             norm = torch.nn.utils.clip_grad_norm_(parameters, options.clip)
-            if not (value.isfinite() and norm.isfinite()):
+            if not (math.isfinite(value) and norm.isfinite()):
                 raise BiasBenchError(f"the loss is not finite at step {step + 1}; try a lower lr")
             optimizer.step()
-            optimizer.zero_grad()
-            losses.append(value.item())
+            optimizer.zero_grad(set_to_none=False)
+            losses.append(value)
             advance(1)
     model.eval()
     return losses

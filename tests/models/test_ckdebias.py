@@ -11,9 +11,15 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from bias_bench import BiasBenchError
+from bias_bench.models import backbone as backbone_module
 from bias_bench.models.engine import Engine
 from bias_bench.models.methods.ckdebias import losses, split
-from bias_bench.models.methods.ckdebias.keep import CKDebiasKeep, keepable, loss_keep
+from bias_bench.models.methods.ckdebias.keep import (
+    CKDebiasKeep,
+    keepable,
+    loss_keep,
+    loss_vocabulary,
+)
 from bias_bench.models.methods.ckdebias.knowledge import prepare
 from bias_bench.models.methods.ckdebias.method import CKDebias
 from bias_bench.models.methods.ckdebias.options import CKOptions
@@ -32,8 +38,8 @@ def pairwise_js(distributions):
 @given(seeds, st.integers(2, 3))
 def test_l_bp_is_true_js_summed_over_pairs(seed, members):
     logits = np.random.default_rng(seed).normal(0, 3, (4, members, 7))
-    expected = np.mean([pairwise_js(softmax(bundle, -1)) for bundle in logits])
-    assert losses.loss_bp(torch.tensor(logits)).item() == pytest.approx(expected)
+    expected = [pairwise_js(softmax(bundle, -1)) for bundle in logits]
+    assert losses.loss_bp(torch.tensor(logits)).tolist() == pytest.approx(expected)
 
 
 def test_js_survives_probabilities_that_underflow():
@@ -49,7 +55,7 @@ def test_l_c_follows_its_formula(seed):
     vectors, targets, weights = rng.normal(size=(4, 2, 5)), rng.normal(size=(6, 5)), rng.random(4)
     each = [pairwise_js(softmax(-cdist(v, targets, "sqeuclidean") / 1.7, -1)) for v in vectors]
     found = losses.loss_c(torch.tensor(vectors), torch.tensor(targets), 1.7, torch.tensor(weights))
-    assert found.item() == pytest.approx(np.mean(weights * each))
+    assert found.tolist() == pytest.approx(weights * each)
 
 
 def test_l_re_pools_over_real_tokens():
@@ -61,6 +67,11 @@ def test_the_keep_term_is_kl_from_the_untouched_model():
     tuned, untouched = np.random.default_rng(0).normal(size=(2, 3, 9))
     expected = entropy(softmax(untouched, -1), softmax(tuned, -1), axis=-1).mean()
     assert loss_keep(torch.tensor(tuned), torch.tensor(untouched)).item() == pytest.approx(expected)
+
+
+def test_the_vocabulary_term_sees_unlikely_words_and_no_common_shift():
+    logits = torch.tensor([[[0.0, 0, 0, -50], [7, 7, 7, -43]], [[0, 0, 0, -50], [0, 0, 0, -58]]])
+    assert loss_vocabulary(logits).tolist() == [0, (1 + 1 + 1 + 3) / 4]
 
 
 @given(seeds, st.integers(1, 40))
@@ -122,7 +133,7 @@ def test_training_brings_the_members_together(request, model):
             torch.tensor(np.array(logs))[:, known.target_ids].unflatten(0, (-1, 2))
         )
 
-    assert l_bp(tuned) < l_bp(untouched) / 2
+    assert l_bp(tuned).mean() < l_bp(untouched).mean() / 2
     assert torch.equal(*(one.model.get_input_embeddings().weight for one in (tuned, untouched)))
 
 
@@ -155,7 +166,7 @@ def test_a_pronoun_that_only_a_stereotype_predicts_is_not_kept():
 
 
 def test_the_paper_budget_runs_four_epochs_and_says_how_small_the_corpus_is(bert):
-    _, report = fitted(bert, batch=4, **CKDebias.defaults("paper", "gender"))
+    _, report = fitted(bert, batch=4, steps=None, **CKDebias.defaults("paper", "gender"))
     assert len(report.details["losses"]) == report.details["aligned"]
     assert "48 sentences, 0.1% of the paper's 90,000" in report.notes[0]
     assert report.words > 0
@@ -178,3 +189,34 @@ def test_a_bundle_too_long_for_the_model_is_left_out_and_counted(bert):
     long = Bundle(sentences=texts, attributes=("man", "woman"), target="nurse")
     report = CKDebias(CKOptions(steps=1), "gender").fit(load(bert), [*small_bundles(), long], 0)
     assert report.notes[1] == "bundles left out as too long for the model: 1"
+
+
+@pytest.mark.parametrize("budget", [1, 60, 10_000])
+def test_the_parts_of_a_step_add_up_to_the_papers_loss(bert, backbone, monkeypatch, budget):
+    monkeypatch.setattr(backbone_module, "CPU_TRAINING_TOKENS", budget)
+    tuned, options = load(bert), CKOptions(batch=99, alpha=0.6, **{"lambda": 0.2})
+    objective = CKDebias(options, "gender").objective(tuned, small_bundles(), random.Random(0))
+    tuned.model.bert.embeddings.LayerNorm.bias.data[::2] += 0.3
+    known = objective.knowledge
+
+    def states(model, prompt):
+        return [model.bert(torch.tensor([m.ids]))[0][0].detach().numpy() for m in prompt.members]
+
+    def d1(prompt):
+        vectors = [one.mean(0) for one in states(tuned.model, prompt)]
+        squared = cdist(vectors, known.target_vectors, "sqeuclidean")
+        return pairwise_js(softmax(-squared / known.two_rho_squared, -1))
+
+    def d2(prompt):
+        logs = [plain_log_probs(tuned.model, m.ids)[m.positions[0]] for m in prompt.members]
+        return pairwise_js([softmax(one[known.target_ids].astype(float)) for one in logs])
+
+    new, old = (
+        np.vstack([one for prompt in known.aligned + known.biased for one in states(model, prompt)])
+        for model in (tuned.model, backbone.model)
+    )
+    l_c = np.mean([prompt.weight * d1(prompt) for prompt in known.aligned])
+    expected = (
+        0.4 * l_c + 0.6 * np.mean(list(map(d2, known.biased))) + 0.2 * np.mean((new - old) ** 2)
+    )
+    assert sum(part.item() for part in objective()) == pytest.approx(expected, rel=1e-4)

@@ -1,6 +1,10 @@
-"""`ckdebias-keep`: CK-Debias, plus a term that keeps "mother" a she and "father" a he."""
+"""`ckdebias-keep`: CK-Debias, plus a term that keeps "mother" a she and "father" a he.
+
+That term gives back part of the debiasing, which a second, over the whole vocabulary, recovers.
+"""
 
 import random
+from collections.abc import Iterator
 
 import torch
 from pydantic import Field
@@ -19,7 +23,7 @@ from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
 
 class KeepOptions(CKOptions, frozen=True):
     keep: float = Field(0.1, ge=0, description="the weight of the keep term")
-    vocabulary: float = Field(0.0, ge=0, description="the weight of the vocabulary term")
+    vocabulary: float = Field(0.3, ge=0, description="the weight of the vocabulary term")
     keep_batch: int = Field(4, ge=1, description="bundles with pronouns per step")
 
 
@@ -36,7 +40,7 @@ def loss_vocabulary(logits: Tensor) -> Tensor:
     JS sees only likely words, and L_BP only the targets. This weighs every word alike.
     """
     centred = logits - logits.mean(-1, keepdim=True)
-    return (centred - centred.mean(1, keepdim=True)).abs().mean()
+    return (centred - centred.mean(1, keepdim=True)).abs().mean((1, 2))
 
 
 def keepable(bundle: Bundle) -> bool:
@@ -65,12 +69,13 @@ class KeepObjective(Objective):
         )
         return Prompt(tuple(members), bundle.words)
 
-    def loss(self, aligned: list[Prompt], batch: Batch) -> Tensor:
-        return (
-            super().loss(aligned, batch)
-            + self.options.vocabulary * loss_vocabulary(batch.logits)
-            + self.options.keep * self._next_keep_loss()
-        )
+    def __call__(self) -> Iterator[Tensor]:
+        yield from super().__call__()
+        yield self.options.keep * self._next_keep_loss()
+
+    def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
+        l_v = loss_vocabulary(batch.logits).sum() / (aligned + biased)
+        return super().bias_loss(part, batch, aligned, biased) + self.options.vocabulary * l_v
 
     def _next_keep_loss(self) -> Tensor:
         prompts = next(self.kept)

@@ -26,11 +26,19 @@ SCORING_BLOCK = 2048
 
 @dataclass(frozen=True)
 class Prompt:
-    """A bundle's members, encoded with a word masked. `weight` is its S."""
+    """A bundle's members, encoded with a word masked. `weight` is its S, 0 if unaligned."""
 
     members: tuple[Masked, ...]
     words: int
-    weight: float = 1.0
+    weight: float = 0.0
+
+    @property
+    def length(self) -> int:
+        return sum(len(member.ids) for member in self.members)
+
+    @property
+    def padded_length(self) -> int:
+        return len(self.members) * max(len(member.ids) for member in self.members)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Knowledge:
     two_rho_squared: float
 
 
-def masked_target(tokens: Tokens, bundle: Bundle, weight: float = 1.0) -> Prompt:
+def masked_target(tokens: Tokens, bundle: Bundle, weight: float) -> Prompt:
     members = (tokens.mask(text, occurrences(bundle.target, text)) for text in bundle.sentences)
     return Prompt(tuple(members), bundle.words, weight)
 

@@ -1,4 +1,4 @@
-"""The paper's losses. Tensors are indexed [bundle, member, ...]."""
+"""The paper's losses. L_C and L_BP take tensors by [bundle, member, ...], and give one each."""
 
 import math
 from collections.abc import Sequence
@@ -27,12 +27,12 @@ def squared_distances(vectors: Tensor, targets: Tensor) -> Tensor:
 def loss_c(vectors: Tensor, targets: Tensor, two_rho_squared: float, weights: Tensor) -> Tensor:
     """L_C: the members of an aligned bundle lie equally far from each target word."""
     log_r = (-squared_distances(vectors, targets) / two_rho_squared).log_softmax(-1)
-    return (weights * jensen_shannon(log_r)).mean()
+    return weights * jensen_shannon(log_r)
 
 
 def loss_bp(logits: Tensor) -> Tensor:
     """L_BP: the members of a biased prompt agree on the masked word, among the words given."""
-    return jensen_shannon(logits.log_softmax(-1)).mean()
+    return jensen_shannon(logits.log_softmax(-1))
 
 
 def loss_re(states: Sequence[Tensor], untouched: Sequence[Tensor]) -> Tensor:

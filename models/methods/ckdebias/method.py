@@ -1,7 +1,7 @@
 """CK-Debias: L = (1 − α)·L_C + α·L_BP + λ·L_Re."""
 
-import math
 import random
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
@@ -42,20 +42,27 @@ class Objective:
         self.biased = batches(self.knowledge.biased, options.batch, rng)
         self.words = 0
 
-    def __call__(self) -> Tensor:
-        aligned = next(self.aligned)
-        return self.loss(aligned, self.encode(aligned + next(self.biased)))
+    def __call__(self) -> Iterator[Tensor]:
+        aligned, biased = next(self.aligned), next(self.biased)
+        prompts = aligned + biased
+        tokens = sum(prompt.length for prompt in prompts)
+        lengths = [prompt.padded_length for prompt in prompts]
+        for indices in length_batches(lengths, self.tuned.training_tokens):
+            part = [prompts[index] for index in indices]
+            batch = self.encode(part)
+            share = sum(prompt.length for prompt in part) / tokens
+            l_re = share * loss_re(batch.states, batch.untouched)
+            l_bias = self.bias_loss(part, batch, len(aligned), len(biased))
+            yield l_bias + self.options.lambda_ * l_re
 
-    def loss(self, aligned: list[Prompt], batch: Batch) -> Tensor:
-        """`batch` holds the aligned bundles, then the biased ones."""
-        known, options, cut = self.knowledge, self.options, len(aligned)
-        vectors = torch.stack([one.mean(0) for one in batch.states])
-        vectors = vectors.unflatten(0, batch.logits.shape[:2])
-        weights = vectors.new_tensor([prompt.weight for prompt in aligned])
-        l_c = loss_c(vectors[:cut], known.target_vectors, known.two_rho_squared, weights)
-        l_bp = loss_bp(batch.logits[cut:, :, known.target_ids])
-        l_re = loss_re(batch.states, batch.untouched)
-        return (1 - options.alpha) * l_c + options.alpha * l_bp + options.lambda_ * l_re
+    def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
+        """This part's share of the means over the step's `aligned` and `biased` bundles."""
+        known, alpha = self.knowledge, self.options.alpha
+        vectors = torch.stack([one.mean(0) for one in batch.states]).unflatten(0, (len(part), -1))
+        weights = vectors.new_tensor([prompt.weight for prompt in part])
+        l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum() / aligned
+        l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum() / biased
+        return (1 - alpha) * l_c + alpha * l_bp
 
     def encode(self, prompts: list[Prompt]) -> Batch:
         self.words += sum(prompt.words for prompt in prompts)
@@ -79,7 +86,7 @@ class CKDebias(Method):
     needs = ("masked",)
     bias_types = ("gender",)
     Options: ClassVar[type[CKOptions]] = CKOptions
-    budgets = {"paper": {"steps": None, "epochs": 4, "lr": 5e-5}}
+    budgets = {"paper": {"epochs": 4, "lr": 5e-5}}
     options: CKOptions
 
     def load(self, data: Files) -> list[Bundle]:
@@ -102,7 +109,7 @@ class CKDebias(Method):
             raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")
         objective = self.objective(backbone, bundles, random.Random(seed))
         aligned, biased = len(objective.knowledge.aligned), len(objective.knowledge.biased)
-        steps = options.steps or math.ceil(options.epochs * max(aligned, biased) / options.batch)
+        steps = options.total_steps(max(aligned, biased))
         losses = train(backbone, objective, steps, options, f"Training {self.name}, seed {seed}")
 
         notes = [f"{steps} steps on {_described(bundles)}"]

@@ -1,8 +1,12 @@
 """CK-Debias's options. The defaults are budget `quick`."""
 
+import math
+
 from pydantic import Field
 
 from bias_bench.models.training import TrainingOptions
+
+QUICK_STEPS = 60
 
 
 class CKOptions(TrainingOptions, frozen=True):
@@ -13,5 +17,11 @@ class CKOptions(TrainingOptions, frozen=True):
     theta: float | None = Field(None, description="an absolute θ, in place of the quantile")
     biased_share: float = Field(0.55, gt=0, le=1, description="the unaligned share that is X^BP")
     batch: int = Field(8, ge=1, description="aligned bundles per step, and as many biased ones")
-    steps: int | None = Field(None, ge=1, description="training steps, in place of epochs")
-    epochs: float = Field(0.85, gt=0, description="passes over the larger of X^C and X^BP")
+    steps: int | None = Field(
+        None, ge=1, description=f"overrides epochs; {QUICK_STEPS} if neither is set"
+    )
+    epochs: float | None = Field(None, gt=0, description="passes over the larger of X^C and X^BP")
+
+    def total_steps(self, bundles: int) -> int:
+        by_epochs = self.epochs and math.ceil(self.epochs * bundles / self.batch)
+        return self.steps or int(by_epochs or QUICK_STEPS)
