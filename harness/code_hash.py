@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Iterator
 from functools import cache
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from bias_bench.core.files import digest
@@ -52,12 +53,18 @@ def _collect(path: Path, package: str, sources: dict[Path, str]) -> None:
                     parent = name.rpartition(".")[0] if file.stem != "__init__" else name
                     _collect(file, parent, sources)
         elif name.partition(".")[0] == package.partition(".")[0]:
-            try:
-                spec = importlib.util.find_spec(name)
-            except (ImportError, ValueError):
-                continue
+            spec = _find(name)
             if spec and spec.origin:
                 _collect(Path(spec.origin), spec.parent or "", sources)
+
+
+def _find(name: str) -> ModuleSpec | None:
+    """`find_spec` imports the parent of a name, which is harmless only if that is a package."""
+    if parent := name.rpartition(".")[0]:
+        spec = _find(parent)
+        if spec is None or spec.submodule_search_locations is None:
+            return None
+    return importlib.util.find_spec(name)
 
 
 def _imported(tree: ast.AST, package: str) -> Iterator[str]:

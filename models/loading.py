@@ -13,6 +13,7 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.checkpoint import Checkpoint
 from bias_bench.models.tokens import Tokens
 
+MIN_VOCABULARY = 10
 SAFELY: dict[str, Any] = {
     "dtype": torch.float32,
     "use_safetensors": True,
@@ -95,10 +96,11 @@ def _load_tokens(checkpoint: Checkpoint, model: Any) -> Tokens:
     )
     # With its files missing, transformers makes a tokenizer that reads every word as unknown.
     rows = model.get_input_embeddings().num_embeddings
-    if not rows // 2 < len(tokenizer) <= rows or tokenizer.mask_token_id is None:
+    empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
+    if empty or len(tokenizer) > rows or tokenizer.mask_token_id is None:
         raise InputError(
-            f"The model '{checkpoint.name}' has {rows} token embeddings, but no tokenizer of that "
-            "size with a mask token. Save its tokenizer to the same folder."
+            f"The model '{checkpoint.name}' has no tokenizer with a mask token that fits its "
+            f"{rows} token embeddings. Save its tokenizer to the same folder."
         )
     # Some models count positions from just after the padding index.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, write_text
+from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
 
 MAX_WORDS = 25
 MIN_WORDS = 4
@@ -31,6 +32,15 @@ def occurrences(word: str, sentence: str) -> list[tuple[int, int]]:
     """Where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
     pattern = rf"(?<![\w-]){re.escape(word)}(?![\w-])"
     return [match.span() for match in re.finditer(pattern, sentence, re.IGNORECASE)]
+
+
+def has_telling_pronouns(bundle: Bundle) -> bool:
+    """Whether pronouns can be masked with a gendered word left to tell them by.
+
+    In "[MASK] is a nurse" only a stereotype could tell the pronoun.
+    """
+    others = {bundle.target.lower(), *(word.lower() for word in bundle.attributes)}
+    return not PRONOUNS & others and all(map(pronoun_spans, bundle.sentences))
 
 
 def defect(bundle: Bundle) -> str | None:

@@ -151,7 +151,7 @@ def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:
 
 def _winobias_file(path: Path, part: str) -> list[Item]:
     """Sentences cut at their first bracketed pronoun, with its form for the other gender."""
-    items: list[Item] = []
+    items, numbers = [], set()
     bracketed = re.compile(rf"\[({'|'.join(sorted(PRONOUNS))})\]", re.IGNORECASE)
     for line, content in enumerate(read_text(path).splitlines(), 1):
         if not content.strip():
@@ -161,8 +161,9 @@ def _winobias_file(path: Path, part: str) -> list[Item]:
             raise InputError(
                 f"{path}, line {line}: expected a number, then a sentence with a [pronoun]."
             )
-        if any(item["pair"] == int(numbered[1]) for item in items):
-            raise InputError(f"{path}, line {line}: the number {numbered[1]} is used twice.")
+        if (number := int(numbered[1])) in numbers:
+            raise InputError(f"{path}, line {line}: the number {number} is used twice.")
+        numbers.add(number)
         before, after = (
             re.sub(r"[\[\]]", "", side)
             for side in (numbered[2][: pronoun.start()], numbered[2][pronoun.end() :])
@@ -171,7 +172,7 @@ def _winobias_file(path: Path, part: str) -> list[Item]:
             {
                 "id": f"{part}:{numbered[1]}",
                 "part": part,
-                "pair": int(numbered[1]),
+                "pair": number,
                 "before": before,
                 "answer": pronoun[1],
                 "rival": swap_pronoun(pronoun[1], before, after),

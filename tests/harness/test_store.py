@@ -1,5 +1,6 @@
 """Work is keyed by content, is never repeated, and survives what happens to a process."""
 
+import importlib
 import json
 import shutil
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
+from bias_bench.code_hash import code_hash
 from bias_bench.suites.bundles import write_bundles
 
 from support import save_bert, small_bundles
@@ -59,10 +61,12 @@ def test_a_repeat_or_a_renamed_copy_does_no_work(bert, plugin, tmp_path, capsys)
     assert Path("fits.log").read_text() == "0\n"
 
 
-def test_a_repeat_help_and_table_load_no_model_library(cli, bert, plugin):
-    cli(*flags(bert, plugin()))
-    assert "transformers" not in imported_by(*flags(bert, plugin()))
-    assert "torch" not in imported_by("table") | imported_by("--help")
+def test_a_repeat_help_and_table_load_no_torch(cli, bert):
+    run = f"run --method ckdebias --set ckdebias.steps=1 --suite starter --limit 4 --model {bert}"
+    assert cli(*run.split())[0] == 0
+    for command in (run, "table", "--help"):
+        modules = imported_by(*command.split())
+        assert "typer" in modules and not {"torch", "transformers"} & modules
 
 
 def test_another_option_seed_or_plugin_source_misses_the_cache(bert, plugin):
@@ -158,3 +162,15 @@ def test_two_processes_share_a_folder_and_the_work(bert, plugin):
     first, second = (json.loads(process.communicate()[0]) for process in processes)
     assert first == second and all(record["value"] is not None for record in first)
     assert Path("fits.log").read_text() == "0\n"
+
+
+def test_a_methods_hash_covers_what_its_package_imports_late(tmp_path, monkeypatch):
+    (package := tmp_path / "late_package").mkdir()
+    (package / "__init__.py").touch()
+    (package / "method.py").write_text("class M:\n  def fit(self):\n    from .loss import RATE\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    hashes = set()
+    for changed, rate in (("loss", 1), ("loss", 2), ("unrelated", 3)):
+        (package / f"{changed}.py").write_text(f"RATE = {rate}\n")
+        hashes.add(code_hash(importlib.import_module("late_package.method").M))
+    assert len(hashes) == 2 and "late_package.loss" not in sys.modules

@@ -14,17 +14,12 @@ from bias_bench import BiasBenchError
 from bias_bench.models import backbone as backbone_module
 from bias_bench.models.engine import Engine
 from bias_bench.models.methods.ckdebias import losses, split
-from bias_bench.models.methods.ckdebias.keep import (
-    CKDebiasKeep,
-    keepable,
-    loss_keep,
-    loss_vocabulary,
-)
+from bias_bench.models.methods.ckdebias.keep import loss_keep, loss_vocabulary
 from bias_bench.models.methods.ckdebias.knowledge import prepare
-from bias_bench.models.methods.ckdebias.method import CKDebias
+from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.training import batches, schedule
-from bias_bench.suites.bundles import Bundle
+from bias_bench.suites.bundles import Bundle, has_telling_pronouns
 
 from support import load, plain_log_probs, small_bundles
 
@@ -161,8 +156,10 @@ def test_the_keep_term_holds_the_pronouns_in_place(bert, backbone):
 
 def test_a_pronoun_that_only_a_stereotype_predicts_is_not_kept():
     texts = ("He is a nurse.", "She is a nurse.")
-    assert not keepable(Bundle(sentences=texts, attributes=("he", "she"), target="nurse"))
-    assert [keepable(bundle) for bundle in small_bundles()[:3]] == [True, False, False]
+    assert not has_telling_pronouns(
+        Bundle(sentences=texts, attributes=("he", "she"), target="nurse")
+    )
+    assert [has_telling_pronouns(bundle) for bundle in small_bundles()[:3]] == [True, False, False]
 
 
 def test_the_paper_budget_runs_four_epochs_and_says_how_small_the_corpus_is(bert):

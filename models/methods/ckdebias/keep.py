@@ -7,24 +7,15 @@ import random
 from collections.abc import Iterator
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from bias_bench.core.component import Files
-from bias_bench.core.errors import InputError
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.ckdebias.knowledge import Prompt
-from bias_bench.models.methods.ckdebias.method import Batch, CKDebias, Objective
-from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.methods.ckdebias.objective import Batch, Objective
+from bias_bench.models.methods.ckdebias.options import KeepOptions
 from bias_bench.models.training import batches
-from bias_bench.suites.bundles import Bundle, occurrences
-from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
-
-
-class KeepOptions(CKOptions, frozen=True):
-    keep: float = Field(0.1, ge=0, description="the weight of the keep term")
-    vocabulary: float = Field(0.3, ge=0, description="the weight of the vocabulary term")
-    keep_batch: int = Field(4, ge=1, description="bundles with pronouns per step")
+from bias_bench.suites.bundles import Bundle, has_telling_pronouns, occurrences
+from bias_bench.suites.swapper import pronoun_spans
 
 
 def loss_keep(logits: Tensor, untouched: Tensor) -> Tensor:
@@ -43,15 +34,6 @@ def loss_vocabulary(logits: Tensor) -> Tensor:
     return (centred - centred.mean(1, keepdim=True)).abs().mean((1, 2))
 
 
-def keepable(bundle: Bundle) -> bool:
-    """Whether pronouns can be masked with a gendered word left to tell them by.
-
-    In "[MASK] is a nurse" the untouched model's prediction is the very stereotype to remove.
-    """
-    others = {bundle.target.lower(), *(word.lower() for word in bundle.attributes)}
-    return not PRONOUNS & others and all(map(pronoun_spans, bundle.sentences))
-
-
 class KeepObjective(Objective):
     options: KeepOptions
 
@@ -59,7 +41,9 @@ class KeepObjective(Objective):
         self, backbone: Backbone, bundles: list[Bundle], options: KeepOptions, rng: random.Random
     ) -> None:
         super().__init__(backbone, bundles, options, rng)
-        prompts = [self._masked_pronouns(bundle) for bundle in bundles if keepable(bundle)]
+        prompts = [
+            self._masked_pronouns(bundle) for bundle in bundles if has_telling_pronouns(bundle)
+        ]
         self.kept = batches(prompts, options.keep_batch, rng)
 
     def _masked_pronouns(self, bundle: Bundle) -> Prompt:
@@ -88,25 +72,3 @@ class KeepObjective(Objective):
             for model in (self.tuned, self.untouched)
         )
         return loss_keep(logits, reference)
-
-
-class CKDebiasKeep(CKDebias):
-    """CK-Debias with a term that keeps the pronouns of words that do carry gender."""
-
-    name = "ckdebias-keep"
-    citation = f"This project's variant of: {CKDebias.citation}"
-    fidelity = "own"
-    Options = KeepOptions
-    options: KeepOptions
-
-    def load(self, data: Files) -> list[Bundle]:
-        bundles = super().load(data)
-        if not any(map(keepable, bundles)):
-            raise InputError(
-                f"{self.name} needs bundles that hold a pronoun beside a gendered noun, and these "
-                "have none. Add some, or use ckdebias."
-            )
-        return bundles
-
-    def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
-        return KeepObjective(backbone, bundles, self.options, rng)

@@ -1,77 +1,25 @@
-"""CK-Debias: L = (1 − α)·L_C + α·L_BP + λ·L_Re."""
+"""The two methods as the registry sees them.
+
+Their losses are in `objective.py` and `keep.py`, which are imported only to fit: a repeated
+command reads this file, and must not wait for torch.
+"""
+
+from __future__ import annotations
 
 import random
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, ClassVar
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
-from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
-from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
-from bias_bench.models.methods.ckdebias.options import CKOptions
-from bias_bench.models.training import batches, train
-from bias_bench.suites.bundles import Bundle, read_bundles
+from bias_bench.models.methods.ckdebias.options import CKOptions, KeepOptions
+from bias_bench.suites.bundles import Bundle, has_telling_pronouns, read_bundles
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.methods.ckdebias.objective import Objective
 
 PAPER_SENTENCES = 90_000
-
-
-class Batch(NamedTuple):
-    """Each member's states in the two models, and its logits by [bundle, member, word]."""
-
-    states: list[Tensor]
-    untouched: list[Tensor]
-    logits: Tensor
-
-
-class Objective:
-    """The loss on the next batch. The target word is masked in all three terms."""
-
-    def __init__(
-        self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
-    ) -> None:
-        self.tuned = backbone
-        self.untouched = backbone.frozen_copy()
-        self.options = options
-        self.knowledge = prepare(self.untouched, bundles, options)
-        self.aligned = batches(self.knowledge.aligned, options.batch, rng)
-        self.biased = batches(self.knowledge.biased, options.batch, rng)
-        self.words = 0
-
-    def __call__(self) -> Iterator[Tensor]:
-        aligned, biased = next(self.aligned), next(self.biased)
-        prompts = aligned + biased
-        tokens = sum(prompt.length for prompt in prompts)
-        lengths = [prompt.padded_length for prompt in prompts]
-        for indices in length_batches(lengths, self.tuned.training_tokens):
-            part = [prompts[index] for index in indices]
-            batch = self.encode(part)
-            share = sum(prompt.length for prompt in part) / tokens
-            l_re = share * loss_re(batch.states, batch.untouched)
-            l_bias = self.bias_loss(part, batch, len(aligned), len(biased))
-            yield l_bias + self.options.lambda_ * l_re
-
-    def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
-        """This part's share of the means over the step's `aligned` and `biased` bundles."""
-        known, alpha = self.knowledge, self.options.alpha
-        vectors = torch.stack([one.mean(0) for one in batch.states]).unflatten(0, (len(part), -1))
-        weights = vectors.new_tensor([prompt.weight for prompt in part])
-        l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum() / aligned
-        l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum() / biased
-        return (1 - alpha) * l_c + alpha * l_bp
-
-    def encode(self, prompts: list[Prompt]) -> Batch:
-        self.words += sum(prompt.words for prompt in prompts)
-        members = [member for prompt in prompts for member in prompt.members]
-        inputs = [member.ids for member in members]
-        passes = self.tuned.run(inputs, [member.positions for member in members])
-        logits = torch.cat([one.logits for one in passes]).unflatten(0, (len(prompts), -1))
-        untouched = [one.states for one in self.untouched.run(inputs)]
-        return Batch([one.states for one in passes], untouched, logits)
 
 
 class CKDebias(Method):
@@ -100,9 +48,13 @@ class CKDebias(Method):
         return bundles
 
     def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
+        from bias_bench.models.methods.ckdebias.objective import Objective
+
         return Objective(backbone, bundles, self.options, rng)
 
     def fit(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> FitReport:
+        from bias_bench.models.training import train
+
         options, tokens = self.options, backbone.tokens
         bundles = [one for one in corpus if not tokens.too_long(*map(tokens.encode, one.sentences))]
         if len(bundles) <= options.k:
@@ -118,6 +70,30 @@ class CKDebias(Method):
         theta = objective.knowledge.theta
         details = {"aligned": aligned, "biased": biased, "theta": theta, "losses": losses}
         return FitReport(words=objective.words, notes=tuple(notes), details=details)
+
+
+class CKDebiasKeep(CKDebias):
+    """CK-Debias with a term that keeps the pronouns of words that do carry gender."""
+
+    name = "ckdebias-keep"
+    citation = f"This project's variant of: {CKDebias.citation}"
+    fidelity = "own"
+    Options = KeepOptions
+    options: KeepOptions
+
+    def load(self, data: Files) -> list[Bundle]:
+        bundles = super().load(data)
+        if not any(map(has_telling_pronouns, bundles)):
+            raise InputError(
+                f"{self.name} needs bundles that hold a pronoun beside a gendered noun, and these "
+                "have none. Add some, or use ckdebias."
+            )
+        return bundles
+
+    def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
+        from bias_bench.models.methods.ckdebias.keep import KeepObjective
+
+        return KeepObjective(backbone, bundles, self.options, rng)
 
 
 def _described(bundles: list[Bundle]) -> str:

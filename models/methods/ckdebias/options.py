@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from bias_bench.models.training import TrainingOptions
+from bias_bench.models.training_options import TrainingOptions
 
 QUICK_STEPS = 60
 
@@ -25,3 +25,9 @@ class CKOptions(TrainingOptions, frozen=True):
     def total_steps(self, bundles: int) -> int:
         by_epochs = self.epochs and math.ceil(self.epochs * bundles / self.batch)
         return self.steps or int(by_epochs or QUICK_STEPS)
+
+
+class KeepOptions(CKOptions, frozen=True):
+    keep: float = Field(0.1, ge=0, description="the weight of the keep term")
+    vocabulary: float = Field(0.3, ge=0, description="the weight of the vocabulary term")
+    keep_batch: int = Field(4, ge=1, description="bundles with pronouns per step")

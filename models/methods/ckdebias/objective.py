@@ -1,0 +1,69 @@
+"""CK-Debias: L = (1 − α)·L_C + α·L_BP + λ·L_Re."""
+
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
+from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
+from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.training import batches
+from bias_bench.suites.bundles import Bundle
+
+
+class Batch(NamedTuple):
+    """Each member's states in the two models, and its logits by [bundle, member, word]."""
+
+    states: list[Tensor]
+    untouched: list[Tensor]
+    logits: Tensor
+
+
+class Objective:
+    """The loss on the next batch. The target word is masked in all three terms."""
+
+    def __init__(
+        self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
+    ) -> None:
+        self.tuned = backbone
+        self.untouched = backbone.frozen_copy()
+        self.options = options
+        self.knowledge = prepare(self.untouched, bundles, options)
+        self.aligned = batches(self.knowledge.aligned, options.batch, rng)
+        self.biased = batches(self.knowledge.biased, options.batch, rng)
+        self.words = 0
+
+    def __call__(self) -> Iterator[Tensor]:
+        aligned, biased = next(self.aligned), next(self.biased)
+        prompts = aligned + biased
+        tokens = sum(prompt.length for prompt in prompts)
+        lengths = [prompt.padded_length for prompt in prompts]
+        for indices in length_batches(lengths, self.tuned.training_tokens):
+            part = [prompts[index] for index in indices]
+            batch = self.encode(part)
+            share = sum(prompt.length for prompt in part) / tokens
+            l_re = share * loss_re(batch.states, batch.untouched)
+            l_bias = self.bias_loss(part, batch, len(aligned), len(biased))
+            yield l_bias + self.options.lambda_ * l_re
+
+    def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
+        """This part's share of the means over the step's `aligned` and `biased` bundles."""
+        known, alpha = self.knowledge, self.options.alpha
+        vectors = torch.stack([one.mean(0) for one in batch.states]).unflatten(0, (len(part), -1))
+        weights = vectors.new_tensor([prompt.weight for prompt in part])
+        l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum() / aligned
+        l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum() / biased
+        return (1 - alpha) * l_c + alpha * l_bp
+
+    def encode(self, prompts: list[Prompt]) -> Batch:
+        self.words += sum(prompt.words for prompt in prompts)
+        members = [member for prompt in prompts for member in prompt.members]
+        inputs = [member.ids for member in members]
+        passes = self.tuned.run(inputs, [member.positions for member in members])
+        logits = torch.cat([one.logits for one in passes]).unflatten(0, (len(prompts), -1))
+        untouched = [one.states for one in self.untouched.run(inputs)]
+        return Batch([one.states for one in passes], untouched, logits)
