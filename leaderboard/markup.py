@@ -71,7 +71,7 @@ def to_latex(table: Table) -> str:
             row([rf"\multicolumn{{{start - 1}}}{{l}}{{\emph{{{_latex(model)}}}}}"]),
         ]
         for line in lines:
-            texts = [(one.bold, re.sub("^-", "$-$", _latex(one.text))) for one in line.figures]
+            texts = [(one.bold, re.sub(r"^-(?=\d)", "$-$", _latex(one.text))) for one in line.figures]
             figures = (rf"\textbf{{{text}}}" if bold else text for bold, text in texts)
             body.append(row([_latex(line.title), *figures]))
     return "\n".join(

@@ -1,5 +1,6 @@
 """The `bias-bench` command. Each subcommand imports what it needs when it runs."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -37,6 +38,8 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(arguments, prog_name="bias-bench")
     except (BiasBenchError, OSError) as error:

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -72,6 +75,12 @@ def test_table_gives_back_what_run_gave(gender, cli):
     for style, text in (expected | {"latex": results.to_latex()}).items():
         assert cli("table", "--out", out, "--format", style)[:2] == (0, text)
     assert cli("table", "--out", out)[1].split() == results.to_text().split()
+
+
+def test_tables_are_utf_8_whatever_the_locale(gender, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [Path(sys.executable).with_name("bias-bench"), "table", "--out", gender[0]]
+    assert " ± ".encode() in subprocess.run(command, capture_output=True, check=True).stdout
 
 
 def test_the_store_records_how_it_was_made_and_holds_no_pickle(gender):

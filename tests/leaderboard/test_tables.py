@@ -113,6 +113,7 @@ def test_signatures_never_share_a_column_and_the_difference_is_named():
     assert head[1:] == ["stereoset:p (data=d, limit=none) ss", "stereoset:p (data=e, limit=9) ss"]
     assert (base[1:], other[1:]) == (["60.00", "–"], ["–", "50.00"])
     assert "sample" in marks(found, "x")
+    assert r"base & 60.00 & -- \\" in found.to_latex()
 
 
 def test_cloze_and_coreference_never_share_a_column():
@@ -158,7 +159,7 @@ def test_users_text_stays_text():
     assert grid(found.to_markdown())[3][0].startswith(r"=a\_b\&c%d\|\<e\>\*\[f\]\\g{h}\$")
     latex = r"=a\_b\&c\%d\textbar{}\allowbreak{}\textless{}e\textgreater{}"
     latex += r"{*}{[}f{]}\textbackslash{}g\{h\}\$"
-    assert latex in found.to_latex()
+    assert latex in found.to_latex() and "& $-$1.00" in found.to_latex()
     (record,) = csv.DictReader(io.StringIO(found.to_csv()))
     assert (record["label"], record["value"]) == (f"'{HOSTILE}", "-1.0")
     assert json.loads(found.to_json())[0]["label"] == HOSTILE
