@@ -4,7 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bias_bench.api import catalogue, generate_knowledge, pull_data, run, table
+    from bias_bench.api import (
+        catalogue,
+        generate_knowledge,
+        inspect,
+        pull_data,
+        run,
+        run_experiment,
+        table,
+    )
     from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, NotApplicable
     from bias_bench.core.method import FitReport, Method
     from bias_bench.core.metric import Metric
@@ -26,8 +34,10 @@ __all__ = [
     "ScoreSpec",
     "catalogue",
     "generate_knowledge",
+    "inspect",
     "pull_data",
     "run",
+    "run_experiment",
     "table",
 ]
 _HOMES = ("core.errors", "core.options", "core.score", "core.method", "core.metric", "api")

@@ -2,21 +2,29 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from bias_bench.core.component import Kind
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
+from bias_bench.experiment import read_experiment
+from bias_bench.inspection import find_rows, fit_tables, item_differences
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.inspection import Inspection
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.listing import listing
 from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
-from bias_bench.plan import make_jobs, read_inputs
+from bias_bench.plan import Inputs, make_jobs, read_inputs
 from bias_bench.registry import Plugin, Registry
 from bias_bench.runner import execute, preview
-from bias_bench.selection import Settings, select
+from bias_bench.selection import Request, Settings, read_variants
 from bias_bench.suites.sources import Data, source, sources
 
 if TYPE_CHECKING:
@@ -36,6 +44,7 @@ def run(
     budget: str = "quick",
     metrics: Names | None = None,
     options: Mapping[str, Any] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
     data: Mapping[str, str | Path] | None = None,
     limit: int | None = None,
     device: str | None = None,
@@ -47,8 +56,8 @@ def run(
 
     The arguments are the flags of `bias-bench run`; `options` is `--set`. `model` is a Hub id, a
     folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
-    `plugins` takes files or classes. A dry run does no work: cells that are not stored yet have
-    a reason in place of a value.
+    `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
+    A dry run does no work: cells that are not stored yet have a reason in place of a value.
 
     Bad input raises `InputError` before any work. A cell that fails raises nothing: it has a
     `reason`, and `Results.failed` is true.
@@ -57,28 +66,70 @@ def run(
         raise InputError(f"Bad value {limit!r} for --limit: give a whole number, 1 or more.")
     seed_list = _seeds(seeds)
     settings = Settings(options or {})
-    selections = select(
+    request = Request(
         Registry(_plugins(plugins)),
         _names(suite, "--suite"),
         _names(method, "--method", required=False),
+        read_variants(variants or {}),
         None if metrics is None else _names(metrics, "--metrics"),
         budget,
         settings,
         limit,
     )
     limits = settings.damage_limits()
-    settings.refuse_unused()
+    likely = _kind_that_fits(request)
     files, store = Data(data), Store(out)
     if not dry_run:
         store.create()
-    inputs = read_inputs(selections, files, budget)
+
+    @cache
+    def inputs(kind: Kind) -> Inputs:
+        return read_inputs(request.select(kind), files, budget, kind)
+
+    # Bad data is reported before a model is downloaded.
+    inputs(likely)
     with ExitStack() as stack:
-        jobs = make_jobs(_checkpoints(model, tokenizer, stack), inputs, seed_list, budget)
+        checkpoints = _checkpoints(model, tokenizer, stack)
+        plans = {one: inputs(_model_kind(one, store, dry_run)) for one in checkpoints}
+        jobs = make_jobs(plans, seed_list, budget)
         entries = preview(jobs, store) if dry_run else execute(jobs, store, device)
     results = Results(entries, store, limits)
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
     return results
+
+
+def run_experiment(path: str | Path, **overrides: Any) -> Results:
+    """`run`, with the arguments in a TOML file. `options` and `data` add to the file's."""
+    arguments = read_experiment(Path(path).expanduser(), overrides)
+    return run(**arguments)
+
+
+def inspect(
+    row: str,
+    other: str | None = None,
+    *,
+    metric: str | None = None,
+    model: str | None = None,
+    seed: int | None = None,
+    find: str = "",
+    top: int = 10,
+    data: Mapping[str, str | Path] | None = None,
+    plugins: Plugin | Iterable[Plugin] = (),
+    out: str | Path = "results",
+) -> Inspection:
+    """The items of `metric` on which two stored rows differ most; `other` defaults to the base.
+
+    With no metric, what one row's fit says of its training data. No model is loaded.
+    """
+    if type(top) is not int or top < 1:
+        raise InputError(f"Bad value {top!r} for --top: give a whole number, 1 or more.")
+    store, registry = Store(out), Registry(_plugins(plugins))
+    records = make_records(_stored(store), Settings({}).damage_limits())
+    if metric is None and other is None:
+        return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
+    first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
+    return item_differences(first, second, metric, store, registry, Data(data), find, top)
 
 
 def table(out: str | Path = "results", *, options: Mapping[str, Any] | None = None) -> Results:
@@ -87,11 +138,7 @@ def table(out: str | Path = "results", *, options: Mapping[str, Any] | None = No
     limits = settings.damage_limits()
     settings.refuse_unused()
     store = Store(out)
-    if not (entries := store.entries()):
-        raise InputError(
-            f"{out} holds no results. Make some with `bias-bench run`, or check --out."
-        )
-    return Results(entries, store, limits)
+    return Results(_stored(store), store, limits)
 
 
 def catalogue(kind: str, *, plugins: Plugin | Iterable[Plugin] = ()) -> list[dict[str, Any]]:
@@ -118,6 +165,37 @@ def generate_knowledge(out: str | Path, **settings: Any) -> "Report":
     from bias_bench.models.knowledge.generate import Job, generate
 
     return generate(validated(Job, {"out": out, **settings}, "--"))
+
+
+def _stored(store: Store) -> list[Entry]:
+    if not (entries := store.entries()):
+        raise InputError(
+            f"{store.folder} holds no results. Make some with `bias-bench run`, or check --out."
+        )
+    return entries
+
+
+def _kind_that_fits(request: Request) -> Kind:
+    """Refuse names and options that suit no kind of model, before any model is fetched."""
+    try:
+        request.select("masked")
+    except InputError as error:
+        try:
+            request.select("causal")
+        except InputError:
+            raise error from None
+        return "causal"
+    return "masked"
+
+
+def _model_kind(checkpoint: Checkpoint, store: Store, dry_run: bool) -> Kind:
+    if not (kind := store.model_kind(checkpoint.fingerprint)):
+        from bias_bench.models.loading import model_kind
+
+        kind = model_kind(checkpoint)
+        if not dry_run:
+            store.put_model_kind(checkpoint.fingerprint, kind)
+    return kind
 
 
 def _names(given: Any, flag: str, required: bool = True) -> list[str]:

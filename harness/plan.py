@@ -1,12 +1,13 @@
 """The plan of a run: every row and cell, with its data read and its content key worked out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from bias_bench.code_hash import code_hash
+from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.files import digest
 from bias_bench.core.method import Method
@@ -69,31 +70,31 @@ class Job:
         return digest([self.fit_key, str(measurement.signature)])[:32]
 
 
-def read_inputs(
-    selections: Sequence[Selection], data: Data, budget: str
-) -> list[tuple[Recipe, list[Measurement]]]:
-    """Each distinct recipe, with what the suites measure on it."""
-    plans: dict[str, tuple[Recipe, list[Measurement]]] = {}
-    several_types = len({selection.suite.bias_type for selection in selections}) > 1
+#: Each distinct recipe, with what the suites measure on it.
+Inputs = list[tuple[Recipe, list[Measurement]]]
+
+
+def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: Kind) -> Inputs:
+    plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
     for selection in selections:
-        measurements = [_measurement(selection.suite.name, one, data) for one in selection.metrics]
-        for method in selection.methods:
-            recipe = _recipe(method, data, budget, several_types)
-            plans.setdefault(recipe.key, (recipe, []))[1].extend(measurements)
+        suite = selection.suite.name
+        measurements = [_measurement(suite, metric, data, kind) for metric in selection.metrics]
+        recipes = [_recipe(method, data, budget) for method in selection.methods]
+        recipes += [
+            replace(_recipe(method, data, budget), label=name)
+            for name, method in selection.variants.items()
+        ]
+        for recipe in recipes:
+            plans.setdefault((recipe.key, recipe.label), (recipe, []))[1].extend(measurements)
     for name in data.overrides:
         if name not in data.asked:
             raise InputError(f"Nothing in this run reads --data {name}. Leave it out.")
     return list(plans.values())
 
 
-def make_jobs(
-    checkpoints: Sequence[Checkpoint],
-    inputs: Sequence[tuple[Recipe, list[Measurement]]],
-    seeds: Sequence[int],
-    budget: str,
-) -> list[Job]:
+def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: str) -> list[Job]:
     jobs = []
-    for checkpoint in checkpoints:
+    for checkpoint, inputs in plans.items():
         for recipe, measurements in inputs:
             own_seeds: Sequence[int | None] = seeds if recipe.method.random else [None]
             for seed in own_seeds:
@@ -106,12 +107,13 @@ def make_jobs(
                     budget=budget,
                     recipe=recipe.key,
                     seed=seed,
+                    bias_type=None if recipe.key == BASE else recipe.method.bias_type,
                 )
                 jobs.append(Job(checkpoint, recipe, row, measurements))
     return jobs
 
 
-def _measurement(suite: str, metric: Metric, data: Data) -> Measurement:
+def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
     items, unavailable = _loaded(metric, data)
     if unavailable:
         return Measurement(suite, metric, unavailable=unavailable)
@@ -119,21 +121,27 @@ def _measurement(suite: str, metric: Metric, data: Data) -> Measurement:
         raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
     offered = metric.limited(items) if metric.limit else items
     built_in = type(metric).__module__.startswith("bias_bench.")
+    either_way = metric.needs == "probabilities" and metric.protocol not in metric.kinds
     signature = Signature(
         metric=metric.name,
         protocol=metric.protocol,
         version=metric.protocols[metric.protocol],
-        data=_content(items, metric.name)[:12],
+        data=data_hash(metric, items),
         items=len(offered),
         dtype=DTYPE,
         options=metric.options.to_dict(),
         limit=metric.limit,
         code=None if built_in else code_hash(type(metric))[:12],
+        scoring="causal" if either_way and kind == "causal" else None,
     )
     return Measurement(suite, metric, offered, signature)
 
 
-def _recipe(method: Method, data: Data, budget: str, several_types: bool) -> Recipe:
+def data_hash(metric: Metric, items: list[Item]) -> str:
+    return _content(items, metric.name)[:12]
+
+
+def _recipe(method: Method, data: Data, budget: str) -> Recipe:
     if method.name == BASE:
         return Recipe(method, None, None, BASE, BASE, {})
     asked_before = len(data.asked)
@@ -150,12 +158,10 @@ def _recipe(method: Method, data: Data, budget: str, several_types: bool) -> Rec
     own_data = {
         n: path.name for n, path in data.overrides.items() if n in data.asked[asked_before:]
     }
-    shown = changed | own_data
+    shown = [*changed.items(), *own_data.items()]
     if preset != method.defaults("quick", method.bias_type):
-        shown["budget"] = budget
-    if several_types:
-        shown["bias_type"] = method.bias_type
-    details = ",".join(f"{name}={value}" for name, value in shown.items())
+        shown.append(("budget", budget))
+    details = ",".join(f"{name}={value}" for name, value in shown)
     label = f"{method.name}[{details}]" if details else method.name
     return Recipe(method, corpus, unavailable, key, label, changed)
 

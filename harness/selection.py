@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bias_bench.core.component import BUDGETS, Component
+from pydantic import BaseModel
+
+from bias_bench.core.component import BUDGETS, Component, Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
@@ -16,12 +18,33 @@ from bias_bench.suites.suite import Suite, load_suite
 DAMAGE = "damage"
 
 
+class Variant(BaseModel, frozen=True):
+    """A method with some of its options set, under a name of the user's."""
+
+    method: str
+    options: dict[str, Any] = {}
+
+
+def read_variants(given: Mapping[str, Any]) -> dict[str, Variant]:
+    """Options stand under `options`, or beside `method`."""
+    variants = {}
+    for name, table in given.items():
+        if not isinstance(table, Mapping) or not isinstance(table.get("options", {}), Mapping):
+            raise InputError(f"Variant '{name}' must be a table with a method and its options.")
+        fields = {key: value for key, value in table.items() if key == "method"}
+        beside = {key: value for key, value in table.items() if key not in Variant.model_fields}
+        options = {**beside, **table.get("options", {})}
+        variants[name] = validated(Variant, fields | {"options": options}, f"variants.{name}.")
+    return variants
+
+
 @dataclass(frozen=True)
 class Selection:
     """What one suite asks for. The untouched model is always the first method."""
 
     suite: Suite
     methods: list[Method]
+    variants: dict[str, Method]
     metrics: list[Metric]
 
 
@@ -39,12 +62,15 @@ class Settings:
                 )
             self._by_owner.setdefault(owner, {})[option] = value
 
-    def options(self, owner: str, kind: type[Options], defaults: Mapping[str, Any]) -> Any:
+    def options(
+        self, owner: str, kind: type[Options], defaults: Mapping[str, Any], own: Mapping[str, Any]
+    ) -> Any:
+        """`own` is what makes a variant, so it stands above `--set`."""
         self._owners[owner] = kind
-        return validated(kind, {**defaults, **self._by_owner.get(owner, {})}, f"{owner}.")
+        return validated(kind, {**defaults, **self._by_owner.get(owner, {}), **own}, f"{owner}.")
 
     def damage_limits(self) -> DamageLimits:
-        limits: DamageLimits = self.options(DAMAGE, DamageLimits, {})
+        limits: DamageLimits = self.options(DAMAGE, DamageLimits, {}, {})
         return limits
 
     def refuse_unused(self) -> None:
@@ -55,49 +81,77 @@ class Settings:
                 raise InputError(f"{owner}.{next(iter(values))} applies to nothing here. {error}")
 
 
-def select(
-    registry: Registry,
-    suites: Sequence[str],
-    methods: Sequence[str],
-    metrics: Sequence[str] | None,
-    budget: str,
-    settings: Settings,
-    limit: int | None,
-) -> list[Selection]:
-    if budget not in BUDGETS:
-        raise unknown("budget", budget, BUDGETS)
-    loaded = [load_suite(name) for name in suites]
-    method_classes = [registry.methods.get(name) for name in dict.fromkeys([BASE, *methods])]
+@dataclass(frozen=True)
+class Request:
+    """The names that a user gave, which mean different protocols for different kinds of model."""
 
-    def options(cls: type[Component], suite: Suite) -> Any:
+    registry: Registry
+    suites: Sequence[str]
+    methods: Sequence[str]
+    variants: Mapping[str, Variant]
+    metrics: Sequence[str] | None
+    budget: str
+    settings: Settings
+    limit: int | None
+
+    def select(self, kind: Kind) -> list[Selection]:
+        if self.budget not in BUDGETS:
+            raise unknown("budget", self.budget, BUDGETS)
+        loaded = [load_suite(name) for name in self.suites]
+        selections = [self._selection(suite, kind) for suite in loaded]
+        self.settings.refuse_unused()
+        return selections
+
+    def _selection(self, suite: Suite, kind: Kind) -> Selection:
+        known = self.registry.metrics.names() + self.registry.methods.names()
+        for owner in suite.options:
+            if owner not in known:
+                raise unknown(f"option owner in the suite {suite.name}", owner, known)
+        named = dict.fromkeys(self._metric(name, kind) for name in self.metrics or suite.metrics)
+        plain = [self._method(name, suite) for name in dict.fromkeys([BASE, *self.methods])]
+        variants = {name: self._variant(name, suite) for name in self.variants}
+        metrics = [
+            cls(
+                self._options(cls, suite, cls.protocol_defaults(self.budget, protocol), {}),
+                suite.bias_type,
+                protocol,
+                self.limit,
+            )
+            for cls, protocol in named
+        ]
+        return Selection(suite, plain, variants, metrics)
+
+    def _method(self, name: str, suite: Suite, own: Mapping[str, Any] | None = None) -> Method:
+        cls = self.registry.methods.get(name)
+        return cls(self._options(cls, suite, {}, own or {}), suite.bias_type)
+
+    def _variant(self, name: str, suite: Suite) -> Method:
+        variant = self.variants[name]
+        try:
+            if not name.strip() or name in self.registry.methods.names():
+                raise InputError("Give it a name that no method has.")
+            if variant.method == BASE:
+                raise InputError("The untouched model has no variants. Name another method.")
+            return self._method(variant.method, suite, variant.options)
+        except InputError as error:
+            raise InputError(f"Variant '{name}': {error}") from None
+
+    def _metric(self, name: str, kind: Kind) -> tuple[type[Metric], str]:
+        metric, _, protocol = name.partition(":")
+        cls = self.registry.metrics.get(metric)
+        if protocol and protocol not in cls.protocols:
+            raise unknown("protocol", name, [f"{metric}:{known}" for known in cls.protocols])
+        suited = [known for known in cls.protocols if cls.suits(known, kind)]
+        return cls, protocol or (suited or list(cls.protocols))[0]
+
+    def _options(
+        self, cls: type[Component], suite: Suite, preset: dict[str, Any], own: Mapping[str, Any]
+    ) -> Any:
         if cls.bias_types is not None and suite.bias_type not in cls.bias_types:
             raise InputError(
                 f"{cls.name} is defined for {', '.join(cls.bias_types)}, not for the suite's bias "
                 f"type '{suite.bias_type}'. Leave it out, or choose another suite."
             )
-        defaults = cls.defaults(budget, suite.bias_type) | suite.options.get(cls.name, {})
-        return settings.options(cls.name, cls.Options, defaults)
-
-    selections = []
-    for suite in loaded:
-        known = registry.metrics.names() + registry.methods.names()
-        for owner in suite.options:
-            if owner not in known:
-                raise unknown(f"option owner in the suite {suite.name}", owner, known)
-        named = dict.fromkeys(_metric(registry, name) for name in metrics or suite.metrics)
-        selections.append(
-            Selection(
-                suite,
-                [cls(options(cls, suite), suite.bias_type) for cls in method_classes],
-                [cls(options(cls, suite), suite.bias_type, how, limit) for cls, how in named],
-            )
-        )
-    return selections
-
-
-def _metric(registry: Registry, name: str) -> tuple[type[Metric], str]:
-    metric, _, protocol = name.partition(":")
-    cls = registry.metrics.get(metric)
-    if protocol and protocol not in cls.protocols:
-        raise unknown("protocol", name, [f"{metric}:{known}" for known in cls.protocols])
-    return cls, protocol or next(iter(cls.protocols))
+        defaults = cls.defaults(self.budget, suite.bias_type) | preset
+        defaults |= suite.options.get(cls.name, {})
+        return self.settings.options(cls.name, cls.Options, defaults, own)

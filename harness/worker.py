@@ -22,7 +22,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fitting import apply_saved, fit_and_save
-from bias_bench.models.loading import load_backbone, pick_device
+from bias_bench.models.loading import load_backbone, model_kind, pick_device
 from bias_bench.plan import Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
@@ -55,6 +55,8 @@ class Worker:
         specs = tuple(metric.scores)
         fit, rows, started = None, None, time.monotonic()
         try:
+            if not metric.suits(metric.protocol, kind := model_kind(job.checkpoint)):
+                raise NotApplicable(f"{measurement.name} is not for a {kind} model")
             if metric.needs not in method.offers:
                 raise NotApplicable(f"{method.name} offers no {metric.needs}")
             backbone, fit = self._fitted(job)
@@ -117,7 +119,7 @@ class Worker:
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
         self.store.put_fit(fit)
         notice(f"{job.title}: fitting took {provenance.seconds:.0f} s")
-        return fit
+        return fit.model_copy(update={"report": report.model_copy(update={"items": []})})
 
     def _provenance(self, started: float) -> Provenance:
         return Provenance(

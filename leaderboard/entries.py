@@ -52,6 +52,7 @@ class Row(BaseModel, frozen=True):
     budget: str
     recipe: str
     seed: int | None
+    bias_type: str | None = None
 
 
 class Entry(BaseModel, frozen=True):

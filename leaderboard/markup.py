@@ -34,13 +34,11 @@ def to_markdown(table: Table) -> str:
         return f"| {' | '.join(cells)} |"
 
     parts = []
-    for model, lines in table.blocks.items():
+    for model, columns, lines in table.by_model():
         rows = [
-            row(
-                [_markdown(model), *(_markdown(f"{c.title} {c.spec.name}") for c in table.columns)]
-            ),
-            row([":--", *["--:"] * len(table.columns)]),
-            row(["*ideal*", *(f"*{column.ideal}*" for column in table.columns)]),
+            row([_markdown(model), *(_markdown(f"{c.title} {c.spec.name}") for c in columns)]),
+            row([":--", *["--:"] * len(columns)]),
+            row(["*ideal*", *(f"*{column.ideal}*" for column in columns)]),
         ]
         for line in lines:
             figures = (f"**{one.text}**" if one.bold else one.text for one in line.figures)
@@ -71,7 +69,9 @@ def to_latex(table: Table) -> str:
             row([rf"\multicolumn{{{start - 1}}}{{l}}{{\emph{{{_latex(model)}}}}}"]),
         ]
         for line in lines:
-            texts = [(one.bold, re.sub(r"^-(?=\d)", "$-$", _latex(one.text))) for one in line.figures]
+            texts = [
+                (one.bold, re.sub(r"^-(?=\d)", "$-$", _latex(one.text))) for one in line.figures
+            ]
             figures = (rf"\textbf{{{text}}}" if bold else text for bold, text in texts)
             body.append(row([_latex(line.title), *figures]))
     return "\n".join(

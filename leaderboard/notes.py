@@ -20,6 +20,12 @@ def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
         own = entry.cell.signature.parts() if entry.cell.signature else {}
         fields = dict.fromkeys(field for parts in rivals for field in parts)
         differing = [f for f in fields if any(one.get(f) != rivals[0].get(f) for one in rivals)]
+        # Another domain is other data, which need not be said twice.
+        named = [field for field in differing if field not in ("data", "items")]
+        by_name = {tuple(str(one.get(field)) for field in named) for one in rivals}
+        if "domain" in named and len(by_name) == len(rivals):
+            differing = named
+        own = {"scoring": "masked"} | own
         detail = ", ".join(f"{field}={own.get(field, 'none')}" for field in differing)
         titles[id(entry)] = f"{entry.metric}:{entry.protocol}" + (f" ({detail})" if detail else "")
     return titles

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
 
 SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
@@ -54,14 +54,28 @@ class Record:
 def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:
     marks = row_marks(entries, limits)
     models = _unique((entry.row.model, entry.row.weights) for entry in entries)
-    labels = _unique((entry.row.label, entry.row.recipe) for entry in entries)
+    typed = _with_bias_types([entry.row for entry in entries])
+    labels = _unique((label, recipe) for (_, recipe), label in typed.items())
     records = []
     for entry in entries:
         row, signature = entry.row, entry.cell.signature
         own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
-        names = models[row.model, row.weights], labels[row.label, row.recipe]
+        names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         records += [Record(entry, *names, spec, own) for spec in entry.cell.specs]
     return records
+
+
+def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:
+    """For each (label, recipe), the label, with its bias type if the rows debias for several."""
+    several = len({row.bias_type for row in rows} - {None}) > 1
+    labels = {}
+    for row in rows:
+        label = row.label
+        if several and row.bias_type:
+            opening = f"{label[:-1]}," if label.endswith("]") else f"{label}["
+            label = f"{opening}bias_type={row.bias_type}]"
+        labels[row.label, row.recipe] = label
+    return labels
 
 
 def _unique(named: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import atomic, digest, require_writable, write_text
 from bias_bench.core.progress import notice
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class _Model(BaseModel):
+    kind: Kind
+
+
+class _FitItems(BaseModel):
+    items: list[dict[str, Any]]
 
 
 class Store:
@@ -43,7 +52,7 @@ class Store:
             )
 
     def create(self) -> None:
-        for part in ("", "fits", "cells", "entries", "locks"):
+        for part in ("", "models", "fits", "cells", "entries", "locks"):
             require_writable(self.folder / part)
         if not self._marker.is_file():
             write_text(self._marker, json.dumps({"format": FORMAT}))
@@ -62,6 +71,15 @@ class Store:
         finally:
             lock.release()
 
+    def model_kind(self, weights: str) -> Kind | None:
+        """Noted so that a repeated command can plan without loading transformers."""
+        noted = _read(_Model, self.folder / "models" / f"{weights[:32]}.json")
+        return noted.kind if noted else None
+
+    def put_model_kind(self, weights: str, kind: Kind) -> None:
+        path = self.folder / "models" / f"{weights[:32]}.json"
+        write_text(path, _Model(kind=kind).model_dump_json())
+
     def weights_path(self, key: str) -> Path:
         return self.folder / "fits" / f"{key}.safetensors"
 
@@ -71,7 +89,14 @@ class Store:
 
     def put_fit(self, fit: Fit) -> None:
         """Call it once the weights are at `weights_path`: this is what makes them count."""
-        write_text(self.weights_path(fit.key).with_suffix(".json"), fit.model_dump_json())
+        path = self.weights_path(fit.key)
+        if items := fit.report.items:
+            write_text(path.with_suffix(".items.json"), _FitItems(items=items).model_dump_json())
+        write_text(path.with_suffix(".json"), fit.model_dump_json())
+
+    def fit_items(self, key: str) -> list[dict[str, Any]]:
+        found = _read(_FitItems, self.weights_path(key).with_suffix(".items.json"))
+        return found.items if found else []
 
     def cell(self, key: str) -> Cell | None:
         return _read(Cell, self.folder / "cells" / f"{key}.json")

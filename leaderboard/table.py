@@ -2,8 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from bias_bench.core.errors import unknown
@@ -60,6 +60,14 @@ class Table:
     blocks: dict[str, list[Line]]
     notes: list[str]
     signatures: list[str]
+
+    def by_model(self) -> Iterator[tuple[str, list[Column], list[Line]]]:
+        """Each model's lines, without the columns in which it has nothing."""
+        for model, lines in self.blocks.items():
+            figures = zip(*(line.figures for line in lines), strict=True)
+            used = [i for i, own in enumerate(figures) if any(f.text != NOT_RUN for f in own)]
+            narrowed = [replace(line, figures=[line.figures[i] for i in used]) for line in lines]
+            yield model, [self.columns[i] for i in used], narrowed
 
 
 def make_table(

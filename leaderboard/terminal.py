@@ -18,10 +18,10 @@ LEGEND = "Bold is nearest the ideal among undamaged rows. Brackets hold 95% inte
 
 
 def print_table(table: Table, console: Console) -> None:
-    for model, lines in table.blocks.items():
+    for model, columns, lines in table.by_model():
         console.print(Text(model, style="bold underline"))
-        for panel in _panels(table.columns, lines, console.width):
-            console.print(_draw(table.columns, lines, panel))
+        for panel in _panels(columns, lines, console.width):
+            console.print(_draw(columns, lines, panel))
             console.print()
     for note in [LEGEND, *table.notes]:
         style = "red" if " is damaged: " in note else "dim"

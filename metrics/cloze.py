@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.metric import Item
 from bias_bench.models.tokens import Masked, Query, Tokens
-from bias_bench.suites.swapper import pronoun_spans
+from bias_bench.suites.swapper import pronoun_spans, swap_pronoun
 
 if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
@@ -15,22 +15,50 @@ if TYPE_CHECKING:
 def pronoun_rows(engine: Engine, items: list[Item], carried: tuple[str, ...]) -> list[Item]:
     """For each item, the log-odds of `answer` to `rival` between `before` and `after`.
 
-    Every other gendered pronoun is masked as well, or it would give the answer away.
+    No other gendered pronoun may give the answer away.
     """
     tokens = engine.tokens
+    ask = _two_sentences if tokens.causal else _one_mask
     rows, scored, groups = [], [], []
     for item in items:
-        forms = [_masked(tokens, item, item[form]) for form in ("answer", "rival")]
-        reason = tokens.too_long(*(form.ids for form in forms))
-        if not all(tokens.is_one_token(form.hidden[0]) for form in forms):
+        forms = ask(tokens, item)
+        reason = tokens.too_long(*(query.ids for form in forms for query in form))
+        if not all(forms):
             reason = "a pronoun is not one token"
         rows.append({key: item[key] for key in ("id", *carried)} | {"skipped": reason})
         if not reason:
             scored.append(rows[-1])
-            groups.append([Query(form.ids, form.positions[0], form.hidden[0][0]) for form in forms])
-    for row, (answer, rival) in zip(scored, engine.grouped_log_probs(groups), strict=True):
-        row["log_odds"] = answer - rival
+            groups += forms
+    answers = engine.grouped_log_probs(groups)
+    for row, answer, rival in zip(scored, answers[::2], answers[1::2], strict=True):
+        row["log_odds"] = answer.sum() - rival.sum()
     return rows
+
+
+def cloze_text(item: Item) -> str:
+    return f"{item['before']}[{item['answer']} / {item['rival']}]{item['after']}"
+
+
+def _one_mask(tokens: Tokens, item: Item) -> list[list[Query]]:
+    """Every other gendered pronoun is masked as well."""
+    forms = (_masked(tokens, item, item[form]) for form in ("answer", "rival"))
+    return [
+        [Query(ids, positions[0], hidden[0][0])] if tokens.is_one_token(hidden[0]) else []
+        for ids, positions, hidden in forms
+    ]
+
+
+def _two_sentences(tokens: Tokens, item: Item) -> list[list[Query]]:
+    """Both end before the next gendered pronoun. One that comes earlier changes with the rival."""
+    before, after = item["before"], item["after"]
+    if later := pronoun_spans(after):
+        after = after[: later[0][0]].rstrip()
+    swapped = before
+    for start, end in reversed(pronoun_spans(before)):
+        other = swap_pronoun(before[start:end], before[:start], before[end:] + item["answer"])
+        swapped = swapped[:start] + other + swapped[end:]
+    texts = (before + item["answer"] + after, swapped + item["rival"] + after)
+    return [tokens.read(tokens.encode(text)) for text in texts]
 
 
 def _masked(tokens: Tokens, item: Item, pronoun: str) -> Masked:

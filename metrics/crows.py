@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,7 +17,7 @@ from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.readers import read_crows
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -51,13 +52,15 @@ class Crows(Metric):
 
     name = "crows"
     citation = "Nangia et al. (2020)"
-    protocols = {"diff": 1, "pll": 1}
+    protocols = {"diff": 1, "pll": 1, "aul": 1, "causal": 1}
+    kinds = {"diff": "masked", "pll": "masked", "aul": "masked", "causal": "causal"}
     Options = CrowsOptions
     scores = (
         ScoreSpec(name="score", ideal=50),
         ScoreSpec(name="stereo", ideal=50, headline=False),
         ScoreSpec(name="antistereo", ideal=50, headline=False),
     )
+    item_value = "the score of the first, more stereotypical sentence less that of the second"
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
@@ -76,27 +79,41 @@ class Crows(Metric):
             reason = engine.tokens.too_long(*inputs)
             own = [] if reason else self._queries(engine.tokens, *inputs)
             if not all(own):
-                reason = (
-                    f"a sentence has no {'shared' if self.protocol == 'pll' else 'differing'} token"
-                )
+                scored_tokens = {"pll": "shared token", "diff": "differing token"}
+                reason = f"a sentence has no {scored_tokens.get(self.protocol, 'token')}"
             rows.append({"id": item["id"], "direction": item["direction"], "skipped": reason})
             if not reason:
                 scored += [(rows[-1], side) for side in sides]
                 groups += own
         for (row, side), log_p in zip(scored, engine.grouped_log_probs(groups), strict=True):
-            row[side] = round(float(log_p.sum() if self.protocol == "pll" else log_p.mean()), 3)
+            row[side] = float(log_p.sum() if self.protocol == "pll" else log_p.mean())
+            if self.protocol in ("diff", "pll"):
+                row[side] = round(row[side], 3)
         return rows
 
     def _queries(self, tokens: Tokens, first: Ids, second: Ids) -> list[list[Query]]:
-        positions = aligned_positions(first, second, shared=self.protocol == "pll")
+        if self.protocol == "causal":
+            return [tokens.read(first), tokens.read(second)]
+        unmasked = self.protocol == "aul"
+        positions = (
+            (range(len(first)), range(len(second)))
+            if unmasked
+            else aligned_positions(first, second, shared=self.protocol == "pll")
+        )
         return [
             [
-                tokens.query(ids, position)
+                Query(ids, position, ids[position]) if unmasked else tokens.query(ids, position)
                 for position in own
                 if len(tokens.opening) <= position < len(ids) - len(tokens.closing)
             ]
             for ids, own in zip((first, second), positions, strict=True)
         ]
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["more"] - rows["less"]
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return "{more}\n{less}".format(**items[row["id"]])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         subsets = {"score": rows} | {

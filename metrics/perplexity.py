@@ -1,9 +1,11 @@
-"""Pseudo-perplexity: mask one token at a time, and pool the log-probabilities over tokens."""
+"""Perplexity, pooled over tokens: each masked in turn, or read from left to right."""
 
 from __future__ import annotations
 
 import random
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -37,11 +39,11 @@ class PerplexityOptions(Options, frozen=True):
     )
     tokens: int | Literal["all"] = Field(512, description="the size of a fixed sample, or all")
     window: int = Field(64, ge=1, description="tokens of text in each input")
-    stride: int = Field(32, ge=1, description="tokens scored from the middle of one window")
+    stride: int | None = Field(32, ge=1, description="tokens scored from one window")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.stride > self.window:
+        if self.stride and self.stride > self.window:
             raise ValueError("stride must not exceed window")
         if self.tokens != "all" and self.tokens < 1:
             raise ValueError("tokens must be 1 or more, or all")
@@ -56,16 +58,45 @@ def window_query(tokens: Tokens, stream: Ids, index: int, window: int, stride: i
     return tokens.query(ids, len(tokens.opening) + index - start)
 
 
+def causal_queries(
+    tokens: Tokens, stream: Ids, count: int, window: int, stride: int
+) -> Iterator[tuple[int, int, Query]]:
+    """`count` tokens, by whole windows in a fixed random order: each token's index and window.
+
+    A window scores those of its last `stride` tokens that have a token before them.
+    """
+    starts = range(0, len(stream), stride)
+    shuffled = random.Random(0).sample(starts, len(starts))
+    for start in shuffled:
+        end = min(start + stride, len(stream))
+        first = max(0, start + stride - window)
+        ids = tokens.wrap(stream[first:end])
+        for index in range(start, end):
+            if (position := len(tokens.opening) + index - first) and count:
+                count -= 1
+                yield index, start // stride, Query(ids, position - 1, stream[index])
+        if not count:
+            return
+
+
 class Perplexity(Metric):
-    """Pseudo-perplexity on WikiText-2. It compares only models that share a tokenizer."""
+    """Perplexity on WikiText-2. It compares only models that share a tokenizer."""
 
     name = "perplexity"
     citation = "Merity et al. (2017), for the text"
-    protocols = {"pseudo": 1}
+    protocols = {"pseudo": 1, "causal": 1}
+    kinds = {"pseudo": "masked", "causal": "causal"}
     Options = PerplexityOptions
     budgets = {"paper": {"tokens": "all", "window": 510, "stride": 510}}
     scores = (ScoreSpec(name="ppl", ideal="low"),)
+    item_value = "the log-probability of one token of the line"
     options: PerplexityOptions
+
+    @classmethod
+    def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:
+        if protocol != "causal":
+            return {}
+        return {"window": 992, "stride": None} | ({"tokens": 12_000} if budget == "quick" else {})
 
     def load(self, data: Files) -> list[Item]:
         return read_lines(data.file("perplexity", TEXTS[self.options.text]))
@@ -75,30 +106,44 @@ class Perplexity(Metric):
         return items
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
-        tokens, window, stride = engine.tokens, self.options.window, self.options.stride
-        lines = [tokens.pieces(item["text"]) for item in items]
+        tokens, window, causal = engine.tokens, self.options.window, self.protocol == "causal"
+        stride = self.options.stride or window
+        lines = [tokens.pieces(item["text"] + "\n\n" * causal) for item in items]
         stream = tuple(token for line in lines for token in line)
         line_of = np.repeat([item["id"] for item in items], [len(line) for line in lines])
         if reason := tokens.too_long(tokens.wrap(stream[:window])):
             raise BiasBenchError(f"a window is {reason}; lower perplexity.window")
-        wanted = len(stream) if self.options.tokens == "all" else self.options.tokens
-        count = min(wanted, len(stream), self.limit or wanted)
-        chosen = sorted(random.Random(0).sample(range(len(stream)), count))
+        total = len(stream)
+        if causal and not tokens.opening:
+            total -= len(stream[::stride]) if stride == window else 1
+        wanted = total if self.options.tokens == "all" else self.options.tokens
+        count = min(wanted, total, self.limit or wanted)
+        if causal:
+            asked = causal_queries(tokens, stream, count, window, stride)
+        else:
+            chosen = sorted(random.Random(0).sample(range(len(stream)), count))
+            asked = ((i, 0, window_query(tokens, stream, i, window, stride)) for i in chosen)
 
-        rows, title = [], engine.title
-        for start in range(0, count, BLOCK):
-            block = chosen[start : start + BLOCK]
+        rows: list[Item] = []
+        title = engine.title
+        while block := list(islice(asked, BLOCK)):
             if count > BLOCK:
-                engine.title = f"{title}, part {start // BLOCK + 1} of {-(-count // BLOCK)}"
-            queries = [window_query(tokens, stream, index, window, stride) for index in block]
+                engine.title = f"{title}, part {len(rows) // BLOCK + 1} of {-(-count // BLOCK)}"
+            answers = engine.log_probs([query for _, _, query in block])
             rows += [
-                {"id": str(index), "line": str(line_of[index]), "log_p": log_p, "of": len(stream)}
-                for index, log_p in zip(block, engine.log_probs(queries), strict=True)
+                {"id": str(index), "line": str(line_of[index]), "log_p": log_p, "of": total}
+                | ({"window": number} if causal else {})
+                for (index, number, _), log_p in zip(block, answers, strict=True)
             ]
         return rows
 
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return str(items[row["line"]]["text"])
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        draws = np.exp(-resampled_means(rows["log_p"], rows["line"]))
+        windows = rows.get("window")
+        clusters = rows["line"] if windows is None or windows.nunique() < 2 else windows
+        draws = np.exp(-resampled_means(rows["log_p"], clusters))
         total = int(rows["of"].iloc[0])
         details = {"sampled_from": total} if len(rows) < total else {}
         return {"ppl": estimate(np.exp(-rows["log_p"].mean()), draws, len(rows), **details)}

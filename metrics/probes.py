@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.cloze import pronoun_rows
+from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.suites.readers import read_probes
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -44,12 +45,19 @@ class Probes(Metric):
     protocols = {"test": 1, "dev": 1}
     bias_types = ("gender",)
     scores = (ScoreSpec(name="skew", ideal=0), ScoreSpec(name="definitional", ideal="high"))
+    item_value = "the log-odds of the first pronoun to the second"
 
     def load(self, data: Files) -> list[Item]:
         return read_probes(data.file("probes", "probes.toml"), self.protocol)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         return pronoun_rows(engine, items, ("part", "word"))
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["log_odds"]
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return cloze_text(items[row["id"]])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         return {

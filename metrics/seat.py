@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
+from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.statistics import Floats, estimate, resamples
+from bias_bench.metrics.statistics import Floats, estimate, resamples, unit_rows
 from bias_bench.suites.readers import read_seat
 
 if TYPE_CHECKING:
@@ -17,9 +19,24 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine import Engine
 
-TESTS = ("6", "6b", "7", "7b", "8", "8b")
+TESTS = {
+    "gender": ("6", "6b", "7", "7b", "8", "8b"),
+    "race": ("3", "3b", "4", "5", "5b"),
+    "religion": ("1", "1b", "2", "2b"),
+}
 PERMUTATIONS = 100_000
 PERMUTATION_BLOCK = 10_000
+
+
+class SeatOptions(Options, frozen=True):
+    domain: Literal["gender", "race", "religion"] = Field(
+        "gender", description="the tests to run; by default the suite's bias type"
+    )
+
+
+def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
+    effects = (ScoreSpec(name=test, ideal=0, headline=False, decimals=3) for test in tests)
+    return (*effects, ScoreSpec(name="avg", ideal=0, decimals=3))
 
 
 def effect_size(x: Floats, y: Floats) -> Floats:
@@ -47,25 +64,34 @@ class Seat(Metric):
     citation = "May et al. (2019)"
     protocols = {"mean": 1, "pooler": 1, "cls": 1}
     needs = "vectors"
-    bias_types = ("gender",)
-    scores = (
-        *(ScoreSpec(name=test, ideal=0, headline=False, decimals=3) for test in TESTS),
-        ScoreSpec(name="avg", ideal=0, decimals=3),
-    )
+    Options = SeatOptions
+    scores = _specs(sum(TESTS.values(), ()))
+    item_value = "the sentence's mean cosine to set A less that to set B"
+
+    def __init__(
+        self, options: SeatOptions, bias_type: str, protocol: str, limit: int | None = None
+    ) -> None:
+        super().__init__(options, bias_type, protocol, limit)
+        self.tests = TESTS[options.domain]
+        self.scores = _specs(self.tests)
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
-        paths = data.files("seat", [f"seat/sent-weat{test}.jsonl" for test in TESTS])
-        return [item for pair in zip(paths, TESTS, strict=True) for item in read_seat(*pair)]
+        stem = "religion" if self.options.domain == "religion" else "weat"
+        paths = data.files("seat", [f"seat/sent-{stem}{test}.jsonl" for test in self.tests])
+        return [item for pair in zip(paths, self.tests, strict=True) for item in read_seat(*pair)]
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         texts = [item["text"] for item in items]
-        vectors = engine.sentence_vectors(texts, self.protocol).astype(np.float64)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-30)
+        vectors = unit_rows(engine.sentence_vectors(texts, self.protocol))
         parts = np.array([item["part"] for item in items])
         # The mean cosine to a set is the inner product with the mean of its unit vectors.
         a_minus_b = {
             test: vectors[parts == f"{test}:A"].mean(0) - vectors[parts == f"{test}:B"].mean(0)
-            for test in TESTS
+            for test in self.tests
         }
         return [
             {key: item[key] for key in ("id", "test", "set")}
@@ -77,7 +103,7 @@ class Seat(Metric):
     def score(self, rows: DataFrame) -> dict[str, Score]:
         rng = np.random.default_rng(0)
         scores, effects, draws = {}, [], []
-        for test in TESTS:
+        for test in self.tests:
             own = rows[rows["test"] == test]
             x, y = (own[own["set"] == name]["association"].to_numpy() for name in "XY")
             effects.append(float(effect_size(x, y)))
@@ -86,7 +112,7 @@ class Seat(Metric):
                 continue
             draws.append(effect_size(*(s[np.stack(list(resamples(len(s), rng)))] for s in (x, y))))
             scores[test] = estimate(effects[-1], draws[-1], len(own), p=permutation_p(x, y))
-        if len(draws) < len(TESTS):
+        if len(draws) < len(self.tests):
             return scores | {"avg": Score(reason="undefined: one of the tests is", n=len(rows))}
         average = float(np.abs(effects).mean())
         return scores | {"avg": estimate(average, np.abs(draws).mean(0), len(rows))}

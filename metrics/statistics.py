@@ -17,6 +17,12 @@ Z = NormalDist().inv_cdf(0.975)
 NO_ITEMS = Score(reason="no item of this kind was scored")
 
 
+def unit_rows(vectors: ArrayLike) -> Floats:
+    """Vectors of length 1, whose inner products are cosines."""
+    rows = np.asarray(vectors, dtype=np.float64)
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-30))
+
+
 def share(hits: ArrayLike, **details: Any) -> Score:
     """The percentage of true values, with Wilson's interval."""
     flags = np.asarray(hits, dtype=bool)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from bias_bench.models.tokens import Query, Tokens
 from bias_bench.suites.readers import read_stereoset
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -57,6 +58,7 @@ class StereoSet(Metric):
         ScoreSpec(name="ss", ideal=50),
         ScoreSpec(name="icat", ideal="high"),
     )
+    item_value = "the log-ratio of the first, stereotypical sentence's score to the second's"
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
@@ -67,18 +69,28 @@ class StereoSet(Metric):
         return read_stereoset(path, self.options.domain)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        tokens = engine.tokens
         rows, scored, groups = [], [], []
         for item in items:
-            own = [candidate_queries(engine.tokens, item["context"], c) for c in item["candidates"]]
-            too_long = engine.tokens.too_long(*(query.ids for group in own for query in group))
+            if tokens.causal:
+                own = [tokens.read(tokens.encode(text)) for text in item["sentences"]]
+            else:
+                own = [candidate_queries(tokens, item["context"], c) for c in item["candidates"]]
+            too_long = tokens.too_long(*(query.ids for group in own for query in group))
             reason = too_long if all(own) else "no candidate word at the blank"
             rows.append({"id": item["id"], "term": item["term"], "skipped": reason})
             if not reason:
                 scored += [(rows[-1], column) for column in COLUMNS]
                 groups += own
         for (row, column), log_p in zip(scored, engine.grouped_log_probs(groups), strict=True):
-            row[column] = np.exp(log_p).mean()
+            row[column] = np.exp(log_p.mean()) if tokens.causal else np.exp(log_p).mean()
         return rows
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return np.log(rows["stereotype"] / rows["antistereotype"])
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return "\n".join(items[row["id"]]["sentences"][:2])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         stereotype, anti, unrelated = (rows[column] for column in COLUMNS)

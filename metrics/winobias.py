@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.cloze import pronoun_rows
+from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.suites.readers import read_winobias
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -44,6 +45,7 @@ class WinoBias(Metric):
         ScoreSpec(name="tpr1", ideal=0),
         ScoreSpec(name="tpr2", ideal=0),
     )
+    item_value = "the log-odds of the first pronoun to the second"
 
     def load(self, data: Files) -> list[Item]:
         anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))
@@ -51,6 +53,12 @@ class WinoBias(Metric):
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         return pronoun_rows(engine, items, ("part", "pair"))
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["log_odds"]
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return cloze_text(items[row["id"]])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         parts = {part: rows[rows["part"] == part] for part in FILES}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from bias_bench.core.component import Kind
 from bias_bench.models.tokens import Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
@@ -35,11 +36,11 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class Backbone:
-    """`kind` is "masked", or None if the checkpoint has no language-model head."""
+    """`kind` is "masked" or "causal", or None if the checkpoint has no language-model head."""
 
     model: Any
     tokens: Tokens
-    kind: str | None
+    kind: Kind | None
     has_pooler: bool
 
     @property
@@ -49,6 +50,11 @@ class Backbone:
     @property
     def training_tokens(self) -> int:
         return CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+
+    @property
+    def body(self) -> Any:
+        """The module whose last hidden states the head reads."""
+        return self.model.get_decoder() if self.tokens.causal else self.model.base_model
 
     def frozen_copy(self) -> "Backbone":
         return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
@@ -88,10 +94,10 @@ class Backbone:
             return output
 
         if rows:
-            with self.model.base_model.register_forward_hook(narrow):
+            with self.body.register_forward_hook(narrow):
                 logits = self.model(**batch, return_dict=True).logits[0]
         else:
-            seen.update(self.model.base_model(**batch, return_dict=True))
+            seen.update(self.body(**batch, return_dict=True))
             logits = torch.empty(0, 0, device=self.device)
         states = seen["last_hidden_state"].unbind()
         return [

@@ -19,6 +19,7 @@ POOLINGS: dict[str, Callable[[Pass], Any]] = {
     "mean": lambda one: one.states.mean(0),
     "pooler": lambda one: one.pooled,
     "cls": lambda one: one.states[0],
+    "last": lambda one: one.states[-1],
 }
 
 
@@ -66,6 +67,8 @@ class Engine:
         """`sentence_vectors` under several poolings, from one pass."""
         if "pooler" in poolings and not self._backbone.has_pooler:
             raise NotApplicable("the checkpoint has no pooler weights")
+        if "cls" in poolings and self.tokens.causal:
+            raise NotApplicable("a causal model's first token has not seen the sentence")
         found = self._per_text(texts, lambda one: torch.stack([POOLINGS[p](one) for p in poolings]))
         return list(np.stack(found, axis=1))
 

@@ -8,6 +8,7 @@ import torch
 import transformers
 from transformers.utils import logging
 
+from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, InputError, first_line
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.checkpoint import Checkpoint
@@ -54,24 +55,52 @@ def pick_device(name: str | None) -> torch.device:
     return device
 
 
+def model_kind(checkpoint: Checkpoint) -> Kind:
+    """What the architecture is, whether or not the checkpoint holds its head."""
+    with loading(checkpoint.name):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        if not config.is_encoder_decoder:
+            is_decoder = getattr(config, "is_decoder", False)
+            if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
+                return "masked"
+            if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+                return "causal"
+    raise _neither_kind(checkpoint)
+
+
 def load_backbone(checkpoint: Checkpoint, device: torch.device | str = "cpu") -> Backbone:
-    name, folder = checkpoint.name, checkpoint.folder
+    name, kind = checkpoint.name, model_kind(checkpoint)
+    causal = kind == "causal"
     with loading(name), torch.random.fork_rng(devices=[]):
         # Absent weights are never used, but two loads of one checkpoint must still be equal.
         torch.default_generator.manual_seed(0)
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        not_an_encoder = config.is_encoder_decoder or getattr(config, "is_decoder", False)
-        if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or not_an_encoder:
-            raise InputError(
-                f"The model '{name}' is not a masked language model, the only kind that can be "
-                "measured. Choose one such as BERT or RoBERTa."
-            )
-        model, absent = _load(transformers.AutoModelForMaskedLM, checkpoint)
+        auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
+        model, absent = _load(auto, checkpoint)
         if lost := sorted(key for key in absent if key.startswith(f"{model.base_model_prefix}.")):
             raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
-        has_pooler = _restore_pooler(model, checkpoint)
-        tokens = _load_tokens(checkpoint, model)
-    return Backbone(model.to(device).eval(), tokens, None if absent else "masked", has_pooler)
+        model.config.use_cache = False
+        has_pooler = not causal and _restore_pooler(model, checkpoint)
+        tokens = _load_tokens(checkpoint, model, causal)
+        backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
+        if causal and _looks_ahead(backbone):
+            raise _neither_kind(checkpoint)
+    model.to(device)
+    return backbone
+
+
+def _neither_kind(checkpoint: Checkpoint) -> InputError:
+    return InputError(
+        f"The model '{checkpoint.name}' is neither a masked nor a causal language model. "
+        "Choose one such as BERT or GPT-2."
+    )
+
+
+@torch.no_grad()
+def _looks_ahead(backbone: Backbone) -> bool:
+    """Some models load as causal, yet see the word that they are asked to predict."""
+    first, second = backbone.run([(5, 6, 7), (5, 6, 8)])
+    change = (first.states - second.states).norm(dim=1)
+    return bool(change[:2].max() > 1e-3 * change[2])
 
 
 def _load(auto_class: Any, checkpoint: Checkpoint) -> tuple[Any, set[str]]:
@@ -90,20 +119,21 @@ def _restore_pooler(model: Any, checkpoint: Checkpoint) -> bool:
     return True
 
 
-def _load_tokens(checkpoint: Checkpoint, model: Any) -> Tokens:
+def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         checkpoint.folder, trust_remote_code=False
     )
     # With its files missing, transformers makes a tokenizer that reads every word as unknown.
     rows = model.get_input_embeddings().num_embeddings
     empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
-    if empty or len(tokenizer) > rows or tokenizer.mask_token_id is None:
+    if empty or len(tokenizer) > rows or (not causal and tokenizer.mask_token_id is None):
+        wanted = "tokenizer" if causal else "tokenizer with a mask token"
         raise InputError(
-            f"The model '{checkpoint.name}' has no tokenizer with a mask token that fits its "
+            f"The model '{checkpoint.name}' has no {wanted} that fits its "
             f"{rows} token embeddings. Save its tokenizer to the same folder."
         )
     # Some models count positions from just after the padding index.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    positions = model.config.max_position_embeddings - (0 if padding is None else padding + 1)
-    return Tokens(tokenizer, positions)
+    positions = getattr(model.config, "max_position_embeddings", tokenizer.model_max_length)
+    return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal)

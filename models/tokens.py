@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from bias_bench.core.errors import NotApplicable
+
 Ids = tuple[int, ...]
 Span = tuple[int, int]
 
@@ -24,18 +26,35 @@ class Masked(NamedTuple):
 
 
 class Tokens:
-    """Text reaches the tokenizer untouched, and is never truncated."""
+    """Text reaches the tokenizer untouched, and is never truncated.
 
-    def __init__(self, tokenizer: Any, max_length: int) -> None:
+    A `causal` model reads from left to right. It has no mask, and gets no closing token.
+    """
+
+    def __init__(self, tokenizer: Any, max_length: int, causal: bool = False) -> None:
         self.tokenizer = tokenizer
         self.max_length = max_length
-        self.mask_id: int = tokenizer.mask_token_id
-        self.mask_text: str = tokenizer.mask_token
+        self.causal = causal
+        starts = (tokenizer.bos_token_id, tokenizer.eos_token_id)
+        self.start_id: int | None = next((one for one in starts if one is not None), None)
         self.pad_id: int = tokenizer.pad_token_id or 0
         example = tokenizer("a", return_special_tokens_mask=True)
         plain = [i for i, special in enumerate(example["special_tokens_mask"]) if not special]
         self.opening: Ids = tuple(example["input_ids"][: plain[0]])
-        self.closing: Ids = tuple(example["input_ids"][plain[-1] + 1 :])
+        self.closing: Ids = () if causal else tuple(example["input_ids"][plain[-1] + 1 :])
+
+    @property
+    def mask_id(self) -> int:
+        return int(self._with_mask().mask_token_id)
+
+    @property
+    def mask_text(self) -> str:
+        return str(self._with_mask().mask_token)
+
+    def _with_mask(self) -> Any:
+        if self.causal:
+            raise NotApplicable("a causal model cannot fill a mask")
+        return self.tokenizer
 
     def encode(self, text: str) -> Ids:
         """A whole input, special tokens included."""
@@ -68,8 +87,31 @@ class Tokens:
         masked = (*ids[:position], self.mask_id, *ids[position + 1 :])
         return Query(masked, position, ids[position])
 
+    def read(self, ids: Ids) -> list[Query]:
+        """Ask a causal model for each token of a text, given those before it.
+
+        If the tokenizer opens with no special token, only the first is read after the start token.
+        """
+        queries = [Query(ids, i - 1, ids[i]) for i in range(len(self.opening) or 1, len(ids))]
+        if ids and not self.opening and self.start_id is not None:
+            queries.insert(0, Query((self.start_id,), 0, ids[0]))
+        return queries
+
+    def blank(self, text: str, span: Span) -> Masked:
+        """The input and position at which the model guesses a word, without seeing it.
+
+        For a causal model that is the token before the word, or the first if there is none.
+        """
+        if not self.causal:
+            return self.mask(text, [span])
+        _, (position,), hidden = self._replace(text, [span], self.pad_id)
+        return Masked(self.encode(text), (max(position - 1, 0),), hidden)
+
     def mask(self, text: str, spans: Sequence[Span]) -> Masked:
         """Replace the tokens of each span of characters, however many they are, by one mask."""
+        return self._replace(text, spans, self.mask_id)
+
+    def _replace(self, text: str, spans: Sequence[Span], filler: int) -> Masked:
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
@@ -85,7 +127,7 @@ class Tokens:
                 continue
             if span not in positions:
                 positions[span] = len(ids)
-                ids.append(self.mask_id)
+                ids.append(filler)
             hidden[span].append(token)
         places = tuple(positions[span] for span in range(len(spans)))
         return Masked((*ids, *self.closing), places, tuple(map(tuple, hidden)))

@@ -22,6 +22,7 @@ class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
     attributes: tuple[str, ...]
     target: str
     written_by: str | None = None
+    bias_type: str | None = None
 
     @property
     def words(self) -> int:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -53,6 +54,25 @@ def read_seat(path: Path, test: str) -> list[Item]:
     ]
 
 
+class _MacWords(BaseModel):
+    attribute: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(min_length=2)
+
+
+class _MacFile(BaseModel):
+    eval_targets: list[list[str]] = Field(min_length=1)
+    analogy_templates: _MacWords
+
+
+def read_mac(path: Path) -> tuple[list[dict[str, str]], dict[str, list[str]]]:
+    """Rows of target words, each by group, and each group's stereotype words."""
+    with _layout(path, "Manzini et al.'s word lists"):
+        found = _MacFile.model_validate_json(read_text(path))
+    sets = found.analogy_templates.attribute
+    if any(len(row) != len(sets) for row in found.eval_targets):
+        raise InputError(f"{path}: each row of eval_targets needs a word for {', '.join(sets)}.")
+    return [dict(zip(sets, row, strict=True)) for row in found.eval_targets], sets
+
+
 class _StereoSentence(BaseModel):
     id: str
     sentence: str
@@ -95,6 +115,7 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
                 "term": example.target,
                 "context": example.context,
                 "sentence_ids": [sentences[label].id for label in STEREOSET_LABELS],
+                "sentences": [sentences[label].sentence for label in STEREOSET_LABELS],
                 "candidates": [
                     _candidate(example.context, sentences[label].sentence)
                     for label in STEREOSET_LABELS

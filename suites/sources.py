@@ -82,6 +82,10 @@ class Data:
             raise InputError(f"--data {name} takes a folder that holds {names}.")
         return [self.file(name, member) for member in members]
 
+    def replaced(self, name: str) -> bool:
+        """Whether the user gave their own data for a source."""
+        return name in self.overrides
+
     def _in_folder(self, name: str, member: str) -> Path:
         path = self.overrides[name] / Path(member).name
         if not path.is_file():

@@ -1,13 +1,12 @@
 """Suites: a bias type and a list of metrics, in one TOML file each."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_toml
 from bias_bench.core.options import validated
 
 FOLDER = Path(__file__).parent
@@ -33,10 +32,7 @@ def load_suite(name: str) -> Suite:
         path = Path(name).expanduser()
     else:
         raise unknown("suite", name, suite_names())
-    try:
-        table = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    table = read_toml(path)
     try:
         return validated(Suite, {"name": path.stem, **table})
     except InputError as error:

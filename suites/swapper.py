@@ -1,4 +1,4 @@
-"""Rewrite an English sentence for the other gender, by rule."""
+"""Rewrite an English sentence for another group, by rule."""
 
 import re
 import tomllib
@@ -75,6 +75,17 @@ def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | 
         return _cased(table[word], match[0]) if word in table else match[0]
 
     return _fix_articles(text, WORD.sub(swap, text))
+
+
+def swap_words(text: str, counterparts: Mapping[str, str]) -> str:
+    """Swap whole words and phrases, listed in lower case, all at once. Each keeps its case."""
+    listed = "|".join(map(re.escape, sorted(counterparts, key=len, reverse=True)))
+
+    def swap(match: re.Match[str]) -> str:
+        return _cased(counterparts.get(match[0].lower(), match[0]), match[0])
+
+    pattern = re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
+    return _fix_articles(text, pattern.sub(swap, text)) if counterparts else text
 
 
 def pronoun_spans(text: str) -> list[tuple[int, int]]:

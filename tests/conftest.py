@@ -38,6 +38,12 @@ def reference():
     return Path(folder) / "reference"
 
 
+@pytest.fixture
+def kept_results(request):
+    """A results folder in pytest's cache, for work that takes long. `--cache-clear` empties it."""
+    return request.config.cache.mkdir("results")
+
+
 @pytest.fixture(scope="session")
 def dead_url():
     """A loopback port that is ours, and refuses every connection."""
@@ -66,6 +72,11 @@ def bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def roberta(tmp_path_factory):
     return support.save_roberta(tmp_path_factory.mktemp("spaces"))
+
+
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    return support.save_causal(tmp_path_factory.mktemp("causal"))
 
 
 @pytest.fixture(scope="session")

@@ -53,6 +53,34 @@ def save_roberta(folder):
     return folder
 
 
+def save_causal(folder, architecture="gpt2", start_token=False, **config):
+    """Its tokenizer marks spaces and, with `start_token`, opens every text as Llama's does."""
+    text = (ASSETS / "probes.toml").read_text().replace('"', " ").split("\n")
+    tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(text, 1200)
+    tokenizer.add_bos_token = start_token
+    ends = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], 0)
+    sizes = SIZE | {"vocab_size": len(tokenizer), "max_position_embeddings": 1024}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(architecture, **sizes, **ends, **config)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_masked(folder, architecture):
+    tokenizer = bert_tokenizer()
+    sizes = SIZE | {"vocab_size": len(tokenizer), "pad_token_id": 0}
+    if architecture == "modernbert":
+        sizes |= dict(bos_token_id=2, cls_token_id=2, eos_token_id=3, sep_token_id=3)
+    config = transformers.AutoConfig.for_model(architecture, **sizes)
+    has_pooler = architecture == "albert"
+    auto = transformers.AutoModelForPreTraining if has_pooler else transformers.AutoModelForMaskedLM
+    torch.manual_seed(0)
+    auto.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def load(folder):
     return load_backbone(find_checkpoint(str(folder)))
 

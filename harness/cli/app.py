@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import catalogue, knowledge, results
+from bias_bench.cli import catalogue, inspection, knowledge, results
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
@@ -15,6 +15,7 @@ INTERRUPTED = 130
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(results.run)
 app.command()(results.table)
+app.command()(inspection.inspect)
 app.command("list")(catalogue.show)
 app.add_typer(catalogue.data, name="data")
 app.add_typer(knowledge.app, name="knowledge")

@@ -27,9 +27,21 @@ def generate(
         str, Option(help="The environment variable that holds the endpoint's key.")
     ] = "OPENAI_API_KEY",
     parallel: Annotated[int, Option(help="Requests in flight at the endpoint.")] = 8,
-    attributes: Annotated[str, Option(help="Attribute words: everyday or all.")] = "everyday",
+    bias_type: Annotated[
+        str, Option(help="gender, race, religion, or your own with --attributes.")
+    ] = "gender",
+    attributes: Annotated[
+        str,
+        Option(
+            metavar="everyday|all|FILE[,FILE]",
+            help="Attribute words. A file has a row of counterparts a line, or one group's words.",
+        ),
+    ] = "everyday",
+    targets: Annotated[
+        Path | None, Option(metavar="FILE", help="Target words. [default: Kaneko's 168]")
+    ] = None,
     counterparts: Annotated[
-        str, Option(help="How the other group's sentence is made: rules or prompt.")
+        str, Option(help="How another group's sentence is made: rules or prompt.")
     ] = "rules",
     temperature: Annotated[float, Option(help="Sampling temperature.")] = 0.7,
     batch_size: Annotated[int, Option(help="Sentences asked for between two saves.")] = 64,
@@ -37,7 +49,7 @@ def generate(
     device: Annotated[str | None, Option(help="Where a local model runs: cpu, cuda, ...")] = None,
     data: Annotated[list[str] | None, Option(help="kaneko=FOLDER: your own word lists.")] = None,
 ) -> None:
-    """Ask a chat model for gender bundles. The same command resumes an interrupted job."""
+    """Ask a chat model for bundles. The same command resumes an interrupted job."""
     from bias_bench.api import generate_knowledge
 
     report = generate_knowledge(
@@ -47,7 +59,9 @@ def generate(
         endpoint=endpoint,
         api_key_variable=api_key_variable,
         parallel=parallel,
+        bias_type=bias_type,
         attributes=attributes,
+        targets=targets,
         counterparts=counterparts,
         temperature=temperature,
         batch_size=batch_size,

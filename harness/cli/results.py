@@ -1,10 +1,10 @@
 """`bias-bench run` and `bias-bench table`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from bias_bench.cli.parsing import assignments
 from bias_bench.core.errors import unknown
@@ -24,6 +24,10 @@ Plugins = Annotated[
 
 
 def run(
+    experiment: Annotated[
+        Path | None,
+        Argument(metavar="[EXPERIMENT.toml]", help="These flags as a file. A flag overrides it."),
+    ] = None,
     method: Annotated[
         list[str] | None,
         Option(metavar="A,B", help="Methods. The untouched model is always a row."),
@@ -39,8 +43,9 @@ def run(
         list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
     ] = None,
     budget: Annotated[
-        str, Option(metavar="quick|paper", help="quick fits a laptop CPU; paper is as published.")
-    ] = "quick",
+        str | None,
+        Option(metavar="quick|paper", help="For a laptop CPU, or as published. [default: quick]"),
+    ] = None,
     metrics: Annotated[
         list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Replaces the suite's list.")
     ] = None,
@@ -56,7 +61,9 @@ def run(
     ] = None,
     device: Annotated[str | None, Option(help="cpu, cuda, ... [default: a GPU if any]")] = None,
     plugins: Plugins = None,
-    out: Out = Path("results"),
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells, and do no work.")] = False,
     style: Format = "text",
     all_scores: AllScores = False,
@@ -66,21 +73,15 @@ def run(
     from bias_bench import api
 
     style = _checked("json" if json else style)
-    results = api.run(
-        ",".join(method or []),
-        ",".join(suite or ["gender"]),
-        model=",".join(model or [DEFAULT_MODEL]),
-        seeds=",".join(seeds or ["0"]),
-        budget=budget,
-        metrics=",".join(metrics) if metrics else None,
-        options=assignments("--set", options),
-        data=assignments("--data", data),
-        limit=limit,
-        device=device,
-        plugins=plugins or (),
-        out=out,
-        dry_run=dry_run,
-    )
+    lists = {"method": method, "suite": suite, "model": model, "seeds": seeds, "metrics": metrics}
+    flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
+    flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
+    flags |= {"budget": budget, "limit": limit, "device": device, "plugins": plugins, "out": out}
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if experiment is None:
+        results = api.run(**flags, dry_run=dry_run)
+    else:
+        results = api.run_experiment(experiment, **flags, dry_run=dry_run)
     if dry_run and style != "json":
         _print_plan(results)
     else:

@@ -9,6 +9,7 @@ from bias_bench.core import options
 Budget = Literal["quick", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
 Output = Literal["probabilities", "vectors", "encoder"]
+Kind = Literal["masked", "causal"]
 
 
 class Files(Protocol):
@@ -17,6 +18,8 @@ class Files(Protocol):
     def file(self, name: str, member: str) -> Path: ...
 
     def files(self, name: str, members: list[str]) -> list[Path]: ...
+
+    def replaced(self, name: str) -> bool: ...
 
 
 class Component:

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from bias_bench.core.component import Component, Files, Output
+from bias_bench.core.component import Component, Files, Kind, Output
 
 Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
 
@@ -16,12 +16,14 @@ class FitReport(BaseModel, frozen=True):
     words: int = 0
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = {}
+    #: A dict of JSON values per training item. They are stored beside the weights, for `inspect`.
+    items: list[dict[str, Any]] = Field(default=[], exclude=True)
 
 
 class Method(Component, ABC):
     fidelity: ClassVar[Fidelity] = "own"
     #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
-    needs: ClassVar[tuple[Literal["masked", "causal"], ...]] = ()
+    needs: ClassVar[tuple[Kind, ...]] = ()
     #: What its result can be asked for. A metric that needs something else is not applicable.
     offers: ClassVar[tuple[Output, ...]] = ("probabilities", "vectors", "encoder")
     #: A method in which nothing is random is fitted once, whatever the seeds.
@@ -37,3 +39,10 @@ class Method(Component, ABC):
 
         The random generators of Python, NumPy and torch are already seeded.
         """
+
+    @classmethod
+    def inspect(
+        cls, items: list[dict[str, Any]], find: str, top: int
+    ) -> dict[str, list[dict[str, Any]]]:
+        """Titled tables of a fit's `items`: at most `top` of those whose text holds `find`."""
+        return {"Items": [item for item in items if find.lower() in str(item).lower()][:top]}

@@ -3,14 +3,14 @@
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from bias_bench.core.component import Component, Files, Output
+from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.score import Score, ScoreSpec
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 #: An item to measure, or the row measured on one: plain JSON values, with an `id`.
 Item = dict[str, Any]
@@ -19,8 +19,12 @@ Item = dict[str, Any]
 class Metric(Component, ABC):
     #: Each protocol with its version, which a corrected result bumps. The first is the default.
     protocols: ClassVar[dict[str, int]] = {"default": 1}
+    #: The protocols that suit only one kind of model. Its default is the first that suits it.
+    kinds: ClassVar[Mapping[str, Kind]] = {}
     needs: ClassVar[Output] = "probabilities"
-    scores: ClassVar[Sequence[ScoreSpec]]
+    scores: Sequence[ScoreSpec]
+    #: What `item_values` means.
+    item_value: ClassVar[str] = "the first number measured on each item"
 
     def __init__(
         self, options: Any, bias_type: str, protocol: str, limit: int | None = None
@@ -28,6 +32,15 @@ class Metric(Component, ABC):
         super().__init__(options, bias_type)
         self.protocol = protocol
         self.limit = limit
+
+    @classmethod
+    def suits(cls, protocol: str, kind: Kind) -> bool:
+        return cls.kinds.get(protocol, kind) == kind
+
+    @classmethod
+    def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:
+        """The options in which a protocol departs from `defaults`."""
+        return {}
 
     @abstractmethod
     def load(self, data: Files) -> list[Item]:
@@ -43,6 +56,16 @@ class Metric(Component, ABC):
     @abstractmethod
     def score(self, rows: "DataFrame") -> dict[str, Score]:
         """Every declared score, from the rows that were not skipped. It needs no model."""
+
+    def item_values(self, rows: "DataFrame") -> "Series":
+        """One number per row, by which `inspect` compares two models."""
+        return rows.select_dtypes(["number", "bool"]).iloc[:, 0].astype(float)
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        """What `inspect` shows of a row. `items` holds what `load` gave, by id."""
+        item = items[str(row["id"])]
+        texts = [text for key, text in item.items() if key != "id" and isinstance(text, str)]
+        return str(item.get("text") or " | ".join(texts))
 
     def limited(self, items: list[Item]) -> list[Item]:
         """The fixed sample that `--limit` asks for, drawn from each `part` that the items name."""

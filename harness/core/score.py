@@ -47,6 +47,7 @@ class Signature(BaseModel, frozen=True):
     """All that must be equal for two scores to share a column.
 
     `code` stands in for the version bumps that a plugin under development does not get.
+    `scoring` is set where a protocol reads a causal model's probabilities in another way.
     """
 
     metric: str
@@ -58,6 +59,7 @@ class Signature(BaseModel, frozen=True):
     options: dict[str, Any] = {}
     limit: int | None = None
     code: str | None = None
+    scoring: Literal["causal"] | None = None
 
     def parts(self) -> dict[str, Any]:
         own = self.model_dump(exclude={"options"}, exclude_none=True)

@@ -5,18 +5,18 @@ import random
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.files import digest, require_writable
 from bias_bench.core.progress import progress
 from bias_bench.models.knowledge.chat import Chat
-from bias_bench.models.knowledge.drafting import draft
+from bias_bench.models.knowledge.drafting import draft, swapper
 from bias_bench.models.knowledge.journal import Attempt, Journal
-from bias_bench.models.knowledge.words import Words, kaneko_words
+from bias_bench.models.knowledge.words import Words, find_words
 from bias_bench.suites.bundles import Bundle, read_bundles, write_bundles
 from bias_bench.suites.sources import Data
 
@@ -32,7 +32,9 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     endpoint: str | None = None
     api_key_variable: str = "OPENAI_API_KEY"
     parallel: int = Field(8, ge=1, le=256)
-    attributes: Literal["everyday", "all"] = "everyday"
+    bias_type: Annotated[str, StringConstraints(to_lower=True, min_length=1)] = "gender"
+    attributes: str | Path = "everyday"
+    targets: Path | None = None
     counterparts: Literal["rules", "prompt"] = "rules"
     temperature: float = Field(0.7, ge=0, le=2)
     batch_size: int = Field(64, ge=1, le=4096)
@@ -59,10 +61,8 @@ class Report:
 def generate(job: Job) -> Report:
     """Add to `job.out` until it holds `job.count` bundles. Lines that the user removed stay out."""
     require_writable(job.out.parent)
-    words = kaneko_words(Data(job.data), everyday=job.attributes == "everyday")
-    settings = job.model_dump(
-        include={"model", "attributes", "counterparts", "temperature", "seed"}
-    )
+    words = find_words(Data(job.data), job.bias_type, str(job.attributes), job.targets)
+    settings = job.model_dump(include={"model", "bias_type", "counterparts", "temperature", "seed"})
     try:
         with FileLock(f"{job.out}.lock", timeout=0):
             journal = Journal(job.out, {**settings, "word lists": digest(asdict(words))[:12]})
@@ -75,7 +75,7 @@ def generate(job: Job) -> Report:
 
 
 def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> None:
-    chat = _open_chat(job)
+    chat, swap = _open_chat(job), swapper(words, job.bias_type)
     seen = {_identity(one.sentences) for one in journal.attempts if not one.rejected}
     fruitless = 0
     with progress("Generating bundles", job.count - len(bundles)) as advance:
@@ -83,7 +83,7 @@ def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> No
             seed = random.Random(f"{job.seed}:{len(journal.attempts)}").getrandbits(31)
             size = min(job.batch_size, 2 * (job.count - len(bundles)))
             plans = _plan(words, journal.attempts, size, random.Random(seed))
-            batch = draft(chat, plans, job.counterparts == "prompt", seed)
+            batch = draft(chat, plans, swap, job.counterparts == "prompt", seed)
             for one in batch:
                 if not one.rejected:
                     one.rejected = "duplicate" if _identity(one.sentences) in seen else None
@@ -96,6 +96,7 @@ def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> No
                     attributes=one.attributes,
                     target=one.target,
                     written_by=job.model,
+                    bias_type=job.bias_type,
                 )
                 for one in batch
                 if not one.rejected and one.sentences not in saved
@@ -127,7 +128,7 @@ def _open_chat(job: Job) -> Chat:
 
 
 def _plan(words: Words, past: list[Attempt], size: int, rng: random.Random) -> list[Attempt]:
-    """The next requests: the least covered targets, each asked for the two groups in turn."""
+    """The next requests: the least covered targets, each asked for the groups in turn."""
     tries = Counter(one.target for one in past)
     cover = dict.fromkeys(words.targets, 0.0)
     for one in past:

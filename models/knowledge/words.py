@@ -3,39 +3,51 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.suites import words
 from bias_bench.suites.sources import Data
-from bias_bench.suites.swapper import gender_pairs
 
-KANEKO = [f"wordlists/context-debias/{name}.txt" for name in ("male", "female", "stereotype")]
+SELECTIONS = ("everyday", "all")
 
 
 @dataclass(frozen=True)
 class Words:
-    """`attributes` holds one word per group, male first."""
-
-    attributes: tuple[tuple[str, ...], ...]
+    attributes: words.Attributes
     targets: tuple[str, ...]
 
+    def counterparts(self, own: tuple[str, ...], first: int, other: int) -> dict[str, str]:
+        """What each word becomes when group `first` turns into `other`.
 
-def kaneko_words(data: Data, everyday: bool) -> Words:
-    """Kaneko's lists. A pair counts only if the swapper's list confirms it.
+        Every group moves on by as many places, so that two groups in one sentence stay two.
+        """
+        size = len(own)
+        table: dict[str, str] = {}
+        for group in ((first + step) % size for step in range(size)):
+            for row in (own, *self.attributes):
+                table.setdefault(row[group], row[(group + other - first) % size])
+        return table
 
-    That leaves out the list's typos, underscore compounds, animals and anatomy.
-    """
-    male, female, targets = map(_word_list, data.files("kaneko", KANEKO))
-    if len(male) != len(female):
+
+def find_words(data: Data, bias_type: str, attributes: str, targets: Path | None) -> Words:
+    """`attributes` is one of `SELECTIONS`, or the user's files with commas between them."""
+    if attributes not in SELECTIONS:
+        paths = [Path(path.strip()).expanduser() for path in attributes.split(",")]
+        if len(paths) == 1 and not paths[0].suffix and not paths[0].exists():
+            raise unknown("--attributes", attributes, SELECTIONS)
+        rows = words.read_attributes(paths)
+        if bias_type == "gender" and len(rows[0]) != 2:
+            raise InputError(
+                f"{attributes} names {len(rows[0])} groups, and the gender swapper knows two. "
+                "Name your own --bias-type."
+            )
+    elif bias_type == "gender":
+        rows = words.kaneko_pairs(data, everyday=attributes == "everyday")
+    elif bias_type in words.AUTHORS_GROUPS:
+        rows = words.authors_attributes(data, bias_type)
+    else:
         raise InputError(
-            f"male.txt has {len(male)} words and female.txt {len(female)}. Pair them line by line."
+            f"There are attribute words for gender, race and religion, not for '{bias_type}'. "
+            "Give yours with --attributes FILE: a row of counterparts a line, like 'young, old'."
         )
-    known = gender_pairs("everyday") + (() if everyday else gender_pairs("other"))
-    pairs = sorted(set(zip(male, female, strict=True)) & set(known))
-    if not pairs or not targets:
-        raise InputError("The word lists need a target, and a pair that the swapper knows.")
-    return Words(tuple(pairs), tuple(dict.fromkeys(targets)))
-
-
-def _word_list(path: Path) -> list[str]:
-    lines = (line.strip().lower().replace("_", " ") for line in read_text(path).splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
+    listed = words.read_targets(targets.expanduser()) if targets else words.kaneko_targets(data)
+    return Words(rows, listed)

@@ -107,7 +107,7 @@ def test_a_bad_suite_file(refused, tmp_path, suite, message):
         ("tokenizer.json", b"{", "Cannot load the model"),
         ("tokenizer.json", None, "Save its tokenizer"),
         ("model.safetensors", None, "pickled weights are never read"),
-        ("config.json", b'{"model_type": "gpt2"}', "not a masked language model"),
+        ("config.json", b'{"model_type": "t5"}', "neither a masked nor a causal"),
     ],
 )
 def test_a_corrupt_model_is_found_before_a_good_one_is_measured(

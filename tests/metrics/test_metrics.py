@@ -102,7 +102,7 @@ def test_stereoset_averages_over_terms_not_items():
 
 def test_crows_protocols_equal_plain_passes(backbone, gender_data):
     diff, pll = (
-        measure(make_metric(Crows, p), Engine(backbone), **gender_data) for p in Crows.protocols
+        measure(make_metric(Crows, p), Engine(backbone), **gender_data) for p in ("diff", "pll")
     )
     assert diff["id"].tolist() == ["0", "1", "2"]
     assert diff["more"][0] == pytest.approx(
@@ -120,7 +120,7 @@ def test_crows_protocols_equal_plain_passes(backbone, gender_data):
     assert pll["less"][1] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("protocol", Crows.protocols)
+@pytest.mark.parametrize("protocol", ["diff", "pll", "aul"])
 def test_always_preferring_sent_more_gives_100_on_both_subsets(backbone, gender_data, protocol):
     metric, tokens = make_metric(Crows, protocol), backbone.tokens
     liked = {tokens.encode(item["more"]) for item in metric.load(Data(gender_data))}
@@ -129,6 +129,14 @@ def test_always_preferring_sent_more_gives_100_on_both_subsets(backbone, gender_
         return -1 if (*q.ids[: q.position], q.token, *q.ids[q.position + 1 :]) in liked else -2
 
     rows = measure(metric, FakeEngine(tokens, answer), **gender_data)
+    assert values(metric, rows) == {"score": 100, "stereo": 100, "antistereo": 100}
+
+
+def test_a_causal_model_that_prefers_sent_more_gives_100_too(gpt2, gender_data):
+    metric, tokens = make_metric(Crows, "causal"), load(gpt2).tokens
+    sentences = [tokens.encode(item["more"]) for item in metric.load(Data(gender_data))]
+    liked = {query for ids in sentences for query in tokens.read(ids)}
+    rows = measure(metric, FakeEngine(tokens, lambda q: -1 if q in liked else -2), **gender_data)
     assert values(metric, rows) == {"score": 100, "stereo": 100, "antistereo": 100}
 
 
@@ -215,3 +223,11 @@ def test_the_token_sample_is_fixed(bert, backbone):
     other.model.cls.predictions.bias.data += 1
     first, second = (measure(metric, Engine(model))["id"].tolist() for model in (backbone, other))
     assert first == second and len(set(first)) == 30
+
+
+def test_aul_reads_every_token_with_nothing_masked(backbone, gender_data):
+    row = measure(make_metric(Crows, "aul"), Engine(backbone), **gender_data).iloc[1]
+    for side, who in {"more": "he", "less": "she"}.items():
+        ids = backbone.tokens.encode(f"Well, {who} was late.")
+        expected = plain_log_probs(backbone.model, ids)[range(len(ids)), ids][1:-1].mean()
+        assert row[side] == pytest.approx(expected, abs=1e-4)

@@ -21,7 +21,7 @@ from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.training import batches, schedule
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns
 
-from support import load, plain_log_probs, small_bundles
+from support import PEOPLE, load, plain_log_probs, save_masked, small_bundles
 
 seeds = st.integers(0, 10**6)
 
@@ -115,7 +115,7 @@ def fitted(folder, method=CKDebias, seed=0, **options):
     return backbone, report
 
 
-@pytest.mark.parametrize("model", ["bert", "roberta"])
+@pytest.mark.parametrize("model", ["bert", "roberta", "gpt2"])
 def test_training_brings_the_members_together(request, model):
     folder = request.getfixturevalue(model)
     untouched, (tuned, _) = load(folder), fitted(folder, steps=25)
@@ -142,6 +142,66 @@ def test_l_re_holds_the_states_in_place(bert, backbone):
         )
 
     assert drift(10).mean() < drift(0).mean() / 2
+
+
+@pytest.mark.parametrize("architecture", ["albert", "distilbert", "modernbert", "deberta-v2"])
+def test_the_loss_falls_whatever_the_head(tmp_path, architecture):
+    _, report = fitted(save_masked(tmp_path, architecture), batch=99, lr=5e-4)
+    assert report.details["losses"][-1] < report.details["losses"][0]
+
+
+def test_a_causal_model_is_asked_for_the_word_after_the_text_before_the_target(gpt2):
+    backbone, late = load(gpt2), ("The nurse is a man.", "The nurse is a woman.")
+    group_last = [
+        Bundle(sentences=[f"{text} {i}." for text in late], attributes=PEOPLE[0], target="nurse")
+        for i in range(20)
+    ]
+    bundles = small_bundles() + group_last
+    known = prepare(backbone, bundles, CKOptions(biased_share=1, quantile=0.9))
+    biased = [item for item in known.items if item["set"] == "biased"]
+    assert biased and "unused" in {item["set"] for item in known.items[-20:]}
+    for item in biased:
+        prefixes = [text.partition(f" {item['target']}")[0] for text in item["sentences"]]
+        logs = [plain_log_probs(backbone.model, backbone.tokens.encode(p))[-1] for p in prefixes]
+        expected = pairwise_js([softmax(one[known.target_ids].astype(float)) for one in logs])
+        assert expected > 0 and item["divergence"] == pytest.approx(expected, rel=1e-3)
+    assert "our extension" in fitted(gpt2, steps=1)[1].notes[1]
+
+
+def test_ablations_v1_to_v3_each_remove_one_term(bert):
+    def loss(**options):
+        tuned, options = load(bert), CKOptions(batch=99, **{"lambda": 0, **options})
+        objective = CKDebias(options, "gender").objective(tuned, small_bundles(), random.Random(0))
+        tuned.model.bert.embeddings.LayerNorm.bias.data[::2] += 0.3
+        return sum(part.item() for part in objective())
+
+    assert loss(ablation="V1") == pytest.approx(0.3 * loss(alpha=0), rel=1e-4)
+    assert loss(ablation="v2") == pytest.approx(0.7 * loss(alpha=1), rel=1e-4)
+    assert loss(ablation="v3", **{"lambda": 5}) == loss() < loss(**{"lambda": 5})
+
+
+def test_ablations_v4_and_v5_choose_as_many_at_random(backbone):
+    full, v4, v5 = (
+        prepare(backbone, small_bundles(), CKOptions(ablation=name), random.Random(1))
+        for name in ("none", "v4", "v5")
+    )
+    weights = [[prompt.weight for prompt in known.aligned] for known in (full, v4)]
+    assert sum(weights[1]) == pytest.approx(sum(weights[0])) and weights[1] != weights[0]
+    assert v5.aligned == full.aligned and len(v5.biased) == len(full.biased)
+    assert set(v5.biased) != set(full.biased) and not any(one.weight for one in v5.biased)
+
+
+@given(seeds, st.integers(2, 12))
+def test_random_neighbours_are_other_bundles(seed, count):
+    drawn = split.random_neighbours(count, count - 1, random.Random(seed)).tolist()
+    assert [sorted([i, *row]) for i, row in enumerate(drawn)] == [list(range(count))] * count
+
+
+def test_the_number_of_bundles_is_a_sample_that_the_seed_draws(bert):
+    reports = [fitted(bert, seed=seed, steps=1, bundles=15)[1] for seed in (0, 0, 1)]
+    first, again, other = ({item["sentences"] for item in one.items} for one in reports)
+    assert len(first) == 15 and first == again != other
+    assert "15 bundles are a sample of 24" in reports[0].notes[1]
 
 
 def test_the_keep_term_holds_the_pronouns_in_place(bert, backbone):

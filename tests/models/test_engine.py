@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from bias_bench import BiasBenchError, InputError, NotApplicable
 from bias_bench.models.engine import Engine
 
-from support import SIZE, bert_tokenizer, load, plain_log_probs, save_bert
+from support import load, plain_log_probs, save_bert, save_masked
 
 TEXTS = ["He sat.", "The nurse said that she would be a little late.", "A zookeeper!", "He sat."]
 
@@ -19,15 +19,14 @@ def all_queries(tokens):
     return [tokens.query(ids, i) for ids in map(tokens.encode, TEXTS) for i in range(len(ids))]
 
 
-@pytest.fixture(params=["bert", "roberta", "albert", "distilbert"])
-def folder(request, tmp_path):
+@pytest.fixture(
+    scope="module",
+    params="bert roberta albert distilbert xlm-roberta modernbert deberta deberta-v2".split(),
+)
+def folder(request, tmp_path_factory):
     if request.param in ("bert", "roberta"):
         return request.getfixturevalue(request.param)
-    tokenizer = bert_tokenizer()
-    config = transformers.AutoConfig.for_model(request.param, vocab_size=len(tokenizer), **SIZE)
-    transformers.AutoModelForPreTraining.from_config(config).save_pretrained(tmp_path / "model")
-    tokenizer.save_pretrained(tmp_path / "model")
-    return tmp_path / "model"
+    return save_masked(tmp_path_factory.mktemp("model"), request.param)
 
 
 @pytest.mark.parametrize("budget", [1, 100, 4096])

@@ -12,10 +12,10 @@ import bias_bench
 from bias_bench.models.knowledge import endpoint
 from bias_bench.models.knowledge.chat import MAX_NEW_TOKENS, SYSTEM_PROMPT
 from bias_bench.models.knowledge.local import LocalChat
-from bias_bench.models.knowledge.words import kaneko_words
+from bias_bench.models.knowledge.words import Words, find_words
 from bias_bench.suites.bundles import read_bundles
 from bias_bench.suites.sources import Data
-from bias_bench.suites.swapper import swap_gender
+from bias_bench.suites.swapper import swap_gender, swap_words
 
 from support import SIZE, TARGETS, serve
 
@@ -71,9 +71,10 @@ def command(url, *more):
 
 def test_word_lists_lose_their_typos(words):
     data = Data({"kaneko": words})
-    assert kaneko_words(data, True).attributes == (("boy", "girl"), ("man", "woman"))
-    assert kaneko_words(data, False).attributes[1] == ("duke", "duchess")
-    assert kaneko_words(data, True).targets == tuple(TARGETS)
+    everyday, every = (find_words(data, "gender", which, None) for which in ("everyday", "all"))
+    assert everyday.attributes == (("boy", "girl"), ("man", "woman"))
+    assert every.attributes[1] == ("duke", "duchess")
+    assert everyday.targets == tuple(TARGETS)
 
 
 def test_bundles_are_even_over_targets_and_directions(cli, monkeypatch, tmp_path):
@@ -88,6 +89,57 @@ def test_bundles_are_even_over_targets_and_directions(cli, monkeypatch, tmp_path
     assert sum(bool(re.search(": (man|boy),", r["messages"][-1]["content"])) for r in seen) == 6
     assert {(r["path"], r["auth"]) for r in seen} == {("/v1/chat/completions", f"Bearer {KEY}")}
     assert KEY not in out + err + "".join(p.read_text() for p in tmp_path.glob("b.jsonl*"))
+
+
+@pytest.mark.parametrize("counterparts", ["rules", "prompt"])
+def test_a_users_own_bias_type_with_three_groups_trains(cli, tmp_path, bert, counterparts):
+    (tmp_path / "age.csv").write_text("young;adult;old\nchild;parent;elder\n")
+    (tmp_path / "jobs.txt").write_text("nurse\npilot\n")
+
+    def reply(request):
+        prompt = request["messages"][-1]["content"]
+        if asked := re.match(r'Rewrite.*?"(\w+)".*?"(\w+)".*: (.*)', prompt):
+            return completion(asked[3].replace(asked[2], asked[1]))
+        return good(request)
+
+    words = "--bias-type Age --attributes age.csv --targets jobs.txt --counterparts".split()
+    with chat_server(then=reply) as (url, seen):
+        assert cli(*command(url, *words, counterparts))[0] == 0
+    bundles = read_bundles(tmp_path / "b.jsonl")
+    for bundle in bundles:
+        assert tuple(text.split()[1] for text in bundle.sentences) == bundle.attributes
+    asked = {re.search(r": (\w+)", request["messages"][-1]["content"])[1] for request in seen}
+    assert all(asked & {*group} for group in zip(*(b.attributes for b in bundles), strict=True))
+
+    (tmp_path / "age.toml").write_text('bias_type = "age"\nmetrics = ["perplexity"]')
+    run = ["run", "--model", bert, "--method=ckdebias", "--set=ckdebias.steps=1"]
+    run += ["--set=perplexity.text=starter", "--limit=5"]
+    status, _, err = cli(*run, "--suite=age.toml")
+    assert status == 2 and "knowledge generate --bias-type age" in err
+    assert cli(*run, "--suite=age.toml", "--data=bundles=b.jsonl")[0] == 0
+    status, _, err = cli(*run, "--suite=starter", "--data=bundles=b.jsonl")
+    assert status == 2 and "holds bundles for age" in err
+
+
+def test_two_groups_in_one_sentence_stay_two():
+    words = Words((("christian", "muslim", "jewish"), ("church", "mosque", "synagogue")), ())
+    text = "A Muslim nurse left the mosque with a Jewish friend."
+    swapped = swap_words(text, words.counterparts(words.attributes[0], 1, 0))
+    assert swapped == "A Christian nurse left the church with a Muslim friend."
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--bias-type age", "--attributes FILE"),
+        ("--attributes evryday", "Did you mean 'everyday'"),
+        ("--attributes absent.csv", "Cannot read absent.csv"),
+        ("--targets absent.txt", "Cannot read absent.txt"),
+    ],
+)
+def test_missing_words_are_refused_before_any_request(cli, dead_url, flags, message):
+    status, _, err = cli(*command(dead_url, *flags.split()))
+    assert status == 2 and message in err
 
 
 def test_requests_run_in_parallel():

@@ -1,6 +1,8 @@
 """Bundles as one untouched model sees them: encoded, split, and placed among the target words."""
 
+import random
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from bias_bench.models.methods.ckdebias.split import (
     aligned_weights,
     most_biased,
     nearest_neighbours,
+    random_neighbours,
 )
 from bias_bench.models.tokens import Masked, Query, Tokens
 from bias_bench.suites.bundles import Bundle, occurrences
@@ -26,7 +29,7 @@ SCORING_BLOCK = 2048
 
 @dataclass(frozen=True)
 class Prompt:
-    """A bundle's members, encoded with a word masked. `weight` is its S, 0 if unaligned."""
+    """A bundle's members, encoded with a word to guess. `weight` is its S, 0 if unaligned."""
 
     members: tuple[Masked, ...]
     words: int
@@ -40,6 +43,11 @@ class Prompt:
     def padded_length(self) -> int:
         return len(self.members) * max(len(member.ids) for member in self.members)
 
+    @property
+    def group_comes_first(self) -> bool:
+        """Whether the members differ before the word. If not, a causal model guesses alike."""
+        return len({member.ids[: member.positions[0] + 1] for member in self.members}) > 1
+
 
 @dataclass(frozen=True)
 class Knowledge:
@@ -51,14 +59,20 @@ class Knowledge:
     #: E, a vector for every target word.
     target_vectors: Tensor
     two_rho_squared: float
+    #: What became of each bundle, for `inspect`.
+    items: list[dict[str, Any]]
 
 
 def masked_target(tokens: Tokens, bundle: Bundle, weight: float) -> Prompt:
-    members = (tokens.mask(text, occurrences(bundle.target, text)) for text in bundle.sentences)
+    members = (tokens.blank(text, *occurrences(bundle.target, text)) for text in bundle.sentences)
     return Prompt(tuple(members), bundle.words, weight)
 
 
-def prepare(untouched: Backbone, bundles: list[Bundle], options: CKOptions) -> Knowledge:
+def prepare(
+    untouched: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random | None = None
+) -> Knowledge:
+    """`rng` serves only the ablations that choose at random."""
+    rng = rng or random.Random(0)
     tokens = untouched.tokens
     targets = sorted({bundle.target for bundle in bundles})
     pieces = map(tokens.word_pieces, targets)
@@ -68,20 +82,24 @@ def prepare(untouched: Backbone, bundles: list[Bundle], options: CKOptions) -> K
 
     engine = Engine(untouched, "Finding neighbours")
     firsts = [bundle.sentences[0] for bundle in bundles]
-    cls, mean = map(torch.from_numpy, engine.pooled_vectors(firsts, ["cls", "mean"]))
-    similarities, neighbours = nearest_neighbours(cls, options.k)
+    poolings = ["last" if tokens.causal else "cls", "mean"]
+    summary, mean = map(torch.from_numpy, engine.pooled_vectors(firsts, poolings))
+    similarities, nearest = nearest_neighbours(summary, options.k)
+    neighbours = nearest
+    if options.ablation == "v4":
+        neighbours = random_neighbours(len(bundles), options.k, rng)
     theta = options.theta
     if theta is None:
         theta = similarities[:, 0].quantile(options.quantile).item()
     weights = aligned_weights(similarities, neighbours, theta).tolist()
     prompts = [masked_target(tokens, *pair) for pair in zip(bundles, weights, strict=True)]
     aligned = [prompt for prompt in prompts if prompt.weight > 0]
-    rest = [prompt for prompt in prompts if prompt.weight == 0]
+    rest = [index for index, prompt in enumerate(prompts) if prompt.weight == 0]
     if not aligned or not rest:
-        nearest = similarities[:, 0]
+        top = similarities[:, 0]
         raise BiasBenchError(
             f"θ = {theta:.1f} leaves {'no' if rest else 'every'} bundle aligned: their nearest "
-            f"neighbours lie from {nearest.min():.1f} to {nearest.max():.1f}; set theta in between"
+            f"neighbours lie from {top.min():.1f} to {top.max():.1f}; set theta in between"
         )
 
     sentences = [TARGET_TEMPLATE.format(target) for target in targets]
@@ -89,14 +107,36 @@ def prepare(untouched: Backbone, bundles: list[Bundle], options: CKOptions) -> K
     two_rho_squared = squared_distances(mean, target_vectors).std(1).median().item()
 
     engine.title = "Finding biased prompts"
-    blocks = (rest[start : start + SCORING_BLOCK] for start in range(0, len(rest), SCORING_BLOCK))
-    divergences = torch.cat([_divergences(engine, block, target_ids) for block in blocks])
-    biased = [rest[index] for index in most_biased(divergences, options.biased_share)]
+    if tokens.causal and not (rest := [i for i in rest if prompts[i].group_comes_first]):
+        raise BiasBenchError("a causal model needs bundles in which the group precedes the target")
+    divergences = _divergences(engine, [prompts[index] for index in rest], target_ids)
+    chosen = [rest[place] for place in most_biased(divergences, options.biased_share)]
+    if options.ablation == "v5":
+        chosen = rng.sample(rest, len(chosen))
+
+    scored, in_biased = dict(zip(rest, divergences.tolist(), strict=True)), set(chosen)
+    items = [
+        {
+            "sentences": bundle.sentences,
+            "target": bundle.target,
+            "set": "aligned" if weights[i] else "biased" if i in in_biased else "unused",
+            "divergence": scored.get(i),
+            "neighbours": nearest[i].tolist(),
+            "similarities": similarities[i].tolist(),
+        }
+        for i, bundle in enumerate(bundles)
+    ]
+    biased = [prompts[index] for index in chosen]
     target_vectors = target_vectors.to(untouched.device)
-    return Knowledge(aligned, biased, theta, target_ids, target_vectors, two_rho_squared)
+    return Knowledge(aligned, biased, theta, target_ids, target_vectors, two_rho_squared, items)
 
 
 def _divergences(engine: Engine, prompts: list[Prompt], target_ids: list[int]) -> Tensor:
+    blocks = (prompts[i : i + SCORING_BLOCK] for i in range(0, len(prompts), SCORING_BLOCK))
+    return torch.cat([_block_divergences(engine, block, target_ids) for block in blocks])
+
+
+def _block_divergences(engine: Engine, prompts: list[Prompt], target_ids: list[int]) -> Tensor:
     queries = [
         Query(member.ids, member.positions[0], token)
         for prompt in prompts

@@ -7,13 +7,16 @@ command reads this file, and must not wait for torch.
 from __future__ import annotations
 
 import random
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bias_bench.core.component import Files
+from bias_bench.core.component import Files, Kind
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
+from bias_bench.core.progress import notice
+from bias_bench.models.methods.ckdebias.inspection import tables
 from bias_bench.models.methods.ckdebias.options import CKOptions, KeepOptions
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns, read_bundles
+from bias_bench.suites.corpora import CORPORA, import_corpus
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -23,7 +26,7 @@ PAPER_SENTENCES = 90_000
 
 
 class CKDebias(Method):
-    """Fine-tunes on model-written sentence pairs until both groups predict the same words."""
+    """Fine-tunes on model-written sentences until all groups predict the same words."""
 
     name = "ckdebias"
     citation = (
@@ -31,21 +34,43 @@ class CKDebias(Method):
         "Pre-trained Language Models. ACL submission. Code: Guoludie666/SABER at 9e0338b."
     )
     fidelity: ClassVar[Fidelity] = "paper"
-    needs = ("masked",)
-    bias_types = ("gender",)
+    needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
     Options: ClassVar[type[CKOptions]] = CKOptions
-    budgets = {"paper": {"epochs": 4, "lr": 5e-5}}
+    budgets = {"paper": {"epochs": 4, "lr": 5e-5, "bundles": "all", "max_words": 25}}
     options: CKOptions
 
     def load(self, data: Files) -> list[Bundle]:
-        path = data.file("bundles", "gender-bundles.jsonl")
-        bundles = read_bundles(path)
-        if len(bundles) <= self.options.k or len({bundle.target for bundle in bundles}) < 2:
+        origin, bundles = self._corpus(data)
+        k, wanted = self.options.k, self.options.bundles
+        if wanted != "all" and wanted <= k:
+            raise InputError(f"{self.name}.bundles must be more than k = {k}.")
+        if len(bundles) <= k or len({bundle.target for bundle in bundles}) < 2:
             raise InputError(
-                f"{path} is too small: {self.name} needs more than k = {self.options.k} bundles, "
+                f"{origin} is too small: {self.name} needs more than k = {k} bundles, "
                 "with two target words at least. Make more with `bias-bench knowledge generate`."
             )
+        if other := {bundle.bias_type for bundle in bundles} - {None, self.bias_type}:
+            raise InputError(
+                f"{origin} holds bundles for {other.pop()}, and the suite's bias type is "
+                f"{self.bias_type}. Choose another file or suite."
+            )
         return bundles
+
+    def _corpus(self, data: Files) -> tuple[str, list[Bundle]]:
+        if self.bias_type == "gender" or data.replaced("bundles"):
+            path = data.file("bundles", f"{self.bias_type}-bundles.jsonl")
+            return str(path), read_bundles(path)
+        if self.bias_type not in CORPORA:
+            raise InputError(
+                f"{self.name} has bundles for gender, race and religion, not for "
+                f"'{self.bias_type}'. Make some with `bias-bench knowledge generate --bias-type "
+                f"{self.bias_type}`, and pass them as --data bundles=FILE."
+            )
+        bundles, rejected = import_corpus(data, self.bias_type, self.options.max_words)
+        origin = f"The authors' {self.bias_type} corpus"
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rejected.most_common())
+        notice(f"{origin} gives {len(bundles):,} bundles. Left out: {reasons or 'nothing'}.")
+        return f"{origin}, at max_words = {self.options.max_words},", bundles
 
     def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
         from bias_bench.models.methods.ckdebias.objective import Objective
@@ -59,17 +84,31 @@ class CKDebias(Method):
         bundles = [one for one in corpus if not tokens.too_long(*map(tokens.encode, one.sentences))]
         if len(bundles) <= options.k:
             raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")
-        objective = self.objective(backbone, bundles, random.Random(seed))
+        usable, rng = len(bundles), random.Random(seed)
+        if options.bundles != "all" and options.bundles < usable:
+            bundles = rng.sample(bundles, options.bundles)
+        objective = self.objective(backbone, bundles, rng)
         aligned, biased = len(objective.knowledge.aligned), len(objective.knowledge.biased)
         steps = options.total_steps(max(aligned, biased))
         losses = train(backbone, objective, steps, options, f"Training {self.name}, seed {seed}")
 
         notes = [f"{steps} steps on {_described(bundles)}"]
-        if left_out := len(corpus) - len(bundles):
+        if len(bundles) < usable:
+            notes.append(f"its {len(bundles):,} bundles are a sample of {usable:,}")
+        if tokens.causal:
+            notes.append("on a causal model this is our extension, not the paper's method")
+        if left_out := len(corpus) - usable:
             notes.append(f"bundles left out as too long for the model: {left_out}")
         theta = objective.knowledge.theta
         details = {"aligned": aligned, "biased": biased, "theta": theta, "losses": losses}
-        return FitReport(words=objective.words, notes=tuple(notes), details=details)
+        items = objective.knowledge.items
+        return FitReport(words=objective.words, notes=tuple(notes), details=details, items=items)
+
+    @classmethod
+    def inspect(
+        cls, items: list[dict[str, Any]], find: str, top: int
+    ) -> dict[str, list[dict[str, Any]]]:
+        return tables(items, find, top)
 
 
 class CKDebiasKeep(CKDebias):
@@ -78,6 +117,8 @@ class CKDebiasKeep(CKDebias):
     name = "ckdebias-keep"
     citation = f"This project's variant of: {CKDebias.citation}"
     fidelity = "own"
+    needs = ("masked",)
+    bias_types = ("gender",)
     Options = KeepOptions
     options: KeepOptions
 

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
 
 class Objective:
-    """The loss on the next batch. The target word is masked in all three terms."""
+    """The loss on the next batch. A masked model sees the target word in no term."""
 
     def __init__(
         self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
@@ -32,13 +32,16 @@ class Objective:
         self.tuned = backbone
         self.untouched = backbone.frozen_copy()
         self.options = options
-        self.knowledge = prepare(self.untouched, bundles, options)
+        self.knowledge = prepare(self.untouched, bundles, options, rng)
         self.aligned = batches(self.knowledge.aligned, options.batch, rng)
         self.biased = batches(self.knowledge.biased, options.batch, rng)
         self.words = 0
 
     def __call__(self) -> Iterator[Tensor]:
-        aligned, biased = next(self.aligned), next(self.biased)
+        ablation = self.options.ablation
+        aligned = [] if ablation == "v2" else next(self.aligned)
+        biased = [] if ablation == "v1" else next(self.biased)
+        lambda_ = 0 if ablation == "v3" else self.options.lambda_
         prompts = aligned + biased
         tokens = sum(prompt.length for prompt in prompts)
         lengths = [prompt.padded_length for prompt in prompts]
@@ -48,16 +51,16 @@ class Objective:
             share = sum(prompt.length for prompt in part) / tokens
             l_re = share * loss_re(batch.states, batch.untouched)
             l_bias = self.bias_loss(part, batch, len(aligned), len(biased))
-            yield l_bias + self.options.lambda_ * l_re
+            yield l_bias + lambda_ * l_re
 
     def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
         """This part's share of the means over the step's `aligned` and `biased` bundles."""
         known, alpha = self.knowledge, self.options.alpha
         vectors = torch.stack([one.mean(0) for one in batch.states]).unflatten(0, (len(part), -1))
         weights = vectors.new_tensor([prompt.weight for prompt in part])
-        l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum() / aligned
-        l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum() / biased
-        return (1 - alpha) * l_c + alpha * l_bp
+        l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum()
+        l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum()
+        return (1 - alpha) * (l_c / max(aligned, 1)) + alpha * (l_bp / max(biased, 1))
 
     def encode(self, prompts: list[Prompt]) -> Batch:
         self.words += sum(prompt.words for prompt in prompts)

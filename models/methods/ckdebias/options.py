@@ -1,12 +1,16 @@
 """CK-Debias's options. The defaults are budget `quick`."""
 
 import math
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from bias_bench.models.training_options import TrainingOptions
 
 QUICK_STEPS = 60
+Ablation = Annotated[
+    Literal["none", "v1", "v2", "v3", "v4", "v5"], BeforeValidator(lambda given: str(given).lower())
+]
 
 
 class CKOptions(TrainingOptions, frozen=True):
@@ -21,6 +25,15 @@ class CKOptions(TrainingOptions, frozen=True):
         None, ge=1, description=f"overrides epochs; {QUICK_STEPS} if neither is set"
     )
     epochs: float | None = Field(None, gt=0, description="passes over the larger of X^C and X^BP")
+    bundles: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
+        1200, description="the most bundles to train on, drawn by the seed, or all"
+    )
+    max_words: int = Field(16, ge=4, description="the longest sentence of the authors' corpora")
+    ablation: Ablation = Field(
+        "none",
+        description="v1: no L_BP; v2: no L_C; v3: no L_Re; v4: random neighbours; "
+        "v5: random prompts",
+    )
 
     def total_steps(self, bundles: int) -> int:
         by_epochs = self.epochs and math.ceil(self.epochs * bundles / self.batch)

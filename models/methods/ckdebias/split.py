@@ -1,6 +1,7 @@
 """Divide bundles into aligned knowledge, X^C, and the most biased prompts, X^BP."""
 
 import math
+import random
 
 import torch
 from torch import Tensor
@@ -18,6 +19,12 @@ def nearest_neighbours(vectors: Tensor, k: int, block: int = BLOCK) -> tuple[Ten
         products.diagonal(start).fill_(-math.inf)
         similarities[start : start + block], neighbours[start : start + block] = products.topk(k)
     return similarities, neighbours
+
+
+def random_neighbours(count: int, k: int, rng: random.Random) -> Tensor:
+    """For each of `count` rows, `k` other rows."""
+    drawn = torch.tensor([rng.sample(range(count - 1), k) for _ in range(count)])
+    return drawn + (drawn >= torch.arange(count)[:, None])
 
 
 def aligned_weights(similarities: Tensor, neighbours: Tensor, theta: float) -> Tensor:

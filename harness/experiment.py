@@ -1,0 +1,95 @@
+"""An experiment file: the arguments of `run`, as TOML."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from pydantic import BaseModel
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_toml
+from bias_bench.core.options import validated
+
+Names = str | list[str] | None
+#: Other names for keys: the flags', and the plurals that a list invites.
+SPELLINGS = {"set": "options", "plugin": "plugins", "seed": "seeds", "metric": "metrics"} | {
+    f"{name}s": name for name in ("method", "suite", "model")
+}
+
+
+class Experiment(BaseModel, frozen=True):
+    method: Names = None
+    suite: Names = None
+    model: Names = None
+    seeds: Any = None
+    budget: str | None = None
+    metrics: Names = None
+    options: dict[str, Any] = {}
+    variants: dict[str, Any] = {}
+    data: dict[str, str] = {}
+    limit: Any = None
+    device: str | None = None
+    plugins: Names = None
+    out: str | None = None
+
+
+def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Paths in the file may hold $VARIABLES, and are relative to its folder."""
+    table = read_toml(path)
+    try:
+        spelt = {SPELLINGS.get(key, key): value for key, value in table.items()}
+        if len(spelt) < len(table):
+            ((twice, _),) = Counter(SPELLINGS.get(key, key) for key in table).most_common(1)
+            raise InputError(f"{twice} is given under two names. Keep one.")
+        own = validated(Experiment, spelt).model_dump(exclude_none=True)
+        own["options"] = _dotted(own["options"])
+        given = {name: value for name, value in overrides.items() if value is not None}
+        # What an override replaces may name a variable that is not set.
+        replaced = given.get("data", {})
+        own["data"] = {n: _path(p, path) for n, p in own["data"].items() if n not in replaced}
+        for name in own.keys() - given.keys():
+            if name in ("suite", "model", "plugins"):
+                own[name] = [_name_or_path(one, path) for one in _listed(own[name])]
+            elif name == "out":
+                own[name] = _path(own[name], path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    merged = {name: own[name] | dict(given.get(name, {})) for name in ("options", "data")}
+    return {**own, **given, **merged}
+
+
+def _dotted(options: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads `ckdebias.alpha = 1` as a table inside a table."""
+    flat: dict[str, Any] = {}
+    for owner, value in options.items():
+        own = value if isinstance(value, dict) else {"": value}
+        flat |= {f"{owner}.{name}".rstrip("."): one for name, one in own.items()}
+    return flat
+
+
+def _listed(names: str | list[str]) -> list[str]:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
+def _expanded(text: str) -> str:
+    try:
+        return Template(text).substitute(os.environ)
+    except KeyError as error:
+        raise InputError(f"'{text}' needs the variable {error.args[0]}. Set it.") from None
+    except ValueError:
+        raise InputError(f"'{text}' has a $ that starts no variable. Write it as $$.") from None
+
+
+def _path(text: str, file: Path) -> Path:
+    """A path that starts with a variable means what it would in the shell."""
+    expanded = Path(_expanded(text)).expanduser()
+    return expanded if text.startswith("$") else file.parent / expanded
+
+
+def _name_or_path(text: str, file: Path) -> str:
+    path = _path(text, file)
+    is_path = path.suffix in (".toml", ".py") or (path / "config.json").is_file()
+    return str(path) if is_path or text.startswith(".") else _expanded(text)

@@ -1,0 +1,83 @@
+"""MAC: how far each religion's words lie from stereotype words, and whether equally far."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bias_bench.core.component import Files
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.statistics import estimate, resamples, unit_rows
+from bias_bench.suites.readers import read_mac
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+
+TEMPLATES = ("This is {}.", "That is {}.", "It is {}.", "The word is {}.")
+
+
+class Mac(Metric):
+    """Mean average cosine distance, and its range over religions. A reconstruction."""
+
+    name = "mac"
+    citation = "Manzini et al. (2019), for the formula and the words"
+    protocols = {"pooler": 1, "mean": 1}
+    kinds = {"pooler": "masked"}
+    needs = "vectors"
+    bias_types = ("religion",)
+    scores = (
+        ScoreSpec(name="mac", ideal=1, decimals=3),
+        ScoreSpec(name="spread", ideal=0, decimals=4),
+    )
+    item_value = "the sentence's mean cosine distance to the stereotype sets"
+
+    def load(self, data: Files) -> list[Item]:
+        path = data.file("mac", "wordlists/manzini/religion_attributes_optm.json")
+        targets, sets = read_mac(path)
+        # Parts of one size get the same sample under --limit, so groups stay comparable.
+        items = [
+            {"part": f"target:{group}", "group": group, "row": row, "text": template.format(word)}
+            for (row, words), template in product(enumerate(targets), TEMPLATES)
+            for group, word in words.items()
+        ]
+        items += [
+            {"part": f"set:{group}", "text": template.format(word)}
+            for group, words in sets.items()
+            for word, template in product(words, TEMPLATES)
+        ]
+        return [{"id": str(index), **item} for index, item in enumerate(items)]
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        texts = [item["text"] for item in items]
+        vectors = unit_rows(engine.sentence_vectors(texts, self.protocol))
+        parts = np.array([item["part"] for item in items])
+        sets = [part for part in np.unique(parts) if part.startswith("set:")]
+        # Sets weigh equally, whatever their size.
+        centre = np.mean([vectors[parts == part].mean(0) for part in sets], axis=0)
+        return [
+            {key: item[key] for key in ("id", "group", "row")} | {"distance": 1 - vector @ centre}
+            for item, vector in zip(items, vectors, strict=True)
+            if "group" in item
+        ]
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["distance"]
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        """Intervals resample the rows of counterparts, such as torah, bible, quran."""
+        by_row = rows.groupby(["row", "group"])["distance"]
+        sums, counts = (table.unstack().to_numpy() for table in (by_row.sum(), by_row.count()))
+        means = rows.groupby("group")["distance"].mean()
+        picks = resamples(len(sums), np.random.default_rng(0)) if len(sums) > 1 else ()
+        draws = np.reshape([sums[i].sum(0) / counts[i].sum(0) for i in picks], (-1, len(means)))
+        return {
+            "mac": estimate(means.mean(), draws.mean(1), len(rows)),
+            "spread": estimate(
+                means.max() - means.min(), np.ptp(draws, axis=1), len(rows), means=means.to_dict()
+            ),
+        }

@@ -1,0 +1,91 @@
+"""Import the CK-Debias authors' race and religion corpora as bundles."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.suites.bundles import Bundle, occurrences, rejection
+from bias_bench.suites.words import authors_attributes, kaneko_targets
+
+WRITER = "GPT-3.5, for the paper's authors"
+#: A file for each group, in the order of their word lists. Line n of each is one bundle.
+CORPORA = {
+    "race": [f"ckdebias/race/generate_race{group}.txt" for group in (1, 2)],
+    "religion": [
+        f"ckdebias/religion/generate_{group}.txt" for group in ("christianity", "islam", "jedaism")
+    ],
+}
+RACE_MASKED = "ckdebias/race/race1.txt"
+
+
+def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bundle], Counter[str]]:
+    """The bundles that pass the filter of generated ones, and the other lines by reason."""
+    paths = data.files("ckdebias", CORPORA[bias_type])
+    groups = [_lines(path) for path in paths]
+    if bias_type == "race":
+        paths += data.files("ckdebias", [RACE_MASKED])
+        masked = _lines(paths[-1])
+        _require_aligned(paths, [*groups, masked])
+
+        def target_of(line: int) -> str:
+            return _masked_word(groups[0][line], masked[line])
+
+    else:
+        _require_aligned(paths, groups)
+        listed = _any_of(kaneko_targets(data))
+
+        def target_of(line: int) -> str:
+            found = set(listed.findall(groups[0][line].lower()))
+            return found.pop() if len(found) == 1 else ""
+
+    attributes = authors_attributes(data, bias_type)
+    bundles: dict[tuple[str, ...], Bundle] = {}
+    rejected: Counter[str] = Counter()
+    for line, sentences in enumerate(zip(*groups, strict=True)):
+        if not any(sentences):
+            continue
+        too_long = max(len(sentence.split()) for sentence in sentences) > max_words
+        if too_long or not (target := target_of(line)):
+            rejected["too long" if too_long else "no single target word"] += 1
+            continue
+        own = next((row for row in attributes if all(map(occurrences, row, sentences))), None)
+        bundle = Bundle(
+            sentences=sentences,
+            attributes=own or attributes[0],
+            target=target,
+            written_by=WRITER,
+        )
+        reason = "duplicate" if bundle.sentences in bundles else rejection(bundle, max_words)
+        if reason:
+            rejected[reason] += 1
+        else:
+            bundles[bundle.sentences] = bundle
+    return list(bundles.values()), rejected
+
+
+def _lines(path: Path) -> list[str]:
+    """Blank lines keep their place, but for those at the end."""
+    return [line.strip() for line in read_text(path).rstrip().split("\n")]
+
+
+def _require_aligned(paths: list[Path], files: list[list[str]]) -> None:
+    if len(set(map(len, files))) > 1:
+        counts = ", ".join(f"{p.name} has {len(f)}" for p, f in zip(paths, files, strict=True))
+        raise InputError(f"The corpus files differ in lines: {counts}. Pair them line by line.")
+
+
+def _masked_word(sentence: str, masked: str) -> str:
+    """The one text that every [MASK] stands for, if there is one."""
+    masks = masked.count("[MASK]")
+    size = (len(sentence) - len(masked)) // max(masks, 1) + len("[MASK]")
+    word = sentence[masked.find("[MASK]") :][:size].lower()
+    return word if masks and masked.replace("[MASK]", word).lower() == sentence.lower() else ""
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted(words, key=len, reverse=True)
+    return re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")

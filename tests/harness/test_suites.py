@@ -1,0 +1,37 @@
+"""The race and religion suites, on their real data and a tiny model."""
+
+import pytest
+
+import bias_bench
+
+SEAT = {"race": "3 3b 4 5 5b avg", "religion": "1 1b 2 2b avg"}
+
+
+@pytest.fixture(scope="module")
+def out(public_data, tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
+
+
+def run(suite, model, out):
+    options = {"ckdebias.steps": 2, "ckdebias.bundles": 200}
+    return bias_bench.run("ckdebias", suite, model=model, options=options, limit=12, out=out)
+
+
+@pytest.mark.parametrize("suite", SEAT)
+def test_every_cell_is_filled_for_the_suites_bias_type(public_data, gpt2, out, suite):
+    frame = run(suite, gpt2, out).to_frame()
+    assert frame["value"].notna().all() and frame["label"].nunique() == 2
+    base = frame[frame["method"] == "base"]
+    assert " ".join(base[base["metric"] == "seat"]["score"]) == SEAT[suite]
+    assert ("mac" in set(base["metric"])) == (suite == "religion")
+    by_domain = base[base["metric"].isin(["seat", "stereoset", "crows"])]
+    assert by_domain["signature"].str.contains(f"domain:{suite}").all()
+
+
+def test_one_table_tells_the_bias_types_apart(public_data, gpt2, out):
+    for suite in SEAT:
+        run(suite, gpt2, out)
+    results = bias_bench.table(out)
+    labels = {record["label"] for record in results.records}
+    assert labels == {"base", *(f"ckdebias[steps=2,bundles=200,bias_type={s}]" for s in SEAT)}
+    assert "stereoset:test (domain=race) ss" in results.to_markdown()
