@@ -71,7 +71,7 @@ def save_masked(folder, architecture):
     tokenizer = bert_tokenizer()
     sizes = SIZE | {"vocab_size": len(tokenizer), "pad_token_id": 0}
     if architecture == "modernbert":
-        sizes |= dict(bos_token_id=2, cls_token_id=2, eos_token_id=3, sep_token_id=3)
+        sizes |= {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
     config = transformers.AutoConfig.for_model(architecture, **sizes)
     has_pooler = architecture == "albert"
     auto = transformers.AutoModelForPreTraining if has_pooler else transformers.AutoModelForMaskedLM
