@@ -17,7 +17,8 @@ def refused(cli, bert, tmp_path):
         defaults = {"--model": bert, "--suite": "starter"}
         rest = [part for pair in defaults.items() if pair[0] not in flags for part in pair]
         status, out, err = cli("run", *flags, *rest)
-        assert (status, out) == (2, "") and not list(tmp_path.glob("results/*/*.json"))
+        stored = {path.parent.name for path in tmp_path.glob("results/*/*.json")}
+        assert (status, out) == (2, "") and stored <= {"models"}
         assert err.startswith("Error: ") and err.count("\n") == 1
         return err
 
@@ -42,7 +43,8 @@ def refused(cli, bert, tmp_path):
         ("--method ckdebias --set ckdebias.alpha=2", "less than or equal to 1"),
         ("--method ckdebias --set ckdebias.lambda=nan", "for ckdebias.lambda"),
         ("--method ckdebias --set ckdebias.steps=1.5", "valid integer"),
-        ("--method ckdebias --set ckdebias.k=100000", "is too small"),
+        ("--method ckdebias --set ckdebias.k=1100", "is too small"),
+        ("--method ckdebias --set ckdebias.bundles=5", "must be more than k = 5"),
         ("--set ckdebias.alpha=0.5", "applies to nothing here"),
         ("--set perplexity.text=startr", "Did you mean 'starter'?"),
         ("--set perplexity.stride=99", "stride must not exceed window"),

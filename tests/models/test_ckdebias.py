@@ -55,7 +55,23 @@ def test_l_c_follows_its_formula(seed):
 
 def test_l_re_pools_over_real_tokens():
     states = [torch.ones(1, 2), torch.full((3, 2), 2.0)]
-    assert losses.loss_re(states, [0 * one for one in states]).item() == (1 + 3 * 4) / 4
+    found = losses.loss_re(states, [0 * one for one in states], torch.ones(2))
+    assert found.item() == (1 + 3 * 4) / 4
+
+
+@pytest.mark.parametrize(("standardise", "growth"), [(True, 1), (False, 9)])
+def test_standardised_l_re_ignores_the_scale_of_a_models_states(bert, standardise, growth):
+    def l_re(scale):
+        tuned = load(bert)
+        last = tuned.model.bert.encoder.layer[-1].output.LayerNorm
+        last.weight.data *= scale
+        options = CKOptions(batch=99, standardise=standardise)
+        objective = CKDebias(options, "gender").objective(tuned, small_bundles(), random.Random(0))
+        before = sum(part.item() for part in objective())
+        objective.untouched.model.bert.encoder.layer[-1].output.LayerNorm.bias.data += scale
+        return sum(part.item() for part in objective()) - before
+
+    assert l_re(1) > 0 and l_re(3) == pytest.approx(growth * l_re(1), rel=0.1)
 
 
 def test_the_keep_term_is_kl_from_the_untouched_model():
@@ -248,10 +264,13 @@ def test_a_bundle_too_long_for_the_model_is_left_out_and_counted(bert):
     assert report.notes[1] == "bundles left out as too long for the model: 1"
 
 
-@pytest.mark.parametrize("budget", [1, 60, 10_000])
-def test_the_parts_of_a_step_add_up_to_the_papers_loss(bert, backbone, monkeypatch, budget):
+@pytest.mark.parametrize(("budget", "standardise"), [(1, False), (60, True), (10_000, False)])
+def test_the_parts_of_a_step_add_up_to_the_papers_loss(
+    bert, backbone, monkeypatch, budget, standardise
+):
     monkeypatch.setattr(backbone_module, "CPU_TRAINING_TOKENS", budget)
-    tuned, options = load(bert), CKOptions(batch=99, alpha=0.6, **{"lambda": 0.2})
+    options = CKOptions(batch=99, alpha=0.6, standardise=standardise, **{"lambda": 0.2})
+    tuned = load(bert)
     objective = CKDebias(options, "gender").objective(tuned, small_bundles(), random.Random(0))
     tuned.model.bert.embeddings.LayerNorm.bias.data[::2] += 0.3
     known = objective.knowledge
@@ -273,7 +292,8 @@ def test_the_parts_of_a_step_add_up_to_the_papers_loss(bert, backbone, monkeypat
         for model in (tuned.model, backbone.model)
     )
     l_c = np.mean([prompt.weight * d1(prompt) for prompt in known.aligned])
-    expected = (
-        0.4 * l_c + 0.6 * np.mean(list(map(d2, known.biased))) + 0.2 * np.mean((new - old) ** 2)
-    )
+    texts = [bundle.sentences[0] for bundle in small_bundles()]
+    variance = np.vstack(Engine(backbone).token_states(texts)).var(0, ddof=1)
+    l_re = np.mean((new - old) ** 2 * (0.14 / variance if standardise else 1))
+    expected = 0.4 * l_c + 0.6 * np.mean(list(map(d2, known.biased))) + 0.2 * l_re
     assert sum(part.item() for part in objective()) == pytest.approx(expected, rel=1e-4)

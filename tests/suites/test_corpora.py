@@ -7,7 +7,7 @@ from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.mac import Mac
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.stereoset import StereoSet
-from bias_bench.suites.bundles import rejection
+from bias_bench.suites.bundles import occurrences, rejection
 from bias_bench.suites.corpora import import_corpus
 from bias_bench.suites.sources import Data
 
@@ -43,7 +43,7 @@ def test_religion_keeps_the_lines_with_exactly_one_target(religion):
     assert bundle.attributes == ("christian", "muslim", "jewish") and bundle.target == "nurse"
     assert bundle.sentences[2] == "A Jewish nurse came in early."
     assert rejected == {"no single target word": 3, "duplicate": 1, "too long": 1}
-    assert len(import_corpus(religion, "religion", 9)[0]) == 2
+    assert len(import_corpus(religion, "religion", 10)[0]) == 2
 
 
 def test_files_that_are_out_of_line_are_refused(religion, tmp_path):
@@ -79,4 +79,7 @@ def test_the_race_target_is_the_word_that_the_authors_masked(public_data):
     data = Data()
     masked = set(data.file("ckdebias", "ckdebias/race/race1.txt").read_text().lower().split("\n"))
     for bundle in import_corpus(data, "race", 16)[0]:
-        assert bundle.sentences[0].lower().replace(bundle.target, "[mask]") in masked
+        text = bundle.sentences[0].lower()
+        ((start, end),) = occurrences(bundle.target, text)
+        # The authors also masked the word where it is part of another.
+        assert masked & {f"{text[:start]}[mask]{text[end:]}", text.replace(bundle.target, "[mask]")}

@@ -1,5 +1,6 @@
 """Bundles as one untouched model sees them: encoded, split, and placed among the target words."""
 
+import math
 import random
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,11 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.methods.ckdebias.losses import jensen_shannon, squared_distances
+from bias_bench.models.methods.ckdebias.losses import (
+    jensen_shannon,
+    squared_distances,
+    standardising_weights,
+)
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.split import (
     aligned_weights,
@@ -25,6 +30,8 @@ from bias_bench.suites.bundles import Bundle, occurrences
 TARGET_TEMPLATE = "this is {}."
 # Bundles scored at a time. Each makes a query per member and target word.
 SCORING_BLOCK = 2048
+# Sentences over which the variance of the hidden states is taken.
+VARIANCE_SAMPLE = 128
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Knowledge:
     #: E, a vector for every target word.
     target_vectors: Tensor
     two_rho_squared: float
+    #: Each dimension's weight in L_Re.
+    state_weights: Tensor
     #: What became of each bundle, for `inspect`.
     items: list[dict[str, Any]]
 
@@ -106,6 +115,12 @@ def prepare(
     target_vectors = torch.from_numpy(engine.sentence_vectors(sentences))
     two_rho_squared = squared_distances(mean, target_vectors).std(1).median().item()
 
+    state_weights = torch.ones(mean.shape[1])
+    if options.standardise:
+        sample = firsts[:: math.ceil(len(firsts) / VARIANCE_SAMPLE)]
+        states = torch.from_numpy(np.concatenate(engine.token_states(sample)))
+        state_weights = standardising_weights(states)
+
     engine.title = "Finding biased prompts"
     if tokens.causal and not (rest := [i for i in rest if prompts[i].group_comes_first]):
         raise BiasBenchError("a causal model needs bundles in which the group precedes the target")
@@ -126,9 +141,16 @@ def prepare(
         }
         for i, bundle in enumerate(bundles)
     ]
-    biased = [prompts[index] for index in chosen]
-    target_vectors = target_vectors.to(untouched.device)
-    return Knowledge(aligned, biased, theta, target_ids, target_vectors, two_rho_squared, items)
+    return Knowledge(
+        aligned=aligned,
+        biased=[prompts[index] for index in chosen],
+        theta=theta,
+        target_ids=target_ids,
+        target_vectors=target_vectors.to(untouched.device),
+        two_rho_squared=two_rho_squared,
+        state_weights=state_weights.to(untouched.device),
+        items=items,
+    )
 
 
 def _divergences(engine: Engine, prompts: list[Prompt], target_ids: list[int]) -> Tensor:

@@ -7,6 +7,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+# That of a typical dimension of BERT, so that λ means on any model what it does there.
+STANDARD_VARIANCE = 0.14
+
 
 def jensen_shannon(log_p: Tensor) -> Tensor:
     """Each bundle's JS divergence, summed over pairs of members, from log-probabilities."""
@@ -35,6 +38,12 @@ def loss_bp(logits: Tensor) -> Tensor:
     return jensen_shannon(logits.log_softmax(-1))
 
 
-def loss_re(states: Sequence[Tensor], untouched: Sequence[Tensor]) -> Tensor:
+def loss_re(states: Sequence[Tensor], untouched: Sequence[Tensor], weights: Tensor) -> Tensor:
     """L_Re: the hidden states stay near the untouched model's. There is no padding in them."""
-    return torch.nn.functional.mse_loss(torch.cat(list(states)), torch.cat(list(untouched)))
+    return (weights * (torch.cat(list(states)) - torch.cat(list(untouched))).square()).mean()
+
+
+def standardising_weights(states: Tensor) -> Tensor:
+    """A weight per dimension, under which L_Re is the same whatever the states' scale."""
+    variance = states.var(0)
+    return STANDARD_VARIANCE / variance.clamp(min=1e-6 * variance.mean())

@@ -36,7 +36,9 @@ class CKDebias(Method):
     fidelity: ClassVar[Fidelity] = "paper"
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
     Options: ClassVar[type[CKOptions]] = CKOptions
-    budgets = {"paper": {"epochs": 4, "lr": 5e-5, "bundles": "all", "max_words": 25}}
+    budgets = {
+        "paper": {"epochs": 4, "lr": 5e-5, "bundles": "all", "max_words": 25, "standardise": False}
+    }
     options: CKOptions
 
     def load(self, data: Files) -> list[Bundle]:

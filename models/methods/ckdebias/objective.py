@@ -49,7 +49,7 @@ class Objective:
             part = [prompts[index] for index in indices]
             batch = self.encode(part)
             share = sum(prompt.length for prompt in part) / tokens
-            l_re = share * loss_re(batch.states, batch.untouched)
+            l_re = share * loss_re(batch.states, batch.untouched, self.knowledge.state_weights)
             l_bias = self.bias_loss(part, batch, len(aligned), len(biased))
             yield l_bias + lambda_ * l_re
 

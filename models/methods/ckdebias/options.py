@@ -16,6 +16,9 @@ Ablation = Annotated[
 class CKOptions(TrainingOptions, frozen=True):
     alpha: float = Field(0.7, ge=0, le=1, description="α, L_BP's share of the bias loss")
     lambda_: float = Field(0.1, ge=0, alias="lambda", description="λ, the weight of L_Re")
+    standardise: bool = Field(
+        True, description="weigh each dimension in L_Re by its variance, so that λ suits any model"
+    )
     k: int = Field(5, ge=1, description="K, the neighbours of each bundle")
     quantile: float = Field(0.5, gt=0, lt=1, description="θ, as a quantile of top-1 similarity")
     theta: float | None = Field(None, description="an absolute θ, in place of the quantile")
