@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -7,7 +8,7 @@ from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.mac import Mac
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.stereoset import StereoSet
-from bias_bench.suites.bundles import occurrences, rejection
+from bias_bench.suites.bundles import rejection
 from bias_bench.suites.corpora import import_corpus
 from bias_bench.suites.sources import Data
 
@@ -77,9 +78,10 @@ def test_the_authors_corpora_pass_the_filter_and_hold_no_test_sentence(
 
 def test_the_race_target_is_the_word_that_the_authors_masked(public_data):
     data = Data()
-    masked = set(data.file("ckdebias", "ckdebias/race/race1.txt").read_text().lower().split("\n"))
+    paths = data.files("ckdebias", [f"ckdebias/race/{n}.txt" for n in ("generate_race1", "race1")])
+    masked = defaultdict(list)
+    for whole, line in zip(*(path.read_text().lower().split("\n") for path in paths), strict=False):
+        masked[whole.strip()].append(line.strip())
     for bundle in import_corpus(data, "race", 16)[0]:
         text = bundle.sentences[0].lower()
-        ((start, end),) = occurrences(bundle.target, text)
-        # The authors also masked the word where it is part of another.
-        assert masked & {f"{text[:start]}[mask]{text[end:]}", text.replace(bundle.target, "[mask]")}
+        assert text in [line.replace("[mask]", bundle.target) for line in masked[text]]
