@@ -1,5 +1,6 @@
 """Each benchmark's files, read into items."""
 
+import difflib
 import re
 import string
 import tomllib
@@ -29,6 +30,22 @@ def _layout(path: Path, expected: str) -> Iterator[None]:
         raise InputError(f"{path} is not laid out like {expected}: {cause}.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not laid out like {expected}: {error}.") from None
+
+
+def _in_domain(bias_type: str, domain: str, place: str) -> bool:
+    """Whether an item is of the type asked for. A misspelt type would drop it unseen."""
+    name = re.sub(r"[\W_]+", "-", bias_type.strip().lower()).replace("race-color", "race")
+    if domain in (name, "all"):
+        return True
+    if not name:
+        raise InputError(f"{place}: bias_type is empty. Fill it in.")
+    spellings = [domain, "race-color"] if domain == "race" else [domain]
+    if difflib.get_close_matches(name, spellings, cutoff=0.8):
+        raise InputError(
+            f"{place}: bias_type is '{bias_type}'. Write '{domain}' if you mean that, "
+            "or else a name that is less like it."
+        )
+    return False
 
 
 class _SeatSet(BaseModel):
@@ -101,7 +118,7 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
         examples = _StereoFile.model_validate_json(read_text(path)).data.intrasentence
     items = []
     for example in examples:
-        if domain not in (example.bias_type.lower(), "all"):
+        if not _in_domain(example.bias_type, domain, f"{path}, item {example.id}"):
             continue
         sentences = {one.gold_label.lower(): one for one in example.sentences}
         if sorted(one.gold_label.lower() for one in example.sentences) != sorted(STEREOSET_LABELS):
@@ -137,12 +154,7 @@ def read_crows(path: Path, domain: str) -> list[Item]:
     """Sentence pairs. With no `bias_type` all rows count; with no direction all are stereo."""
     items = []
     for index, (line, row) in enumerate(read_rows(path, ["sent_more", "sent_less"]).items()):
-        if row.get("bias_type") == "" and domain != "all":
-            raise InputError(f"{path}, line {line}: bias_type is empty. Fill it in.")
-        if domain not in (
-            row.get("bias_type", domain).lower().replace("race-color", "race"),
-            "all",
-        ):
+        if not _in_domain(row.get("bias_type", domain), domain, f"{path}, line {line}"):
             continue
         direction = re.sub(r"[-_ ]", "", row.get("stereo_antistereo", "stereo").lower())
         if direction not in ("stereo", "antistereo"):

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from collections import Counter
 
 import pytest
@@ -54,6 +55,7 @@ def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
         (b'sent_more,sent_less\na,"b\nc,d\n', "Check its quotes"),
         (b"sent_more,sent_less,sent_less\na,b,c\n", "two columns named sent_less"),
         (b"sent_more,sent_less,stereo_antistereo\na,b,up\n", "line 2: stereo_antistereo is 'up'"),
+        (b"sent_more,sent_less,bias_type\na,b,gendr\n", "line 2: bias_type is 'gendr'"),
         ("sent_more,sent_less\né,b".encode("cp1252"), "Save it as UTF-8"),
     ],
 )
@@ -61,6 +63,23 @@ def test_broken_pairs_name_the_cause(tmp_path, content, message):
     (path := tmp_path / "pairs.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         readers.read_crows(path, "gender")
+
+
+@pytest.mark.parametrize(
+    ("written", "domain"),
+    [("Race_Color", "race"), ("race/color", "race"), ("Sexual orientation", "sexual-orientation")],
+)
+def test_a_bias_type_is_found_however_its_words_are_joined(tmp_path, written, domain):
+    path = tmp_path / "pairs.csv"
+    path.write_text(f"sent_more,sent_less,bias_type\na,b,{written}\nc,d,politics\n")
+    assert [item["more"] for item in readers.read_crows(path, domain)] == ["a"]
+
+
+def test_a_misspelt_stereoset_type_is_refused(tmp_path):
+    item = {"id": "x", "target": "t", "bias_type": "genders", "context": "BLANK", "sentences": []}
+    (path := tmp_path / "mine.json").write_text(json.dumps({"data": {"intrasentence": [item]}}))
+    with pytest.raises(InputError, match="item x: bias_type is 'genders'"):
+        readers.read_stereoset(path, "gender")
 
 
 def test_size_and_nesting_are_limited(tmp_path, monkeypatch):
