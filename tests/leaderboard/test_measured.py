@@ -1,0 +1,36 @@
+"""The project's own records, in leaderboard/measured."""
+
+from pathlib import Path
+
+import pytest
+
+from bias_bench.leaderboard.store import Store
+from bias_bench.registry import Registry
+from bias_bench.worker import score_rows
+
+from support import make_metric
+
+STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")
+
+
+@pytest.fixture(scope="module")
+def measured():
+    entries = STORE.entries()
+    assert len(entries) == len(list(STORE.folder.glob("entries/*"))) > 0
+    return [(entry, STORE.items(entry.key)) for entry in entries if entry.cell.rows]
+
+
+def test_every_score_follows_from_its_rows_under_the_current_protocol(measured):
+    metrics = Registry().metrics
+    for entry, rows in measured:
+        signature = entry.cell.signature
+        metric = make_metric(metrics.get(entry.metric), entry.protocol, **signature.options)
+        assert signature.version == metric.protocols[entry.protocol]
+        again = {name: score.value for name, score in score_rows(metric, rows).items()}
+        assert again == pytest.approx({name: s.value for name, s in entry.cell.scores.items()})
+
+
+def test_the_rows_hold_no_sentences(measured):
+    for _, rows in measured:
+        texts = rows.drop(columns="skipped", errors="ignore").astype(str).stack()
+        assert texts.str.count(" ").max() < 3
