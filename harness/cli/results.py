@@ -18,6 +18,7 @@ FORMATS = ("text", "md", "latex", "csv", "json")
 Out = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
 Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="How to print.")]
 AllScores = Annotated[bool, Option("--all-scores", help="Show every score, not the headline ones.")]
+Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods or metrics.")
 ]
@@ -67,7 +68,7 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells, and do no work.")] = False,
     style: Format = "text",
     all_scores: AllScores = False,
-    json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+    json: Json = False,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api
@@ -102,11 +103,12 @@ def table(
         list[str] | None,
         Option("--set", metavar="damage.LIMIT=VALUE", help="When a row counts as damaged."),
     ] = None,
+    json: Json = False,
 ) -> None:
     """Print the stored results. No model is loaded."""
     from bias_bench import api
 
-    style = _checked(style)
+    style = _checked("json" if json else style)
     _print(api.table(out, options=assignments("--set", options)), style, all_scores, sort)
 
 

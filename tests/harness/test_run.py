@@ -74,6 +74,7 @@ def test_table_gives_back_what_run_gave(gender, cli):
     expected = {"json": results.to_json(), "md": results.to_markdown(), "csv": results.to_csv()}
     for style, text in (expected | {"latex": results.to_latex()}).items():
         assert cli("table", "--out", out, "--format", style)[:2] == (0, text)
+    assert cli("table", "--out", out, "--json")[1] == results.to_json()
     assert cli("table", "--out", out)[1].split() == results.to_text().split()
 
 
