@@ -27,7 +27,9 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     names = sorted(valid)
     if not names:
         return InputError(f"Unknown {kind} '{name}': there are none to choose from.")
-    closest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)[0]
+    # A long label, such as ckdebias[steps=5], is meant before a short one with letters in common.
+    extended = [one for one in names if one.lower().startswith(name.lower())]
+    closest = difflib.get_close_matches(name.lower(), extended or names, n=1, cutoff=0)[0]
     return InputError(
         f"Unknown {kind} '{name}'. Did you mean '{closest}'? Choose from: {', '.join(names)}."
     )

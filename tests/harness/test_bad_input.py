@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import transformers
 
+from bias_bench.core.errors import unknown
+
 from support import save_bert
 
 
@@ -134,3 +136,8 @@ def test_a_model_that_the_hub_does_not_give():
     command = [Path(sys.executable).with_name("bias-bench"), "run", "--suite", "starter"]
     done = subprocess.run([*command, "--model", "no/such-model"], capture_output=True, text=True)
     assert done.returncode == 2 and "Check the id" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_start_of_a_long_name_suggests_that_name():
+    label = "ckdebias[steps=5,bundles=age.jsonl]"
+    assert f"Did you mean '{label}'?" in str(unknown("row", "ckdebias", ["base", label]))
