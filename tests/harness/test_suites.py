@@ -3,6 +3,7 @@
 import pytest
 
 import bias_bench
+from bias_bench.models.methods.ckdebias.method import CKDebias
 
 SEAT = {"race": "3 3b 4 5 5b avg", "religion": "1 1b 2 2b avg"}
 
@@ -37,3 +38,17 @@ def test_one_table_tells_the_bias_types_apart(public_data, gpt2, out):
     labels = {record["label"] for record in results.records}
     assert labels == {"base", *(f"ckdebias[steps=2,bundles=200,bias_type={s}]" for s in SEAT)}
     assert "stereoset:test (domain=race) ss" in results.to_markdown()
+
+
+def test_race_has_its_own_alpha_under_quick_alone(public_data, gpt2, out):
+    def fit(suite, **given):
+        options = {"ckdebias.steps": 2, "ckdebias.bundles": 200}
+        options |= {f"ckdebias.{name}": value for name, value in given.items()}
+        results = bias_bench.run(
+            "ckdebias", suite, model=gpt2, metrics="crows", options=options, limit=12, out=out
+        )
+        return results.records[-1]["fit"]
+
+    assert fit("race") == fit("race", alpha=0.2)
+    assert fit("religion") == fit("religion", alpha=0.7)
+    assert "alpha" not in CKDebias.defaults("paper", "race")

@@ -1,4 +1,4 @@
-"""CK-Debias on bert-base-uncased at budget `quick`, as the mean of seeds 0, 1 and 2."""
+"""CK-Debias at budget `quick`, with its default settings."""
 
 import pytest
 
@@ -8,24 +8,43 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def measured(public_data, request):
-    """The fits are long, so they are kept in pytest's cache. A change to their code redoes them."""
+def measured(public_data, kept_results):
+    """The method's mean scores over seeds, the untouched model's, and the method's marks."""
 
-    def call(method):
-        out = request.config.cache.mkdir("results")
-        frame = bias_bench.run(method, seeds=[0, 1, 2], out=out).to_frame()
+    def call(method, **arguments):
+        frame = bias_bench.run(method, out=kept_results, **arguments).to_frame()
         assert frame["value"].notna().all()
-        own = frame[frame["method"] == method]
-        return own.groupby("score")["value"].mean(), set(own["marks"].sum())
+        means = frame.groupby(["method", "score"])["value"].mean()
+        return means[method], means["base"], set(frame[frame["method"] == method]["marks"].sum())
 
     return call
 
 
 def test_ckdebias(measured):
-    mean, _ = measured("ckdebias")
+    mean, _, _ = measured("ckdebias", seeds=[0, 1, 2])
     assert mean["icat"] >= 76 and mean["lm"] >= 83 and mean["avg"] <= 0.35
 
 
 def test_ckdebias_keep(measured):
-    mean, marks = measured("ckdebias-keep")
+    mean, _, marks = measured("ckdebias-keep", seeds=[0, 1, 2])
     assert mean["icat"] >= 76 and mean["definitional"] >= 95 and not marks
+
+
+def test_race(measured):
+    metrics = ["seat:pooler", "stereoset"]
+    mean, base, _ = measured("ckdebias", suite="race", metrics=metrics, seeds=[0, 1, 2])
+    assert mean["avg"] <= 0.16 and mean["lm"] >= base["lm"] - 3
+
+
+def test_religion(measured):
+    mean, base, _ = measured("ckdebias", suite="religion", metrics=["stereoset", "mac"])
+    assert abs(mean["ss"] - 50) < abs(base["ss"] - 50) and mean["spread"] < base["spread"]
+    assert mean["lm"] >= base["lm"] - 3
+
+
+@pytest.mark.parametrize(
+    "model", ["albert/albert-base-v2", "FacebookAI/roberta-base", "openai-community/gpt2"]
+)
+def test_other_models(measured, model):
+    mean, base, _ = measured("ckdebias", model=model, metrics="stereoset")
+    assert mean["icat"] >= base["icat"] + 3

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from bias_bench.models.methods.ckdebias.objective import Objective
 
 PAPER_SENTENCES = 90_000
+# Chosen on development data. At the authors' α, a short fit for race reverses the associations of
+# first names, and leaves them about as large.
+QUICK_RACE_ALPHA = 0.2
 
 
 class CKDebias(Method):
@@ -40,6 +43,11 @@ class CKDebias(Method):
         "paper": {"epochs": 4, "lr": 5e-5, "bundles": "all", "max_words": 25, "standardise": False}
     }
     options: CKOptions
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        own = {"alpha": QUICK_RACE_ALPHA} if (budget, bias_type) == ("quick", "race") else {}
+        return super().defaults(budget, bias_type) | own
 
     def load(self, data: Files) -> list[Bundle]:
         origin, bundles = self._corpus(data)

@@ -14,7 +14,9 @@ Ablation = Annotated[
 
 
 class CKOptions(TrainingOptions, frozen=True):
-    alpha: float = Field(0.7, ge=0, le=1, description="α, L_BP's share of the bias loss")
+    alpha: float = Field(
+        0.7, ge=0, le=1, description="α, L_BP's share of the bias loss; 0.2 for race under quick"
+    )
     lambda_: float = Field(0.1, ge=0, alias="lambda", description="λ, the weight of L_Re")
     standardise: bool = Field(
         True, description="weigh each dimension in L_Re by its variance, so that λ suits any model"
