@@ -87,7 +87,7 @@ def test_tables_are_utf_8_whatever_the_locale(gender, monkeypatch):
 def test_the_store_records_how_it_was_made_and_holds_no_pickle(gender):
     out, _ = gender
     assert {path.suffix for path in out.rglob("*.*")} == {".json", ".parquet", ".safetensors"}
-    fit = json.loads(next(out.glob("fits/*.json")).read_text())
+    fit = json.loads(min(out.glob("fits/*.safetensors")).with_suffix(".json").read_text())
     assert fit["report"]["words"] > 0 and fit["provenance"]["device"]
     assert fit["provenance"]["versions"]["transformers"] == transformers.__version__
 
