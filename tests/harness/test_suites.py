@@ -13,9 +13,12 @@ def out(public_data, tmp_path_factory):
     return tmp_path_factory.mktemp("results")
 
 
-def run(suite, model, out):
-    options = {"ckdebias.steps": 2, "ckdebias.bundles": 200}
-    return bias_bench.run("ckdebias", suite, model=model, options=options, limit=12, out=out)
+def run(suite, model, out, metrics=None, **given):
+    own = {"steps": 2, "bundles": 200} | given
+    options = {f"ckdebias.{name}": value for name, value in own.items()}
+    return bias_bench.run(
+        "ckdebias", suite, model=model, metrics=metrics, options=options, limit=12, out=out
+    )
 
 
 @pytest.mark.parametrize("suite", SEAT)
@@ -42,12 +45,7 @@ def test_one_table_tells_the_bias_types_apart(public_data, gpt2, out):
 
 def test_race_has_its_own_alpha_under_quick_alone(public_data, gpt2, out):
     def fit(suite, **given):
-        options = {"ckdebias.steps": 2, "ckdebias.bundles": 200}
-        options |= {f"ckdebias.{name}": value for name, value in given.items()}
-        results = bias_bench.run(
-            "ckdebias", suite, model=gpt2, metrics="crows", options=options, limit=12, out=out
-        )
-        return results.records[-1]["fit"]
+        return run(suite, gpt2, out, "crows", **given).records[-1]["fit"]
 
     assert fit("race") == fit("race", alpha=0.2)
     assert fit("religion") == fit("religion", alpha=0.7)
