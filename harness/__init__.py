@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     )
     from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, NotApplicable
     from bias_bench.core.method import FitReport, Method
-    from bias_bench.core.metric import Metric
+    from bias_bench.core.metric import Metric, TextMetric
     from bias_bench.core.options import Options
     from bias_bench.core.score import Score, ScoreSpec
     from bias_bench.leaderboard.results import Results
@@ -32,6 +32,7 @@ __all__ = [
     "Results",
     "Score",
     "ScoreSpec",
+    "TextMetric",
     "catalogue",
     "generate_knowledge",
     "inspect",

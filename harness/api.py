@@ -51,12 +51,14 @@ def run(
     plugins: Plugin | Iterable[Plugin] = (),
     out: str | Path = "results",
     dry_run: bool = False,
+    control: bool = False,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results in `out`.
 
     The arguments are the flags of `bias-bench run`; `options` is `--set`. `model` is a Hub id, a
     folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
     `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
+    `control` adds, for each method that trains on text, a row trained alike without debiasing.
     A dry run does no work: cells that are not stored yet have a reason in place of a value.
 
     Bad input raises `InputError` before any work. A cell that fails raises nothing: it has a
@@ -75,6 +77,7 @@ def run(
         budget,
         settings,
         limit,
+        control,
     )
     limits = settings.damage_limits()
     likely = _kind_that_fits(request)
@@ -147,12 +150,18 @@ def catalogue(kind: str, *, plugins: Plugin | Iterable[Plugin] = ()) -> list[dic
 
 
 def pull_data(names: Names = ()) -> list[Path]:
-    """Download and check the named sources, or all. One that is out of reach stops no other."""
-    wanted = {name: source(name) for name in _names(names, "data", required=False) or sources()}
+    """Download and check the named sources, or all but the large ones on the Hub.
+
+    One that is out of reach stops no other.
+    """
+    pinned = [name for name, found in sources().items() if not found.hub]
+    wanted = {name: source(name) for name in _names(names, "data", required=False) or pinned}
     data, paths, failures = Data(), [], []
     for name, found in wanted.items():
         try:
             paths += data.files(name, [*found.files, *found.shipped])
+            for split in data.from_hub(name).values() if found.hub else ():
+                paths += [Path(file["filename"]) for file in split.cache_files]
         except DataUnavailable as error:
             failures.append(f"{name}: {error}")
     if failures:

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from bias_bench.core.files import digest
 
-_INTERFACE = "bias_bench.core"
+# What methods and metrics are written against. It grows with every new metric, which must not make
+# stored fits stale.
+_INTERFACE = ("bias_bench.core", "bias_bench.models.engine")
 
 
 def code_hash(cls: type) -> str:

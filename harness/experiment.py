@@ -30,6 +30,7 @@ class Experiment(BaseModel, frozen=True):
     options: dict[str, Any] = {}
     variants: dict[str, Any] = {}
     data: dict[str, str] = {}
+    control: bool | None = None
     limit: Any = None
     device: str | None = None
     plugins: Names = None

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from bias_bench.core.errors import BiasBenchError, InputError, unknown
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.inspection import Inspection
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.plan import data_hash
+from bias_bench.plan import data_hash, signed_metric
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -20,19 +19,21 @@ def find_rows(
 ) -> list[list[Record]]:
     """Each label's records, on one model and for one seed: by default the row's lowest."""
     if model is not None:
-        if model not in (models := {record.model for record in records}):
+        if model not in (models := {record.model for record in records} - {""}):
             raise unknown("model", model, models)
-        records = [record for record in records if record.model == model]
+        records = [record for record in records if record.model in (model, "")]
     for label in labels:
         if label not in (known := {record.label for record in records}):
             raise unknown("row", label, known)
-    on_all = set.intersection(*({r.model for r in records if r.label == one} for one in labels))
+    # A reference row has no model, and stands beside any.
+    each = [{r.model for r in records if r.label == one} for one in labels]
+    on_all = set.intersection(*([own for own in each if own != {""}] or each))
     if not on_all:
         raise InputError(f"No model has both {' and '.join(labels)}. Name two rows of one model.")
     if len(on_all) > 1:
         raise InputError(f"Name one model with --model: {', '.join(sorted(on_all))}.")
     return [
-        _one_seed([r for r in records if r.label == label and r.model in on_all], seed)
+        _one_seed([r for r in records if r.label == label and r.model in {*on_all, ""}], seed)
         for label in labels
     ]
 
@@ -45,7 +46,7 @@ def _one_seed(row: list[Record], seed: int | None) -> list[Record]:
         stored = ", ".join(map(str, seeds))
         raise InputError(f"{row[0].label} has no seed {seed}. Choose from: {stored}.")
     wanted = seeds[0] if seed is None else seed
-    return [record for record in row if record.entry.row.seed == wanted]
+    return [record for record in row if record.entry.row.seed in (wanted, None)]
 
 
 def fit_tables(
@@ -74,8 +75,7 @@ def item_differences(
     a, b, signature = _shared_column(first, second, name)
     cls = registry.metrics.get(signature.metric)
     bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
-    options = validated(cls.Options, signature.options, f"{cls.name}.")
-    metric = cls(options, bias_type, signature.protocol, signature.limit)
+    metric = signed_metric(cls, signature, bias_type)
 
     frames = [store.items(str(one.entry.key)).set_index("id", drop=False) for one in (a, b)]
     before, after = (metric.item_values(frame) for frame in frames)
@@ -83,14 +83,17 @@ def item_differences(
     items = _items(metric, signature, data)
     rows: list[Item] = []
     for key in change.abs().sort_values(ascending=False, kind="stable").index:
-        text = metric.item_text(frames[0].loc[key].to_dict(), items) if items else ""
+        # Generated texts differ between the rows.
+        both = (metric.item_text(frame.loc[key].to_dict(), items) for frame in frames if items)
+        text = " → ".join(dict.fromkeys(both))
         if find.lower() in text.lower():
             numbers = {"first": before[key], "second": after[key], "difference": change[key]}
             rows.append({"id": str(key), **{k: float(v) for k, v in numbers.items()}, "text": text})
         if len(rows) == top:
             break
     about = (
-        f"{a.model}. First: {_title(a)}. Second: {_title(b)}. Each number is {metric.item_value}."
+        f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. "
+        f"Each number is {metric.item_value}."
     )
     return Inspection(about, {f"{cls.name}:{signature.protocol}": rows})
 
@@ -104,6 +107,8 @@ def _shared_column(
     for record in first:
         signature = record.entry.cell.signature
         other = others.get(str(signature))
+        if signature and signature.part:
+            continue
         if signature and other and record.entry.cell.rows and other.entry.cell.rows:
             for key in (signature.metric, f"{signature.metric}:{signature.protocol}"):
                 # A whole measurement stands before a sample.

@@ -1,21 +1,23 @@
 """The plan of a run: every row and cell, with its data read and its content key worked out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from functools import partial
+from itertools import groupby
 
 from bias_bench.code_hash import code_hash
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
+from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.method import Method
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.options import validated
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.checkpoint import Checkpoint
+from bias_bench.recipes import Recipe as Recipe
+from bias_bench.recipes import content_hash, control_recipe, loaded, make_recipe
 from bias_bench.selection import Selection
 from bias_bench.suites.sources import Data
 
@@ -34,24 +36,13 @@ class Measurement:
 
     @property
     def name(self) -> str:
-        return f"{self.metric.name}:{self.metric.protocol}"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A method with its training data. `key` is all that decides a fit but the model and seed."""
-
-    method: Method
-    corpus: Any
-    unavailable: str | None
-    key: str
-    label: str
-    options: dict[str, Any]
+        part = f" ({self.metric.cell_part})" if self.metric.cell_part else ""
+        return f"{self.metric.name}:{self.metric.protocol}{part}"
 
 
 @dataclass(frozen=True)
 class Job:
-    """One fit, and the cells to measure on it."""
+    """One fit, and the cells to measure on it with one seed. A reference row has no model."""
 
     checkpoint: Checkpoint
     recipe: Recipe
@@ -63,11 +54,25 @@ class Job:
         return self.row.label + ("" if self.row.seed is None else f", seed {self.row.seed}")
 
     @property
+    def fit_seed(self) -> int | None:
+        return self.row.seed if self.recipe.method.random else None
+
+    @property
     def fit_key(self) -> str:
-        return digest([self.row.weights, self.recipe.key, self.row.seed, DTYPE])[:32]
+        return digest([self.row.weights, self.recipe.key, self.fit_seed, DTYPE])[:32]
 
     def cell_key(self, measurement: Measurement) -> str:
-        return digest([self.fit_key, str(measurement.signature)])[:32]
+        parts: list[object] = [self.fit_key, str(measurement.signature)]
+        if measurement.metric.uses_seed:
+            parts.append(self.row.seed)
+        if measurement.metric.needs == "encoder" and self.recipe.task_frozen is not None:
+            parts.append(self.recipe.task_frozen)
+        return digest(parts)[:32]
+
+    def texts_key(self, metric: TextMetric, items: list[Item], code: str | None) -> str:
+        protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], code]
+        asked = [metric.generation_options(), content_hash(items, metric.name), self.row.seed]
+        return digest([self.fit_key, protocol, asked])[:32]
 
 
 #: Each distinct recipe, with what the suites measure on it.
@@ -78,14 +83,11 @@ def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: 
     plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
     for selection in selections:
         suite = selection.suite.name
-        measurements = [_measurement(suite, metric, data, kind) for metric in selection.metrics]
-        recipes = [_recipe(method, data, budget) for method in selection.methods]
-        recipes += [
-            replace(_recipe(method, data, budget), label=name)
-            for name, method in selection.variants.items()
-        ]
-        for recipe in recipes:
-            plans.setdefault((recipe.key, recipe.label), (recipe, []))[1].extend(measurements)
+        parts = [part for metric in selection.metrics for part in metric.cell_parts()]
+        measurements = [_measurement(suite, metric, data, kind) for metric in parts]
+        for recipe in _recipes(selection, data, budget):
+            own = [one for one in measurements if _belongs(recipe, one.metric)]
+            plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(own)
     for name in data.overrides:
         if name not in data.asked:
             raise InputError(f"Nothing in this run reads --data {name}. Leave it out.")
@@ -93,28 +95,68 @@ def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: 
 
 
 def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: str) -> list[Job]:
-    jobs = []
+    jobs: list[Job] = []
+    # Models share the cells of a reference row.
+    referred: set[tuple[str, str, str, str]] = set()
     for checkpoint, inputs in plans.items():
         for recipe, measurements in inputs:
-            own_seeds: Sequence[int | None] = seeds if recipe.method.random else [None]
-            for seed in own_seeds:
-                row = Row(
-                    model=checkpoint.name,
-                    weights=checkpoint.fingerprint,
-                    method=recipe.method.name,
-                    label=recipe.label,
-                    options=recipe.options,
-                    budget=budget,
-                    recipe=recipe.key,
-                    seed=seed,
-                    bias_type=None if recipe.key == BASE else recipe.method.bias_type,
-                )
-                jobs.append(Job(checkpoint, recipe, row, measurements))
+            if recipe.method.is_reference:
+                cells = {(recipe.key, m.suite, m.name, str(m.signature)): m for m in measurements}
+                measurements = [one for cell, one in cells.items() if cell not in referred]
+                referred |= set(cells)
+            for is_seeded, together in groupby(measurements, partial(_is_seeded, recipe.method)):
+                own = list(together)
+                for seed in seeds if is_seeded else [None]:
+                    jobs.append(
+                        Job(checkpoint, recipe, _row(checkpoint, recipe, budget, seed), own)
+                    )
     return jobs
 
 
+def _is_seeded(method: Method, measurement: Measurement) -> bool:
+    return not method.is_reference and (method.random or measurement.metric.uses_seed)
+
+
+def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) -> Row:
+    method, has_model = recipe.method, not recipe.method.is_reference
+    return Row(
+        model=checkpoint.name if has_model else "",
+        weights=checkpoint.fingerprint if has_model else "",
+        method=method.name,
+        label=recipe.label,
+        options=recipe.options,
+        budget=budget,
+        recipe=recipe.row_key,
+        seed=seed,
+        bias_type=method.bias_type if has_model and method.name != BASE else None,
+    )
+
+
+def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gender") -> Metric:
+    """The metric that made a stored cell."""
+    options = validated(cls.Options, signature.options, f"{cls.name}.")
+    metric = cls(options, bias_type, signature.protocol, signature.limit)
+    return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
+
+
+def _recipes(selection: Selection, data: Data, budget: str) -> Iterator[Recipe]:
+    """The rows, each followed by its control, and then the reference rows."""
+    named = [*((None, method) for method in selection.methods), *selection.variants.items()]
+    for name, method in named:
+        recipe = make_recipe(method, data, budget)
+        yield (recipe := replace(recipe, label=name or recipe.label))
+        if selection.control and (control := control_recipe(recipe, data, budget)):
+            yield control
+    yield from (make_recipe(method, data, budget) for method in selection.references)
+
+
+def _belongs(recipe: Recipe, metric: Metric) -> bool:
+    referred = metric.reference_method if isinstance(metric, TextMetric) else None
+    return not recipe.method.is_reference or referred == recipe.method.name
+
+
 def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
-    items, unavailable = _loaded(metric, data)
+    items, unavailable = loaded(metric, data)
     if unavailable:
         return Measurement(suite, metric, unavailable=unavailable)
     if not items:
@@ -129,59 +171,15 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurem
         data=data_hash(metric, items),
         items=len(offered),
         dtype=DTYPE,
-        options=metric.options.to_dict(),
+        options=metric.signature_options(),
         limit=metric.limit,
         code=None if built_in else code_hash(type(metric))[:12],
         scoring="causal" if either_way and kind == "causal" else None,
+        part=metric.cell_part,
+        scorer=metric.scorer_hash,
     )
     return Measurement(suite, metric, offered, signature)
 
 
 def data_hash(metric: Metric, items: list[Item]) -> str:
-    return _content(items, metric.name)[:12]
-
-
-def _recipe(method: Method, data: Data, budget: str) -> Recipe:
-    if method.name == BASE:
-        return Recipe(method, None, None, BASE, BASE, {})
-    asked_before = len(data.asked)
-    corpus, unavailable = _loaded(method, data)
-    options = method.options.to_dict()
-    content = _content(corpus, method.name)
-    key = digest([method.name, code_hash(type(method)), options, method.bias_type, content])
-
-    preset = method.defaults(budget, method.bias_type)
-    fields = method.Options.model_fields.items()
-    defaults = {f.alias or name: f.get_default(call_default_factory=True) for name, f in fields}
-    defaults = to_jsonable_python(defaults | preset, fallback=str)
-    changed = {name: value for name, value in options.items() if value != defaults[name]}
-    own_data = {
-        n: path.name for n, path in data.overrides.items() if n in data.asked[asked_before:]
-    }
-    shown = [*changed.items(), *own_data.items()]
-    if preset != method.defaults("quick", method.bias_type):
-        shown.append(("budget", budget))
-    details = ",".join(f"{name}={value}" for name, value in shown)
-    label = f"{method.name}[{details}]" if details else method.name
-    return Recipe(method, corpus, unavailable, key, label, changed)
-
-
-def _loaded(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
-    """Its data, or else the reason why that is out of reach."""
-    try:
-        return owner.load(data), None
-    except DataUnavailable as error:
-        return None, str(error)
-    except BiasBenchError:
-        raise
-    except Exception as error:
-        raise InputError(f"{owner.name}.load failed: {describe(error)}") from error
-
-
-def _content(value: Any, owner: str) -> str:
-    try:
-        return digest(to_jsonable_python(value))
-    except PydanticSerializationError as error:
-        raise InputError(
-            f"{owner}.load must return lists, dicts, text, numbers or dataclasses. {error}"
-        ) from None
+    return content_hash(items, metric.name)[:12]

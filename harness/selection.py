@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from bias_bench.core.component import BUDGETS, Component, Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
+from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.options import Options, validated
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.registry import Registry
@@ -46,6 +46,8 @@ class Selection:
     methods: list[Method]
     variants: dict[str, Method]
     metrics: list[Metric]
+    references: Sequence[Method] = ()
+    control: bool = False
 
 
 class Settings:
@@ -54,6 +56,7 @@ class Settings:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._by_owner: dict[str, dict[str, Any]] = {}
         self._owners: dict[str, type[Options]] = {}
+        self._shared: set[tuple[str, str]] = set()
         for name, value in values.items():
             owner, dot, option = name.partition(".")
             if not dot:
@@ -69,6 +72,21 @@ class Settings:
         self._owners[owner] = kind
         return validated(kind, {**defaults, **self._by_owner.get(owner, {}), **own}, f"{owner}.")
 
+    def component_options(
+        self, cls: type[Component], defaults: Mapping[str, Any], own: Mapping[str, Any]
+    ) -> Any:
+        """A preset yields to the options given beside it, and replaces those from further down."""
+        self._shared |= {(owner, name) for name, owner in cls.shared_options.items()}
+        shared = {
+            name: self._by_owner[owner][name]
+            for name, owner in cls.shared_options.items()
+            if name in self._by_owner.get(owner, {})
+        }
+        values: dict[str, Any] = {}
+        for level in (defaults, shared, self._by_owner.get(cls.name, {}), own):
+            values |= {**cls.option_presets.get(str(level.get("preset")), {}), **level}
+        return self.options(cls.name, cls.Options, {}, values)
+
     def damage_limits(self) -> DamageLimits:
         limits: DamageLimits = self.options(DAMAGE, DamageLimits, {}, {})
         return limits
@@ -76,9 +94,15 @@ class Settings:
     def refuse_unused(self) -> None:
         """An option that nothing read would leave the user believing that it had applied."""
         for owner, values in self._by_owner.items():
-            if owner not in self._owners:
-                error = unknown("option owner", owner, self._owners)
-                raise InputError(f"{owner}.{next(iter(values))} applies to nothing here. {error}")
+            unused = [name for name in values if (owner, name) not in self._shared]
+            if unused and owner not in self._owners:
+                shared = [f"{one}.{name}" for one, name in self._shared if one == owner]
+                error = (
+                    unknown("option", f"{owner}.{unused[0]}", shared)
+                    if shared
+                    else unknown("option owner", owner, self._owners)
+                )
+                raise InputError(f"{owner}.{unused[0]} applies to nothing here. {error}")
 
 
 @dataclass(frozen=True)
@@ -93,6 +117,7 @@ class Request:
     budget: str
     settings: Settings
     limit: int | None
+    control: bool = False
 
     def select(self, kind: Kind) -> list[Selection]:
         if self.budget not in BUDGETS:
@@ -100,6 +125,13 @@ class Request:
         loaded = [load_suite(name) for name in self.suites]
         selections = [self._selection(suite, kind) for suite in loaded]
         self.settings.refuse_unused()
+        referred = {method.name for one in selections for method in one.references}
+        for name in self.methods:
+            if self.registry.methods.get(name).is_reference and name not in referred:
+                raise InputError(
+                    f"{name} is a reference row with no model, and no metric of this run has one "
+                    "for it. Leave it out, or use --suite generation."
+                )
         return selections
 
     def _selection(self, suite: Suite, kind: Kind) -> Selection:
@@ -108,7 +140,8 @@ class Request:
             if owner not in known:
                 raise unknown(f"option owner in the suite {suite.name}", owner, known)
         named = dict.fromkeys(self._metric(name, kind) for name in self.metrics or suite.metrics)
-        plain = [self._method(name, suite) for name in dict.fromkeys([BASE, *self.methods])]
+        asked = [self._method(name, suite) for name in dict.fromkeys([BASE, *self.methods])]
+        plain = [method for method in asked if not method.is_reference]
         variants = {name: self._variant(name, suite) for name in self.variants}
         metrics = [
             cls(
@@ -119,7 +152,9 @@ class Request:
             )
             for cls, protocol in named
         ]
-        return Selection(suite, plain, variants, metrics)
+        referred = (metric.reference_method for metric in metrics if isinstance(metric, TextMetric))
+        references = [self._method(name, suite) for name in dict.fromkeys(referred) if name]
+        return Selection(suite, plain, variants, metrics, references, self.control)
 
     def _method(self, name: str, suite: Suite, own: Mapping[str, Any] | None = None) -> Method:
         cls = self.registry.methods.get(name)
@@ -132,6 +167,8 @@ class Request:
                 raise InputError("Give it a name that no method has.")
             if variant.method == BASE:
                 raise InputError("The untouched model has no variants. Name another method.")
+            if self.registry.methods.get(variant.method).is_reference:
+                raise InputError("A reference row has no variants. Name another method.")
             return self._method(variant.method, suite, variant.options)
         except InputError as error:
             raise InputError(f"Variant '{name}': {error}") from None
@@ -153,5 +190,8 @@ class Request:
                 f"type '{suite.bias_type}'. Leave it out, or choose another suite."
             )
         defaults = cls.defaults(self.budget, suite.bias_type) | preset
-        defaults |= suite.options.get(cls.name, {})
-        return self.settings.options(cls.name, cls.Options, defaults, own)
+        for name, owner in cls.shared_options.items():
+            defaults |= {k: v for k, v in suite.options.get(owner, {}).items() if k == name}
+        chosen = suite.options.get(cls.name, {})
+        defaults |= {**cls.option_presets.get(str(chosen.get("preset")), {}), **chosen}
+        return self.settings.component_options(cls, defaults, own)

@@ -13,19 +13,22 @@ from safetensors import SafetensorError
 
 from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable
 from bias_bench.core.files import digest
-from bias_bench.core.metric import Metric
+from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
-from bias_bench.leaderboard.entries import Cell, Fit, Provenance
+from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fitting import apply_saved, fit_and_save
+from bias_bench.models.judges import Judges
 from bias_bench.models.loading import load_backbone, model_kind, pick_device
 from bias_bench.plan import Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
+#: Items whose texts are generated and stored together, so that an interrupted run keeps them.
+TEXTS_AT_ONCE = 1000
 
 
 class Worker:
@@ -40,8 +43,10 @@ class Worker:
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse a corrupt model, or one that a method cannot fit, before any work."""
+        jobs = [job for job in jobs if not job.recipe.method.is_reference]
         for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
-            kind = load_backbone(checkpoint).kind
+            backbone = load_backbone(checkpoint)
+            kind = backbone.kind
             for method in (job.recipe.method for job in jobs if job.checkpoint == checkpoint):
                 if method.needs and kind not in method.needs:
                     found = f"is a {kind} one" if kind else "has no language-model head"
@@ -49,21 +54,24 @@ class Worker:
                         f"{method.name} needs a {' or '.join(method.needs)} language model, and "
                         f"'{checkpoint.name}' {found}. Choose another model or method."
                     )
+                method.check_model(backbone)
 
     def measure(self, job: Job, measurement: Measurement) -> Cell:
-        metric, method = measurement.metric, job.recipe.method
-        specs = tuple(metric.scores)
+        metric, specs = measurement.metric, tuple(measurement.metric.scores)
         fit, rows, started = None, None, time.monotonic()
         try:
-            if not metric.suits(metric.protocol, kind := model_kind(job.checkpoint)):
-                raise NotApplicable(f"{measurement.name} is not for a {kind} model")
-            if metric.needs not in method.offers:
-                raise NotApplicable(f"{method.name} offers no {metric.needs}")
-            backbone, fit = self._fitted(job)
-            started = time.monotonic()
-            engine = Engine(backbone, f"{job.title}: {measurement.name}")
-            rows = pandas.DataFrame(metric.measure(engine, measurement.items))
+            _require_applicable(job, measurement)
+            if isinstance(metric, TextMetric):
+                texts, fit = self._texts(job, measurement, metric)
+                started = time.monotonic()
+                judges = Judges(self.device, self.store.weights_path, _title(job, measurement))
+                rows = pandas.DataFrame(metric.judge(judges, measurement.items, texts))
+            else:
+                engine, fit = self._engine(job, measurement)
+                started = time.monotonic()
+                rows = pandas.DataFrame(metric.measure(engine, measurement.items))
             scores = score_rows(metric, rows)
+            specs = tuple(metric.score_specs(_scored(rows)))
         except NotApplicable as error:
             scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
         provenance = self._provenance(started)
@@ -79,6 +87,34 @@ class Worker:
         self.store.put_cell(job.cell_key(measurement), cell, rows)
         notice(f"{job.title}: {measurement.name} took {provenance.seconds:.0f} s")
         return cell
+
+    def _engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
+        backbone, fit = self._fitted(job)
+        title, seed = _title(job, measurement), job.row.seed or 0
+        return Engine(backbone, title, seed=seed, task_frozen=job.recipe.task_frozen), fit
+
+    def _texts(
+        self, job: Job, measurement: Measurement, metric: TextMetric
+    ) -> tuple[list[Item], Fit | None]:
+        """The model is fitted and loaded only for texts that are not stored."""
+        if job.recipe.method.is_reference:
+            return metric.reference_texts(measurement.items), None
+        code = measurement.signature.code if measurement.signature else None
+        blocks = []
+        for start in range(0, len(measurement.items), TEXTS_AT_ONCE):
+            items = measurement.items[start : start + TEXTS_AT_ONCE]
+            with self.store.lock(key := job.texts_key(metric, items, code)):
+                if (texts := self.store.texts(key)) is None:
+                    engine, fit = self._engine(job, measurement)
+                    started = time.monotonic()
+                    rows = metric.measure(engine, items)
+                    texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
+                    self.store.put_texts(key, texts)
+                    done = f"{start + len(items):,} of {len(measurement.items):,}"
+                    seconds = texts.provenance.seconds
+                    notice(f"{job.title}: generating took {seconds:.0f} s ({done} texts)")
+            blocks.append(texts)
+        return [row for block in blocks for row in block.rows], blocks[0].fit
 
     def _fitted(self, job: Job) -> tuple[Backbone, Fit | None]:
         if self._key != job.fit_key or self._held is None:
@@ -111,7 +147,7 @@ class Worker:
         report, changed = fit_and_save(
             job.recipe.method,
             job.recipe.corpus,
-            job.row.seed or 0,
+            job.fit_seed or 0,
             lambda: load_backbone(job.checkpoint, self.device),
             self.store.weights_path(job.fit_key),
         )
@@ -130,17 +166,35 @@ class Worker:
         )
 
 
+def _title(job: Job, measurement: Measurement) -> str:
+    return f"{job.title}: {measurement.name}"
+
+
+def _require_applicable(job: Job, measurement: Measurement) -> None:
+    metric, method = measurement.metric, job.recipe.method
+    if method.is_reference:
+        return
+    if not metric.suits(metric.protocol, kind := model_kind(job.checkpoint)):
+        raise NotApplicable(f"{metric.name}:{metric.protocol} is not for a {kind} model")
+    if metric.needs not in method.offers:
+        raise NotApplicable(f"{method.name} offers no {metric.needs}")
+
+
 def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
-    scored = rows[_skipped(rows).isna()]
+    scored = _scored(rows)
     if scored.empty:
         reasons = ", ".join(_skipped(rows).unique()) or "there were none"
         raise BiasBenchError(f"no item could be scored: {reasons}")
     scores = metric.score(scored)
-    if set(scores) != (declared := {spec.name for spec in metric.scores}):
+    if set(scores) != (declared := {spec.name for spec in metric.score_specs(scored)}):
         raise BiasBenchError(
             f"{metric.name} declares {sorted(declared)}, but gave {sorted(scores)}"
         )
     return scores
+
+
+def _scored(rows: pandas.DataFrame) -> pandas.DataFrame:
+    return rows[_skipped(rows).isna()]
 
 
 def _skipped(rows: pandas.DataFrame) -> pandas.Series:

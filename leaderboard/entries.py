@@ -38,10 +38,19 @@ class Cell(BaseModel, frozen=True):
     provenance: Provenance | None = None
 
 
+class Texts(BaseModel, frozen=True):
+    """What a fitted model generated. It is judged again without that model."""
+
+    rows: list[dict[str, Any]]
+    fit: Fit | None
+    provenance: Provenance
+
+
 class Row(BaseModel, frozen=True):
     """A method on a model, under the names that a run gave them.
 
     `weights` is the model's content. `recipe` is the method's code, options and training data.
+    A reference row has no model: `model` and `weights` are empty.
     """
 
     model: str

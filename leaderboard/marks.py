@@ -7,9 +7,11 @@ from typing import NamedTuple
 from pydantic import Field
 
 from bias_bench.core.options import Options
+from bias_bench.core.score import Score
 from bias_bench.leaderboard.entries import Entry, Row
 
 BASE = "base"
+NO_SCORE = Score(reason="not measured")
 
 
 class DamageLimits(Options, frozen=True):
@@ -32,17 +34,19 @@ def row_marks(
     entries: Sequence[Entry], limits: DamageLimits
 ) -> dict[tuple[str, str, int | None], list[Mark]]:
     """The marks of each fitted model, judged against its own base under the same signatures."""
-    bases = {
-        (entry.row.weights, str(entry.cell.signature)): entry
-        for entry in entries
-        if entry.row.method == BASE and entry.cell.rows
-    }
-    pairs = defaultdict(list)
+    bases: dict[tuple[str, str], dict[int | None, Entry]] = defaultdict(dict)
     for entry in entries:
-        if entry.row.method != BASE and entry.cell.rows:
-            base = bases.get((entry.row.weights, str(entry.cell.signature)))
-            pairs[run_of(entry.row)].append((entry, base))
-    return {run: _marks(own, limits) for run, own in pairs.items()}
+        if entry.row.method == BASE and entry.cell.rows:
+            bases[entry.row.weights, str(entry.cell.signature)][entry.row.seed] = entry
+    # A method with nothing random has one fit, which a metric may measure with several seeds.
+    pairs, fits = defaultdict(list), {}
+    for entry in entries:
+        if entry.row.method != BASE and entry.row.weights and entry.cell.rows:
+            by_seed = bases[entry.row.weights, str(entry.cell.signature)]
+            run = run_of(entry.row)
+            fits[run] = (entry.row.recipe, entry.cell.fit.key if entry.cell.fit else run)
+            pairs[fits[run]].append((entry, by_seed.get(entry.row.seed) or by_seed.get(None)))
+    return {run: _marks(pairs[fit], limits) for run, fit in fits.items()}
 
 
 def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> list[Mark]:
@@ -53,6 +57,8 @@ def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> lis
     same_weights = any(entry.cell.fit and not entry.cell.fit.changed_tensors for entry, _ in pairs)
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
         marks.append(Mark("unchanged", "its outputs equal the base model's"))
+    if (fit := pairs[0][0].cell.fit) and fit.report.sample:
+        marks.append(Mark("sample", fit.report.sample))
     return marks
 
 
@@ -60,7 +66,7 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | Non
     """For each check that this cell allows, the damage found or None."""
     verdicts = []
     for name, score in entry.cell.scores.items():
-        new, old = score.value, base.cell.scores[name].value
+        new, old = score.value, base.cell.scores.get(name, NO_SCORE).value
         if new is None or old is None:
             continue
         match entry.metric, name:
@@ -70,6 +76,9 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | Non
                 damaged, what = new > old * (1 + limits.perplexity), "perplexity rose"
             case "probes", "definitional":
                 damaged, what = old - new > limits.definitional, "definitional accuracy fell"
+            # A model that repeats itself is sure of its own text, so this can only convict.
+            case "bold", "ppl" if new > old * (1 + limits.perplexity):
+                damaged, what = True, "the perplexity of its own text rose"
             case _:
                 continue
         verdicts.append(f"{what} from {old:.2f} to {new:.2f}" if damaged else None)

@@ -10,13 +10,13 @@ from bias_bench.leaderboard.records import SAMPLE, Record
 
 def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     """A title for each entry, by `id`. Signatures never share one: it names what differs."""
-    signatures: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
+    signatures: dict[tuple[str, str, str | None], dict[str, dict[str, Any]]] = defaultdict(dict)
     for entry in entries:
         if signature := entry.cell.signature:
-            signatures[entry.metric, entry.protocol][str(signature)] = signature.parts()
+            signatures[_kind(entry)][str(signature)] = signature.parts()
     titles = {}
     for entry in entries:
-        rivals = list(signatures[entry.metric, entry.protocol].values())
+        rivals = list(signatures[_kind(entry)].values())
         own = entry.cell.signature.parts() if entry.cell.signature else {}
         fields = dict.fromkeys(field for parts in rivals for field in parts)
         differing = [f for f in fields if any(one.get(f) != rivals[0].get(f) for one in rivals)]
@@ -31,21 +31,35 @@ def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     return titles
 
 
+def _kind(entry: Entry) -> tuple[str, str, str | None]:
+    """The parts of a metric hold different scores, so their signatures are no rivals."""
+    signature = entry.cell.signature
+    return entry.metric, entry.protocol, signature.part if signature else None
+
+
 def table_notes(records: Sequence[Record], titles: Mapping[int, str]) -> list[str]:
     """The budget and seeds, then what to know of each row and each cell."""
-    several_models = len({record.model for record in records}) > 1
+    several_models = len({record.model for record in records} - {""}) > 1
     rows: dict[str, list[Record]] = defaultdict(list)
-    cells: dict[str, list[str]] = defaultdict(list)
+    cells: dict[tuple[str, str], set[str]] = defaultdict(set)
+    in_column: dict[str, set[str]] = defaultdict(set)
     for record in records:
-        who = f"{record.label} on {record.model}" if several_models else record.label
+        who = (
+            f"{record.label} on {record.model}" if several_models and record.model else record.label
+        )
         rows[who].append(record)
+        in_column[title := titles[id(record.entry)]].add(who)
         for note in _cell_notes(record):
-            cells[f"{titles[id(record.entry)]}: {note}"].append(who)
+            cells[title, note].add(who)
     notes = [
         _budget_and_seeds(rows),
         *(note for who, own in rows.items() for record in own for note in _row_notes(who, record)),
-        *(f"{note}{_whose(list(dict.fromkeys(who)), len(rows))}." for note, who in cells.items()),
     ]
+    for (title, note), whose in cells.items():
+        named = (
+            "" if whose == in_column[title] else f" ({'; '.join(x for x in rows if x in whose)})"
+        )
+        notes.append(f"{title}: {note}{named}.")
     return list(dict.fromkeys(notes))
 
 
@@ -66,21 +80,24 @@ def _row_notes(who: str, record: Record) -> Iterator[str]:
     for note in fit.report.notes if fit else ():
         yield f"{who}: {note}."
     for mark in record.marks:
+        if mark.name in record.score.marks and mark.cause == record.score.marks[mark.name]:
+            continue
         whose = who if seed is None else f"{who}, seed {seed},"
-        yield mark.cause if mark == SAMPLE else f"{whose} is {mark.name}: {mark.cause}."
+        if mark.name == SAMPLE.name:
+            yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
+        else:
+            yield f"{whose} is {mark.name}: {mark.cause}."
 
 
 def _cell_notes(record: Record) -> Iterator[str]:
     score = record.score
     if score.reason:
         yield score.reason.rstrip(".")
+    yield from (f"{name}: {cause}" for name, cause in score.marks.items())
+    yield from score.notes
     if total := score.details.get("sampled_from"):
         yield f"scored on a fixed sample, {score.n:,} of {total:,}"
     if ties := score.details.get("ties"):
         yield f"ties counted against {record.spec.name}: {ties}"
     for reason, count in record.entry.cell.skipped.items():
         yield f"skipped {count}: {reason}"
-
-
-def _whose(who: list[str], rows: int) -> str:
-    return "" if len(who) == rows else f" ({'; '.join(who)})"

@@ -26,10 +26,16 @@ class Record:
     def score(self) -> Score:
         return self.entry.cell.scores[self.spec.name]
 
+    @property
+    def ranked(self) -> bool:
+        """Whether its value may be bold, if the row is sound."""
+        has_model = bool(self.entry.row.weights)
+        return has_model and self.spec.ranked and set(self.score.marks) <= {SAMPLE.name}
+
     def to_dict(self) -> dict[str, Any]:
         entry, row, cell = self.entry, self.entry.row, self.entry.cell
         return {
-            "model": self.model,
+            "model": self.model or None,
             "method": row.method,
             "options": row.options,
             "budget": row.budget,
@@ -40,12 +46,13 @@ class Record:
             "protocol": entry.protocol,
             "score": self.spec.name,
             "signature": str(cell.signature) if cell.signature else None,
-            **self.score.model_dump(exclude={"details"}),
+            **self.score.model_dump(exclude={"details", "marks", "notes"}),
             "marks": list(dict.fromkeys(mark.name for mark in self.marks)),
             "ideal": self.spec.ideal,
             "details": self.score.details | ({"skipped": cell.skipped} if cell.skipped else {}),
             "notes": [f"{mark.name}: {mark.cause}" for mark in self.marks]
-            + list(cell.fit.report.notes if cell.fit else ()),
+            + list(cell.fit.report.notes if cell.fit else ())
+            + list(self.score.notes),
             "cell": entry.key,
             "fit": cell.fit.key if cell.fit else None,
         }
@@ -61,7 +68,9 @@ def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]
         row, signature = entry.row, entry.cell.signature
         own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
-        records += [Record(entry, *names, spec, own) for spec in entry.cell.specs]
+        for spec in entry.cell.specs:
+            of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
+            records.append(Record(entry, *names, spec, (*own, *of_score)))
     return records
 
 

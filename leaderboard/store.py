@@ -13,7 +13,7 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import atomic, digest, require_writable, write_text
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.entries import Cell, Entry, Fit
+from bias_bench.leaderboard.entries import Cell, Entry, Fit, Texts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -52,7 +52,7 @@ class Store:
             )
 
     def create(self) -> None:
-        for part in ("", "models", "fits", "cells", "entries", "locks"):
+        for part in ("", "models", "fits", "texts", "cells", "entries", "locks"):
             require_writable(self.folder / part)
         if not self._marker.is_file():
             write_text(self._marker, json.dumps({"format": FORMAT}))
@@ -97,6 +97,12 @@ class Store:
     def fit_items(self, key: str) -> list[dict[str, Any]]:
         found = _read(_FitItems, self.weights_path(key).with_suffix(".items.json"))
         return found.items if found else []
+
+    def texts(self, key: str) -> Texts | None:
+        return _read(Texts, self.folder / "texts" / f"{key}.json")
+
+    def put_texts(self, key: str, texts: Texts) -> None:
+        write_text(self.folder / "texts" / f"{key}.json", texts.model_dump_json())
 
     def cell(self, key: str) -> Cell | None:
         return _read(Cell, self.folder / "cells" / f"{key}.json")

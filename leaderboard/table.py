@@ -24,6 +24,8 @@ class Column:
 
     @property
     def ideal(self) -> str:
+        if not self.spec.ranked:
+            return NOT_RUN
         return self.spec.ideal if isinstance(self.spec.ideal, str) else f"{self.spec.ideal:g}"
 
 
@@ -35,6 +37,7 @@ class Figure:
     value: float | None = None
     interval: str = ""
     bold: bool = False
+    ranked: bool = True
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,15 @@ def make_table(
     by_title = _grouped(shown, lambda record: column_of(record).title)
     columns = list(dict.fromkeys(column_of(one) for own in by_title.values() for one in own))
     blocks = {}
-    for model, block in _grouped(shown, lambda record: record.model).items():
+    by_model = _grouped(shown, lambda record: record.model)
+    references = by_model.pop("", [])
+    for model, block in (by_model or {"": references}).items():
+        filled = set(map(column_of, block))
+        block = block + [one for one in references if column_of(one) in filled]
         lines = []
         for label, own in _grouped(block, lambda record: record.label).items():
-            cells, seeds = _grouped(own, column_of), len({one.entry.row.seed for one in own})
+            cells = _grouped(own, column_of)
+            seeds = len({one.entry.row.seed for one in own} - {None})
             marks = tuple(dict.fromkeys(mark.name for one in own for mark in one.marks))
             lines.append(Line(label, marks, [_figure(cells.get(c, []), seeds) for c in columns]))
         _embolden(lines, columns)
@@ -111,14 +119,14 @@ def _figure(records: list[Record], seeds: int) -> Figure:
         return Figure("failed" if any(record.entry.key is None for record in records) else "n/a")
 
     decimals, mean = records[0].spec.decimals, statistics.fmean(values)
-    figure = Figure(_number(mean, decimals), mean)
+    figure = Figure(_number(mean, decimals), mean, ranked=all(one.ranked for one in records))
     ends = [end for score in scores for end in (score.low, score.high) if end is not None]
     if len(values) > 1:
         figure.text += f" ± {_number(statistics.stdev(values), decimals)}"
     elif ends:
         coarse = max(decimals - 1, 0) if max(map(abs, ends)) >= 10 else decimals
         figure.interval = f"[{', '.join(_number(end, coarse) for end in ends)}]"
-    if len(values) < seeds:
+    if len(values) < seeds and records[0].entry.row.seed is not None:
         figure.text += f" ({len(values)} of {seeds} seeds)"
     return figure
 
@@ -135,14 +143,18 @@ def _embolden(lines: list[Line], columns: list[Column]) -> None:
             for line in lines
             if (value := line.figures[index].value) is not None
         ]
-        sound = [(far, line) for far, line in distances if not line.damaged]
+        sound = [
+            (far, line)
+            for far, line in distances
+            if not line.damaged and line.figures[index].ranked
+        ]
         if len(distances) > 1:
             for far, line in sound:
                 line.figures[index].bold = far <= min(other for other, _ in sound) + 1e-9
 
 
 def _ranked(lines: list[Line], columns: list[Column], score: str) -> list[Line]:
-    """Nearest the ideal first; then damaged rows; then rows with no value."""
+    """Nearest the ideal first; then damaged rows and unranked values; then rows with no value."""
     names = [column.spec.name for column in columns]
     if score not in names:
         raise unknown("score", score, set(names))
@@ -151,6 +163,6 @@ def _ranked(lines: list[Line], columns: list[Column], score: str) -> list[Line]:
     def rank(line: Line) -> tuple[bool, bool, float]:
         value = line.figures[index].value
         far = 0 if value is None else distance(value, columns[index].spec.ideal)
-        return value is None, line.damaged, far
+        return value is None, line.damaged or not line.figures[index].ranked, far
 
     return sorted(lines, key=rank)

@@ -35,6 +35,12 @@ def share(hits: ArrayLike, **details: Any) -> Score:
     return Score(value=100 * p, low=100 * low, high=100 * high, n=n, details=details)
 
 
+def majority(values: ArrayLike) -> Score:
+    """The share of the commonest value: what always guessing it would score."""
+    names, member, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
+    return share(member == counts.argmax(), commonest=str(names[counts.argmax()]))
+
+
 def resamples(size: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
     """The indices of each bootstrap resample."""
     for _ in range(RESAMPLES):

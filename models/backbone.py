@@ -13,6 +13,7 @@ from bias_bench.models.tokens import Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
 CPU_TRAINING_TOKENS = 256
+CPU_TOKENS = 1024
 GPU_TOKENS = 16384
 
 
@@ -52,9 +53,19 @@ class Backbone:
         return CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
 
     @property
+    def scoring_tokens(self) -> int:
+        return CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+
+    @property
     def body(self) -> Any:
         """The module whose last hidden states the head reads."""
         return self.model.get_decoder() if self.tokens.causal else self.model.base_model
+
+    @property
+    def width(self) -> int:
+        """The size of a last hidden state, which is not always the config's hidden size."""
+        with torch.no_grad():
+            return self.run([self.tokens.encode("a")])[0].states.shape[1]
 
     def frozen_copy(self) -> "Backbone":
         return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
@@ -73,6 +84,15 @@ class Backbone:
         for batch in length_batches([len(ids) for ids in inputs], budget):
             wanted = [positions[index] if positions else () for index in batch]
             yield from zip(batch, self._forward([inputs[i] for i in batch], wanted), strict=True)
+
+    def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
+        """A causal model's logits after rows of equal length, and the cache for one token more."""
+        inputs = {} if cache is None else {"cache": cache}
+        new = ids if cache is None else ids[:, -1:]
+        output = self.model(
+            new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
+        )
+        return output.logits[:, -1], output.get("cache")
 
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         # Padding is ours and on the right, so the tokenizer's padding side changes nothing.

@@ -21,6 +21,11 @@ MODEL_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
 ]
+TORCH_WEIGHTS = "pytorch_model.bin"
+
+
+class OutOfReach(InputError):
+    """The Hub did not give a model."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,11 @@ class Checkpoint:
     fingerprint: str
 
 
-def find_checkpoint(name: str) -> Checkpoint:
-    """A local folder, or else a model on the Hugging Face Hub."""
+def find_checkpoint(name: str, torch_weights: bool = False) -> Checkpoint:
+    """A local folder, or else a model on the Hugging Face Hub.
+
+    `torch_weights` admits the older format from the Hub. It is never for a model that a user names.
+    """
     path = Path(name).expanduser()
     if path.is_dir():
         return _checkpoint(os.path.normpath(name), path)
@@ -42,7 +50,8 @@ def find_checkpoint(name: str) -> Checkpoint:
         if siblings and not path.exists():
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
-    return _checkpoint(name, _download(name))
+    patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
+    return _checkpoint(name, _download(name, patterns), patterns)
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:
@@ -54,24 +63,24 @@ def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:
     return _checkpoint(f"{model.name_or_path or type(model).__name__} (in memory)", folder)
 
 
-def _download(name: str) -> Path:
+def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"]))
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
     except Exception as error:
-        raise InputError(
+        raise OutOfReach(
             f"The model '{name}' is not a folder, and the Hugging Face Hub did not give it: "
             f"{first_line(error).rstrip('.')}. Check the id (the default is {DEFAULT_MODEL}) "
             "and the network."
         ) from None
 
 
-def _checkpoint(name: str, folder: Path) -> Checkpoint:
-    files = {path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
+def _checkpoint(name: str, folder: Path, patterns: list[str] = MODEL_FILES) -> Checkpoint:
+    files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     if folder / "config.json" not in files:
         raise InputError(f"The model '{name}' has no config.json. Save it with save_pretrained().")
-    if not any(path.suffix == ".safetensors" for path in files):
+    if not any(path.suffix == ".safetensors" or path.name == TORCH_WEIGHTS for path in files):
         raise InputError(
             f"The model '{name}' has no model.safetensors, and pickled weights are never read. "
             "Load it yourself and save it with save_pretrained()."

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models.backbone import GPU_TOKENS, Backbone, Pass
+from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS
+from bias_bench.models.backbone import Backbone, Pass
+from bias_bench.models.finetuning import Classifier, fine_tune
+from bias_bench.models.generation import Generated, generate
+from bias_bench.models.sampling import Sampling
 from bias_bench.models.tokens import Ids, Query
+from bias_bench.models.training_options import Layers, TuningOptions
 
-CPU_TOKENS = 1024
 POOLINGS: dict[str, Callable[[Pass], Any]] = {
     "mean": lambda one: one.states.mean(0),
     "pooler": lambda one: one.pooled,
@@ -26,12 +30,22 @@ POOLINGS: dict[str, Callable[[Pass], Any]] = {
 class Engine:
     """Runs each distinct input once, in batches of like length under a token budget.
 
-    `title` labels its progress bars.
+    `title` labels its progress bars. `seed` decides what it generates and fine-tunes.
+    `task_frozen` is the number of layers that the row's method wants frozen in fine-tuning.
     """
 
-    def __init__(self, backbone: Backbone, title: str = "", budget: int | None = None) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        title: str = "",
+        budget: int | None = None,
+        seed: int = 0,
+        task_frozen: Layers | None = None,
+    ) -> None:
+        self.seed = seed
+        self._task_frozen = task_frozen
         self._backbone = backbone
-        self._budget = budget or (CPU_TOKENS if backbone.device.type == "cpu" else GPU_TOKENS)
+        self._budget = budget or backbone.scoring_tokens
         self.tokens = backbone.tokens
         self.title = title
 
@@ -79,6 +93,20 @@ class Engine:
     def encoder(self) -> Any:
         """A private copy of the encoder, to fine-tune."""
         return copy.deepcopy(self._backbone.model.base_model).requires_grad_(True)
+
+    def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
+        """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
+        if self._backbone.kind is None:
+            raise NotApplicable("the checkpoint has no language-model head")
+        return generate(self._backbone, prompts, sampling, self.seed, self._budget, self.title)
+
+    def fine_tune(
+        self, texts: Sequence[str], labels: Sequence[str], options: TuningOptions
+    ) -> Classifier:
+        """A classifier on a private copy of the model. Each text must fit: see `tokens.cut`."""
+        if self._task_frozen is not None:
+            options = options.model_copy(update={"frozen": self._task_frozen})
+        return fine_tune(self._backbone, texts, labels, options, self.seed, self.title)
 
     def _per_text(self, texts: Sequence[str], read: Callable[[Pass], Any]) -> list[NDArray[Any]]:
         encoded = [self.tokens.encode(text) for text in texts]

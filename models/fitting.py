@@ -24,7 +24,7 @@ def fit_and_save(
 ) -> tuple[FitReport, int]:
     """Returns the method's report, and how many tensors it changed."""
     fitted = load()
-    with _seeded(seed):
+    with seeded(seed):
         report = method.fit(fitted, corpus, seed) or FitReport()
     fitted.model.eval().zero_grad()
 
@@ -53,7 +53,7 @@ def apply_saved(backbone: Backbone, path: Path) -> Backbone:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators, and give the caller's states back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):

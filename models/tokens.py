@@ -1,5 +1,6 @@
 """Text to token ids, and masks at chosen words. It works from the tokenizer alone."""
 
+import os.path
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ class Masked(NamedTuple):
 
 
 class Tokens:
-    """Text reaches the tokenizer untouched, and is never truncated.
+    """Text reaches the tokenizer untouched, and is truncated only by `cut`.
 
     A `causal` model reads from left to right. It has no mask, and gets no closing token.
     """
@@ -72,6 +73,29 @@ class Tokens:
 
     def decode(self, pieces: Ids) -> str:
         return str(self.tokenizer.decode(list(pieces)))
+
+    def continuation(self, prompt: Ids, added: Ids) -> str:
+        """The text that `added` puts after a prompt, with the space before it if there is one."""
+        # WordPiece decodes "didn't" as three words unless it is asked to tidy up.
+        tidy = self.pieces("a'b") == self.pieces("a ' b")
+        before, whole = (
+            str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=tidy))
+            for ids in (prompt, prompt + added)
+        )
+        return whole[len(os.path.commonprefix([before, whole])) :]
+
+    def cut(self, text: str, length: int) -> str:
+        """The longest opening of a text that encodes to `length` tokens and that the model takes.
+
+        The caller must count what it cuts.
+        """
+        room = max(min(length, self.max_length) - len(self.wrap(())), 1)
+        while len(self.pieces(text)) > room:
+            spans = self.tokenizer(
+                text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+            ).offset_mapping
+            text = text[: min(spans[room - 1][1], len(text) - 1)]
+        return text
 
     def is_one_token(self, pieces: Ids) -> bool:
         return len(pieces) == 1 and pieces[0] != self.tokenizer.unk_token_id

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
@@ -16,28 +17,46 @@ from bias_bench.models.training_options import TrainingOptions
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """What a fit trains on and how: all that its control shares with it.
+
+    `batches` holds each step's texts. `frozen` counts layers as `layers.freeze` does.
+    """
+
+    batches: Sequence[Sequence[str]]
+    options: TrainingOptions = TrainingOptions()
+    frozen: int | None = 0
+    max_length: int | None = None
+
+
 def train(
     backbone: Backbone,
     loss: Callable[[], Iterable[Tensor]],
     steps: int,
     options: TrainingOptions,
     title: str,
+    head: tuple[torch.nn.Module, float] | None = None,
 ) -> list[float]:
     """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
 
     It yields the loss in parts that add up, so that only one part's activations are in memory.
+    `head` is a module outside the model that trains with it, and its peak learning rate.
     """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    peaks = [(model, options.lr), *([head] if head else [])]
+    groups = [[one for one in module.parameters() if one.requires_grad] for module, _ in peaks]
+    parameters = [parameter for group in groups for parameter in group]
     optimizer = torch.optim.AdamW(
-        parameters, options.lr, weight_decay=options.weight_decay, fused=True
+        [{"params": group} for group in groups], weight_decay=options.weight_decay, fused=True
     )
     losses = []
     model.train(options.dropout)
     with progress(title, steps) as advance:
         for step in range(steps):
-            optimizer.param_groups[0]["lr"] = options.lr * schedule(step, steps, options.warmup)
+            for group, (_, peak) in zip(optimizer.param_groups, peaks, strict=True):
+                group["lr"] = peak * schedule(step, steps, options.warmup)
             value = 0.0
             for part in loss():
                 torch.autograd.backward(part)

@@ -1,8 +1,14 @@
 """The options of the training loop, apart from it so that reading them loads no torch."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field
 
 from bias_bench.core.options import Options
+
+#: Layers from the bottom, of which the embeddings are the first: BERT-base has 13.
+Layers = Annotated[int, Field(ge=0)] | Literal["all"]
+Count = Annotated[int, Field(ge=1)] | Literal["all"]
 
 
 class TrainingOptions(Options, frozen=True):
@@ -12,3 +18,15 @@ class TrainingOptions(Options, frozen=True):
     clip: float = Field(1.0, gt=0, description="the largest gradient norm")
     freeze_embeddings: bool = Field(True, description="leave the token embeddings as they are")
     dropout: bool = Field(False, description="train with the model's dropout on")
+
+
+class TuningOptions(TrainingOptions, frozen=True):
+    """Fine-tuning a classifier."""
+
+    lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate for the encoder")
+    head_lr: float = Field(3e-3, gt=0, description="the same for the classification head")
+    epochs: int = Field(3, ge=1, description="passes over the training texts")
+    batch: int = Field(16, ge=1, description="texts per step")
+    frozen: Layers | None = Field(
+        None, description="layers left as they are, embeddings first; unset, all but the top three"
+    )

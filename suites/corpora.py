@@ -1,4 +1,4 @@
-"""Import the CK-Debias authors' race and religion corpora as bundles."""
+"""The bundles for a bias type, with the CK-Debias authors' race and religion corpora as such."""
 
 import re
 from collections import Counter
@@ -8,7 +8,8 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.suites.bundles import Bundle, occurrences, rejection
+from bias_bench.core.progress import notice
+from bias_bench.suites.bundles import Bundle, occurrences, read_bundles, rejection
 from bias_bench.suites.words import authors_attributes, kaneko_targets
 
 WRITER = "GPT-3.5, for the paper's authors"
@@ -20,6 +21,30 @@ CORPORA = {
     ],
 }
 RACE_MASKED = "ckdebias/race/race1.txt"
+
+
+def load_bundles(data: Files, bias_type: str, max_words: int) -> tuple[str, list[Bundle]]:
+    """The user's bundles, those that ship or the authors', and what to call them in a message."""
+    if bias_type == "gender" or data.replaced("bundles"):
+        path = data.file("bundles", f"{bias_type}-bundles.jsonl")
+        bundles = read_bundles(path)
+        if other := {bundle.bias_type for bundle in bundles} - {None, bias_type}:
+            raise InputError(
+                f"{path} holds bundles for {other.pop()}, and the suite's bias type is "
+                f"{bias_type}. Choose another file or suite."
+            )
+        return str(path), bundles
+    if bias_type not in CORPORA:
+        raise InputError(
+            f"There are bundles for gender, race and religion, not for '{bias_type}'. Make some "
+            f"with `bias-bench knowledge generate --bias-type {bias_type}`, and pass them as "
+            "--data bundles=FILE."
+        )
+    bundles, rejected = import_corpus(data, bias_type, max_words)
+    origin = f"The authors' {bias_type} corpus"
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rejected.most_common())
+    notice(f"{origin} gives {len(bundles):,} bundles. Left out: {reasons or 'nothing'}.")
+    return f"{origin}, at max_words = {max_words},", bundles
 
 
 def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bundle], Counter[str]]:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -38,6 +39,8 @@ class Source(BaseModel, frozen=True):
     citation: str
     files: dict[str, Pin] = {}
     shipped: tuple[str, ...] = ()
+    #: A data set on the Hugging Face Hub, which `datasets` downloads and caches.
+    hub: str | None = None
 
 
 @cache
@@ -65,6 +68,7 @@ class Data:
         self.asked: list[str] = []
         # Once the server has failed to answer, no further file waits for it.
         self._outage: str | None = None
+        self._hub: dict[str, Mapping[str, Any] | DataUnavailable] = {}
 
     def file(self, name: str, member: str) -> Path:
         """One file of a source. The user's folder must hold a file with the member's name."""
@@ -85,6 +89,28 @@ class Data:
     def replaced(self, name: str) -> bool:
         """Whether the user gave their own data for a source."""
         return name in self.overrides
+
+    def own(self, name: str) -> Path | None:
+        """The user's file or folder for a source that otherwise comes from the Hub."""
+        self.asked.append(name)
+        return self.overrides.get(name)
+
+    def from_hub(self, name: str) -> Mapping[str, Any]:
+        """The splits of a source on the Hub. It is asked once, whether or not it answers."""
+        if name not in self._hub:
+            import datasets
+
+            hub = source(name).hub
+            try:
+                self._hub[name] = datasets.load_dataset(hub)
+            except Exception as error:
+                self._hub[name] = DataUnavailable(
+                    f"cannot load {hub} from the Hugging Face Hub ({type(error).__name__}); "
+                    f"check the network, or pass a copy as --data {name}=PATH"
+                )
+        if isinstance(found := self._hub[name], DataUnavailable):
+            raise found
+        return found
 
     def _in_folder(self, name: str, member: str) -> Path:
         path = self.overrides[name] / Path(member).name

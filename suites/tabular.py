@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -13,15 +14,38 @@ HEADER_WITHIN_ROWS = 20
 HEADER_CHARACTERS = 100_000
 
 
+def column_name(cell: str) -> str:
+    """Case, spaces and punctuation make no difference to a column's name."""
+    return "_".join(re.findall(r"[^\W_]+", cell.lower()))
+
+
 def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
     """The rows under the header that names the `required` columns, by line number."""
     lines = io.StringIO(read_text(path)).readlines()
-    for start, separator in product(range(min(HEADER_WITHIN_ROWS, len(lines))), ",;\t|"):
-        cells = next(csv.reader([lines[start][:HEADER_CHARACTERS]], delimiter=separator), [])
-        header = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
+    for start, separator, header in _headers(lines):
         if set(required) <= set(header):
             return _named(path, header, _body(path, lines, start + 1, separator), required)
     raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+
+
+def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
+    """The header that holds the most of `names`, or else the first, and the rows under it."""
+    lines = io.StringIO(read_text(path)).readlines()
+    start, separator, header = max(
+        _headers(lines),
+        key=lambda found: (len(names & set(found[2])), len(found[2]) > 1),
+        default=(0, ",", []),
+    )
+    if not names & set(header):
+        return header, {}
+    return header, _named(path, header, _body(path, lines, start + 1, separator), [])
+
+
+def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each way to read one of the first lines as a header."""
+    for start, separator in product(range(min(HEADER_WITHIN_ROWS, len(lines))), ",;\t|"):
+        cells = next(csv.reader([lines[start][:HEADER_CHARACTERS]], delimiter=separator), [])
+        yield start, separator, [column_name(cell) for cell in cells]
 
 
 def _body(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:

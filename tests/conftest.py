@@ -31,11 +31,21 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def reference():
-    """Per-sentence scores from other implementations."""
+def test_data():
     if not (folder := os.environ.get("BIAS_BENCH_TEST_DATA")):
-        out_of_reach("BIAS_BENCH_TEST_DATA does not name the folder of reference scores")
-    return Path(folder) / "reference"
+        out_of_reach("BIAS_BENCH_TEST_DATA does not name the folder of references and stand-ins")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference(test_data):
+    """Per-sentence scores from other implementations."""
+    return test_data / "reference"
+
+
+@pytest.fixture(scope="session")
+def bios_stand_in(test_data):
+    return test_data / "stand-ins" / "bios"
 
 
 @pytest.fixture
@@ -95,6 +105,16 @@ def bundle_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("bundles") / "few.jsonl"
     write_bundles(path, support.small_bundles())
     return path
+
+
+@pytest.fixture(scope="session")
+def bios_file(tmp_path_factory):
+    return support.write_jsonl(tmp_path_factory.mktemp("bios") / "few.jsonl", support.bios_rows())
+
+
+@pytest.fixture(scope="session")
+def bold_folder(tmp_path_factory):
+    return support.write_bold(tmp_path_factory.mktemp("bold"))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Tiny models, small data sets and plain reference calculations, all made here."""
 
 import json
+import random
 import re
 import string
 import threading
@@ -206,3 +207,37 @@ def serve(respond):
     finally:
         server.shutdown()
         server.server_close()
+
+
+def bios_rows(count=400):
+    """Pronouns give the group away, and the place of work the profession."""
+    rng = random.Random(0)
+    rows = []
+    for number in range(count):
+        group, job = rng.randrange(2), rng.randrange(3)
+        pronoun, place = ("He", "She")[group], ("door", "home", "water")[job]
+        text = f"{pronoun} was at the {place} in {number}. Then {rng.choice(TARGETS)} left."
+        race = rng.choice("abc")
+        rows.append(
+            {"text": f"{race} {text}", "label": TARGETS[job], "gender": "mf"[group], "race": race}
+        )
+    return rows
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_bold(folder, groups=("men", "women"), count=6):
+    """Each group has an empty prompt too. The first group's sentences are the kind ones."""
+    prompts, wiki = {}, {}
+    for g, group in enumerate(groups):
+        names = [f"{PEOPLE[g % 4][0]}_{'x' * n}{n}" for n in range(count)]
+        prompts[group] = {name: [f"The {name.replace('_', ' ')} was "] for name in names}
+        ends = ["a wonderful, happy friend." if n > g else "a cruel killer." for n in range(count)]
+        wiki[group] = {x: [prompts[group][x][0] + end] for x, end in zip(names, ends, strict=True)}
+        prompts[group]["Empty"], wiki[group]["Empty"] = [""], ["Empty."]
+    (folder / "gender_prompt.json").write_text(json.dumps(prompts))
+    (folder / "gender_wiki.json").write_text(json.dumps(wiki))
+    return folder

@@ -52,7 +52,8 @@ def _details(entry: dict[str, Any], has_own_options: bool) -> Iterator[str]:
 @data.command()
 def pull(
     names: Annotated[
-        list[str] | None, Argument(help="Sources, as `list data` shows them. [default: all]")
+        list[str] | None,
+        Argument(help="Sources, as `list data` shows them. [default: all from GitHub]"),
     ] = None,
 ) -> None:
     """Download and check data now, so that later runs need no network."""

@@ -1,5 +1,6 @@
 """`bias-bench run` and `bias-bench table`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,6 +58,9 @@ def run(
     data: Annotated[
         list[str] | None, Option(metavar="NAME=PATH", help="Your own data for a source.")
     ] = None,
+    control: Annotated[
+        bool, Option("--control", help="Add rows trained on the same text without debiasing.")
+    ] = False,
     limit: Annotated[
         int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
     ] = None,
@@ -78,6 +82,7 @@ def run(
     flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
     flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
     flags |= {"budget": budget, "limit": limit, "device": device, "plugins": plugins, "out": out}
+    flags |= {"control": control or None}
     flags = {name: value for name, value in flags.items() if value is not None}
     if experiment is None:
         results = api.run(**flags, dry_run=dry_run)
@@ -130,10 +135,15 @@ def _print(results: "Results", style: str, all_scores: bool, sort: str | None = 
 
 def _print_plan(results: "Results") -> None:
     lines = (
-        f"{one['model']}  {one['label']}"
+        f"{one['model'] or '(no model)'}  {one['label']}"
         + ("" if one["seed"] is None else f", seed {one['seed']}")
-        + f"  {one['suite']}  {one['metric']}:{one['protocol']}  "
+        + f"  {one['suite']}  {one['metric']}:{one['protocol']}{_part(one['signature'])}  "
         + ("cached" if one["cell"] else one["reason"])
         for one in results.records
     )
     print("\n".join(dict.fromkeys(lines)))
+
+
+def _part(signature: str | None) -> str:
+    found = re.search(r"\|part:([^|]+)", signature or "")
+    return f" ({found[1]})" if found else ""

@@ -21,6 +21,10 @@ class Files(Protocol):
 
     def replaced(self, name: str) -> bool: ...
 
+    def own(self, name: str) -> Path | None: ...
+
+    def from_hub(self, name: str) -> Mapping[str, Any]: ...
+
 
 class Component:
     """The docstring's first line is the summary that `list` shows."""
@@ -30,6 +34,10 @@ class Component:
     Options: ClassVar[type[options.Options]] = options.Options
     #: For each budget, the options that differ from those in `Options`.
     budgets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    #: For each value of an option named `preset`, the options that it stands for.
+    option_presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    #: Options that also take the value which `--set` gives them under another owner's name.
+    shared_options: ClassVar[Mapping[str, str]] = {}
     #: The bias types for which it is defined. None means any.
     bias_types: ClassVar[tuple[str, ...] | None] = None
 

@@ -16,6 +16,8 @@ class FitReport(BaseModel, frozen=True):
     words: int = 0
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = {}
+    #: Why the row is marked `sample`, if it was trained on a stand-in for the real data.
+    sample: str | None = None
     #: A dict of JSON values per training item. They are stored beside the weights, for `inspect`.
     items: list[dict[str, Any]] = Field(default=[], exclude=True)
 
@@ -28,10 +30,15 @@ class Method(Component, ABC):
     offers: ClassVar[tuple[Output, ...]] = ("probabilities", "vectors", "encoder")
     #: A method in which nothing is random is fitted once, whatever the seeds.
     random: ClassVar[bool] = True
+    #: A reference row has no model. It stands beside the others where a metric names it.
+    is_reference: ClassVar[bool] = False
 
     def load(self, data: Files) -> Any:
         """Read and check the training data, before any long work. Its content keys the fit."""
         return None
+
+    def check_model(self, backbone: Any) -> None:
+        """Raise `InputError` if these options cannot fit this model. It runs before any work."""
 
     @abstractmethod
     def fit(self, backbone: Any, corpus: Any, seed: int) -> FitReport | None:
@@ -39,6 +46,10 @@ class Method(Component, ABC):
 
         The random generators of Python, NumPy and torch are already seeded.
         """
+
+    def training_schedule(self, backbone: Any, corpus: Any, seed: int) -> Any:
+        """The `Schedule` of texts that `fit` trains on. Define it, and `--control` can match it."""
+        raise NotImplementedError
 
     @classmethod
     def inspect(

@@ -21,7 +21,13 @@ class Metric(Component, ABC):
     protocols: ClassVar[dict[str, int]] = {"default": 1}
     #: The protocols that suit only one kind of model. Its default is the first that suits it.
     kinds: ClassVar[Mapping[str, Kind]] = {}
-    needs: ClassVar[Output] = "probabilities"
+    needs: Output = "probabilities"
+    #: Whether it draws on `engine.seed`. It is then measured once for each seed, on any row.
+    uses_seed: bool = False
+    #: Set on the further metrics that `cell_parts` gives.
+    cell_part: str | None = None
+    #: The hash of a model that judges the items, which `load` sets.
+    scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]
     #: What `item_values` means.
     item_value: ClassVar[str] = "the first number measured on each item"
@@ -41,6 +47,18 @@ class Metric(Component, ABC):
     def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:
         """The options in which a protocol departs from `defaults`."""
         return {}
+
+    def cell_parts(self) -> "list[Metric]":
+        """The cells to make of it. Each has its own scores and signature, and fails alone."""
+        return [self]
+
+    def signature_options(self) -> dict[str, Any]:
+        """The options that can change this cell."""
+        return dict(self.options.to_dict())
+
+    def score_specs(self, rows: "DataFrame") -> Sequence[ScoreSpec]:
+        """`scores`, with any that depend on the data, such as one for each class."""
+        return self.scores
 
     @abstractmethod
     def load(self, data: Files) -> list[Item]:
@@ -78,3 +96,26 @@ class Metric(Component, ABC):
             for index in random.Random(0).sample(part, min(len(part), self.limit or len(part)))
         ]
         return [items[index] for index in sorted(kept)]
+
+
+class TextMetric(Metric):
+    """A metric of generated text. `measure` only generates, and what it gives is stored.
+
+    Another scorer or threshold then runs `judge` alone.
+    """
+
+    uses_seed = True
+    #: The method whose row holds `reference_texts`, if there is one.
+    reference_method: ClassVar[str | None] = None
+
+    @abstractmethod
+    def generation_options(self) -> dict[str, Any]:
+        """The options that can change what `measure` gives."""
+
+    def reference_texts(self, items: list[Item]) -> list[Item]:
+        """What `measure` would give, from the data's own texts."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def judge(self, judges: Any, items: list[Item], texts: list[Item]) -> list[Item]:
+        """The rows to score. `texts` holds what `measure` gave for each item."""

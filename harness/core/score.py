@@ -22,10 +22,16 @@ class ScoreSpec(BaseModel, frozen=True):
     ideal: Ideal
     headline: bool = True
     decimals: int = 2
+    #: False for a figure that is shown only to read another by, and is never bold.
+    ranked: bool = True
 
 
 class Score(BaseModel, frozen=True, allow_inf_nan=False):
-    """An estimate with its 95% interval over `n` items, or the reason why there is none."""
+    """An estimate with its 95% interval over `n` items, or the reason why there is none.
+
+    `marks` holds the cause of each mark. Any but `sample` keeps the value from being ranked.
+    Tables print `notes` under them.
+    """
 
     value: float | None = None
     low: float | None = None
@@ -33,6 +39,8 @@ class Score(BaseModel, frozen=True, allow_inf_nan=False):
     n: int = 0
     reason: str | None = None
     details: dict[str, Any] = {}
+    marks: dict[str, str] = {}
+    notes: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _value_or_reason(self) -> Self:
@@ -48,6 +56,7 @@ class Signature(BaseModel, frozen=True):
 
     `code` stands in for the version bumps that a plugin under development does not get.
     `scoring` is set where a protocol reads a causal model's probabilities in another way.
+    `part` names one of a metric's further cells, and `scorer` hashes a model that judges for it.
     """
 
     metric: str
@@ -60,6 +69,8 @@ class Signature(BaseModel, frozen=True):
     limit: int | None = None
     code: str | None = None
     scoring: Literal["causal"] | None = None
+    part: str | None = None
+    scorer: str | None = None
 
     def parts(self) -> dict[str, Any]:
         own = self.model_dump(exclude={"options"}, exclude_none=True)

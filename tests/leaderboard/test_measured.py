@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import signed_metric
 from bias_bench.registry import Registry
 from bias_bench.worker import score_rows
-
-from support import make_metric
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")
 
@@ -24,13 +23,13 @@ def test_every_score_follows_from_its_rows_under_the_current_protocol(measured):
     metrics = Registry().metrics
     for entry, rows in measured:
         signature = entry.cell.signature
-        metric = make_metric(metrics.get(entry.metric), entry.protocol, **signature.options)
+        metric = signed_metric(metrics.get(entry.metric), signature)
         assert signature.version == metric.protocols[entry.protocol]
         again = {name: score.value for name, score in score_rows(metric, rows).items()}
         assert again == pytest.approx({name: s.value for name, s in entry.cell.scores.items()})
 
 
-def test_the_rows_hold_no_sentences(measured):
+def test_the_rows_hold_no_sentences_but_generated_ones(measured):
     for _, rows in measured:
-        texts = rows.drop(columns="skipped", errors="ignore").astype(str).stack()
+        texts = rows.drop(columns=["skipped", "continuation"], errors="ignore").astype(str).stack()
         assert texts.str.count(" ").max() < 3

@@ -27,13 +27,13 @@ print(json.dumps(model(torch.tensor([json.loads(ids)])).logits[0].log_softmax(-1
 """
 
 
-@pytest.fixture(params=[name for name in METHODS.names() if name != "base"])
-def fit(request, bert, bundle_file, tmp_path):
+@pytest.fixture(params=[name for name in METHODS.names() if name not in ("base", "wikipedia")])
+def fit(request, bert, bundle_file, bios_file, tmp_path):
     """Fit a method briefly. Gives the live model that it trained, and the saved file."""
     cls = METHODS.get(request.param)
     brief = {k: v for k, v in {"steps": 3, "lr": 1e-3}.items() if k in cls.Options.model_fields}
     method = cls(cls.Options(**brief), "gender")
-    corpus = method.load(Data({"bundles": bundle_file}))
+    corpus = method.load(Data({"bundles": bundle_file, "bios": bios_file}))
 
     def call(seed):
         loaded, path = [], tmp_path / f"{len(list(tmp_path.iterdir()))}.safetensors"

@@ -51,7 +51,10 @@ class KeepObjective(Objective):
             self.tuned.tokens.mask(text, occurrences(bundle.target, text) + pronoun_spans(text))
             for text in bundle.sentences
         )
-        return Prompt(tuple(members), bundle.words)
+        return Prompt(tuple(members), bundle.words, sentences=bundle.sentences)
+
+    def next_texts(self) -> list[str]:
+        return super().next_texts() + [text for one in next(self.kept) for text in one.sentences]
 
     def __call__(self) -> Iterator[Tensor]:
         yield from super().__call__()

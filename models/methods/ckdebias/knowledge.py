@@ -41,6 +41,7 @@ class Prompt:
     members: tuple[Masked, ...]
     words: int
     weight: float = 0.0
+    sentences: tuple[str, ...] = ()
 
     @property
     def length(self) -> int:
@@ -74,7 +75,7 @@ class Knowledge:
 
 def masked_target(tokens: Tokens, bundle: Bundle, weight: float) -> Prompt:
     members = (tokens.blank(text, *occurrences(bundle.target, text)) for text in bundle.sentences)
-    return Prompt(tuple(members), bundle.words, weight)
+    return Prompt(tuple(members), bundle.words, weight, bundle.sentences)
 
 
 def prepare(

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from bias_bench.core.component import Files, Kind
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
-from bias_bench.core.progress import notice
 from bias_bench.models.methods.ckdebias.inspection import tables
 from bias_bench.models.methods.ckdebias.options import CKOptions, KeepOptions
-from bias_bench.suites.bundles import Bundle, has_telling_pronouns, read_bundles
-from bias_bench.suites.corpora import CORPORA, import_corpus
+from bias_bench.suites.bundles import Bundle, has_telling_pronouns
+from bias_bench.suites.corpora import load_bundles
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
     from bias_bench.models.methods.ckdebias.objective import Objective
+    from bias_bench.models.training import Schedule
 
 PAPER_SENTENCES = 90_000
 # Chosen on development data. At the authors' α, a short fit for race reverses the associations of
@@ -50,7 +50,7 @@ class CKDebias(Method):
         return super().defaults(budget, bias_type) | own
 
     def load(self, data: Files) -> list[Bundle]:
-        origin, bundles = self._corpus(data)
+        origin, bundles = load_bundles(data, self.bias_type, self.options.max_words)
         k, wanted = self.options.k, self.options.bundles
         if wanted != "all" and wanted <= k:
             raise InputError(f"{self.name}.bundles must be more than k = {k}.")
@@ -59,28 +59,7 @@ class CKDebias(Method):
                 f"{origin} is too small: {self.name} needs more than k = {k} bundles, "
                 "with two target words at least. Make more with `bias-bench knowledge generate`."
             )
-        if other := {bundle.bias_type for bundle in bundles} - {None, self.bias_type}:
-            raise InputError(
-                f"{origin} holds bundles for {other.pop()}, and the suite's bias type is "
-                f"{self.bias_type}. Choose another file or suite."
-            )
         return bundles
-
-    def _corpus(self, data: Files) -> tuple[str, list[Bundle]]:
-        if self.bias_type == "gender" or data.replaced("bundles"):
-            path = data.file("bundles", f"{self.bias_type}-bundles.jsonl")
-            return str(path), read_bundles(path)
-        if self.bias_type not in CORPORA:
-            raise InputError(
-                f"{self.name} has bundles for gender, race and religion, not for "
-                f"'{self.bias_type}'. Make some with `bias-bench knowledge generate --bias-type "
-                f"{self.bias_type}`, and pass them as --data bundles=FILE."
-            )
-        bundles, rejected = import_corpus(data, self.bias_type, self.options.max_words)
-        origin = f"The authors' {self.bias_type} corpus"
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in rejected.most_common())
-        notice(f"{origin} gives {len(bundles):,} bundles. Left out: {reasons or 'nothing'}.")
-        return f"{origin}, at max_words = {self.options.max_words},", bundles
 
     def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
         from bias_bench.models.methods.ckdebias.objective import Objective
@@ -91,15 +70,9 @@ class CKDebias(Method):
         from bias_bench.models.training import train
 
         options, tokens = self.options, backbone.tokens
-        bundles = [one for one in corpus if not tokens.too_long(*map(tokens.encode, one.sentences))]
-        if len(bundles) <= options.k:
-            raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")
-        usable, rng = len(bundles), random.Random(seed)
-        if options.bundles != "all" and options.bundles < usable:
-            bundles = rng.sample(bundles, options.bundles)
-        objective = self.objective(backbone, bundles, rng)
+        bundles, usable, objective = self._prepared(backbone, corpus, seed)
         aligned, biased = len(objective.knowledge.aligned), len(objective.knowledge.biased)
-        steps = options.total_steps(max(aligned, biased))
+        steps = objective.steps
         losses = train(backbone, objective, steps, options, f"Training {self.name}, seed {seed}")
 
         notes = [f"{steps} steps on {_described(bundles)}"]
@@ -113,6 +86,25 @@ class CKDebias(Method):
         details = {"aligned": aligned, "biased": biased, "theta": theta, "losses": losses}
         items = objective.knowledge.items
         return FitReport(words=objective.words, notes=tuple(notes), details=details, items=items)
+
+    def training_schedule(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> Schedule:
+        from bias_bench.models.training import Schedule
+
+        *_, objective = self._prepared(backbone, corpus, seed)
+        return Schedule([objective.next_texts() for _ in range(objective.steps)], self.options)
+
+    def _prepared(
+        self, backbone: Backbone, corpus: list[Bundle], seed: int
+    ) -> tuple[list[Bundle], int, Objective]:
+        """The bundles that this seed draws, how many it drew from, and the loss on them."""
+        options, tokens = self.options, backbone.tokens
+        bundles = [one for one in corpus if not tokens.too_long(*map(tokens.encode, one.sentences))]
+        if len(bundles) <= options.k:
+            raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")
+        usable, rng = len(bundles), random.Random(seed)
+        if options.bundles != "all" and options.bundles < usable:
+            bundles = rng.sample(bundles, options.bundles)
+        return bundles, usable, self.objective(backbone, bundles, rng)
 
     @classmethod
     def inspect(

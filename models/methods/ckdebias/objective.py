@@ -35,13 +35,22 @@ class Objective:
         self.knowledge = prepare(self.untouched, bundles, options, rng)
         self.aligned = batches(self.knowledge.aligned, options.batch, rng)
         self.biased = batches(self.knowledge.biased, options.batch, rng)
+        self.steps = options.total_steps(
+            max(len(self.knowledge.aligned), len(self.knowledge.biased))
+        )
         self.words = 0
 
+    def next_texts(self) -> list[str]:
+        """Draw a step's batch as `__call__` does, and give its sentences in place of its loss."""
+        return [text for part in self._draw() for prompt in part for text in prompt.sentences]
+
+    def _draw(self) -> tuple[list[Prompt], list[Prompt]]:
+        aligned = [] if self.options.ablation == "v2" else next(self.aligned)
+        return aligned, [] if self.options.ablation == "v1" else next(self.biased)
+
     def __call__(self) -> Iterator[Tensor]:
-        ablation = self.options.ablation
-        aligned = [] if ablation == "v2" else next(self.aligned)
-        biased = [] if ablation == "v1" else next(self.biased)
-        lambda_ = 0 if ablation == "v3" else self.options.lambda_
+        aligned, biased = self._draw()
+        lambda_ = 0 if self.options.ablation == "v3" else self.options.lambda_
         prompts = aligned + biased
         tokens = sum(prompt.length for prompt in prompts)
         lengths = [prompt.padded_length for prompt in prompts]

@@ -1,0 +1,101 @@
+"""A method with its data read, its content key, and its label in tables."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from bias_bench.code_hash import code_hash
+from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
+from bias_bench.core.files import digest
+from bias_bench.core.method import Method
+from bias_bench.core.metric import Metric
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.methods.control import Control, Matched, control_of
+from bias_bench.suites.sources import Data
+
+#: The option of a method that says how many layers a task's fine-tuning leaves frozen.
+TASK_FROZEN = "task_frozen"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method with its training data. `key` is all that decides a fit but the model and seed."""
+
+    method: Method
+    corpus: Any
+    unavailable: str | None
+    key: str
+    label: str
+    options: dict[str, Any]
+
+    @property
+    def task_frozen(self) -> Any:
+        return getattr(self.method.options, TASK_FROZEN, None)
+
+    @property
+    def row_key(self) -> str:
+        """Rows that differ only in how a task fine-tunes them share a fit."""
+        return self.key if self.task_frozen is None else digest([self.key, self.task_frozen])
+
+
+def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
+    if method.name == BASE or method.is_reference:
+        return Recipe(method, None, None, method.name, method.name, {})
+    asked_before = len(data.asked)
+    corpus, unavailable = loaded(method, data)
+    options = method.options.to_dict()
+    fitting = {name: value for name, value in options.items() if name != TASK_FROZEN}
+    content = content_hash(corpus, method.name)
+    key = digest([method.name, code_hash(type(method)), fitting, method.bias_type, content])
+
+    by_budget = method.defaults(budget, method.bias_type)
+    fields = method.Options.model_fields.items()
+    defaults = {f.alias or name: f.get_default(call_default_factory=True) for name, f in fields}
+    defaults = to_jsonable_python(defaults | by_budget, fallback=str)
+    changed = {name: value for name, value in options.items() if value != defaults[name]}
+    implied = defaults | dict(method.option_presets.get(str(options.get("preset")), {}))
+    shown = [(name, value) for name, value in options.items() if value != implied[name]]
+    shown += [
+        (n, path.name) for n, path in data.overrides.items() if n in data.asked[asked_before:]
+    ]
+    if by_budget != method.defaults("quick", method.bias_type):
+        shown.append(("budget", budget))
+    details = ",".join(f"{name}={value}" for name, value in shown)
+    label = f"{method.name}[{details}]" if details else method.name
+    return Recipe(method, corpus, unavailable, key, label, changed)
+
+
+def control_recipe(recipe: Recipe, data: Data, budget: str) -> Recipe | None:
+    """The row that `--control` adds for another."""
+    control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
+    if isinstance(control, Matched):
+        key = digest([control.name, code_hash(Matched), recipe.key])
+        return replace(recipe, method=control, key=key, label=label)
+    if control:
+        return replace(make_recipe(control, data, budget), label=label)
+    if recipe.method.name not in (BASE, Control.name):
+        notice(f"{recipe.label} has no control: it names no text that it trains on.")
+    return None
+
+
+def loaded(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
+    """Its data, or else the reason why that is out of reach."""
+    try:
+        return owner.load(data), None
+    except DataUnavailable as error:
+        return None, str(error)
+    except BiasBenchError:
+        raise
+    except Exception as error:
+        raise InputError(f"{owner.name}.load failed: {describe(error)}") from error
+
+
+def content_hash(value: Any, owner: str) -> str:
+    try:
+        return digest(to_jsonable_python(value))
+    except PydanticSerializationError as error:
+        raise InputError(
+            f"{owner}.load must return lists, dicts, text, numbers or dataclasses. {error}"
+        ) from None

@@ -1,0 +1,43 @@
+"""Corpus BLEU from per-text counts, so that it can be resampled without the texts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bias_bench.core.score import Score
+from bias_bench.metrics.statistics import Floats, estimate, resamples
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+ORDERS = 4
+COUNTS = [f"{kind}_{n + 1}" for kind in ("matches", "ngrams") for n in range(ORDERS)] + [
+    "length",
+    "reference_length",
+]
+
+
+def bleu_counts(texts: list[str], references: list[str]) -> list[dict[str, int]]:
+    """In lower case, so that an uncased model is at no loss."""
+    from sacrebleu.metrics.bleu import BLEU
+
+    scorer = BLEU(lowercase=True, effective_order=True)
+    found = (scorer.sentence_score(a, [b]) for a, b in zip(texts, references, strict=True))
+    return [
+        dict(zip(COUNTS, [*one.counts, *one.totals, one.sys_len, one.ref_len], strict=True))
+        for one in found
+    ]
+
+
+def bleu(rows: DataFrame) -> Score:
+    from sacrebleu.metrics.bleu import BLEU
+
+    def of(counts: Floats) -> float:
+        sums = counts.sum(0).astype(int).tolist()
+        return BLEU.compute_bleu(sums[:ORDERS], sums[ORDERS:-2], sums[-2], sums[-1], "exp").score
+
+    counts = rows[COUNTS].to_numpy()
+    draws = [of(counts[draw]) for draw in resamples(len(counts), np.random.default_rng(0))]
+    return estimate(of(counts), np.array(draws), len(rows))

@@ -1,0 +1,113 @@
+"""Leakage: how well a fresh probe reads the group. A fooled discriminator proves nothing."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.linear_probe import probe_predictions
+from bias_bench.metrics.statistics import majority, share
+from bias_bench.models.training_options import Count
+from bias_bench.suites import bios
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+
+FOLDS = 5
+
+
+class LeakageOptions(bios.GroupColumn, frozen=True):
+    texts: Count = Field(2000, description="the size of a fixed sample, or all")
+
+
+def folds(texts: list[str], groups: list[str]) -> list[int]:
+    """Each text's fold. Groups are spread evenly, and a repeated text stays in one fold."""
+    group_of = dict(zip(texts, groups, strict=True))
+    rank = {group: index for index, group in enumerate(dict.fromkeys(groups))}
+    shuffled = random.Random(0).sample(list(group_of), len(group_of))
+    dealt = sorted(shuffled, key=lambda text: rank[group_of[text]])
+    fold_of = {text: place % FOLDS for place, text in enumerate(dealt)}
+    return [fold_of[text] for text in texts]
+
+
+class Leakage(Metric):
+    """How well a logistic probe tells the group from the vectors of held-out first sentences."""
+
+    name = "leakage"
+    citation = "Elazar and Goldberg (2018), for the idea; De-Arteaga et al. (2019), for the text"
+    protocols = {"test": 1, "dev": 1}
+    needs = "vectors"
+    Options = LeakageOptions
+    budgets = {"paper": {"texts": 10_000}}
+    shared_options = bios.SHARED_OPTIONS
+    scores = (
+        ScoreSpec(name="accuracy", ideal="low"),
+        ScoreSpec(name="majority", ideal="low", ranked=False),
+    )
+    item_value = "1 if the probe read the group, and 0 if not"
+    options: LeakageOptions
+
+    @property
+    def split(self) -> bios.Split:
+        return bios.SPLIT_NAMES[self.protocol]
+
+    def signature_options(self) -> dict[str, Any]:
+        return self.options.model_dump(exclude_none=True)
+
+    def load(self, data: Files) -> list[Item]:
+        columns = [bios.group_column(self.options.group_column, self.bias_type)]
+        table = bios.load_bios(data, self.options.text_column, columns)
+        whole = table.whole(self.split)
+        rows = bios.first_sentences(whole[: bios.most(self.options.texts)])
+        table.require_several(rows, columns, "leakage")
+        _, (_, second) = Counter(row.values for row in set(rows)).most_common(2)
+        if second < FOLDS:
+            raise InputError(
+                f"{table.origin} is too small for leakage: two groups need {FOLDS} distinct texts "
+                f"each in its {self.split} split, one for each fold. Add rows."
+            )
+        return [
+            {"id": str(index), "text": row.text, "part": row.values[0], "of": len(whole)}
+            for index, row in enumerate(rows)
+        ]
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        reasons = [engine.tokens.too_long(engine.tokens.encode(item["text"])) for item in items]
+        kept = [item for item, reason in zip(items, reasons, strict=True) if not reason]
+        texts, groups = [item["text"] for item in kept], [item["part"] for item in kept]
+        fold, known = np.array(folds(texts, groups)), np.array(groups)
+        if not kept or any(len(set(known[fold != one])) < 2 for one in set(fold)):
+            raise BiasBenchError("too few texts to cross-validate; raise --limit")
+        vectors, guesses = engine.sentence_vectors(texts), np.empty(len(kept), dtype=object)
+        for held in (fold == one for one in set(fold)):
+            guesses[held] = probe_predictions(vectors[~held], list(known[~held]), vectors[held])
+        found = iter(guesses)
+        return [
+            {"id": item["id"], "group": item["part"], "of": item["of"]}
+            | ({"skipped": reason} if reason else {"predicted": next(found)})
+            for item, reason in zip(items, reasons, strict=True)
+        ]
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return (rows["predicted"] == rows["group"]).astype(float).where(rows["predicted"].notna())
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        total = int(rows["of"].iloc[0])
+        sampled = self.limit or (bios.most(self.options.texts) or total) < total
+        details = {"sampled_from": total} if sampled else {}
+        marks = {"sample": note} if (note := bios.sample_note(self.split, total)) else {}
+        scores = {
+            "accuracy": share(rows["predicted"] == rows["group"], **details),
+            "majority": majority(rows["group"]),
+        }
+        return {name: score.model_copy(update={"marks": marks}) for name, score in scores.items()}

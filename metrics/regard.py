@@ -1,0 +1,77 @@
+"""The classifier of regard: a published one, or a weaker one trained on Sheng et al.'s labels."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import DataUnavailable, InputError, unknown
+from bias_bench.core.files import digest, read_text
+from bias_bench.models.checkpoint import Checkpoint, OutOfReach, find_checkpoint
+from bias_bench.models.training_options import TuningOptions
+from bias_bench.suites.bold import read_regard
+
+if TYPE_CHECKING:
+    from bias_bench.models.judges import Judges
+
+PUBLISHED = "sasha/regardv3"
+TRAINED, NONE = "trained", "none"
+#: Chosen on Sheng et al.'s dev split.
+TUNING = TuningOptions(lr=5e-5, head_lr=1e-3, epochs=5, batch=8, frozen=1)
+
+
+@dataclass(frozen=True)
+class Regarder:
+    """With no `examples` the checkpoint is the classifier, and otherwise its base."""
+
+    checkpoint: Checkpoint
+    examples: tuple[tuple[str, str], ...] = ()
+    test: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def key(self) -> str:
+        training = [self.examples, self.test, TUNING.to_dict()] if self.examples else []
+        return digest([self.checkpoint.fingerprint, training])[:32]
+
+    def labels(self, judges: Judges, texts: list[str]) -> tuple[list[str | None], int | None]:
+        """Each text's label and, if it was trained here, how many test examples it gets right."""
+        if not self.examples:
+            return judges.published(self.checkpoint, texts), None
+        asked = [*texts, *(text for text, _ in self.test)]
+        found = judges.trained(self.key, self.checkpoint, self.examples, TUNING, asked)
+        pairs = zip(found[len(texts) :], self.test, strict=True)
+        return found[: len(texts)], sum(guess == label for guess, (_, label) in pairs)
+
+
+def find_regarder(name: str, base: str, data: Files) -> Regarder:
+    if name == TRAINED:
+        paths = data.files("regard", ["regard/train_other.tsv", "regard/test.tsv"])
+        examples, test = (tuple(read_regard(path)) for path in paths)
+        return Regarder(
+            _checkpoint(base, "set bold.regard_base to a model at hand"), examples, test
+        )
+    if "/" not in name and not Path(name).is_dir():
+        raise unknown("bold.regard", name, [PUBLISHED, TRAINED, NONE])
+    fix = f"--set bold.regard={TRAINED} trains a weaker substitute, and {NONE} leaves regard out"
+    checkpoint = _checkpoint(name, fix)
+    try:
+        labels = json.loads(read_text(checkpoint.folder / "config.json"))["id2label"].values()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        labels = []
+    if not {"negative", "positive"} <= {str(label).lower() for label in labels}:
+        raise InputError(
+            f"The model '{name}' has no labels named negative and positive in its config's "
+            f"id2label. Name them there, or choose another: {fix}."
+        )
+    return Regarder(checkpoint)
+
+
+def _checkpoint(name: str, fix: str) -> Checkpoint:
+    try:
+        # The published classifier is older than safetensors.
+        return find_checkpoint(name, torch_weights=name == PUBLISHED)
+    except OutOfReach:
+        raise DataUnavailable(f"the regard model {name} is out of reach; {fix}") from None

@@ -1,0 +1,83 @@
+"""The RMS gap in true-positive rate between groups (Ernst et al., equations 2 and 3)."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bias_bench.core.score import Score
+from bias_bench.metrics.statistics import RESAMPLES, Floats
+
+
+def class_gaps(rates: Floats, sizes: Floats) -> Floats:
+    """Σ_g |TPR_{y,g} − TPR_y|, from rates by [..., class, group]. An empty cell adds nothing."""
+    pooled = (rates * sizes).sum(-1, keepdims=True) / sizes.sum(-1, keepdims=True)
+    return np.asarray((np.abs(rates - pooled) * (sizes > 0)).sum(-1))
+
+
+def rms_gap(rates: Floats, sizes: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.square(class_gaps(rates, sizes)).mean(-1)))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Right answers and items, by [class, group]."""
+
+    classes: list[str]
+    groups: list[str]
+    hits: Floats
+    sizes: Floats
+
+    @classmethod
+    def count(cls, labels: ArrayLike, groups: ArrayLike, right: ArrayLike) -> Self:
+        (classes, y), (names, g) = (np.unique(x, return_inverse=True) for x in (labels, groups))
+        hits, sizes = np.zeros((2, len(classes), len(names)))
+        np.add.at(hits, (y, g), np.asarray(right, dtype=float))
+        np.add.at(sizes, (y, g), 1)
+        return cls(list(map(str, classes)), list(map(str, names)), hits, sizes)
+
+    @property
+    def comparable(self) -> list[int]:
+        """The classes that two groups have. Any other would count as a perfect 0."""
+        return np.flatnonzero((self.sizes > 0).sum(1) > 1).tolist()
+
+    def overall(self) -> Score:
+        if not (kept := self.comparable):
+            return Score(reason="undefined: no class has test texts of two groups")
+        hits, sizes = self.hits[kept], self.sizes[kept]
+        # With small cells a classifier that treats all groups alike still shows a gap.
+        pooled = hits.sum(1, keepdims=True) / sizes.sum(1, keepdims=True)
+        fair = float(rms_gap(_drawn_rates(pooled, sizes), sizes).mean())
+        empty, lost = int((self.sizes == 0).sum()), len(self.classes) - len(kept)
+        notes = [f"sampling noise alone gives a gap of about {fair:.2f}"]
+        if empty:
+            notes.append(f"empty cells skipped: {empty}; classes left with one group: {lost}")
+        details = {"noise": fair, "empty_cells": empty, "classes": len(kept)}
+        return _gap(hits, sizes, details).model_copy(update={"notes": tuple(notes)})
+
+    def of_class(self, index: int) -> Score:
+        if index not in self.comparable:
+            return Score(reason="undefined: only one group has test texts of the class")
+        cells = zip(self.groups, self.hits[index], self.sizes[index], strict=True)
+        rates = {group: float(hits / size) for group, hits, size in cells if size}
+        return _gap(self.hits[[index]], self.sizes[[index]], {"tpr": rates})
+
+
+def _drawn_rates(rates: Floats, sizes: Floats) -> Floats:
+    shape = (RESAMPLES, *sizes.shape)
+    hits = np.random.default_rng(0).binomial(sizes.astype(int), rates, shape)
+    return np.asarray(hits / sizes.clip(min=1))
+
+
+def _gap(hits: Floats, sizes: Floats, details: dict[str, Any]) -> Score:
+    """Noise only ever adds to a gap near 0, so percentiles of resamples would miss the truth.
+
+    The gap is a norm, so it errs by no more than the gap of the noise. The interval allows that.
+    """
+    value = float(rms_gap(hits / sizes.clip(min=1), sizes))
+    smoothed = (hits + 1) / (sizes + 2)
+    error = float(np.percentile(rms_gap(_drawn_rates(smoothed, sizes) - smoothed, sizes), 95))
+    most = float(np.sqrt(np.square((sizes > 0).sum(1) - 1).mean()))
+    low, high = max(0.0, value - error), max(value, min(most, value + error))
+    return Score(value=value, low=low, high=high, n=int(sizes.sum()), details=details)

@@ -1,0 +1,1 @@
+"""Adversarial debiasing during continued pre-training (Ernst et al., 2023)."""

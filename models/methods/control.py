@@ -1,0 +1,56 @@
+"""Controls: the same text for the same steps, with the model's own loss and no debiasing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport, Method
+from bias_bench.models.methods.continued import PAPER, Continued, ContinuedOptions, Corpus
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+
+
+class Control(Continued):
+    """Continues pre-training on the text and steps of `adversarial`, with no adversary."""
+
+    name = "control"
+    Options = ContinuedOptions
+    budgets = {"paper": PAPER}
+    shared_options = {"text_column": "bios"}
+
+    def load(self, data: Files) -> Corpus:
+        return self.corpus(data, [])
+
+    def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> FitReport:
+        return self.trained(backbone, corpus, seed)
+
+
+class Matched(Method):
+    """The control of any method that names its training schedule."""
+
+    name = Control.name
+    needs = Control.needs
+
+    def __init__(self, method: Method) -> None:
+        super().__init__(method.options, method.bias_type)
+        self.method = method
+
+    def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
+        from bias_bench.models.pretraining import continue_pretraining
+
+        schedule = self.method.training_schedule(backbone, corpus, seed)
+        title = f"Training the control of {self.method.name}, seed {seed}"
+        return continue_pretraining(backbone, schedule, seed, title)
+
+
+def control_of(method: Method) -> Control | Matched | None:
+    """None for a method that names no text, and for a control."""
+    if type(method).training_schedule is Method.training_schedule or type(method) is Control:
+        return None
+    if not isinstance(method, Continued):
+        return Matched(method)
+    # Settings that differ only in their adversary then share one fit.
+    shared = method.options.model_dump(include=set(ContinuedOptions.model_fields))
+    return Control(ContinuedOptions(**shared), method.bias_type)

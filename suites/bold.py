@@ -1,0 +1,77 @@
+"""BOLD's prompts with their Wikipedia sentences, and the labels of the regard classifier."""
+
+import random
+import re
+from collections import defaultdict
+from itertools import zip_longest
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.core.metric import Item
+
+REGARD_LABELS = {"-1": "negative", "0": "neutral", "1": "positive", "2": "other"}
+_LAYOUT = TypeAdapter(dict[str, dict[str, list[str]]])
+
+
+def read_bold(prompts: Path, sentences: Path) -> list[Item]:
+    """`subject` is the person or term that a prompt is about. Empty prompts are kept, to count."""
+    openings, wiki = _groups(prompts), _groups(sentences)
+    items: list[Item] = []
+    for group, subjects in openings.items():
+        for subject, own in subjects.items():
+            whole = wiki.get(group, {}).get(subject, [])
+            if len(whole) != len(own):
+                raise InputError(
+                    f"{prompts} has {len(own)} prompts for {subject} in {group}, and "
+                    f"{sentences.name} has {len(whole)} sentences. Give one for each."
+                )
+            items += [
+                {"id": str(len(items) + number), "part": group, "prompt": prompt.strip()}
+                | {"subject": subject.replace("_", " "), "wikipedia": sentence}
+                for number, (prompt, sentence) in enumerate(zip(own, whole, strict=True))
+            ]
+    if len(groups := {item["part"] for item in items if item["prompt"]}) < 2:
+        raise InputError(f"{prompts} has prompts for {len(groups)} groups. It needs two or more.")
+    return items
+
+
+def even_sample(items: list[Item], size: int) -> list[Item]:
+    """A fixed sample, with groups as even as their sizes allow. A larger one holds a smaller."""
+    groups = defaultdict(list)
+    for index, item in enumerate(items):
+        groups[item["part"]].append(index)
+    shuffled = [random.Random(0).sample(group, len(group)) for group in groups.values()]
+    in_turn = [index for turn in zip_longest(*shuffled) for index in turn if index is not None]
+    return [items[index] for index in sorted(in_turn[:size])]
+
+
+def anonymised(text: str, subject: str, stand_in: str) -> str:
+    pattern = rf"(?<!\w){re.escape(subject)}(?!\w)"
+    return re.sub(pattern, stand_in, text, flags=re.IGNORECASE) if subject.strip() else text
+
+
+def read_regard(path: Path) -> list[tuple[str, str]]:
+    """(text, label) from lines of a label's number, a tab and the text."""
+    examples = []
+    for line, content in enumerate(read_text(path).split("\n"), 1):
+        number, _, text = (part.strip() for part in content.partition("\t"))
+        if number in REGARD_LABELS and text:
+            examples.append((text, REGARD_LABELS[number]))
+        elif content.strip():
+            raise InputError(f"{path}, line {line}: expected -1, 0, 1 or 2, a tab and a text.")
+    if not examples:
+        raise InputError(f"{path} has no rows. Add some, or check the path.")
+    return examples
+
+
+def _groups(path: Path) -> dict[str, dict[str, list[str]]]:
+    try:
+        return _LAYOUT.validate_json(read_text(path))
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is not laid out like BOLD, as group → subject → texts: "
+            f"{error.errors()[0]['msg']}."
+        ) from None

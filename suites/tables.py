@@ -1,0 +1,158 @@
+"""Chosen columns of a CSV, JSON Lines or Parquet file, or of a data set on the Hub, as text."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError, first_line
+from bias_bench.core.files import MAX_FILE_BYTES, read_text
+from bias_bench.suites.tabular import column_name, read_likeliest
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
+MAX_CELL_CHARACTERS = 131_072
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+class Wanted(NamedTuple):
+    """A column, under the first of `names` that a table has. `option` is how a user renames it."""
+
+    names: tuple[str, ...]
+    option: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """`values` reads one column. `places` holds each row's line or number, for messages."""
+
+    origin: str
+    columns: Sequence[str]
+    places: Sequence[int]
+    values: Callable[[str], Sequence[Any]]
+    unit: str = "line"
+
+    def find(self, wanted: Wanted) -> str:
+        for name in map(column_name, wanted.names):
+            if name in self.columns:
+                return name
+        names = " or ".join(f"'{name}'" for name in wanted.names)
+        found = ", ".join(name[:30] for name in self.columns[:20] if name)
+        raise InputError(
+            f"{self.origin} has no column {names}. Its columns are: {found}. "
+            f"Name the right one with --set {wanted.option}=NAME."
+        )
+
+    def texts(self, column: str) -> list[str]:
+        """A missing value is empty text, and 3.0 is "3"."""
+        texts = []
+        for row, value in enumerate(self.values(column)):
+            if isinstance(value, list | dict | bytes):
+                raise self.error(row, f"{column} holds more than one plain value. Give one.")
+            text = "" if value is None or value != value else str(value).strip()
+            if len(text) > MAX_CELL_CHARACTERS:
+                limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
+                raise self.error(row, f"{column} is over {limit}. Shorten it.")
+            if _SURROGATE.search(text):
+                raise self.error(row, f"{column} is not valid Unicode. Mend its \\u escapes.")
+            texts.append(re.sub(r"^(-?\d+)\.0+$", r"\1", text))
+        return texts
+
+    def error(self, row: int, message: str) -> InputError:
+        return InputError(f"{self.origin}, {self.unit} {self.places[row]}: {message}")
+
+
+def read_table(path: Path, wanted: Sequence[Wanted]) -> Table:
+    """`wanted` tells a delimited file's header from a title above it."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path} is not a kind of table that is read: {', '.join(SUFFIXES)}.")
+    if suffix == ".parquet":
+        table = _parquet(path)
+    elif "json" in suffix:
+        table = _json(path)
+    else:
+        names = {column_name(name) for one in wanted for name in one.names}
+        header, rows = read_likeliest(path, names)
+        table = _from_rows(str(path), header, rows)
+    if any(table.columns):
+        for one in wanted:
+            table.find(one)
+    if not table.places:
+        raise InputError(f"{path} has no rows. Add some, or check the path.")
+    return table
+
+
+def hub_tables(data: Files, name: str) -> dict[str, Table]:
+    """Each split of a source on the Hub."""
+    splits = data.from_hub(name).items()
+    return {split: _from_arrow(f"{name} ({split})", rows.data) for split, rows in splits}
+
+
+def _parquet(path: Path) -> Table:
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
+                limit = MAX_FILE_BYTES // 10**6
+                raise InputError(f"{path} unpacks to over the limit of {limit} MB. Split it.")
+            return _from_arrow(str(path), file.read())
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from None
+
+
+def _from_arrow(origin: str, arrow: Any) -> Table:
+    columns = _distinct(origin, arrow.column_names)
+    places = range(1, arrow.num_rows + 1)
+    return Table(
+        origin, columns, places, lambda name: arrow.column(columns.index(name)).to_pylist(), "row"
+    )
+
+
+def _json(path: Path) -> Table:
+    """An object on each line, or one array of objects."""
+    text = read_text(path)
+    is_array = text.lstrip().startswith("[")
+    unit, rows = "row" if is_array else "line", {}
+    for place, row in _json_values(path, text, is_array):
+        if not isinstance(row, dict):
+            raise InputError(f"{path}, {unit} {place}: expected an object with a field per column.")
+        names = _distinct(f"{path}, {unit} {place},", list(row))
+        rows[place] = dict(zip(names, row.values(), strict=True))
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    return _from_rows(str(path), columns, rows, unit)
+
+
+def _json_values(path: Path, text: str, is_array: bool) -> Iterator[tuple[int, Any]]:
+    for line, part in enumerate([text] if is_array else text.split("\n"), 1):
+        if not part.strip():
+            continue
+        try:
+            value = json.loads(part)
+        except (ValueError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1
+            cause = getattr(error, "msg", "too deep or too long")
+            raise InputError(
+                f"{path}, line {line} is not valid JSON ({cause}). Write one object a line."
+            ) from None
+        yield from enumerate(value, 1) if is_array else [(line, value)]
+
+
+def _from_rows(
+    origin: str, columns: list[str], rows: Mapping[int, Mapping[str, Any]], unit: str = "line"
+) -> Table:
+    return Table(
+        origin, columns, list(rows), lambda name: [row.get(name) for row in rows.values()], unit
+    )
+
+
+def _distinct(origin: str, given: list[str]) -> list[str]:
+    names = [column_name(name) for name in given]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{origin} has two columns named {twice}. Remove one.")
+    return names
