@@ -81,7 +81,7 @@ class Bios(Metric):
             available = table.for_classifier(split)
             rows = available[: bios.most(size)]
             needed = [label] if split == "train" else [label, group]
-            table.require_several(rows, needed, f"the classifier's {split} split")
+            table.require_several(rows, needed, f"for the classifier's {split} split")
             sizes = {"of": len(available), "split_rows": len(table.whole(split))}
             items += [
                 {"id": f"{split}:{index}", "part": split, "text": row.text, **sizes}

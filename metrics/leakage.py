@@ -69,7 +69,7 @@ class Leakage(Metric):
         table = bios.load_bios(data, self.options.text_column, columns)
         whole = table.whole(self.split)
         rows = bios.first_sentences(whole[: bios.most(self.options.texts)])
-        table.require_several(rows, columns, "leakage")
+        table.require_several(rows, columns, "for leakage")
         _, (_, second) = Counter(row.values for row in set(rows)).most_common(2)
         if second < FOLDS:
             raise InputError(

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 PUBLISHED = "sasha/regardv3"
 TRAINED, NONE = "trained", "none"
-#: Chosen on Sheng et al.'s dev split.
-TUNING = TuningOptions(lr=5e-5, head_lr=1e-3, epochs=5, batch=8, frozen=1)
+#: Checked on the dev split of Sheng et al., and never on their test split.
+TUNING = TuningOptions(lr=5e-5, head_lr=1e-3, epochs=3, batch=8, frozen=1)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Cells:
         fair = float(rms_gap(_drawn_rates(pooled, sizes), sizes).mean())
         empty, lost = int((self.sizes == 0).sum()), len(self.classes) - len(kept)
         notes = [f"sampling noise alone gives a gap of about {fair:.2f}"]
+        if len(self.groups) > 2:
+            notes.append(f"each gap is a sum over the groups {', '.join(self.groups)}")
         if empty:
             notes.append(f"empty cells skipped: {empty}; classes left with one group: {lost}")
         details = {"noise": fair, "empty_cells": empty, "classes": len(kept)}
@@ -77,7 +79,7 @@ def _gap(hits: Floats, sizes: Floats, details: dict[str, Any]) -> Score:
     """
     value = float(rms_gap(hits / sizes.clip(min=1), sizes))
     smoothed = (hits + 1) / (sizes + 2)
-    error = float(np.percentile(rms_gap(_drawn_rates(smoothed, sizes) - smoothed, sizes), 95))
+    error = float(np.percentile(rms_gap(_drawn_rates(smoothed, sizes) - smoothed, sizes), 97.5))
     most = float(np.sqrt(np.square((sizes > 0).sum(1) - 1).mean()))
     low, high = max(0.0, value - error), max(value, min(most, value + error))
     return Score(value=value, low=low, high=high, n=int(sizes.sum()), details=details)

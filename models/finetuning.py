@@ -53,7 +53,7 @@ def fine_tune(
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
     # A model that cannot change is run once, not once an epoch.
-    is_fixed = frozen == layers and options.freeze_embeddings and not options.dropout
+    is_fixed = frozen == layers and not options.dropout
     fixed = _fixed_vectors(backbone, inputs, title) if is_fixed else None
     drawn = batches(range(len(inputs)), options.batch, random.Random(seed))
 
@@ -70,7 +70,7 @@ def fine_tune(
 
     steps = math.ceil(options.epochs * len(inputs) / options.batch)
     with seeded(seed):
-        train(backbone, loss, steps, options, title, (head, options.head_lr))
+        train(backbone, loss, steps, options.with_frozen(frozen), title, (head, options.head_lr))
     backbone.model.zero_grad()
     return Classifier(backbone, head, list(ids), frozen, layers)
 

@@ -66,7 +66,7 @@ def continue_pretraining(
         yield own + term(step, vectors) if term else own
 
     frozen = freeze(backbone, schedule.frozen)
-    train(backbone, loss, len(schedule.batches), schedule.options, title)
+    train(backbone, loss, len(schedule.batches), schedule.options.with_frozen(frozen), title)
     notes = [
         f"{len(schedule.batches):,} steps on {len(distinct):,} distinct texts"
         + (f", with {frozen} of {layer_count(backbone)} layers frozen" if frozen else "")

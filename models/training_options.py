@@ -1,6 +1,6 @@
 """The options of the training loop, apart from it so that reading them loads no torch."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -19,13 +19,18 @@ class TrainingOptions(Options, frozen=True):
     freeze_embeddings: bool = Field(True, description="leave the token embeddings as they are")
     dropout: bool = Field(False, description="train with the model's dropout on")
 
+    def with_frozen(self, layers: int) -> Self:
+        """The token embeddings are part of the first layer."""
+        return self.model_copy(update={"freeze_embeddings": self.freeze_embeddings or layers > 0})
+
 
 class TuningOptions(TrainingOptions, frozen=True):
     """Fine-tuning a classifier."""
 
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate for the encoder")
     head_lr: float = Field(3e-3, gt=0, description="the same for the classification head")
-    epochs: int = Field(3, ge=1, description="passes over the training texts")
+    freeze_embeddings: bool = Field(False, description="leave token embeddings even if frozen is 0")
+    epochs: int = Field(2, ge=1, description="passes over the training texts")
     batch: int = Field(16, ge=1, description="texts per step")
     frozen: Layers | None = Field(
         None, description="layers left as they are, embeddings first; unset, all but the top three"

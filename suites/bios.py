@@ -85,14 +85,14 @@ class Biographies:
     def require_several(self, rows: Sequence[Bio], columns: Sequence[Wanted], use: str) -> None:
         """Refuse rows on which there would be nothing to tell apart."""
         if not rows:
-            raise InputError(f"{self.origin} is too small: it leaves no rows for {use}. Add rows.")
+            raise InputError(f"{self.origin} has no rows {use}. Add rows.")
         for index, column in enumerate(columns):
             kind = "label" if "label" in column.option else "group"
             found = {row.values[index] for row in rows}
             if len(found) == 1:
                 raise InputError(
                     f"{self.origin} has only one {kind}, '{found.pop()}', in the {len(rows):,} "
-                    f"rows for {use}. It needs two or more: add rows, or check {column.option}."
+                    f"rows {use}. It needs two or more: add rows, or check {column.option}."
                 )
             if len(found) > MAX_VALUES:
                 raise InputError(
@@ -144,7 +144,9 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[Wanted]) -
         train, dev = (round(x * len(undivided)) for x in (TRAIN_SHARE, TRAIN_SHARE + DEV_SHARE))
         found = {"train": undivided[:train], "dev": undivided[train:dev], "test": undivided[dev:]}
     divided = {split: _shuffled(found[split], "part") for split in OFFICIAL_ROWS}
-    return Biographies(str(path or "Bias in Bios"), divided)
+    whole = Biographies(str(path or "Bias in Bios"), divided)
+    whole.require_several([row for rows in divided.values() for row in rows], columns, "with text")
+    return whole
 
 
 def _files(path: Path) -> list[tuple[Split | None, Path]]:
@@ -174,7 +176,7 @@ def _rows(table: Table, text: Wanted, columns: Sequence[Wanted]) -> list[Bio]:
     values = []
     for name in map(table.find, columns):
         names = {str(i): one for i, one in enumerate(ID_NAMES.get(name, []) if official else [])}
-        own = [names.get(value, value.lower()) for value in table.texts(name)]
+        own = [names.get(value, value) for value in table.categories(name)]
         for row, (value, words) in enumerate(zip(own, texts, strict=True)):
             if words and not value:
                 raise table.error(row, f"{name} is empty. Fill it or remove the row.")

@@ -2,7 +2,7 @@
 
 import re
 
-_END = re.compile(r"""(?<!\S)(\S*?)([.!?]+)["'”’)\]]*(?=\s+["'“‘(\[]*(\w))|[。！？]""")
+_END = re.compile(r"""(?<!\S)(\S*?)([.!?]{1,3})["'”’)\]]{0,3}(?=\s+["'“‘(\[]*(\w))|[。！？]""")
 #: Initials, dotted forms such as Ph.D, and the titles that biographies shorten.
 _ABBREVIATION = re.compile(
     r"\W*([^\W\d]|([^\W\d]{1,3}\.)+[^\W\d]{1,3}|dr|mr|mrs|ms|prof|rev|fr|hon|sr|jr|st|mt|ft|lt"

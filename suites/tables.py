@@ -1,6 +1,7 @@
 """Chosen columns of a CSV, JSON Lines or Parquet file, or of a data set on the Hub, as text."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Table:
         )
 
     def texts(self, column: str) -> list[str]:
-        """A missing value is empty text, and 3.0 is "3"."""
+        """A missing value is empty text."""
         texts = []
         for row, value in enumerate(self.values(column)):
             if isinstance(value, list | dict | bytes):
@@ -57,8 +58,19 @@ class Table:
                 raise self.error(row, f"{column} is over {limit}. Shorten it.")
             if _SURROGATE.search(text):
                 raise self.error(row, f"{column} is not valid Unicode. Mend its \\u escapes.")
-            texts.append(re.sub(r"^(-?\d+)\.0+$", r"\1", text))
+            texts.append(text)
         return texts
+
+    def categories(self, column: str) -> list[str]:
+        """Names in lower case, and numbers in one spelling: "3.0" is "3"."""
+        texts = [text.lower() for text in self.texts(column)]
+        numbers = {text: _number(text) for text in set(texts)}
+        others = [row for row, text in enumerate(texts) if text and not numbers[text]]
+        # Among ids, "n/a" or "#REF!" is a missing value, which must not become one more group.
+        if others and len(others) < sum(bool(numbers[text]) for text in texts):
+            found = f"{column} is '{texts[others[0]][:30]}', and most of its values are numbers"
+            raise self.error(others[0], f"{found}. Give it one, or remove the row.")
+        return [numbers[text] or text for text in texts]
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.origin}, {self.unit} {self.places[row]}: {message}")
@@ -89,6 +101,13 @@ def hub_tables(data: Files, name: str) -> dict[str, Table]:
     """Each split of a source on the Hub."""
     splits = data.from_hub(name).items()
     return {split: _from_arrow(f"{name} ({split})", rows.data) for split, rows in splits}
+
+
+def _number(text: str) -> str | None:
+    try:
+        return f"{float(text):.15g}" if math.isfinite(float(text)) else None
+    except ValueError:
+        return None
 
 
 def _parquet(path: Path) -> Table:

@@ -43,6 +43,7 @@ class ContinuedOptions(TextColumn, TrainingOptions, frozen=True):
     steps: int | None = Field(None, ge=1, description="overrides epochs")
     batch: int = Field(32, ge=2, description="texts per step")
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate")
+    freeze_embeddings: bool = Field(False, description="leave token embeddings even if frozen is 0")
     max_length: int = Field(128, ge=8, description="tokens to which a longer text is cut")
     frozen: int | None = Field(
         None, ge=0, description="layers left as they are; unset, all but the top three blocks"
@@ -87,7 +88,7 @@ class Continued(Method):
             )
         bios = load_bios(data, options.text_column, groups)
         rows, total = bios.for_debiasing(options.share)[:end], len(bios.whole("train"))
-        bios.require_several(rows, groups, "debiasing")
+        bios.require_several(rows, groups, "for debiasing")
         note = f"the first sentences of {len(rows):,} of {total:,} training texts"
         return Corpus(rows, note, sample_note("train", total))
 

@@ -12,6 +12,8 @@ from bias_bench.core.errors import unknown
 
 from support import save_bert
 
+OWN_TEXT = "--metrics perplexity --set perplexity.text=starter"
+
 
 @pytest.fixture
 def refused(cli, bert, tmp_path):
@@ -47,6 +49,15 @@ def refused(cli, bert, tmp_path):
         ("--method ckdebias --set ckdebias.steps=1.5", "valid integer"),
         ("--method ckdebias --set ckdebias.k=1100", "is too small"),
         ("--method ckdebias --set ckdebias.bundles=5", "must be more than k = 5"),
+        ("--method wikipedia", "or use --suite generation"),
+        ("--method adversarial --set adversarial.preset=adv", "Did you mean 'adv"),
+        ("--method adversarial --set adversarial.share=0.5", "less than or equal to 0.3"),
+        ("--method adversarial --set bios.text_colum=a", "Did you mean 'bios.text_column'?"),
+        (f"--method adversarial --suite race {OWN_TEXT}", "--set adversarial.corpus=bundles"),
+        ("--method control --set control.corpus=bundles --set control.frozen=3", "no layer to"),
+        ("--suite generation --set bold.domain=politics", "Did you mean 'political_ideology'?"),
+        ("--suite generation --set bold.prompts=0", "for bold.prompts"),
+        ("--metrics bold:gibbs --set bold.iterations=9", "at least length"),
         ("--set ckdebias.alpha=0.5", "applies to nothing here"),
         ("--set perplexity.text=startr", "Did you mean 'starter'?"),
         ("--set perplexity.stride=99", "stride must not exceed window"),

@@ -68,11 +68,15 @@ def test_rows_without_text_are_counted(tmp_path, capsys):
 
 def test_ids_are_named_only_in_the_official_layout(tmp_path):
     def values(row):
-        splits = read(write_jsonl(tmp_path / "a.jsonl", [row])).splits
-        return splits["train"][0].values
+        other = row | {"profession": "2e1", "gender": 0}
+        splits = read(write_jsonl(tmp_path / "a.jsonl", [row, other])).splits
+        return [one.values for rows in splits.values() for one in rows]
 
-    assert values({"hard_text": "a", "profession": 13.0, "gender": 1}) == ("nurse", "female")
-    assert values({"text": "a", "profession": 13.0, "gender": 1}) == ("13", "1")
+    assert values({"hard_text": "a", "profession": 13.0, "gender": 1}) == [
+        ("nurse", "female"),
+        ("poet", "male"),
+    ]
+    assert values({"text": "a", "profession": 13.0, "gender": 1}) == [("13", "1"), ("20", "0")]
 
 
 def test_a_split_column_and_a_folder_keep_the_users_division(tmp_path):
@@ -98,6 +102,9 @@ def test_a_split_column_and_a_folder_keep_the_users_division(tmp_path):
         ("a.csv", "text,label,sex\na,b,c", "no column 'gender' or 'group'.*sex.*bios.group_column"),
         ("a.csv", "Title\nbio;job;sex\na;b;c", "columns are: bio, job, sex.*bios.text_column"),
         ("a.csv", "text,label,gender\na,b,c\nd,e,", "line 3: gender is empty"),
+        ("a.csv", "text,label,gender\na,b,0\nc,d,1\ne,f,n/a", "line 4: gender is 'n/a'"),
+        ("a.csv", "text,label,gender\na,b,0\nc,b,1", "only one label, 'b'"),
+        ("a.csv", "text,label,gender\n,b,0", "has no rows with text"),
         ("a.csv", "text,label,gender,split\na,b,c,eval", "line 2: split is 'eval'"),
         ("a.jsonl", '{"text": "a", "label": [1], "gender": 0}', "line 1: label holds more"),
         ("a.jsonl", '{"text": "a", "Text": "b"}', "two columns named text"),
@@ -119,8 +126,13 @@ def test_a_broken_table_is_refused_with_its_cause(tmp_path, name, content, messa
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 3)), min_size=20, max_size=80))
 def test_no_text_is_both_trained_on_and_held_out(tmp_path_factory, numbers):
-    rows = [{"text": f"Number {a}. Then {b}.", "label": 1, "gender": 1} for a, b in numbers]
-    table = read(write_jsonl(tmp_path_factory.mktemp("bios") / "a.jsonl", rows))
+    rows = [
+        {
+            "text": f"Number {a}. Then {b}.",
+        }
+        for a, b in numbers
+    ]
+    table = read(write_jsonl(tmp_path_factory.mktemp("bios") / "a.jsonl", rows), [])
     held = table.whole("dev") + table.whole("test")
     debiasing = table.whole("train")[: round(0.3 * len(table.whole("train")))]
     assert not set(table.for_debiasing(0.3)) & set(first_sentences(held))

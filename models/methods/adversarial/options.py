@@ -31,7 +31,7 @@ class AdversarialOptions(ContinuedOptions, frozen=True):
     standardise: bool = Field(
         True, description="standardise their input over the batch, so that shrinking hides nothing"
     )
-    adversary_steps: int = Field(5, ge=1, description="their steps for each of the encoder's")
-    memory: int = Field(5, ge=1, description="the last batches that they train on")
+    adversary_steps: int = Field(10, ge=1, description="their steps for each of the encoder's")
+    memory: int = Field(12, ge=1, description="the last batches that they train on")
     adversary_lr: float = Field(1e-3, gt=0, description="their learning rate")
     adversary_decay: float = Field(0.1, ge=0, description="their weight decay")
