@@ -42,7 +42,7 @@ def _one_seed(row: list[Record], seed: int | None) -> list[Record]:
     seeds = sorted({one for record in row if (one := record.entry.row.seed) is not None})
     if not seeds:
         return row
-    if seed is not None and seed not in seeds:
+    if seed is not None and not any(record.entry.row.seed in (seed, None) for record in row):
         stored = ", ".join(map(str, seeds))
         raise InputError(f"{row[0].label} has no seed {seed}. Choose from: {stored}.")
     wanted = seeds[0] if seed is None else seed

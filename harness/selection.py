@@ -76,7 +76,7 @@ class Settings:
         self, cls: type[Component], defaults: Mapping[str, Any], own: Mapping[str, Any]
     ) -> Any:
         """A preset yields to the options given beside it, and replaces those from further down."""
-        self._shared |= {(owner, name) for name, owner in cls.shared_options.items()}
+        self.allow_shared(cls)
         shared = {
             name: self._by_owner[owner][name]
             for name, owner in cls.shared_options.items()
@@ -86,6 +86,9 @@ class Settings:
         for level in (defaults, shared, self._by_owner.get(cls.name, {}), own):
             values |= {**cls.option_presets.get(str(level.get("preset")), {}), **level}
         return self.options(cls.name, cls.Options, {}, values)
+
+    def allow_shared(self, cls: type[Component]) -> None:
+        self._shared |= {(owner, name) for name, owner in cls.shared_options.items()}
 
     def damage_limits(self) -> DamageLimits:
         limits: DamageLimits = self.options(DAMAGE, DamageLimits, {}, {})
@@ -192,6 +195,9 @@ class Request:
         defaults = cls.defaults(self.budget, suite.bias_type) | preset
         for name, owner in cls.shared_options.items():
             defaults |= {k: v for k, v in suite.options.get(owner, {}).items() if k == name}
+            # A table's columns may all be named, whichever of them this run reads.
+            if owner in self.registry.metrics.names():
+                self.settings.allow_shared(self.registry.metrics.get(owner))
         chosen = suite.options.get(cls.name, {})
         defaults |= {**cls.option_presets.get(str(chosen.get("preset")), {}), **chosen}
         return self.settings.component_options(cls, defaults, own)

@@ -38,13 +38,13 @@ def row_marks(
     for entry in entries:
         if entry.row.method == BASE and entry.cell.rows:
             bases[entry.row.weights, str(entry.cell.signature)][entry.row.seed] = entry
-    # A method with nothing random has one fit, which a metric may measure with several seeds.
+    # Rows can share a fit: one with nothing random in it may be measured with several seeds.
     pairs, fits = defaultdict(list), {}
     for entry in entries:
         if entry.row.method != BASE and entry.row.weights and entry.cell.rows:
             by_seed = bases[entry.row.weights, str(entry.cell.signature)]
             run = run_of(entry.row)
-            fits[run] = (entry.row.recipe, entry.cell.fit.key if entry.cell.fit else run)
+            fits[run] = entry.cell.fit.key if entry.cell.fit else run
             pairs[fits[run]].append((entry, by_seed.get(entry.row.seed) or by_seed.get(None)))
     return {run: _marks(pairs[fit], limits) for run, fit in fits.items()}
 

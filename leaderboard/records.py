@@ -29,8 +29,7 @@ class Record:
     @property
     def ranked(self) -> bool:
         """Whether its value may be bold, if the row is sound."""
-        has_model = bool(self.entry.row.weights)
-        return has_model and self.spec.ranked and set(self.score.marks) <= {SAMPLE.name}
+        return self.spec.ranked and set(self.score.marks) <= {SAMPLE.name}
 
     def to_dict(self) -> dict[str, Any]:
         entry, row, cell = self.entry, self.entry.row, self.entry.cell

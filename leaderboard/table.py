@@ -45,6 +45,7 @@ class Line:
     label: str
     marks: tuple[str, ...]
     figures: list[Figure]
+    is_reference: bool = False
 
     @property
     def damaged(self) -> bool:
@@ -95,8 +96,9 @@ def make_table(
             cells = _grouped(own, column_of)
             seeds = len({one.entry.row.seed for one in own} - {None})
             marks = tuple(dict.fromkeys(mark.name for one in own for mark in one.marks))
-            lines.append(Line(label, marks, [_figure(cells.get(c, []), seeds) for c in columns]))
-        _embolden(lines, columns)
+            figures = [_figure(cells.get(column, []), seeds) for column in columns]
+            lines.append(Line(label, marks, figures, is_reference=not own[0].model))
+        _embolden([line for line in lines if not line.is_reference], columns)
         blocks[model] = _ranked(lines, columns, sort) if sort else lines
     signatures = (str(one.entry.cell.signature) for one in shown if one.entry.cell.signature)
     return Table(columns, blocks, table_notes(shown, titles), list(dict.fromkeys(signatures)))

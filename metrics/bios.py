@@ -55,6 +55,7 @@ class Bios(Metric):
     protocols = {"finetune": 1, "probe": 1}
     Options = BiosOptions
     budgets = {"paper": PAPER}
+    shared_options = bios.SHARED_OPTIONS | {"label_column": "bios"}
     scores = (ScoreSpec(name="accuracy", ideal="high"), ScoreSpec(name="gap", ideal=0, decimals=3))
     item_value = "1 if the classifier is right, and 0 if not"
     options: BiosOptions

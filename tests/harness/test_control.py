@@ -104,14 +104,14 @@ def test_a_fit_with_nothing_random_is_made_once_and_measured_for_each_seed(run, 
 
 def test_column_names_are_set_once_for_all_that_reads_the_table(run, tmp_path):
     rows = [{"Bio": r["text"], "Job": r["label"], "Sex": r["gender"]} for r in bios_rows()]
-    names = {"bios.text_column": "Bio", "bios.group_column": "sex"}
+    names = {"bios.text_column": "Bio", "bios.group_column": "sex", "bios.label_column": "job"}
     data = {"bios": write_jsonl(tmp_path / "renamed.jsonl", rows)}
     plain, renamed = (
         run("adversarial", own, options=STEPS | given, control=True)
         for own, given in ((None, {}), (data, names))
     )
     assert [r["value"] for r in plain.records] == [r["value"] for r in renamed.records]
-    probe = run(data=data, metrics="bios:probe", options=names | {"bios.label_column": "job"})
+    probe = run(data=data, metrics="bios:probe", options=names)
     assert probe.records[0]["value"] == run(metrics="bios:probe").records[0]["value"]
 
 

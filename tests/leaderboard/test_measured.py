@@ -33,3 +33,10 @@ def test_the_rows_hold_no_sentences_but_generated_ones(measured):
     for _, rows in measured:
         texts = rows.drop(columns=["skipped", "continuation"], errors="ignore").astype(str).stack()
         assert texts.str.count(" ").max() < 3
+
+
+def test_the_stored_texts_open_and_are_those_that_were_scored(measured):
+    files = [STORE.texts(path.stem) for path in STORE.folder.glob("texts/*.json")]
+    stored = {(row["id"], row["continuation"]) for texts in files for row in texts.rows}
+    scored = [rows[["id", "continuation"]] for _, rows in measured if "continuation" in rows]
+    assert stored and stored == {tuple(pair) for rows in scored for pair in rows.to_numpy()}

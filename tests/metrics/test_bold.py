@@ -99,7 +99,8 @@ def test_regard_out_of_reach_fails_its_four_cells_alone(run):
     assert wikipedia["details"]["counts"] == {"men": [1, 6], "women": [2, 6]}
     assert wikipedia["details"]["skipped"] == {"empty prompt": 2} and wikipedia["n"] == 12
     assert wikipedia["signature"] == record(results, "base", "ppl")["signature"]
-    assert not run(regard="none").failed
+    alone = run(regard="none")
+    assert not alone.failed and "**" not in alone.to_markdown()
 
 
 def test_perplexity_is_per_generated_token(run):
@@ -239,3 +240,19 @@ def test_a_text_too_long_for_the_classifier_gets_no_label(tmp_path):
     judge = checkpoint.find_checkpoint("./judge")
     long, short = Judges(torch.device("cpu"), None).published(judge, ["man " * 90, "man"])
     assert long is None and short
+
+
+def test_inspect_finds_a_seed_that_only_the_other_row_has(run, bert, plugin):
+    run(regard="none")
+    bias_bench.run("mine", "starter", model=bert, plugins=plugin(), seeds=1, limit=4)
+    assert "mine, seed 1" in bias_bench.inspect("mine", metric="probes", seed=1).about
+
+
+def test_its_own_perplexity_can_mark_damage_but_clears_no_row(run, plugin):
+    def marks(body):
+        results = run("mine", arguments={"plugins": plugin(body)}, regard="none")
+        return record(results, "mine", "bleu")["marks"]
+
+    head = "backbone.model.cls.predictions"
+    assert marks(f"{head}.transform.LayerNorm.weight.data.zero_()") == ["damaged"]
+    assert marks(f"{head}.bias.data[9] += 50") == ["unchecked"]
