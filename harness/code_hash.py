@@ -14,6 +14,18 @@ from bias_bench.core.files import digest
 # What methods and metrics are written against. It grows with every new metric, which must not make
 # stored fits stale.
 _INTERFACE = ("bias_bench.core", "bias_bench.models.engine")
+#: Today's hash of a built-in method, and the released one whose fits it repeats bit for bit.
+#: Stored fits so outlive an edit that changes no weight.
+_SAME_FITS = {
+    # ckdebias
+    "bd587b9c01f2f26abd4641f64e01f97f8b723404d982f433c8e0b37421ac0d70": (
+        "fbaa8a9ab44a099fb2ca08ae5f58fd76cea8bd013ea2facfa2c35c56c5ea6436"
+    ),
+    # ckdebias-keep
+    "d044a9029bca751f434edb06c3bc9794a0c49e241d7d4fabd46cfe3a69e762dc": (
+        "a5cea98afbb14d4ab329656794e2db1d9843796b1a2f504033c511f90b2b1ce1"
+    ),
+}
 
 
 def code_hash(cls: type) -> str:
@@ -31,7 +43,8 @@ def code_hash(cls: type) -> str:
         if not (file and Path(file).is_file()):
             return _unrepeatable(cls)
         _collect(Path(file), getattr(module, "__package__", None) or "", sources)
-    return digest([cls.__qualname__, sorted(sources.values())])
+    found = digest([cls.__qualname__, sorted(sources.values())])
+    return _SAME_FITS.get(found, found)
 
 
 @cache

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from bias_bench.code_hash import code_hash
 from bias_bench.models.engine import Engine
 from bias_bench.models.fitting import fit_and_save
 from bias_bench.registry import Registry
@@ -17,6 +18,12 @@ from bias_bench.suites.sources import Data
 from support import load, plain_log_probs
 
 METHODS = Registry().methods
+RELEASED_CODE = {
+    "adversarial": "8436f98720fa",
+    "ckdebias": "fbaa8a9ab44a",
+    "ckdebias-keep": "a5cea98afbb1",
+    "control": "611429d94bbd",
+}
 RELOAD = """
 import json, sys, torch, transformers
 from safetensors.torch import load_file
@@ -75,3 +82,10 @@ def test_stays_in_force_under_a_classification_head(fit, backbone):
     )
     expected = head(torch.from_numpy(Engine(tuned).sentence_vectors([text], "cls")[0]))
     assert torch.allclose(found, expected, atol=1e-5) and not torch.allclose(found, base, atol=1e-3)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hashes are Python 3.11's")
+@pytest.mark.parametrize("name", RELEASED_CODE)
+def test_stored_fits_go_stale_only_on_purpose(name):
+    found = code_hash(METHODS.get(name))
+    assert found.startswith(RELEASED_CODE[name]), f"now {found}: see docs/contributing.md"
