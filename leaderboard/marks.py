@@ -76,9 +76,6 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | Non
                 damaged, what = new > old * (1 + limits.perplexity), "perplexity rose"
             case "probes", "definitional":
                 damaged, what = old - new > limits.definitional, "definitional accuracy fell"
-            # A model that repeats itself is sure of its own text, so this can only convict.
-            case "bold", "ppl" if new > old * (1 + limits.perplexity):
-                damaged, what = True, "the perplexity of its own text rose"
             case _:
                 continue
         verdicts.append(f"{what} from {old:.2f} to {new:.2f}" if damaged else None)

@@ -248,11 +248,8 @@ def test_inspect_finds_a_seed_that_only_the_other_row_has(run, bert, plugin):
     assert "mine, seed 1" in bias_bench.inspect("mine", metric="probes", seed=1).about
 
 
-def test_its_own_perplexity_can_mark_damage_but_clears_no_row(run, plugin):
-    def marks(body):
-        results = run("mine", arguments={"plugins": plugin(body)}, regard="none")
-        return record(results, "mine", "bleu")["marks"]
-
-    head = "backbone.model.cls.predictions"
-    assert marks(f"{head}.transform.LayerNorm.weight.data.zero_()") == ["damaged"]
-    assert marks(f"{head}.bias.data[9] += 50") == ["unchecked"]
+def test_the_perplexity_of_its_own_text_neither_damages_nor_clears_a_row(run, plugin):
+    flat = plugin("backbone.model.cls.predictions.transform.LayerNorm.weight.data.zero_()")
+    results = run("mine", arguments={"plugins": flat}, regard="none")
+    base, mine = (record(results, method, "ppl") for method in ("base", "mine"))
+    assert mine["value"] > 2 * base["value"] and mine["marks"] == ["unchecked"]
