@@ -55,7 +55,7 @@ def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
     defaults = {f.alias or name: f.get_default(call_default_factory=True) for name, f in fields}
     defaults = to_jsonable_python(defaults | by_budget, fallback=str)
     changed = {name: value for name, value in options.items() if value != defaults[name]}
-    implied = defaults | dict(method.option_presets.get(str(options.get("preset")), {}))
+    implied = defaults | method.preset_options(options)
     shown = [(name, value) for name, value in options.items() if value != implied[name]]
     shown += [
         (n, path.name) for n, path in data.overrides.items() if n in data.asked[asked_before:]

@@ -84,7 +84,7 @@ class Settings:
         }
         values: dict[str, Any] = {}
         for level in (defaults, shared, self._by_owner.get(cls.name, {}), own):
-            values |= {**cls.option_presets.get(str(level.get("preset")), {}), **level}
+            values |= {**cls.preset_options(level), **level}
         return self.options(cls.name, cls.Options, {}, values)
 
     def allow_shared(self, cls: type[Component]) -> None:
@@ -199,5 +199,5 @@ class Request:
             if owner in self.registry.metrics.names():
                 self.settings.allow_shared(self.registry.metrics.get(owner))
         chosen = suite.options.get(cls.name, {})
-        defaults |= {**cls.option_presets.get(str(chosen.get("preset")), {}), **chosen}
+        defaults |= cls.preset_options(chosen) | chosen
         return self.settings.component_options(cls, defaults, own)

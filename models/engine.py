@@ -51,8 +51,7 @@ class Engine:
 
     def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
         """The log-probability of each query's token. The head runs only where it is asked."""
-        if self._backbone.kind is None:
-            raise NotApplicable("the checkpoint has no language-model head")
+        self._require_head()
         asked: dict[Ids, list[int]] = defaultdict(list)
         for index, query in enumerate(queries):
             asked[query.ids].append(index)
@@ -96,8 +95,7 @@ class Engine:
 
     def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
         """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
-        if self._backbone.kind is None:
-            raise NotApplicable("the checkpoint has no language-model head")
+        self._require_head()
         return generate(self._backbone, prompts, sampling, self.seed, self._budget, self.title)
 
     def fine_tune(
@@ -107,6 +105,10 @@ class Engine:
         if self._task_frozen is not None:
             options = options.model_copy(update={"frozen": self._task_frozen})
         return fine_tune(self._backbone, texts, labels, options, self.seed, self.title)
+
+    def _require_head(self) -> None:
+        if self._backbone.kind is None:
+            raise NotApplicable("the checkpoint has no language-model head")
 
     def _per_text(self, texts: Sequence[str], read: Callable[[Pass], Any]) -> list[NDArray[Any]]:
         encoded = [self.tokens.encode(text) for text in texts]

@@ -26,7 +26,10 @@ class Classifier:
     head: nn.Linear
     classes: list[str]
     frozen: int
-    layers: int
+
+    @property
+    def layers(self) -> int:
+        return layer_count(self.backbone)
 
     @torch.no_grad()
     def predict(self, texts: Sequence[str], title: str = "") -> list[str]:
@@ -45,7 +48,7 @@ def fine_tune(
 ) -> Classifier:
     """`source` is left unchanged. Classes are numbered as they occur, whatever their names."""
     backbone = source.frozen_copy()
-    frozen, layers = freeze(backbone, options.frozen), layer_count(backbone)
+    frozen = freeze(backbone, options.frozen)
     ids = {label: index for index, label in enumerate(dict.fromkeys(labels))}
     targets = torch.tensor([ids[label] for label in labels], device=backbone.device)
     inputs = [backbone.tokens.encode(text) for text in texts]
@@ -53,7 +56,7 @@ def fine_tune(
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
     # A model that cannot change is run once, not once an epoch.
-    is_fixed = frozen == layers and not options.dropout
+    is_fixed = frozen == layer_count(backbone) and not options.dropout
     fixed = _fixed_vectors(backbone, inputs, title) if is_fixed else None
     drawn = batches(range(len(inputs)), options.batch, random.Random(seed))
 
@@ -72,7 +75,7 @@ def fine_tune(
     with seeded(seed):
         train(backbone, loss, steps, options.with_frozen(frozen), title, (head, options.head_lr))
     backbone.model.zero_grad()
-    return Classifier(backbone, head, list(ids), frozen, layers)
+    return Classifier(backbone, head, list(ids), frozen)
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -149,11 +150,18 @@ class _Writer:
         self.advance(len(drafts))
         return torch.cat([passes[index].logits for index in range(len(drafts))])
 
-    def _draw(self, drafts: list[Draft], logits: Tensor, sampling: Sampling) -> list[int]:
+    @cached_property
+    def _plain(self) -> Tensor:
+        """Whether each of the tokenizer's tokens is not special."""
         tokenizer = self.backbone.tokens.tokenizer
-        allowed = torch.arange(logits.shape[1], device=logits.device) < len(tokenizer)
+        plain = torch.ones(len(tokenizer), dtype=torch.bool, device=self.backbone.device)
         added = (i for i, token in tokenizer.added_tokens_decoder.items() if token.special)
-        allowed[[*tokenizer.all_special_ids, *added]] = False
+        plain[[*tokenizer.all_special_ids, *added]] = False
+        return plain
+
+    def _draw(self, drafts: list[Draft], logits: Tensor, sampling: Sampling) -> list[int]:
+        # A head may be wider than the vocabulary.
+        allowed = torch.nn.functional.pad(self._plain, (0, logits.shape[1] - len(self._plain)))
         uniform = torch.tensor([one.rng.random() for one in drafts], dtype=torch.float64)
         return draw(logits, uniform, allowed, sampling)
 

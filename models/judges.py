@@ -12,15 +12,13 @@ from safetensors.torch import load_file, save_file
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.progress import notice, progress
-from bias_bench.models.backbone import length_batches
+from bias_bench.models.backbone import CPU_TOKENS, length_batches
 from bias_bench.models.checkpoint import Checkpoint
 from bias_bench.models.finetuning import Classifier, fine_tune
-from bias_bench.models.layers import layer_count
 from bias_bench.models.loading import SAFELY, load_backbone, loading
 from bias_bench.models.training_options import TuningOptions
 
 MAX_TOKENS = 128
-BATCH_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Judges:
         fitting = [index for index, ids in enumerate(encoded) if len(ids) <= longest]
         labels: list[str | None] = [None] * len(texts)
         with progress(self.title, len(fitting)) as advance:
-            for places in length_batches([len(encoded[i]) for i in fitting], BATCH_TOKENS):
+            for places in length_batches([len(encoded[i]) for i in fitting], CPU_TOKENS):
                 batch = [fitting[place] for place in places]
                 inputs = tokenizer([texts[i] for i in batch], padding=True, padding_side="right")
                 logits = model(**inputs.convert_to_tensors("pt").to(self.device)).logits
@@ -90,7 +88,7 @@ class Judges:
             whole.load_state_dict(state)
             with atomic(path) as scratch:
                 save_file({name: one.cpu().contiguous() for name, one in state.items()}, scratch)
-        classifier = Classifier(backbone, head, classes, 0, layer_count(backbone))
+        classifier = Classifier(backbone, head, classes, frozen=0)
         fitting = [text for text in texts if not tokens.too_long(tokens.encode(text))]
         found = dict(zip(fitting, classifier.predict(fitting, self.title), strict=True))
         return [found.get(text) for text in texts]

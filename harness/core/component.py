@@ -46,6 +46,11 @@ class Component:
         self.bias_type = bias_type
 
     @classmethod
+    def preset_options(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The options that the preset among `values` stands for, if they name one."""
+        return dict(cls.option_presets.get(str(values.get("preset")), {}))
+
+    @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         """The options that a budget and a suite's bias type imply."""
         return dict(cls.budgets.get(budget, {}))
