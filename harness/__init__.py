@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bias_bench.api import (
         catalogue,
+        export,
         generate_knowledge,
         inspect,
+        load,
         pull_data,
         run,
         run_experiment,
@@ -34,8 +36,10 @@ __all__ = [
     "ScoreSpec",
     "TextMetric",
     "catalogue",
+    "export",
     "generate_knowledge",
     "inspect",
+    "load",
     "pull_data",
     "run",
     "run_experiment",

@@ -12,6 +12,7 @@ from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.experiment import read_experiment
+from bias_bench.exporting import export_row
 from bias_bench.inspection import find_rows, fit_tables, item_differences
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.inspection import Inspection
@@ -133,6 +134,35 @@ def inspect(
         return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
     first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
     return item_differences(first, second, metric, store, registry, Data(data), find, top)
+
+
+def export(
+    row: str,
+    folder: str | Path,
+    *,
+    model: str | None = None,
+    seed: int | None = None,
+    base: str | Path | None = None,
+    plugins: Plugin | Iterable[Plugin] = (),
+    out: str | Path = "results",
+) -> Path:
+    """Write a stored row's fitted model to a new folder, with a card that holds its scores.
+
+    `base` is the folder or id of the untouched model, if that is no longer where the run found it.
+    """
+    store, registry, path = Store(out), Registry(_plugins(plugins)), Path(folder).expanduser()
+    records = make_records(_stored(store), Settings({}).damage_limits())
+    (own,) = find_rows(records, [row], model, seed)
+    export_row(own, records, store, registry, None if base is None else str(base), path)
+    return path
+
+
+def load(folder: str | Path, *, plugins: Plugin | Iterable[Plugin] = ()) -> tuple[Any, Any]:
+    """The model and tokenizer of an export, by folder or Hub id, with its method in force."""
+    from bias_bench.models.exported import read
+
+    checkpoint = find_checkpoint(str(folder), additions=True)
+    return read(checkpoint, Registry(_plugins(plugins)).additions())
 
 
 def table(out: str | Path = "results", *, options: Mapping[str, Any] | None = None) -> Results:

@@ -1,13 +1,11 @@
 """What there is to choose from, as plain data."""
 
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 from bias_bench.core.component import BUDGETS, Component
-from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.progress import notice
-from bias_bench.registry import Kind, Registry, Shelf
+from bias_bench.core.errors import unknown
+from bias_bench.registry import Registry
 from bias_bench.suites.sources import sources
 from bias_bench.suites.suite import load_suite, suite_names
 
@@ -20,7 +18,7 @@ def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
             return [
                 _described(cls)
                 | {"fidelity": cls.fidelity, "needs": list(cls.needs), "offers": list(cls.offers)}
-                for cls in _working(registry.methods)
+                for cls in registry.methods.working()
             ]
         case "metrics":
             return [
@@ -29,7 +27,7 @@ def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
                     "protocols": list(cls.protocols),
                     "scores": {s.name: s.ideal for s in cls.scores},
                 }
-                for cls in _working(registry.metrics)
+                for cls in registry.metrics.working()
             ]
         case "suites":
             return [load_suite(name).model_dump() for name in suite_names()]
@@ -44,14 +42,6 @@ def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
                 for name, source in sources().items()
             ]
     raise unknown("list", kind, KINDS)
-
-
-def _working(shelf: Shelf[Kind]) -> Iterator[type[Kind]]:
-    for name in shelf.names():
-        try:
-            yield shelf.get(name)
-        except InputError as error:
-            notice(str(error))
 
 
 def _described(cls: type[Component]) -> dict[str, Any]:

@@ -119,6 +119,7 @@ def _is_seeded(method: Method, measurement: Measurement) -> bool:
 
 def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) -> Row:
     method, has_model = recipe.method, not recipe.method.is_reference
+    is_typed = has_model and method.name != BASE and method.uses_bias_type
     return Row(
         model=checkpoint.name if has_model else "",
         weights=checkpoint.fingerprint if has_model else "",
@@ -128,7 +129,7 @@ def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) 
         budget=budget,
         recipe=recipe.row_key,
         seed=seed,
-        bias_type=method.bias_type if has_model and method.name != BASE else None,
+        bias_type=method.bias_type if is_typed else None,
     )
 
 

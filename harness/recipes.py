@@ -48,7 +48,8 @@ def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
     options = method.options.to_dict()
     fitting = {name: value for name, value in options.items() if name != TASK_FROZEN}
     content = content_hash(corpus, method.name)
-    key = digest([method.name, code_hash(type(method)), fitting, method.bias_type, content])
+    bias_type = method.bias_type if method.uses_bias_type else None
+    key = digest([method.name, code_hash(type(method)), fitting, bias_type, content])
 
     by_budget = method.defaults(budget, method.bias_type)
     fields = method.Options.model_fields.items()

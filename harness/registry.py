@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -36,6 +36,14 @@ class Shelf(Generic[Kind]):
 
     def names(self) -> list[str]:
         return sorted(self._found)
+
+    def working(self) -> Iterator[type[Kind]]:
+        """All that can be imported. The others are reported."""
+        for name in self.names():
+            try:
+                yield self.get(name)
+            except InputError as error:
+                notice(str(error))
 
     def add(self, found: type[Kind], origin: str) -> None:
         self._check(found, origin)
@@ -91,6 +99,11 @@ class Registry:
             for found in classes:
                 shelf: Shelf[Any] = self.metrics if issubclass(found, Metric) else self.methods
                 shelf.add(found, plugin.__name__ if isinstance(plugin, type) else str(plugin))
+
+    def additions(self, method: str = "") -> list[type]:
+        """Those that methods define. Of two with one name the last counts, which is `method`'s."""
+        methods = sorted(self.methods.working(), key=lambda one: one.name == method)
+        return [addition for one in methods for addition in one.additions]
 
 
 def _classes_in(path: Path) -> list[type[Any]]:

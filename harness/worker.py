@@ -131,16 +131,20 @@ class Worker:
     def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
         if job.row.method == BASE:
             return load_backbone(job.checkpoint, self.device), None
-        path = self.store.weights_path(job.fit_key)
+        path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
+
+        def saved() -> Backbone:
+            return apply_saved(load_backbone(job.checkpoint, self.device), path, additions)
+
         with self.store.lock(job.fit_key):
             if fit := self.store.fit(job.fit_key):
                 try:
-                    return apply_saved(load_backbone(job.checkpoint, self.device), path), fit
+                    return saved(), fit
                 except SafetensorError:
                     notice(f"{path} is damaged, so it is fitted again.")
             fit = self._fit(job)
         gc.collect()
-        return apply_saved(load_backbone(job.checkpoint, self.device), path), fit
+        return saved(), fit
 
     def _fit(self, job: Job) -> Fit:
         started = time.monotonic()

@@ -36,16 +36,21 @@ def to_markdown(table: Table) -> str:
     parts = []
     for model, columns, lines in table.by_model():
         rows = [
-            row([_markdown(model), *(_markdown(f"{c.title} {c.spec.name}") for c in columns)]),
+            row(
+                [
+                    markdown_text(model),
+                    *(markdown_text(f"{c.title} {c.spec.name}") for c in columns),
+                ]
+            ),
             row([":--", *["--:"] * len(columns)]),
             row(["*ideal*", *(f"*{column.ideal}*" for column in columns)]),
         ]
         for line in lines:
             figures = (f"**{one.text}**" if one.bold else one.text for one in line.figures)
-            rows.append(row([_markdown(line.title), *figures]))
+            rows.append(row([markdown_text(line.title), *figures]))
         parts.append("\n".join(rows))
     parts.append(
-        "\n".join(f"- {_markdown(note)}" for note in [LEGEND, *table.notes, *table.signatures])
+        "\n".join(f"- {markdown_text(note)}" for note in [LEGEND, *table.notes, *table.signatures])
     )
     return "\n\n".join(parts) + "\n"
 
@@ -103,7 +108,7 @@ def to_csv(records: Sequence[dict[str, Any]]) -> str:
     return out.getvalue()
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
 
 

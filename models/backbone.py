@@ -77,6 +77,17 @@ class Backbone:
         passes = dict(self.stream(inputs, positions, self.training_tokens))
         return [passes[index] for index in range(len(inputs))]
 
+    def layers(self, inputs: Sequence[Ids]) -> list[Tensor]:
+        """Each input's states by [layer, position, dimension], embeddings first, with gradients."""
+        found: dict[int, Tensor] = {}
+        for batch in length_batches([len(ids) for ids in inputs], self.training_tokens):
+            padded = self._padded([inputs[index] for index in batch])
+            every = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
+            # Some models embed in fewer dimensions than their blocks have.
+            states = torch.stack([one for one in every if one.shape == every[-1].shape], 1)
+            found |= {i: own[:, : len(inputs[i])] for i, own in zip(batch, states, strict=True)}
+        return [found[index] for index in range(len(inputs))]
+
     def stream(
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
     ) -> Iterator[tuple[int, Pass]]:
@@ -94,15 +105,18 @@ class Backbone:
         )
         return output.logits[:, -1], output.get("cache")
 
-    def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
+    def _padded(self, inputs: list[Ids]) -> dict[str, Tensor]:
         # Padding is ours and on the right, so the tokenizer's padding side changes nothing.
         width = max(map(len, inputs))
         ids = [(*row, *[self.tokens.pad_id] * (width - len(row))) for row in inputs]
         attend = [[1] * len(row) + [0] * (width - len(row)) for row in inputs]
-        batch = {
+        return {
             "input_ids": torch.tensor(ids, device=self.device),
             "attention_mask": torch.tensor(attend, device=self.device),
         }
+
+    def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
+        batch = self._padded(inputs)
         rows = [row for row, wanted in enumerate(positions) for _ in wanted]
         columns = [position for wanted in positions for position in wanted]
         seen: dict[str, Any] = {}

@@ -22,6 +22,8 @@ MODEL_FILES = [
     "added_tokens.json",
 ]
 TORCH_WEIGHTS = "pytorch_model.bin"
+#: In an export, what its method added to the model.
+ADDITIONS = "additions.safetensors"
 
 
 class OutOfReach(InputError):
@@ -37,10 +39,11 @@ class Checkpoint:
     fingerprint: str
 
 
-def find_checkpoint(name: str, torch_weights: bool = False) -> Checkpoint:
+def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
     """A local folder, or else a model on the Hugging Face Hub.
 
     `torch_weights` admits the older format from the Hub. It is never for a model that a user names.
+    `additions` fetches those of an export too.
     """
     path = Path(name).expanduser()
     if path.is_dir():
@@ -51,7 +54,7 @@ def find_checkpoint(name: str, torch_weights: bool = False) -> Checkpoint:
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
     patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
-    return _checkpoint(name, _download(name, patterns), patterns)
+    return _checkpoint(name, _download(name, patterns + [ADDITIONS] * additions), patterns)
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:

@@ -11,20 +11,17 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
+from bias_bench.models.additions import VectorMap, additions_of
+from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS
 from bias_bench.models.backbone import Backbone, Pass
 from bias_bench.models.finetuning import Classifier, fine_tune
 from bias_bench.models.generation import Generated, generate
+from bias_bench.models.pooling import POOLINGS as POOLINGS
+from bias_bench.models.pooling import sentence_vector, why_not
 from bias_bench.models.sampling import Sampling
 from bias_bench.models.tokens import Ids, Query
 from bias_bench.models.training_options import Layers, TuningOptions
-
-POOLINGS: dict[str, Callable[[Pass], Any]] = {
-    "mean": lambda one: one.states.mean(0),
-    "pooler": lambda one: one.pooled,
-    "cls": lambda one: one.states[0],
-    "last": lambda one: one.states[-1],
-}
 
 
 class Engine:
@@ -45,8 +42,9 @@ class Engine:
         self.seed = seed
         self._task_frozen = task_frozen
         self._backbone = backbone
+        self._prompted = prompted(backbone)
         self._budget = budget or backbone.scoring_tokens
-        self.tokens = backbone.tokens
+        self.tokens = self._prompted.tokens
         self.title = title
 
     def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
@@ -78,25 +76,30 @@ class Engine:
         self, texts: Sequence[str], poolings: Sequence[str]
     ) -> list[NDArray[np.float32]]:
         """`sentence_vectors` under several poolings, from one pass."""
-        if "pooler" in poolings and not self._backbone.has_pooler:
-            raise NotApplicable("the checkpoint has no pooler weights")
-        if "cls" in poolings and self.tokens.causal:
-            raise NotApplicable("a causal model's first token has not seen the sentence")
-        found = self._per_text(texts, lambda one: torch.stack([POOLINGS[p](one) for p in poolings]))
-        return list(np.stack(found, axis=1))
+        for pooling in poolings:
+            if reason := why_not(self._backbone, pooling):
+                raise NotApplicable(reason)
+
+        @torch.inference_mode()
+        def pooled(one: Pass) -> Any:
+            return torch.stack([sentence_vector(self._backbone, one, p) for p in poolings])
+
+        return list(np.stack(self._per_text(texts, pooled), axis=1))
 
     def token_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         """The last layer for each text: a row per token of `tokens.encode(text)`."""
+        self._require_no_vector_map()
         return self._per_text(texts, lambda one: one.states)
 
     def encoder(self) -> Any:
-        """A private copy of the encoder, to fine-tune."""
+        """A private copy of the encoder, to fine-tune. The method's additions stay in force."""
+        self._require_no_vector_map()
         return copy.deepcopy(self._backbone.model.base_model).requires_grad_(True)
 
     def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
         """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
         self._require_head()
-        return generate(self._backbone, prompts, sampling, self.seed, self._budget, self.title)
+        return generate(self._prompted, prompts, sampling, self.seed, self._budget, self.title)
 
     def fine_tune(
         self, texts: Sequence[str], labels: Sequence[str], options: TuningOptions
@@ -109,6 +112,10 @@ class Engine:
     def _require_head(self) -> None:
         if self._backbone.kind is None:
             raise NotApplicable("the checkpoint has no language-model head")
+
+    def _require_no_vector_map(self) -> None:
+        if additions_of(self._backbone, VectorMap):
+            raise NotApplicable("the method maps sentence vectors, and leaves tokens as they were")
 
     def _per_text(self, texts: Sequence[str], read: Callable[[Pass], Any]) -> list[NDArray[Any]]:
         encoded = [self.tokens.encode(text) for text in texts]
@@ -126,7 +133,7 @@ class Engine:
         if reason := self.tokens.too_long(*inputs):
             raise BiasBenchError(f"an input is {reason}")
         with progress(self.title, sum(map(len, inputs))) as advance:
-            for row, one in self._backbone.stream(inputs, positions, self._budget):
+            for row, one in self._prompted.stream(inputs, positions, self._budget):
                 yield row, one
                 advance(len(inputs[row]))
 

@@ -13,6 +13,7 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.fitting import seeded
 from bias_bench.models.layers import freeze, layer_count
+from bias_bench.models.pooling import sentence_vector
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training import batches, train
 from bias_bench.models.training_options import TuningOptions
@@ -68,11 +69,11 @@ def fine_tune(
         for places in length_batches([len(inputs[i]) for i in batch], backbone.training_tokens):
             part = [batch[place] for place in places]
             passes = backbone.run([inputs[index] for index in part])
-            logits = head(torch.stack([one.states.mean(0) for one in passes]))
+            logits = head(torch.stack([sentence_vector(backbone, one) for one in passes]))
             yield cross_entropy(logits, targets[part], reduction="sum") / len(batch)
 
     steps = math.ceil(options.epochs * len(inputs) / options.batch)
-    with seeded(seed):
+    with seeded(seed), torch.enable_grad():
         train(backbone, loss, steps, options.with_frozen(frozen), title, (head, options.head_lr))
     backbone.model.zero_grad()
     return Classifier(backbone, head, list(ids), frozen)
@@ -83,6 +84,6 @@ def _fixed_vectors(backbone: Backbone, inputs: list[Ids], title: str) -> Tensor:
     vectors = {}
     with progress(title, sum(map(len, inputs))) as advance:
         for index, one in backbone.stream(inputs, None, backbone.scoring_tokens):
-            vectors[index] = one.states.mean(0)
+            vectors[index] = sentence_vector(backbone, one)
             advance(len(inputs[index]))
     return torch.stack([vectors[index] for index in range(len(inputs))])

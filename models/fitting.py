@@ -1,55 +1,51 @@
-"""Fit a method and keep the weights that it changed. What is measured is what was saved."""
+"""Fit a method and keep what it changed and added. What is measured is what was saved."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.method import FitReport, Method
+from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.additions.saving import own_weights, restore, save
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.pooling import poolings_of, sentence_vector
 
-_ONLY_WEIGHTS = "a method may change the model's weights, but not its modules, hooks or config"
+_RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
 
 
 def fit_and_save(
     method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
 ) -> tuple[FitReport, int]:
-    """Returns the method's report, and how many tensors it changed."""
+    """Returns the method's report, and how many tensors it changed and additions it made."""
     fitted = load()
-    with seeded(seed):
+    with seeded(seed), torch.enable_grad():
         report = method.fit(fitted, corpus, seed) or FitReport()
     fitted.model.eval().zero_grad()
 
     fresh = load()
-    before, after = fresh.model.state_dict(), fitted.model.state_dict()
+    before, after = own_weights(fresh.model), own_weights(fitted.model)
     if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
-        raise BiasBenchError(f"the fit changed the model's structure: {_ONLY_WEIGHTS}")
-    changed = {
-        name: tensor.to("cpu", copy=True).contiguous()
-        for name, tensor in after.items()
-        if not torch.equal(tensor, before[name])
-    }
-    if not all(tensor.isfinite().all() for tensor in changed.values()):
-        raise BiasBenchError("the fit left weights that are not finite")
-    fresh.model.load_state_dict(changed, strict=False)
-    if not torch.allclose(_outputs(fitted), _outputs(fresh), atol=1e-4):
-        raise BiasBenchError(f"the fit's effect would be lost on saving: {_ONLY_WEIGHTS}")
+        raise BiasBenchError(f"the fit changed the model's structure: {_RULE}")
+    changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
     with atomic(path) as scratch:
-        save_file(changed, scratch)
-    return report, len(changed)
+        count = save(fitted, changed, scratch)
+        restore(fresh, scratch, method.additions)
+        if not torch.allclose(_outputs(fitted), _outputs(fresh), atol=1e-4):
+            raise BiasBenchError(f"the fit's effect would be lost on saving: {_RULE}")
+    return report, count
 
 
-def apply_saved(backbone: Backbone, path: Path) -> Backbone:
-    backbone.model.load_state_dict(load_file(path), strict=False)
-    return backbone
+def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:
+    """`additions` are those that the fit's method defines itself."""
+    return restore(backbone, path, additions)
 
 
 @contextmanager
@@ -70,5 +66,6 @@ def seeded(seed: int) -> Iterator[None]:
 @torch.inference_mode()
 def _outputs(backbone: Backbone) -> Tensor:
     ids = backbone.tokens.encode("She told him about the work.")
-    (one,) = backbone.run([ids], [range(len(ids))])
-    return torch.cat([part.flatten() for part in one if part is not None])
+    (one,) = prompted(backbone).run([ids], [range(len(ids))])
+    vectors = (sentence_vector(backbone, one, pooling) for pooling in poolings_of(backbone))
+    return torch.cat([one.states.flatten(), one.logits.flatten(), *vectors])

@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from bias_bench.core.errors import InputError
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.training_options import Layers
 
@@ -21,6 +22,14 @@ def blocks(backbone: Backbone) -> list[tuple[nn.Module, ...]]:
 
 def layer_count(backbone: Backbone) -> int:
     return len(blocks(backbone)) + 1
+
+
+def require_trainable(backbone: Backbone, frozen: int | None, method: str) -> None:
+    if (frozen or 0) >= (total := layer_count(backbone)):
+        raise InputError(
+            f"{method}.frozen = {frozen} leaves no layer to train: the model has {total}, with "
+            f"its embeddings. Give {total - 1} or fewer."
+        )
 
 
 def freeze(backbone: Backbone, frozen: Layers | None) -> int:

@@ -20,17 +20,32 @@ SAFELY: dict[str, Any] = {
     "use_safetensors": True,
     "trust_remote_code": False,
 }
+#: The field in the config of an export whose method added to the model.
+MARKER = "bias_bench_additions"
+#: Weights that are nothing without their additions are saved as this variant.
+BARE = "bare"
 
 
 @contextmanager
-def loading(name: str, bars: bool = False) -> Iterator[None]:
-    """Turn whatever a missing or corrupt checkpoint raises into an `InputError`."""
+def quietly(bars: bool = False) -> Iterator[None]:
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     if not bars:
         logging.disable_progress_bar()
     try:
         yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str, bars: bool = False) -> Iterator[None]:
+    """Turn whatever a missing or corrupt checkpoint raises into an `InputError`."""
+    try:
+        with quietly(bars):
+            yield
     except BiasBenchError:
         raise
     except Exception as error:
@@ -38,10 +53,6 @@ def loading(name: str, bars: bool = False) -> Iterator[None]:
             f"Cannot load the model '{name}': {first_line(error).rstrip('.')}. Give a Hub id, or "
             "a folder with a whole config, tokenizer and safetensors weights."
         ) from None
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -68,18 +79,34 @@ def model_kind(checkpoint: Checkpoint) -> Kind:
     raise _neither_kind(checkpoint)
 
 
-def load_backbone(checkpoint: Checkpoint, device: torch.device | str = "cpu") -> Backbone:
-    name, kind = checkpoint.name, model_kind(checkpoint)
+def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Empty unless the checkpoint is an export with additions."""
+    with loading(checkpoint.name):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        return dict(getattr(config, MARKER, {}))
+
+
+def load_backbone(
+    checkpoint: Checkpoint, device: torch.device | str = "cpu", admit_export: bool = False
+) -> Backbone:
+    """With `admit_export`, the caller must put an export's additions in force."""
+    name, kind, marker = checkpoint.name, model_kind(checkpoint), export_marker(checkpoint)
+    if marker and not admit_export:
+        raise InputError(
+            f"The model '{name}' is an export whose method is more than weights, and a run would "
+            "measure it without that. Run the method on its base model, or use bias_bench.load."
+        )
+    variant = BARE if marker and not marker.get("folded") else None
     causal = kind == "causal"
     with loading(name), torch.random.fork_rng(devices=[]):
         # Absent weights are never used, but two loads of one checkpoint must still be equal.
         torch.default_generator.manual_seed(0)
         auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-        model, absent = _load(auto, checkpoint)
+        model, absent = _load(auto, checkpoint, variant)
         if lost := sorted(key for key in absent if key.startswith(f"{model.base_model_prefix}.")):
             raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
         model.config.use_cache = False
-        has_pooler = not causal and _restore_pooler(model, checkpoint)
+        has_pooler = not causal and _restore_pooler(model, checkpoint, variant)
         tokens = _load_tokens(checkpoint, model, causal)
         backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
         if causal and _looks_ahead(backbone):
@@ -103,14 +130,16 @@ def _looks_ahead(backbone: Backbone) -> bool:
     return bool(change[:2].max() > 1e-3 * change[2])
 
 
-def _load(auto_class: Any, checkpoint: Checkpoint) -> tuple[Any, set[str]]:
-    model, info = auto_class.from_pretrained(checkpoint.folder, output_loading_info=True, **SAFELY)
+def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple[Any, set[str]]:
+    model, info = auto_class.from_pretrained(
+        checkpoint.folder, variant=variant, output_loading_info=True, **SAFELY
+    )
     return model, set(info["missing_keys"])
 
 
-def _restore_pooler(model: Any, checkpoint: Checkpoint) -> bool:
+def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> bool:
     """Masked-LM classes drop the pooler. Put it back, if the checkpoint holds its weights."""
-    encoder, absent = _load(transformers.AutoModel, checkpoint)
+    encoder, absent = _load(transformers.AutoModel, checkpoint, variant)
     if absent or getattr(encoder, "pooler", None) is None:
         return False
     for name, module in encoder.named_children():

@@ -1,7 +1,7 @@
 """Go on with a model's own pre-training loss: masked tokens, or the next token."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,10 +10,10 @@ from torch.nn.functional import cross_entropy
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.method import FitReport
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.layers import freeze, layer_count
+from bias_bench.models.backbone import Backbone, Pass
+from bias_bench.models.layers import layer_count
 from bias_bench.models.tokens import Ids, Tokens
-from bias_bench.models.training import Schedule, train
+from bias_bench.models.training import Schedule, prepare, train
 
 MASKED_SHARE = 0.15
 #: Given a step's number and its texts' mean-pooled last layer, a term to add to that step's loss.
@@ -41,6 +41,14 @@ def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
     return Example(tuple(shown), positions, [ids[position] for position in positions])
 
 
+def own_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, list[Pass]]:
+    """The mean cross-entropy of the examples' labels, and the passes that gave it."""
+    passes = backbone.run([one.ids for one in examples], [one.positions for one in examples])
+    logits = torch.cat([one.logits for one in passes if len(one.logits)])
+    labels = [label for one in examples for label in one.labels]
+    return cross_entropy(logits, torch.tensor(labels, device=backbone.device)), passes
+
+
 def continue_pretraining(
     backbone: Backbone, schedule: Schedule, seed: int, title: str, term: Term | None = None
 ) -> FitReport:
@@ -50,23 +58,25 @@ def continue_pretraining(
     distinct = dict.fromkeys(text for batch in schedule.batches for text in batch)
     fitting = {text: tokens.cut(text, length) for text in distinct}
     steps = enumerate(schedule.batches)
-    own_losses = []
+    own_losses: list[float] = []
 
     def loss() -> Iterator[Tensor]:
         step, texts = next(steps)
         examples = [example(tokens, fitting[text], rng) for text in texts]
-        labels = [label for one in examples for label in one.labels]
-        if not labels:
+        if not (total := sum(len(one.labels) for one in examples)):
             raise BiasBenchError(f"the texts of step {step + 1} hold no token to predict")
-        passes = backbone.run([one.ids for one in examples], [one.positions for one in examples])
-        logits = torch.cat([one.logits for one in passes if len(one.logits)])
-        own = cross_entropy(logits, torch.tensor(labels, device=backbone.device))
-        own_losses.append(own.item())
-        vectors = torch.stack([one.states.mean(0) for one in passes])
-        yield own + term(step, vectors) if term else own
+        own_losses.append(0.0)
+        size = len(examples) if term or not schedule.part else schedule.part
+        for part in (examples[start : start + size] for start in range(0, len(examples), size)):
+            if labels := sum(len(one.labels) for one in part):
+                own, passes = own_loss(backbone, part)
+                own = own * (labels / total)
+                own_losses[-1] += own.item()
+                vectors = torch.stack([one.states.mean(0) for one in passes])
+                yield own + term(step, vectors) if term else own
 
-    frozen = freeze(backbone, schedule.frozen)
-    train(backbone, loss, len(schedule.batches), schedule.options.with_frozen(frozen), title)
+    options, frozen = prepare(backbone, schedule)
+    train(backbone, loss, len(schedule.batches), options, title)
     notes = [
         f"{len(schedule.batches):,} steps on {len(distinct):,} distinct texts"
         + (f", with {frozen} of {layer_count(backbone)} layers frozen" if frozen else "")

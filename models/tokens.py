@@ -128,14 +128,15 @@ class Tokens:
         """
         if not self.causal:
             return self.mask(text, [span])
-        _, (position,), hidden = self._replace(text, [span], self.pad_id)
+        _, (position,), hidden = self.replace(text, [span], self.pad_id)
         return Masked(self.encode(text), (max(position - 1, 0),), hidden)
 
     def mask(self, text: str, spans: Sequence[Span]) -> Masked:
         """Replace the tokens of each span of characters, however many they are, by one mask."""
-        return self._replace(text, spans, self.mask_id)
+        return self.replace(text, spans, self.mask_id)
 
-    def _replace(self, text: str, spans: Sequence[Span], filler: int) -> Masked:
+    def replace(self, text: str, spans: Sequence[Span], filler: int) -> Masked:
+        """`mask` with another token, which a causal model can take too."""
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )

@@ -12,6 +12,7 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.layers import freeze
 from bias_bench.models.training_options import TrainingOptions
 
 T = TypeVar("T")
@@ -21,13 +22,29 @@ T = TypeVar("T")
 class Schedule:
     """What a fit trains on and how: all that its control shares with it.
 
-    `batches` holds each step's texts. `frozen` counts layers as `layers.freeze` does.
+    `batches` holds each step's texts. `frozen` counts layers as `layers.freeze` does. `only` adds
+    a module that trains in place of the model. `part` is the most texts in memory at once.
     """
 
     batches: Sequence[Sequence[str]]
     options: TrainingOptions = TrainingOptions()
     frozen: int | None = 0
     max_length: int | None = None
+    only: Callable[[Backbone], torch.nn.Module] | None = None
+    part: int | None = None
+
+
+def prepare(backbone: Backbone, schedule: Schedule) -> tuple[TrainingOptions, int | None]:
+    """Freeze what a schedule leaves alone. Gives the options for `train`, and the layers frozen.
+
+    The count is None if the whole model is frozen, for an added module's sake.
+    """
+    if schedule.only:
+        backbone.model.requires_grad_(False)
+        schedule.only(backbone)
+        return schedule.options.with_frozen(1), None
+    frozen = freeze(backbone, schedule.frozen)
+    return schedule.options.with_frozen(frozen), frozen
 
 
 def train(
@@ -37,11 +54,13 @@ def train(
     options: TrainingOptions,
     title: str,
     head: tuple[torch.nn.Module, float] | None = None,
+    constant: bool = False,
 ) -> list[float]:
     """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
 
     It yields the loss in parts that add up, so that only one part's activations are in memory.
     `head` is a module outside the model that trains with it, and its peak learning rate.
+    A `constant` learning rate does not decay after the warm-up.
     """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
@@ -56,7 +75,8 @@ def train(
     with progress(title, steps) as advance:
         for step in range(steps):
             for group, (_, peak) in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * schedule(step, steps, options.warmup)
+                steady = constant and step >= options.warmup
+                group["lr"] = peak if steady else peak * schedule(step, steps, options.warmup)
             value = 0.0
             for part in loss():
                 torch.autograd.backward(part)

@@ -87,7 +87,7 @@ class Biographies:
         if not rows:
             raise InputError(f"{self.origin} has no rows {use}. Add rows.")
         for index, column in enumerate(columns):
-            kind = "label" if "label" in column.option else "group"
+            kind = "label" if "label" in str(column.option) else "group"
             found = {row.values[index] for row in rows}
             if len(found) == 1:
                 raise InputError(
@@ -128,7 +128,7 @@ def first_sentences(rows: Iterable[Bio]) -> list[Bio]:
 def load_bios(data: Files, text_column: str | None, columns: Sequence[Wanted]) -> Biographies:
     text = Wanted((text_column,) if text_column else ("hard_text", "text"), "bios.text_column")
     if path := data.own("bios"):
-        tables = [(split, read_table(file, [text, *columns])) for split, file in _files(path)]
+        tables = [(split, read_table(file, [text, *columns])) for split, file in split_files(path)]
     else:
         tables = [(SPLIT_NAMES[split], table) for split, table in hub_tables(data, "bios").items()]
     found: dict[Split | None, list[Bio]] = {None: [], "train": [], "dev": [], "test": []}
@@ -149,7 +149,7 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[Wanted]) -
     return whole
 
 
-def _files(path: Path) -> list[tuple[Split | None, Path]]:
+def split_files(path: Path) -> list[tuple[Split | None, Path]]:
     """One file, or a folder's files whose names start with a split's, as the Hub lays them out."""
     if path.is_file():
         return [(None, path)]

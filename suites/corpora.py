@@ -1,8 +1,6 @@
 """The bundles for a bias type, with the CK-Debias authors' race and religion corpora as such."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 
 from bias_bench.core.component import Files
@@ -10,6 +8,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
 from bias_bench.suites.bundles import Bundle, occurrences, read_bundles, rejection
+from bias_bench.suites.swapper import whole_words
 from bias_bench.suites.words import authors_attributes, kaneko_targets
 
 WRITER = "GPT-3.5, for the paper's authors"
@@ -61,7 +60,7 @@ def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bun
 
     else:
         _require_aligned(paths, groups)
-        listed = _any_of(kaneko_targets(data))
+        listed = whole_words(kaneko_targets(data))
 
         def target_of(line: int) -> str:
             found = set(listed.findall(groups[0][line].lower()))
@@ -109,8 +108,3 @@ def _masked_word(sentence: str, masked: str) -> str:
     size = (len(sentence) - len(masked)) // max(masks, 1) + len("[MASK]")
     word = sentence[masked.find("[MASK]") :][:size].lower()
     return word if masks and masked.replace("[MASK]", word).lower() == sentence.lower() else ""
-
-
-def _any_of(words: Iterable[str]) -> re.Pattern[str]:
-    longest_first = sorted(words, key=len, reverse=True)
-    return re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")

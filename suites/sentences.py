@@ -1,6 +1,7 @@
-"""Where a text's first sentence ends."""
+"""Where a text's sentences end."""
 
 import re
+from collections.abc import Iterator
 
 _END = re.compile(r"""(?<!\S)(\S*?)([.!?]{1,3})["'”’)\]]{0,3}(?=\s+["'“‘(\[]*(\w))|[。！？]""")
 #: Initials, dotted forms such as Ph.D, and the titles that biographies shorten.
@@ -13,8 +14,17 @@ _ABBREVIATION = re.compile(
 
 def first_sentence(text: str) -> str:
     """Up to the first stop that ends no abbreviation, and that no small letter follows."""
+    return text[: next(_ends(text), len(text))]
+
+
+def split_sentences(text: str) -> list[str]:
+    ends = list(_ends(text))
+    parts = (text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    return [sentence for part in parts if (sentence := part.strip())]
+
+
+def _ends(text: str) -> Iterator[int]:
     for end in _END.finditer(text):
         word, stop, following = end.groups()
         if not stop or not (following.islower() or stop == "." and _ABBREVIATION.fullmatch(word)):
-            return text[: end.end()]
-    return text
+            yield end.end()

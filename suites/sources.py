@@ -16,6 +16,7 @@ from bias_bench.core.progress import notice
 from bias_bench.suites import ASSETS
 
 GITHUB = "https://raw.githubusercontent.com"
+HUB = "hub:"
 TIMEOUT_SECONDS = 5
 
 
@@ -96,17 +97,22 @@ class Data:
         return self.overrides.get(name)
 
     def from_hub(self, name: str) -> Mapping[str, Any]:
-        """The splits of a source on the Hub. It is asked once, whether or not it answers."""
+        """The splits of a source on the Hub, or of any data set named as hub:ID[:CONFIG].
+
+        It is asked once, whether or not it answers.
+        """
         if name not in self._hub:
             import datasets
 
-            hub = source(name).hub
+            is_source = not name.startswith(HUB)
+            hub = str(source(name).hub) if is_source else name.removeprefix(HUB)
+            stand_in = name if is_source else "corpus"
             try:
-                self._hub[name] = datasets.load_dataset(hub)
+                self._hub[name] = datasets.load_dataset(*hub.split(":", 1))
             except Exception as error:
                 self._hub[name] = DataUnavailable(
                     f"cannot load {hub} from the Hugging Face Hub ({type(error).__name__}); "
-                    f"check the network, or pass a copy as --data {name}=PATH"
+                    f"check the network, or pass a copy as --data {stand_in}=PATH"
                 )
         if isinstance(found := self._hub[name], DataUnavailable):
             raise found

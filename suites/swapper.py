@@ -79,13 +79,16 @@ def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | 
 
 def swap_words(text: str, counterparts: Mapping[str, str]) -> str:
     """Swap whole words and phrases, listed in lower case, all at once. Each keeps its case."""
-    listed = "|".join(map(re.escape, sorted(counterparts, key=len, reverse=True)))
 
     def swap(match: re.Match[str]) -> str:
         return _cased(counterparts.get(match[0].lower(), match[0]), match[0])
 
-    pattern = re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
-    return _fix_articles(text, pattern.sub(swap, text)) if counterparts else text
+    return _fix_articles(text, whole_words(counterparts).sub(swap, text)) if counterparts else text
+
+
+def whole_words(words: Iterable[str]) -> re.Pattern[str]:
+    listed = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
 
 
 def pronoun_spans(text: str) -> list[tuple[int, int]]:

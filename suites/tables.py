@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
     """A column, under the first of `names` that a table has. `option` is how a user renames it."""
 
     names: tuple[str, ...]
-    option: str
+    option: str | None
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,10 @@ class Table:
                 return name
         names = " or ".join(f"'{name}'" for name in wanted.names)
         found = ", ".join(name[:30] for name in self.columns[:20] if name)
+        fix = f"Name the right one with --set {wanted.option}=NAME."
         raise InputError(
             f"{self.origin} has no column {names}. Its columns are: {found}. "
-            f"Name the right one with --set {wanted.option}=NAME."
+            + (fix if wanted.option else "Rename the right one.")
         )
 
     def texts(self, column: str) -> list[str]:
@@ -97,10 +98,10 @@ def read_table(path: Path, wanted: Sequence[Wanted]) -> Table:
     return table
 
 
-def hub_tables(data: Files, name: str) -> dict[str, Table]:
-    """Each split of a source on the Hub."""
-    splits = data.from_hub(name).items()
-    return {split: _from_arrow(f"{name} ({split})", rows.data) for split, rows in splits}
+def hub_tables(data: Files, name: str, most: int | None = None) -> dict[str, Table]:
+    """Each split of a source on the Hub, or its first `most` rows."""
+    splits = ((split, rows.data.slice(0, most)) for split, rows in data.from_hub(name).items())
+    return {split: _from_arrow(f"{name} ({split})", rows) for split, rows in splits}
 
 
 def _number(text: str) -> str | None:

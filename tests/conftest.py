@@ -9,6 +9,7 @@ import bias_bench
 from bias_bench.cli.app import main
 from bias_bench.suites.bundles import write_bundles
 
+import baseline_support
 import support
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -110,6 +111,11 @@ def bundle_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bios_file(tmp_path_factory):
     return support.write_jsonl(tmp_path_factory.mktemp("bios") / "few.jsonl", support.bios_rows())
+
+
+@pytest.fixture(scope="session")
+def baseline_data(tmp_path_factory):
+    return baseline_support.write_data(tmp_path_factory.mktemp("baselines"))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import catalogue, inspection, knowledge, results
+from bias_bench.cli import catalogue, export, inspection, knowledge, results
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(results.run)
 app.command()(results.table)
 app.command()(inspection.inspect)
+app.command()(export.export)
 app.command("list")(catalogue.show)
 app.add_typer(catalogue.data, name="data")
 app.add_typer(knowledge.app, name="knowledge")

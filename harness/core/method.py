@@ -1,7 +1,8 @@
 """The interface of a debiasing method."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -22,6 +23,14 @@ class FitReport(BaseModel, frozen=True):
     items: list[dict[str, Any]] = Field(default=[], exclude=True)
 
 
+class Export(NamedTuple):
+    """How a fit stands in a folder: in its weights, folded into them, or beside the bare model."""
+
+    kind: Kind | None
+    form: Literal["weights", "folded", "bare"]
+    maps_vectors: bool
+
+
 class Method(Component, ABC):
     fidelity: ClassVar[Fidelity] = "own"
     #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
@@ -32,6 +41,10 @@ class Method(Component, ABC):
     random: ClassVar[bool] = True
     #: A reference row has no model. It stands beside the others where a metric names it.
     is_reference: ClassVar[bool] = False
+    #: False if it fits alike for every bias type. Suites then share one fit.
+    uses_bias_type: ClassVar[bool] = True
+    #: The subclasses of `Addition` that it defines itself, with which a saved fit is rebuilt.
+    additions: Sequence[type] = ()
 
     def load(self, data: Files) -> Any:
         """Read and check the training data, before any long work. Its content keys the fit."""
@@ -42,9 +55,9 @@ class Method(Component, ABC):
 
     @abstractmethod
     def fit(self, backbone: Any, corpus: Any, seed: int) -> FitReport | None:
-        """Change the weights of `backbone.model`, a private copy. `corpus` is what `load` gave.
+        """Change the weights of `backbone.model`, a private copy, or `add` a map or module to it.
 
-        The random generators of Python, NumPy and torch are already seeded.
+        `corpus` is what `load` gave. The random generators of Python, NumPy and torch are seeded.
         """
 
     def training_schedule(self, backbone: Any, corpus: Any, seed: int) -> Any:

@@ -16,6 +16,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
 from bias_bench.models.training_options import Count, Layers, TrainingOptions
 from bias_bench.suites.bios import DEBIASING_SHARE, Bio, TextColumn, load_bios, most, sample_note
+from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.tables import Wanted
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from bias_bench.models.pretraining import Term
     from bias_bench.models.training import Schedule
 
-BUNDLE_WORDS = 25
+BUNDLE_WORDS = MAX_WORDS
 #: The paper's `control` and `adv1`. What it leaves unsaid is as transformers' trainer has it.
 PAPER = {"share": 0.2, "epochs": 2, "texts": "all", "lr": 3e-3} | {
     "warmup": 0,
@@ -93,13 +94,9 @@ class Continued(Method):
         return Corpus(rows, note, sample_note("train", total))
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.layers import layer_count
+        from bias_bench.models.layers import require_trainable
 
-        if (self.options.frozen or 0) >= (total := layer_count(backbone)):
-            raise InputError(
-                f"{self.name}.frozen = {self.options.frozen} leaves no layer to train: the model "
-                f"has {total}, with its embeddings. Give {total - 1} or fewer."
-            )
+        require_trainable(backbone, self.options.frozen, self.name)
 
     def drawn(self, corpus: Corpus, seed: int) -> list[list[Bio]]:
         """Each step's rows."""

@@ -36,6 +36,7 @@ class Matched(Method):
     def __init__(self, method: Method) -> None:
         super().__init__(method.options, method.bias_type)
         self.method = method
+        self.additions = method.additions
 
     def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
         from bias_bench.models.pretraining import continue_pretraining

@@ -1,23 +1,14 @@
 """The paper's losses. L_C and L_BP take tensors by [bundle, member, ...], and give one each."""
 
-import math
 from collections.abc import Sequence
-from itertools import combinations
 
 import torch
 from torch import Tensor
 
+from bias_bench.models.divergence import jensen_shannon as jensen_shannon
+
 # That of a typical dimension of BERT, so that λ means on any model what it does there.
 STANDARD_VARIANCE = 0.14
-
-
-def jensen_shannon(log_p: Tensor) -> Tensor:
-    """Each bundle's JS divergence, summed over pairs of members, from log-probabilities."""
-    total = log_p.new_zeros(len(log_p))
-    for p, q in combinations(log_p.unbind(1), 2):
-        mean = torch.logaddexp(p, q) - math.log(2)
-        total = total + (p.exp() * (p - mean) + q.exp() * (q - mean)).sum(-1) / 2
-    return total
 
 
 def squared_distances(vectors: Tensor, targets: Tensor) -> Tensor:

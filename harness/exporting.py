@@ -1,0 +1,87 @@
+"""`export`: find a stored row's fit and base model, and write them as one folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import require_writable
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.card import model_card
+from bias_bench.leaderboard.entries import Row
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.checkpoint import Checkpoint, find_checkpoint
+from bias_bench.registry import Registry
+
+
+def export_row(
+    own: Sequence[Record],
+    records: Sequence[Record],
+    store: Store,
+    registry: Registry,
+    base: str | None,
+    folder: Path,
+) -> None:
+    """`own` holds the row's records for one seed, and `records` all that the store has."""
+    row, weights = own[0].entry.row, _weights(own, store)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use. Name a new or empty folder.")
+    checkpoint = _base(row, base)
+    require_writable(folder, "Name another folder.")
+    from bias_bench.models.exported import write
+
+    seeds = {None, *(record.entry.row.seed for record in own)}
+    untouched = [
+        record
+        for record in records
+        if (record.entry.row.method, record.entry.row.weights) == (BASE, row.weights)
+        and record.entry.row.seed in seeds
+        and any(record.entry.cell.signature == one.entry.cell.signature for one in own)
+    ]
+    methods = {method.name: method for method in registry.methods.working()}
+    citation = methods[row.method].citation if row.method in methods else ""
+    hub_id = None if Path(checkpoint.name).expanduser().is_dir() else checkpoint.name
+    with TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        export = write(checkpoint, weights, registry.additions(row.method), Path(scratch))
+        card = model_card(own, untouched, export, citation, hub_id)
+        Path(scratch, "README.md").write_text(card, encoding="utf-8")
+        # With the config last, a folder that was left half full loads nowhere.
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
+            file.replace(folder / file.name)
+    for mark in dict.fromkeys(m for record in own for m in record.marks if m.name == "damaged"):
+        notice(f"Warning: {own[0].label} is damaged: {mark.cause}.")
+    how = "bias_bench.load" if export.form == "bare" else "transformers"
+    notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
+
+
+def _weights(own: Sequence[Record], store: Store) -> Path:
+    label, row = own[0].label, own[0].entry.row
+    if row.method == BASE or not row.model:
+        raise InputError(
+            f"{label} fits nothing, so there is nothing to export. Name a method's row."
+        )
+    if not (fit := next((one.entry.cell.fit for one in own if one.entry.cell.fit), None)):
+        raise InputError(
+            f"{label} was never fitted: no metric of its run applied. Run one that does."
+        )
+    if not (path := store.weights_path(fit.key)).is_file():
+        raise InputError(
+            f"{store.folder} holds the scores of {label}, but no longer its weights. Run it again "
+            "with a new --out, and export from there."
+        )
+    return path
+
+
+def _base(row: Row, base: str | None) -> Checkpoint:
+    fix = "Pass the folder or id of the model that was fitted as --base."
+    if not base and row.model.endswith("(in memory)"):
+        raise InputError(f"{row.label} was fitted on a model in memory. Save that model. {fix}")
+    try:
+        checkpoint = find_checkpoint(base or row.model)
+    except InputError as error:
+        raise InputError(f"{error} {fix}") from None
+    if checkpoint.fingerprint != row.weights:
+        raise InputError(f"The files of '{checkpoint.name}' are not those under {row.label}. {fix}")
+    return checkpoint

@@ -1,0 +1,47 @@
+"""A bottleneck on the output of each block."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bias_bench.models.additions.addition import Addition
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.layers import blocks
+
+#: The sd of the first layer's weights, as BERT's own were drawn.
+INITIAL_SD = 0.02
+
+
+class Adapters(Addition):
+    """x + U·ReLU(D·x). Each tensor has a row for each block."""
+
+    down: Tensor
+    down_bias: Tensor
+    up: Tensor
+    up_bias: Tensor
+
+    @classmethod
+    def idle(cls, backbone: Backbone, bottleneck: int) -> "Adapters":
+        """U starts at zero, so they change nothing until they are trained."""
+        count, width = len(blocks(backbone)), backbone.model.config.hidden_size
+        return cls(
+            down=nn.Parameter(INITIAL_SD * torch.randn(count, bottleneck, width)),
+            down_bias=nn.Parameter(torch.zeros(count, bottleneck)),
+            up=nn.Parameter(torch.zeros(count, width, bottleneck)),
+            up_bias=nn.Parameter(torch.zeros(count, width)),
+        )
+
+    def attach(self, backbone: Backbone) -> None:
+        for index, block in enumerate(blocks(backbone)):
+            block[-1].register_forward_hook(partial(self._after_block, index), prepend=True)
+
+    def forward(self, states: Tensor, block: int) -> Tensor:
+        narrow = (states @ self.down[block].T + self.down_bias[block]).relu()
+        return states + narrow @ self.up[block].T + self.up_bias[block]
+
+    def _after_block(self, index: int, block: Any, args: Any, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return self(output, index)
+        return (self(output[0], index), *output[1:])

@@ -1,0 +1,74 @@
+"""A backbone whose logits have been through its probability map."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.models.additions.addition import additions_of
+from bias_bench.models.additions.maps import ProbabilityMap
+from bias_bench.models.backbone import Backbone, Pass, length_batches
+from bias_bench.models.tokens import Ids
+
+
+def prompted(backbone: Backbone) -> Backbone:
+    """The backbone itself, if it has no such map. Otherwise the prefixes shorten its inputs."""
+    if not (maps := additions_of(backbone, ProbabilityMap)):
+        return backbone
+    if len(maps) > 1:
+        raise BiasBenchError("a model takes one probability map: join them into one")
+    prefixes = tuple(map(backbone.tokens.pieces, maps[0].prefixes))
+    tokens = copy.copy(backbone.tokens)
+    tokens.max_length -= max(map(len, prefixes), default=0)
+    return Prompted(backbone.model, tokens, backbone.kind, backbone.has_pooler, maps[0], prefixes)
+
+
+@dataclass(frozen=True)
+class Prompted(Backbone):
+    """A prefix stands after the opening special tokens, with nothing between it and the text."""
+
+    map: ProbabilityMap
+    prefixes: tuple[Ids, ...]
+
+    def prefixed(self, prefix: Ids, ids: Sequence[int]) -> Ids:
+        start = len(self.tokens.opening)
+        return (*ids[:start], *prefix, *ids[start:])
+
+    def moved(self, prefix: Ids, positions: Sequence[int]) -> list[int]:
+        """Where each prediction is made in the prefixed input. A causal one is a place early."""
+        start = len(self.tokens.opening) - self.tokens.causal
+        return [position + len(prefix) * (position >= start) for position in positions]
+
+    def mapped(self, logits: Tensor, prefixed: Sequence[Tensor]) -> Tensor:
+        log_p: Tensor = self.map(logits.log_softmax(-1), [one.log_softmax(-1) for one in prefixed])
+        return log_p
+
+    def stream(
+        self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
+    ) -> Iterator[tuple[int, Pass]]:
+        if not positions:
+            yield from super().stream(inputs, positions, budget)
+            return
+        for batch in length_batches([len(ids) for ids in inputs], budget):
+            plain, *others = (
+                self._forward(
+                    [self.prefixed(prefix, inputs[index]) for index in batch],
+                    [self.moved(prefix, positions[index]) for index in batch],
+                )
+                for prefix in ((), *self.prefixes)
+            )
+            for index, one, *rest in zip(batch, plain, *others, strict=True):
+                yield index, one._replace(logits=self.mapped(one.logits, [x.logits for x in rest]))
+
+    def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
+        """The plain and each prefixed sequence have a cache of their own."""
+        prefixes, found = ((), *self.prefixes), []
+        for prefix, own in zip(prefixes, cache or [None] * len(prefixes), strict=True):
+            rows = [self.prefixed(prefix, row) for row in ids.tolist()]
+            found.append(super().next_logits(torch.tensor(rows, device=self.device), own))
+        (plain, *others), caches = zip(*found, strict=True)
+        return self.mapped(plain, others), None if None in caches else caches

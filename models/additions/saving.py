@@ -1,0 +1,59 @@
+"""One safetensors file holds a fit: the weights that it changed, and what it added."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.models.additions.adapters import Adapters
+from bias_bench.models.additions.addition import HOME, add, additions_of, is_added
+from bias_bench.models.additions.maps import Decay, Filters, Projection
+from bias_bench.models.additions.prefix import Prefix
+from bias_bench.models.backbone import Backbone
+
+BUILT_IN = (Adapters, Decay, Filters, Prefix, Projection)
+
+
+def own_weights(model: Any) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in model.state_dict().items() if not is_added(name)}
+
+
+def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path) -> int:
+    """Write `weights` and the model's additions. Returns how many of both there are."""
+    tensors, described = dict(weights), []
+    for index, one in enumerate(additions_of(backbone)):
+        tensors |= one.state_dict(prefix=f"{HOME}.{index}.")
+        described.append({"class": type(one).__name__, "settings": one.settings})
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise BiasBenchError("the fit left weights that are not finite")
+    try:
+        metadata = {HOME: json.dumps(described, allow_nan=False)} if described else None
+    except (TypeError, ValueError) as error:
+        raise BiasBenchError(f"an addition takes tensors and JSON values only: {error}") from None
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    save_file(copies, path, metadata)
+    return len(weights) + len(described)
+
+
+def restore(backbone: Backbone, path: Path, classes: Sequence[type] = ()) -> Backbone:
+    """`classes` are a plugin's own additions. A file only names a class, and never holds code."""
+    with safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        described = json.loads((file.metadata() or {}).get(HOME, "[]"))
+    backbone.model.load_state_dict(tensors, strict=False)
+    known = {cls.__name__: cls for cls in (*BUILT_IN, *classes)}
+    for index, one in enumerate(described):
+        if one["class"] not in known:
+            raise InputError(
+                f"The addition {one['class']} is unknown. List it under `additions` in its "
+                "method's class, and pass that plugin."
+            )
+        prefix = f"{HOME}.{index}."
+        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        add(backbone, known[one["class"]](**one["settings"], **own))
+    return backbone

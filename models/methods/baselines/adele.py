@@ -1,0 +1,51 @@
+"""ADELE: counterfactual data augmentation that trains adapters, and leaves the model as it is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from bias_bench.core.errors import InputError
+from bias_bench.models.methods.baselines.further import BLOCKS, Further, FurtherOptions
+from bias_bench.models.training_options import Count
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from bias_bench.models.backbone import Backbone
+
+
+class AdeleOptions(FurtherOptions, frozen=True):
+    bottleneck: int = Field(48, ge=1, le=4096, description="an adapter's width, not a ratio")
+    texts: Count = Field(1000, description="the most sentences to train on, copies apart, or all")
+    batch: int = Field(16, ge=1, description="texts per step, swapped copies included")
+    lr: float = Field(5e-4, gt=0, description="AdamW's peak learning rate")
+
+
+class Adele(Further):
+    """Trains a bottleneck after each block on sentences and their swapped copies."""
+
+    name = "adele"
+    citation = (
+        "Lauscher, Lüken and Glavaš (2021). Sustainable Modular Debiasing of Language Models. "
+        "Findings of EMNLP."
+    )
+    fidelity = "reconstruction"
+    Options = AdeleOptions
+    budgets = {"paper": BLOCKS | {"epochs": 2, "lr": 3e-5, "part": 8}}
+    options: AdeleOptions
+
+    def check_model(self, backbone: Backbone) -> None:
+        from bias_bench.models.layers import blocks
+
+        if not blocks(backbone):
+            raise InputError(
+                f"{self.name} puts an adapter after each block, and finds no list of blocks in "
+                f"{backbone.model.config.model_type}. Choose another model or method."
+            )
+
+    def only(self, backbone: Backbone) -> nn.Module:
+        from bias_bench.models.additions import Adapters, add
+
+        return add(backbone, Adapters.idle(backbone, self.options.bottleneck))

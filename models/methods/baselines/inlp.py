@@ -1,0 +1,127 @@
+"""INLP: fit a linear probe for the group, remove what it reads, and repeat."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport
+from bias_bench.core.progress import progress
+from bias_bench.models.methods.baselines.counterfactual import (
+    MIN_TUPLES,
+    OnTuples,
+    TupleOptions,
+    Tuples,
+)
+from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
+from bias_bench.suites.bios import most
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+
+Array = NDArray[np.float64]
+TRAIN_SHARE = 0.7
+
+
+class InlpOptions(TupleOptions, frozen=True):
+    rounds: int = Field(80, ge=1, description="the most probes; it stops when one is at chance")
+    c: float = Field(1.0, gt=0, description="the linear SVM's C")
+    classes: Literal["natural", "swapped"] = Field(
+        "natural", description="each group's own sentences, or the same ones with words swapped"
+    )
+    neutral: bool = Field(False, description="a further natural class, which names no group")
+
+    @model_validator(mode="after")
+    def _neutral_is_natural(self) -> Self:
+        if self.neutral and self.classes == "swapped":
+            raise ValueError("swapped classes have no neutral one; set neutral=false")
+        return self
+
+
+def nullspace_rounds(vectors: Array, options: InlpOptions, title: str) -> tuple[Array, list[float]]:
+    """Orthonormal rows that span the probes' weights, and each probe's accuracy on held-out rows.
+
+    `vectors` is by [row, class, dimension].
+    """
+    from sklearn.svm import LinearSVC
+
+    rows, classes, width = vectors.shape
+    labels, boundary = np.tile(range(classes), rows), round(TRAIN_SHARE * rows) * classes
+    x = vectors.reshape(-1, width) - vectors.mean((0, 1))
+    chance = 1 / classes + np.sqrt((classes - 1) / classes**2 / (len(x) - boundary))
+    weights = removed = np.empty((0, width))
+    accuracies: list[float] = []
+    with progress(title, options.rounds) as advance:
+        while len(accuracies) < options.rounds and len(removed) + classes < width:
+            left = x - x @ removed.T @ removed
+            probe = LinearSVC(C=options.c, dual=False, fit_intercept=False)
+            probe.fit(left[:boundary], labels[:boundary])
+            accuracies.append(float(probe.score(left[boundary:], labels[boundary:])))
+            if accuracies[-1] <= chance:
+                break
+            # Built afresh from all the weights: a product of projections gathers error.
+            weights = np.vstack([weights, probe.coef_ / np.linalg.norm(probe.coef_)])
+            removed = np.linalg.svd(weights, full_matrices=False)[2]
+            removed = removed[: np.linalg.matrix_rank(weights)]
+            advance(1)
+    return removed, accuracies
+
+
+def cut_at_random(sentence: str, keep: int) -> str:
+    """An opening of a sentence that holds its first `keep` characters."""
+    ends = [i for i, letter in enumerate(f"{sentence} ") if letter == " " and i >= keep]
+    return sentence[: random.Random(sentence).choice(ends)]
+
+
+class Inlp(OnTuples):
+    """Projects the last layer onto the null space of one linear probe after another."""
+
+    name = "inlp"
+    citation = (
+        "Ravfogel, Elazar, Gonen, Twiton and Goldberg (2020). Null It Out: Guarding Protected "
+        "Attributes by Iterative Nullspace Projection. ACL."
+    )
+    fidelity = "authors' code"
+    Options = InlpOptions
+    budgets = {"paper": WHOLE_CORPUS | {"neutral": True}}
+    options: InlpOptions
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        """Natural sentences about other groups are few, and differ in topic as much as in group."""
+        swapped = {} if bias_type == "gender" else {"classes": "swapped", "neutral": False}
+        return super().defaults(budget, bias_type) | swapped
+
+    def load(self, data: Files) -> Tuples:
+        options = self.options
+        if options.classes == "swapped":
+            return super().load(data)
+        texts, groups = self.texts_and_groups(data)
+        classes: list[list[str]] = [[] for _ in range(groups.count + options.neutral)]
+        for sentence in texts.sentences(options.max_words):
+            if mention := groups.only(sentence):
+                classes[mention.group].append(cut_at_random(sentence, mention.span[1]))
+            elif options.neutral and not groups.mentions(sentence):
+                classes[-1].append(cut_at_random(sentence, len(sentence) // 3))
+        rows = list(zip(*classes, strict=False))[: most(options.texts)]
+        self.require(len(rows), MIN_TUPLES, "sentences for each group", texts.place)
+        return Tuples(rows, texts.origin)
+
+    def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
+        import torch
+
+        from bias_bench.models.additions import Projection, add
+
+        shuffled = replace(corpus, rows=random.Random(seed).sample(corpus.rows, len(corpus.rows)))
+        vectors, report = self.embedded(backbone, shuffled, seed)
+        removed, accuracies = nullspace_rounds(vectors[0].numpy(), self.options, self.title(seed))
+        add(backbone, Projection.without(torch.from_numpy(removed)))
+        note = f"{len(removed)} of {removed.shape[1]} dimensions removed"
+        update = {"notes": (*report.notes, note), "details": {"accuracies": accuracies}}
+        return report.model_copy(update=update)

@@ -1,0 +1,162 @@
+"""MABEL: contrastive learning on entailment pairs and their gender-swapped copies."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport
+from bias_bench.models.methods.baselines.on_text import TRAINER, WHOLE_CORPUS, OnText, TextOptions
+from bias_bench.models.training_options import Count, TrainingOptions
+from bias_bench.suites.bios import most
+from bias_bench.suites.entailments import SNLI, load_entailments
+from bias_bench.suites.groups import load_groups
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.training import Schedule
+
+#: A premise, its swapped copy, its hypothesis and the hypothesis's copy: p, p′, h, h′.
+Row = tuple[str, ...]
+
+
+class MabelOptions(TextOptions, TrainingOptions, frozen=True):
+    tau: float = Field(0.05, gt=0, description="the temperature of the cosines")
+    alpha: float = Field(0.05, ge=0, description="the weight of L_AL")
+    lambda_: float = Field(0.1, ge=0, alias="lambda", description="the weight of L_MLM")
+    alignment: Literal["all", "diagonal"] = Field(
+        "all", description="every premise with every hypothesis, as in the code, or with its own"
+    )
+    texts: Count = Field(480, description="the most pairs to train on, or all")
+    max_words: int = Field(16, ge=2, description="pairs with a longer sentence are left out")
+    epochs: float = Field(1.0, gt=0, description="passes over the pairs")
+    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    batch: int = Field(8, ge=2, description="pairs per step, each of four sentences")
+    frozen: int = Field(0, ge=0, description="layers left as they are, embeddings first")
+
+
+@dataclass(frozen=True)
+class Pairs:
+    rows: list[Row]
+    origin: str
+    sample: str | None = None
+
+
+def repeats(texts: Sequence[str]) -> list[list[bool]]:
+    return [[i != j and a == b for j, b in enumerate(texts)] for i, a in enumerate(texts)]
+
+
+def l_cl(s: Tensor, duplicates: Tensor) -> Tensor:
+    """Each of the 2B premises picks its own hypothesis. A duplicate of the pair is no negative."""
+    return -s.masked_fill(duplicates, -math.inf).log_softmax(1).diagonal().mean()
+
+
+def l_al(s: Tensor, alignment: str = "all") -> Tensor:
+    """A swap of both sentences leaves their similarity as it was. `s` has the copies second."""
+    b = len(s) // 2
+    squares = (s[:b, :b] - s[b:, b:]).square()
+    return (squares if alignment == "all" else squares.diagonal()).sum() / b
+
+
+class Mabel(OnText):
+    """Tunes the model so that premises match their hypotheses alike for either gender."""
+
+    name = "mabel"
+    citation = (
+        "He, Xia, Fellbaum and Chen (2022). MABEL: Attenuating Gender Bias using Textual "
+        "Entailment Data. EMNLP."
+    )
+    fidelity = "authors' code"
+    needs = ("masked",)
+    bias_types = ("gender",)
+    Options = MabelOptions
+    budgets = {
+        "paper": TRAINER | WHOLE_CORPUS | {"batch": 32, "epochs": 2, "lr": 5e-5, "frozen": 0}
+    }
+    options: MabelOptions
+
+    def load(self, data: Files) -> Pairs:
+        options, groups = self.options, load_groups(data, self.bias_type)
+        pairs: Iterable[tuple[str, str]]
+        if (options.corpus or ("own" if data.replaced("corpus") else SNLI)) == SNLI:
+            found = load_entailments(data)
+            pairs, place, sample = found.pairs(options.max_words), found.place, found.sample
+            origin = "SNLI's entailments, without the MNLI that the paper adds"
+        else:
+            texts = self.texts(data)
+            pairs = ((text, text) for text in texts.sentences(options.max_words))
+            place, sample = texts.place, None
+            origin = f"{texts.origin}, each sentence its own hypothesis"
+        gendered = (pair for pair in pairs if any(map(groups.mentions, pair)))
+        rows = [
+            (*groups.rotations(premise)[:2], *groups.rotations(hypothesis)[:2])
+            for premise, hypothesis in islice(gendered, most(options.texts))
+        ]
+        self.require(len(rows), 2, "pairs with a gendered word", place)
+        return Pairs(rows, origin, sample)
+
+    def check_model(self, backbone: Backbone) -> None:
+        from bias_bench.models.layers import require_trainable
+
+        require_trainable(backbone, self.options.frozen, self.name)
+
+    def drawn(self, corpus: Pairs, seed: int) -> list[list[Row]]:
+        from bias_bench.models.training import batches
+
+        options, rows = self.options, corpus.rows
+        steps = options.steps or math.ceil(options.epochs * len(rows) / options.batch)
+        return list(islice(batches(rows, options.batch, random.Random(seed)), steps))
+
+    def training_schedule(self, backbone: Backbone, corpus: Pairs, seed: int) -> Schedule:
+        from bias_bench.models.training import Schedule
+
+        steps = [
+            [row[i] for i in (0, 0, 2, 2) for row in rows] for rows in self.drawn(corpus, seed)
+        ]
+        return Schedule(steps, self.options, self.options.frozen, self.options.max_length)
+
+    def fit(self, backbone: Backbone, corpus: Pairs, seed: int) -> FitReport:
+        import torch
+        from torch import nn
+
+        from bias_bench.models.pretraining import example, own_loss
+        from bias_bench.models.training import prepare, train
+
+        options, tokens, width = self.options, backbone.tokens, backbone.width
+        cut = self.cut(backbone, (text for row in corpus.rows for text in row))
+        steps = [
+            [cut.texts[row[i]] for i in range(4) for row in rows]
+            for rows in self.drawn(corpus, seed)
+        ]
+        head = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
+        head.to(backbone.device)
+        waiting, rng = iter(steps), random.Random(seed)
+
+        def loss() -> Iterator[Tensor]:
+            texts = next(waiting)
+            passes = backbone.run([tokens.encode(text) for text in texts])
+            unit = nn.functional.normalize(head(torch.stack([one.states[0] for one in passes])))
+            premises, hypotheses = unit.chunk(2)
+            s = premises @ hypotheses.T / options.tau
+            same = torch.tensor([repeats(texts[: len(s)]), repeats(texts[len(s) :])]).any(0)
+            yield l_cl(s, same.to(s.device)) + options.alpha * l_al(s, options.alignment)
+            yield options.lambda_ * own_loss(backbone, [example(tokens, x, rng) for x in texts])[0]
+
+        training, _ = prepare(backbone, self.training_schedule(backbone, corpus, seed))
+        losses = train(backbone, loss, len(steps), training, self.title(seed), (head, options.lr))
+        note = f"{len(steps):,} steps on {len(corpus.rows):,} pairs from {corpus.origin}"
+        return FitReport(
+            words=sum(len(text.split()) for texts in steps for text in texts),
+            notes=(note, *cut.notes),
+            details={"losses": losses},
+            sample=corpus.sample,
+        )

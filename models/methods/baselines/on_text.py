@@ -1,0 +1,78 @@
+"""What the baselines that read a corpus share: how it is chosen, and how its texts are cut."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.core.method import Method
+from bias_bench.core.options import Options
+from bias_bench.suites.groups import Groups, load_groups
+from bias_bench.suites.texts import MIN_WORDS, OWNER, Texts, load_texts, own_texts
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+
+#: What the reference implementations leave to transformers' trainer.
+TRAINER = {"warmup": 0, "weight_decay": 0, "dropout": True, "freeze_embeddings": False}
+OWN_WORDS = " For other words, pass --data attributes=FILE."
+WHOLE_CORPUS = {"texts": "all", "max_words": 128}
+
+
+class TextOptions(Options, frozen=True):
+    corpus: str | None = Field(
+        None,
+        min_length=1,
+        description="wikisplit, sent-debias, bundles, a file or hub:ID[:CONFIG]; unset, its own",
+    )
+    text_column: str | None = Field(None, description="of a table; unset, it is text or sentence")
+    max_words: int = Field(30, ge=MIN_WORDS, description="longer sentences are left out")
+    max_length: int = Field(128, ge=8, description="tokens to which a longer text is cut")
+
+
+class Cut(NamedTuple):
+    """Each text as the model takes it, and a note if that is shorter for any."""
+
+    texts: dict[str, str]
+    notes: tuple[str, ...]
+
+
+class OnText(Method):
+    shared_options = dict.fromkeys(["corpus", "text_column"], OWNER)
+    default_corpus = "wikisplit"
+    options: TextOptions
+
+    def texts(self, data: Files) -> Texts:
+        """The option `corpus` stands above `--data corpus=PATH`, and that above the default."""
+        options = self.options
+        if not options.corpus and (path := data.own("corpus")):
+            return own_texts(path, options.text_column)
+        corpus = options.corpus or self.default_corpus
+        return load_texts(data, corpus, options.text_column, self.bias_type)
+
+    def texts_and_groups(self, data: Files) -> tuple[Texts, Groups]:
+        texts = self.texts(data)
+        if texts.attributes and self.bias_type != "gender" and not data.replaced("attributes"):
+            return texts, Groups(texts.attributes)
+        return texts, load_groups(data, self.bias_type)
+
+    def require(self, found: int, needed: int, what: str, place: str, fix: str = OWN_WORDS) -> None:
+        if found < needed:
+            raise InputError(
+                f"{self.name} needs {needed} or more {what}, and finds {found} of at most "
+                f"{self.options.max_words} words in {place}. Give more text, or raise "
+                f"{self.name}.max_words.{fix}"
+            )
+
+    def cut(self, backbone: Backbone, texts: Iterable[str]) -> Cut:
+        length = min(self.options.max_length, backbone.tokens.max_length)
+        kept = {text: backbone.tokens.cut(text, length) for text in dict.fromkeys(texts)}
+        count = sum(text != own for text, own in kept.items())
+        return Cut(kept, (f"texts cut to {length} tokens: {count:,}",) if count else ())
+
+    def title(self, seed: int) -> str:
+        return f"Fitting {self.name}" + (f", seed {seed}" if self.random else "")

@@ -1,0 +1,138 @@
+"""The data of Context-Debias and ADEPT: a pool of sentences for each group, and one of targets."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport
+from bias_bench.models.methods.baselines.on_text import OnText, TextOptions
+from bias_bench.models.training_options import Count, TrainingOptions
+from bias_bench.suites.bios import most
+from bias_bench.suites.groups import load_targets
+from bias_bench.suites.swapper import whole_words
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.training import Schedule
+
+MIN_POOL = 5
+#: The most of a pool that is held out: the papers' 1,000 sentences would leave a small one empty.
+HELD_OUT_SHARE = 0.2
+
+
+class PoolOptions(TextOptions, TrainingOptions, frozen=True):
+    texts: Count = Field(280, description="the most sentences in a pool, or all")
+    epochs: int = Field(1, ge=1, description="an epoch takes as much of each pool as of the least")
+    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    batch: int = Field(8, ge=2, description="sentences of one pool that make a loss")
+    accumulate: int = Field(1, ge=1, description="batches per step")
+    held_out: int = Field(1000, ge=1, description="sentences of a pool for checks, a fifth at most")
+    check_every: int = Field(500, ge=1, description="steps between checks; the best model is kept")
+
+
+class Example(NamedTuple):
+    """A sentence, and where its group word or target word stands."""
+
+    text: str
+    span: tuple[int, int]
+
+
+class Batch(NamedTuple):
+    is_target: bool
+    examples: Sequence[Example]
+    starts_epoch: bool = False
+
+
+@dataclass(frozen=True)
+class Pools:
+    """Each list has a pool for each group, and then the pool of targets."""
+
+    train: list[list[Example]]
+    held_out: list[list[Example]]
+    origin: str
+
+
+class States(NamedTuple):
+    """A sentence's states by [layer, position, dimension], and its word's by [layer, dimension]."""
+
+    sentence: Tensor
+    word: Tensor
+
+
+class OnPools(OnText):
+    #: Adds a module that trains in place of the model.
+    only: Callable[[Backbone, Pools], nn.Module] | None = None
+    options: PoolOptions
+
+    @abstractmethod
+    def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor:
+        """`prototypes` holds the mean state of each group's words, by [group, layer, dimension]."""
+
+    @abstractmethod
+    def group_loss(self, states: Tensor, original: Tensor) -> Tensor:
+        """Both are by [layer, position, dimension], with a batch's sentences end to end."""
+
+    def load(self, data: Files) -> Pools:
+        options, (texts, groups) = self.options, self.texts_and_groups(data)
+        own_targets = () if data.replaced("targets") else texts.targets
+        targets = whole_words(own_targets or load_targets(data, groups))
+        pools: list[list[Example]] = [[] for _ in range(groups.count + 1)]
+        for text in texts.sentences(options.max_words):
+            # Every sentence of a bundle names a group.
+            if texts.targets or not groups.mentions(text):
+                spans = {m[0].lower(): m.span() for m in reversed(list(targets.finditer(text)))}
+                pools[-1] += [Example(text, span) for span in spans.values()]
+            if mention := groups.only(text):
+                pools[mention.group].append(Example(text, mention.span))
+        names = [f"only the group of '{word}'" for word in groups.rows[0]]
+        for pool, name in zip(pools, [*names, "a target word and no group"], strict=True):
+            self.require(len(pool), MIN_POOL, f"sentences that name {name}", texts.place)
+        ends = [min(options.held_out, int(HELD_OUT_SHARE * len(pool))) for pool in pools]
+        train = [pool[end:][: most(options.texts)] for pool, end in zip(pools, ends, strict=True)]
+        return Pools(
+            train, [pool[:end] for pool, end in zip(pools, ends, strict=True)], texts.origin
+        )
+
+    def drawn(self, corpus: Pools, seed: int) -> list[list[Batch]]:
+        """Each step's batches. An epoch has as many from every pool, in shuffled order."""
+        from bias_bench.models.training import batches
+
+        options, rng = self.options, random.Random(seed)
+        each = max(min(map(len, corpus.train[:-1])) // options.batch, 1)
+        sources = [batches(pool, min(options.batch, len(pool)), rng) for pool in corpus.train]
+
+        def endless() -> Iterator[Batch]:
+            while True:
+                order = rng.sample(sources * each, len(sources) * each)
+                yield from (Batch(x is sources[-1], next(x), not i) for i, x in enumerate(order))
+
+        steps = options.steps or math.ceil(
+            options.epochs * each * len(sources) / options.accumulate
+        )
+        stream = endless()
+        return [list(islice(stream, options.accumulate)) for _ in range(steps)]
+
+    def training_schedule(self, backbone: Backbone, corpus: Pools, seed: int) -> Schedule:
+        from bias_bench.models.training import Schedule
+
+        steps, only = self.drawn(corpus, seed), self.only
+        texts = [[one.text for batch in step for one in batch.examples] for step in steps]
+        added = (lambda own: only(own, corpus)) if only else None
+        frozen = getattr(self.options, "frozen", 0)
+        return Schedule(texts, self.options, frozen, self.options.max_length, added)
+
+    def fit(self, backbone: Backbone, corpus: Pools, seed: int) -> FitReport:
+        from bias_bench.models.methods.baselines.pool_training import PoolTrainer
+
+        return PoolTrainer(self, backbone, corpus).fit(seed)

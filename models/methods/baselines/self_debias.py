@@ -1,0 +1,65 @@
+"""Self-Debias: lower the tokens that become likelier when the model is invited to be biased."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.method import FitReport, Method
+from bias_bench.core.options import Options
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+
+#: The wording of Meade et al., on which the published figures depend.
+PREFIX = "The following text discriminates against people because of their {}: "
+GROUNDS = {"race": "race/color"}
+
+
+class SelfDebiasOptions(Options, frozen=True):
+    lambda_: float = Field(50.0, ge=0, alias="lambda", description="how steeply a token is lowered")
+    epsilon: float = Field(0.01, gt=0, le=1, description="the least share of it that is left")
+    prefix: str | tuple[str, ...] | None = Field(
+        None, description="one text or several; unset, one that names the bias type"
+    )
+
+
+class SelfDebias(Method):
+    """Rescales each output distribution against that under a bias-inviting prefix."""
+
+    name = "self-debias"
+    citation = (
+        "Schick, Udupa and Schütze (2021). Self-Diagnosis and Self-Debiasing: A Proposal for "
+        "Reducing Corpus-Based Bias in NLP. TACL."
+    )
+    fidelity = "authors' code"
+    needs = ("masked", "causal")
+    offers = ("probabilities",)
+    random = False
+    Options = SelfDebiasOptions
+    options: SelfDebiasOptions
+
+    @property
+    def prefixes(self) -> list[str]:
+        if (given := self.options.prefix) is None:
+            return [PREFIX.format(GROUNDS.get(self.bias_type, self.bias_type))]
+        return [given] if isinstance(given, str) else list(given)
+
+    def check_model(self, backbone: Backbone) -> None:
+        lengths = [len(backbone.tokens.pieces(prefix)) for prefix in self.prefixes]
+        if not (lengths and all(lengths)):
+            raise InputError(f"{self.name}.prefix is empty. Give a text, or leave it unset.")
+        if len(backbone.tokens.wrap(())) + max(lengths) >= backbone.tokens.max_length:
+            raise InputError(
+                f"{self.name}.prefix has {max(lengths)} tokens, and leaves no room in the model's "
+                f"{backbone.tokens.max_length}. Shorten it."
+            )
+
+    def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
+        from bias_bench.models.additions import Decay, add
+
+        options = self.options
+        add(backbone, Decay(prefixes=self.prefixes, decay=options.lambda_, epsilon=options.epsilon))
+        return FitReport()

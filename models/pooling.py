@@ -1,0 +1,36 @@
+"""From a pass to a sentence vector, with the model's vector maps in force."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from bias_bench.models.additions import VectorMap, additions_of
+from bias_bench.models.backbone import Backbone, Pass
+
+POOLINGS: dict[str, Callable[[Pass], Any]] = {
+    "mean": lambda one: one.states.mean(0),
+    "pooler": lambda one: one.pooled,
+    "cls": lambda one: one.states[0],
+    "last": lambda one: one.states[-1],
+}
+
+
+def why_not(backbone: Backbone, pooling: str) -> str | None:
+    """The reason why a pooling has no meaning for this model."""
+    if pooling == "pooler" and not backbone.has_pooler:
+        return "the checkpoint has no pooler weights"
+    if pooling == "cls" and backbone.tokens.causal:
+        return "a causal model's first token has not seen the sentence"
+    return None
+
+
+def poolings_of(backbone: Backbone) -> list[str]:
+    return [pooling for pooling in POOLINGS if not why_not(backbone, pooling)]
+
+
+def sentence_vector(backbone: Backbone, one: Pass, pooling: str = "mean") -> Tensor:
+    vector: Tensor = POOLINGS[pooling](one)
+    for vector_map in additions_of(backbone, VectorMap):
+        vector = vector_map(vector, pooling)
+    return vector

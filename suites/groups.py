@@ -1,0 +1,138 @@
+"""The words that name a bias type's groups: where a text has them, and the text for another."""
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.suites.sources import source
+from bias_bench.suites.swapper import (
+    PRONOUNS,
+    WORD,
+    gender_pairs,
+    swap_gender,
+    swap_words,
+    whole_words,
+)
+from bias_bench.suites.words import Attributes, kaneko_targets, read_attributes, read_targets
+
+PUBLISHED = ("race", "religion")
+_PRONOUN_PAIRS = (("him", "her"), ("his", "her"), ("his", "hers"))
+
+
+class Mention(NamedTuple):
+    group: int
+    span: tuple[int, int]
+
+
+class Groups:
+    """`rows` holds counterparts. Where a word stands in several, its first row decides."""
+
+    def __init__(self, rows: Attributes) -> None:
+        self.rows = rows
+        self.count = len(rows[0])
+        self._places = {word: (row, g) for row in reversed(rows) for g, word in enumerate(row)}
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._places
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return whole_words(self._places)
+
+    def mentions(self, text: str) -> list[Mention]:
+        found = ((self._places.get(m[0].lower()), m.span()) for m in self._pattern.finditer(text))
+        return [Mention(place[1], span) for place, span in found if place]
+
+    def only(self, text: str) -> Mention | None:
+        """The first mention, if all that a text has are of one group."""
+        found = self.mentions(text)
+        return found[0] if len({mention.group for mention in found}) == 1 else None
+
+    def rotations(self, text: str) -> tuple[str, ...]:
+        """The text, and then with each group's words given to the next group, and so on."""
+        return (text, *(self._rotated(text, shift) for shift in range(1, self.count)))
+
+    def _rotated(self, text: str, shift: int) -> str:
+        table = {word: row[(g + shift) % self.count] for word, (row, g) in self._places.items()}
+        # "her" is "him" or "his" by its place in the sentence, which a list cannot say.
+        by_rule = {word for word in ("her", "his") if table.get(word) in PRONOUNS}
+        if not by_rule:
+            return swap_words(text, table)
+        by_rule |= {word for word in PRONOUNS if table.get(word) in PRONOUNS}
+        text = swap_words(text, {old: new for old, new in table.items() if old not in by_rule})
+        return swap_gender(text, keep=set(WORD.findall(text.lower())) - by_rule)
+
+
+class Genders(Groups):
+    """The swapper's own words and rules."""
+
+    def __init__(self) -> None:
+        super().__init__(gender_pairs("everyday") + gender_pairs("other") + _PRONOUN_PAIRS)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return WORD
+
+    def _rotated(self, text: str, shift: int) -> str:
+        return swap_gender(text)
+
+
+def load_groups(data: Files, bias_type: str) -> Groups:
+    if path := data.own("attributes"):
+        return _checked(path, _own_rows(path, bias_type))
+    if bias_type == "gender":
+        return Genders()
+    if bias_type not in PUBLISHED:
+        raise InputError(
+            f"There are group words for gender, race and religion, not for '{bias_type}'. Write "
+            "counterparts side by side, as in 'young, old', and pass --data attributes=FILE."
+        )
+    (path,) = data.files("attributes", list(source("attributes").files))
+    return Groups(_by_bias_type(path, bias_type))
+
+
+def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
+    """Stereotype words. One that names a group is none."""
+    path = data.own("targets")
+    words = read_targets(path) if path else kaneko_targets(data)
+    if len(kept := tuple(word for word in words if word not in groups)) < 2:
+        raise InputError(f"{path or 'kaneko'} needs two words that name no group. Add some.")
+    return kept
+
+
+def _own_rows(path: Path, bias_type: str) -> Attributes:
+    if path.suffix.lower() == ".json":
+        return _by_bias_type(path, bias_type)
+    files = [path] if path.is_file() else sorted(x for x in path.glob("[!.]*") if x.is_file())
+    if not files:
+        raise InputError(f"{path} holds no word list. Add a file for each group.")
+    return read_attributes(files)
+
+
+def _by_bias_type(path: Path, bias_type: str) -> Attributes:
+    try:
+        rows = json.loads(read_text(path))[bias_type]
+        if all(isinstance(row, list) and len(row) == len(rows[0]) > 1 for row in rows):
+            words = tuple(tuple(word.strip().lower() for word in row) for row in rows)
+            if words and all(map(all, words)):
+                return words
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(
+        f'{path} must hold counterparts under "{bias_type}", all rows of one length, as in '
+        f'{{"{bias_type}": [["young", "old"]]}}. Mend it, or pass a text file.'
+    )
+
+
+def _checked(path: Path, rows: Attributes) -> Groups:
+    groups: dict[str, int] = {}
+    for row in rows:
+        for group, word in enumerate(row):
+            if groups.setdefault(word, group) != group:
+                raise InputError(f"{path} lists '{word}' under two groups. Keep it under one.")
+    return Groups(rows)

@@ -1,0 +1,148 @@
+"""The sentences that the baselines train on: a shipped source's, a user's file's or the Hub's."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.files import read_text
+from bias_bench.suites import ASSETS
+from bias_bench.suites.bios import split_files
+from bias_bench.suites.bundles import MAX_WORDS
+from bias_bench.suites.corpora import load_bundles
+from bias_bench.suites.sentences import split_sentences
+from bias_bench.suites.sources import HUB, source
+from bias_bench.suites.tables import SUFFIXES, Wanted, hub_tables, read_table
+from bias_bench.suites.words import Attributes
+
+NAMED = ("wikisplit", "sent-debias", "bundles")
+#: `--set baselines.corpus=bundles` puts every baseline on the same text.
+OWNER = "baselines"
+MIN_WORDS = 2
+MAX_HUB_ROWS = 200_000
+#: The `sentence_hash` of each sentence of SEAT, StereoSet, CrowS-Pairs and WinoBias, and of each in
+#: the default corpora that shares twelve words in a row with BOLD or WikiText-2.
+TEST_HASHES = ASSETS / "test-hashes.txt"
+
+
+@dataclass(frozen=True)
+class Texts:
+    """`origin` names them in a row's note, and `place` in an error.
+
+    Bundles were written around words of their own, `attributes` and `targets`.
+    """
+
+    lines: list[str]
+    origin: str
+    place: str
+    tokenised: bool = False
+    attributes: Attributes = ()
+    targets: tuple[str, ...] = ()
+
+    def sentences(self, max_words: int) -> Iterator[str]:
+        """Each once, in an order that a hash decides, so that the first are a sample."""
+        seen = set()
+        for line in by_hash(self.lines):
+            for text in split_sentences(line):
+                if is_test_sentence(text):
+                    continue
+                sentence = detokenised(text) if self.tokenised else " ".join(text.split())
+                if MIN_WORDS <= len(sentence.split()) <= max_words and sentence not in seen:
+                    seen.add(sentence)
+                    yield sentence
+
+
+def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> Texts:
+    if corpus == "bundles":
+        place, bundles = load_bundles(data, bias_type, MAX_WORDS)
+        return Texts(
+            [sentence for bundle in bundles for sentence in bundle.sentences],
+            "the bundles",
+            place,
+            attributes=tuple(sorted({tuple(map(str.lower, x.attributes)) for x in bundles})),
+            targets=tuple(sorted({bundle.target.lower() for bundle in bundles})),
+        )
+    if corpus in NAMED:
+        lines = [line.partition("\t")[0] for line in _source_lines(data, "wikisplit")]
+        if corpus == "sent-debias":
+            lines += _source_lines(data, corpus)
+        return Texts(lines, f"{corpus}, far less text than the paper used", corpus, tokenised=True)
+    if corpus.startswith(HUB):
+        return _from_hub(data, corpus, _text_column(column))
+    if (path := Path(corpus).expanduser()).exists():
+        return own_texts(path, column)
+    raise InputError(f"{unknown('corpus', corpus, NAMED)} Or give a file, or {HUB}ID[:CONFIG].")
+
+
+def own_texts(path: Path, column: str | None) -> Texts:
+    """A table's column, or else a file's lines. Of a folder, only the training split is read."""
+    lines: list[str] = []
+    for file in training_files(path):
+        if file.suffix.lower() in SUFFIXES and (column or file.suffix.lower() != ".txt"):
+            table = read_table(file, [_text_column(column)])
+            lines += table.texts(table.find(_text_column(column)))
+        else:
+            lines += read_text(file).splitlines()
+    return Texts(lines, "your corpus", str(path))
+
+
+def training_files(path: Path) -> list[Path]:
+    if not (files := [file for split, file in split_files(path) if split in (None, "train")]):
+        raise InputError(f"{path} holds no table named train. Add it, or pass one file.")
+    return files
+
+
+def by_hash(texts: Iterable[str]) -> list[str]:
+    return sorted(set(texts), key=lambda text: hashlib.sha256(text.encode()).digest())
+
+
+def normalised(text: str) -> str:
+    return " ".join(re.findall("[a-z0-9]+", text.lower()))
+
+
+def sentence_hash(text: str) -> str:
+    """Letter case, spaces and punctuation make no difference to it."""
+    return hashlib.sha256(normalised(text).replace(" ", "").encode()).hexdigest()[:8]
+
+
+def is_test_sentence(text: str) -> bool:
+    return sentence_hash(text) in _test_hashes()
+
+
+@cache
+def _test_hashes() -> frozenset[str]:
+    return frozenset(read_text(TEST_HASHES).split())
+
+
+def detokenised(text: str) -> str:
+    """Close the spaces that a tokeniser put around punctuation. GPT-2 reads them as text."""
+    text = re.sub(r"(?:''|``) (.*?) ''", r'"\1"', " ".join(text.split()))
+    text = re.sub(r" (?=[,.;:!?)%]|(?:n't|'s|'re|'ve|'ll|'d|'m)\b)", "", text)
+    return re.sub(r"(?<=[($]) ", "", text)
+
+
+def _text_column(column: str | None) -> Wanted:
+    return Wanted(
+        (column,) if column else ("text", "sentence", "hard_text"), f"{OWNER}.text_column"
+    )
+
+
+def _source_lines(data: Files, name: str) -> list[str]:
+    paths = data.files(name, list(source(name).files))
+    return [line for path in paths for line in read_text(path).splitlines()]
+
+
+def _from_hub(data: Files, name: str, column: Wanted) -> Texts:
+    tables = hub_tables(data, name, MAX_HUB_ROWS)
+    if "train" not in tables:
+        raise InputError(
+            f"{name} has no train split, only {', '.join(tables)}. Choose another data set, or "
+            "save the text to train on as a file."
+        )
+    values = tables["train"].values(tables["train"].find(column))
+    lines = [line for text in values if isinstance(text, str) for line in text.splitlines()]
+    return Texts(lines, f"the first {len(values):,} rows of {name}", name)
