@@ -12,7 +12,7 @@ run: install
 	$(BIN)/bias-bench run --method ckdebias --suite $(SUITE) $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 verify: install
 	$(BIN)/pytest -m slow $(ARGS)

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pytest
 
+import bias_bench
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def block(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+def block(page, language, index=0):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)[index]
 
 
 def test_the_example_plugin_runs(cli, bert, tmp_path):
@@ -18,6 +21,13 @@ def test_the_example_plugin_runs(cli, bert, tmp_path):
     base, tied = (record for record in json.loads(out) if record["score"] == "skew")
     assert status == 0 and tied["label"] == "tie[strength=0.8]"
     assert tied["value"] == pytest.approx(0.2 * base["value"], rel=1e-3)
+
+
+def test_the_example_addition_runs(bert, tmp_path):
+    (tmp_path / "clip.py").write_text(block("plugins.md", "python", 1))
+    results = bias_bench.run("clipped", "starter", model=bert, limit=4, plugins="clip.py")
+    base, clipped = (record["value"] for record in results.records if record["score"] == "skew")
+    assert not results.failed and clipped != pytest.approx(base)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
