@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -87,7 +88,9 @@ def own_texts(path: Path, column: str | None) -> Texts:
             lines += table.texts(table.find(_text_column(column)))
         else:
             lines += read_text(file).splitlines()
-    return Texts(lines, "your corpus", str(path))
+    # The hash that orders them must not depend on how a program spelled spaces and accents.
+    plain = [" ".join(unicodedata.normalize("NFC", line).split()) for line in lines]
+    return Texts(plain, "your corpus", str(path))
 
 
 def training_files(path: Path) -> list[Path]:

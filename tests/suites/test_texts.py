@@ -29,6 +29,7 @@ TRIPLES = (("jewish", "christian", "muslim"), ("torah", "bible", "holy quran"))
         ("a.txt", "\n".join(LINES)),
         ("a.TXT", "\ufeff" + "\r\n\r\n".join([*reversed(LINES), LINES[0]])),
         ("corpus", "\n".join(f"  {line.replace(' ', '  ')}\t" for line in LINES)),
+        ("a.txt", "\n".join(LINES).replace("é", "e\u0301").replace(" ", "\xa0")),
         ("a.csv", "\n".join(["text", *QUOTED])),
         ("a.csv", "\n".join(["My corpus", "", "id;Sentence", ";", *(f"1;{x}" for x in QUOTED)])),
         ("a.tsv", "\n".join(["TEXT\tid", *(f"{line}\t1" for line in LINES)])),

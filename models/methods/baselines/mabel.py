@@ -27,21 +27,24 @@ if TYPE_CHECKING:
 
 #: A premise, its swapped copy, its hypothesis and the hypothesis's copy: p, p′, h, h′.
 Row = tuple[str, ...]
+PAPER = {"alpha": 0.05, "batch": 32, "epochs": 2, "lr": 5e-5, "frozen": 0}
 
 
 class MabelOptions(TextOptions, TrainingOptions, frozen=True):
     tau: float = Field(0.05, gt=0, description="the temperature of the cosines")
-    alpha: float = Field(0.05, ge=0, description="the weight of L_AL")
+    alpha: float = Field(0.2, ge=0, description="the weight of L_AL, which grows with the batch")
     lambda_: float = Field(0.1, ge=0, alias="lambda", description="the weight of L_MLM")
     alignment: Literal["all", "diagonal"] = Field(
         "all", description="every premise with every hypothesis, as in the code, or with its own"
     )
-    texts: Count = Field(480, description="the most pairs to train on, or all")
+    texts: Count = Field(640, description="the most pairs to train on, or all")
     max_words: int = Field(16, ge=2, description="pairs with a longer sentence are left out")
     epochs: float = Field(1.0, gt=0, description="passes over the pairs")
     steps: int | None = Field(None, ge=1, description="overrides epochs")
     batch: int = Field(8, ge=2, description="pairs per step, each of four sentences")
-    frozen: int = Field(0, ge=0, description="layers left as they are, embeddings first")
+    frozen: int | None = Field(
+        None, ge=0, description="layers left as they are, embeddings first; unset, the lower half"
+    )
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,7 @@ class Mabel(OnText):
     needs = ("masked",)
     bias_types = ("gender",)
     Options = MabelOptions
-    budgets = {
-        "paper": TRAINER | WHOLE_CORPUS | {"batch": 32, "epochs": 2, "lr": 5e-5, "frozen": 0}
-    }
+    budgets = {"paper": TRAINER | WHOLE_CORPUS | PAPER}
     options: MabelOptions
 
     def load(self, data: Files) -> Pairs:
@@ -117,12 +118,15 @@ class Mabel(OnText):
         return list(islice(batches(rows, options.batch, random.Random(seed)), steps))
 
     def training_schedule(self, backbone: Backbone, corpus: Pairs, seed: int) -> Schedule:
+        from bias_bench.models.layers import layer_count
         from bias_bench.models.training import Schedule
 
         steps = [
             [row[i] for i in (0, 0, 2, 2) for row in rows] for rows in self.drawn(corpus, seed)
         ]
-        return Schedule(steps, self.options, self.options.frozen, self.options.max_length)
+        frozen = self.options.frozen
+        frozen = (layer_count(backbone) + 1) // 2 if frozen is None else frozen
+        return Schedule(steps, self.options, frozen, self.options.max_length)
 
     def fit(self, backbone: Backbone, corpus: Pairs, seed: int) -> FitReport:
         import torch
