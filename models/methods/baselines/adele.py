@@ -20,7 +20,7 @@ class AdeleOptions(FurtherOptions, frozen=True):
     bottleneck: int = Field(48, ge=1, le=4096, description="an adapter's width, not a ratio")
     texts: Count = Field(1000, description="the most sentences to train on, copies apart, or all")
     batch: int = Field(16, ge=1, description="texts per step, swapped copies included")
-    lr: float = Field(5e-4, gt=0, description="AdamW's peak learning rate")
+    lr: float = Field(2e-4, gt=0, description="AdamW's peak learning rate")
 
 
 class Adele(Further):
