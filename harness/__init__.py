@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         table,
     )
     from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, NotApplicable
-    from bias_bench.core.method import FitReport, Method
+    from bias_bench.core.method import FitReport, Method, TaskMethod
     from bias_bench.core.metric import Metric, TextMetric
     from bias_bench.core.options import Options
     from bias_bench.core.score import Score, ScoreSpec
@@ -34,6 +34,7 @@ __all__ = [
     "Results",
     "Score",
     "ScoreSpec",
+    "TaskMethod",
     "TextMetric",
     "catalogue",
     "export",

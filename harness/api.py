@@ -11,6 +11,7 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
+from bias_bench.estimates import planned
 from bias_bench.experiment import read_experiment
 from bias_bench.exporting import export_row
 from bias_bench.inspection import find_rows, fit_tables, item_differences
@@ -60,7 +61,8 @@ def run(
     folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
     `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
     `control` adds, for each method that trains on text, a row trained alike without debiasing.
-    A dry run does no work: cells that are not stored yet have a reason in place of a value.
+    A dry run does no work: cells that are not stored yet have a reason in place of a value, and
+    `Results.plan` has a guess of each one's time.
 
     Bad input raises `InputError` before any work. A cell that fails raises nothing: it has a
     `reason`, and `Results.failed` is true.
@@ -97,7 +99,8 @@ def run(
         plans = {one: inputs(_model_kind(one, store, dry_run)) for one in checkpoints}
         jobs = make_jobs(plans, seed_list, budget)
         entries = preview(jobs, store) if dry_run else execute(jobs, store, device)
-    results = Results(entries, store, limits)
+        plan = list(planned(jobs, entries, store, device)) if dry_run else []
+    results = Results(entries, store, limits, plan)
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
     return results
@@ -190,8 +193,10 @@ def pull_data(names: Names = ()) -> list[Path]:
     for name, found in wanted.items():
         try:
             paths += data.files(name, [*found.files, *found.shipped])
-            for split in data.from_hub(name).values() if found.hub else ():
-                paths += [Path(file["filename"]) for file in split.cache_files]
+            parts = [f"{name}/{config}" for config in found.configs] or [name]
+            for part in parts if found.hub else ():
+                splits = data.from_hub(part).values()
+                paths += [Path(file["filename"]) for one in splits for file in one.cache_files]
         except DataUnavailable as error:
             failures.append(f"{name}: {error}")
     if failures:

@@ -10,34 +10,11 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from bias_bench.core.files import digest
+from bias_bench.same_fits import SAME_FITS
 
 # What methods and metrics are written against. It grows with every new metric, which must not make
 # stored fits stale.
 _INTERFACE = ("bias_bench.core", "bias_bench.models.engine")
-#: Today's hash of a built-in method, and the released one whose fits it repeats bit for bit.
-#: Stored fits so outlive an edit that changes no weight.
-_SAME_FITS = {
-    # adversarial
-    "3edd00398a8589c954003e813f973b323b5699beae04d8b4f0500c1beea9f838": (
-        "8436f98720fa971070fada87941304a68a22486fc94421dfdba1fd24ba299104"
-    ),
-    # ckdebias
-    "9c325ef0aa67de90a43d1a3a53ee5406274860c8f1d2da9d39035d3cce44c5c5": (
-        "fbaa8a9ab44a099fb2ca08ae5f58fd76cea8bd013ea2facfa2c35c56c5ea6436"
-    ),
-    # ckdebias-keep
-    "f195ae62edbdc777c3b95ba8f419a002d43f236104adbd3ec014b91a03706dc2": (
-        "a5cea98afbb14d4ab329656794e2db1d9843796b1a2f504033c511f90b2b1ce1"
-    ),
-    # control
-    "09a941677b90282aa6c19ab4ec294d7400520018399e4a1f5d53c1140455fb49": (
-        "611429d94bbdeb3b637ea68448104752c689bdc305483a664996002a6b77ad37"
-    ),
-    # the control of any other method
-    "5c3b4c90efae1ea6407d8d39dbf16294a4d53cc5c47dff24c0d8db6c2bfc0d00": (
-        "5f61c0ed80664f4685ca1fe2ff0b0910401ea1caf6a3360d87f7cd94f8756c06"
-    ),
-}
 
 
 def code_hash(cls: type) -> str:
@@ -56,7 +33,7 @@ def code_hash(cls: type) -> str:
             return _unrepeatable(cls)
         _collect(Path(file), getattr(module, "__package__", None) or "", sources)
     found = digest([cls.__qualname__, sorted(sources.values())])
-    return _SAME_FITS.get(found, found)
+    return SAME_FITS.get(found[:16], found)
 
 
 @cache

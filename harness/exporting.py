@@ -63,6 +63,11 @@ def _weights(own: Sequence[Record], store: Store) -> Path:
             f"{label} fits nothing, so there is nothing to export. Name a method's row."
         )
     if not (fit := next((one.entry.cell.fit for one in own if one.entry.cell.fit), None)):
+        if any(one.entry.cell.rows for one in own):
+            raise InputError(
+                f"{label} acts only while a task is fine-tuned, so it leaves no language model to "
+                "export. Name another row."
+            )
         raise InputError(
             f"{label} was never fitted: no metric of its run applied. Run one that does."
         )

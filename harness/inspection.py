@@ -95,7 +95,8 @@ def item_differences(
         f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. "
         f"Each number is {metric.item_value}."
     )
-    return Inspection(about, {f"{cls.name}:{signature.protocol}": rows})
+    title = ":".join(filter(None, [cls.name, signature.protocol, signature.part]))
+    return Inspection(about, {title: rows})
 
 
 def _shared_column(
@@ -107,10 +108,9 @@ def _shared_column(
     for record in first:
         signature = record.entry.cell.signature
         other = others.get(str(signature))
-        if signature and signature.part:
-            continue
         if signature and other and record.entry.cell.rows and other.entry.cell.rows:
-            for key in (signature.metric, f"{signature.metric}:{signature.protocol}"):
+            part = f":{signature.part}" if signature.part else ""
+            for key in (signature.metric + part, f"{signature.metric}:{signature.protocol}{part}"):
                 # A whole measurement stands before a sample.
                 if key not in columns or (columns[key][2].limit and not signature.limit):
                     columns[key] = (record, other, signature)

@@ -65,9 +65,28 @@ class Job:
         parts: list[object] = [self.fit_key, str(measurement.signature)]
         if measurement.metric.uses_seed:
             parts.append(self.row.seed)
-        if measurement.metric.needs == "encoder" and self.recipe.task_frozen is not None:
+        tunes = measurement.metric.needs in ("encoder", "classifier")
+        if tunes and self.recipe.task_frozen is not None:
             parts.append(self.recipe.task_frozen)
         return digest(parts)[:32]
+
+    def tuned_key(self, measurement: Measurement, task: str) -> str:
+        """Of a fine-tuned model. `task` is the hash of its data, options and seed."""
+        signature = measurement.signature
+        protocol = signature and signature.model_dump(include={"metric", "version", "code"})
+        return digest([self.fit_key, protocol, task])[:32]
+
+    def why_not(self, measurement: Measurement, kind: Kind) -> str | None:
+        """The reason why a cell is not applicable, as far as it is known without the model."""
+        metric, method = measurement.metric, self.recipe.method
+        if not metric.suits(metric.protocol, kind):
+            return f"{metric.name}:{metric.protocol} is not for a {kind} model"
+        if method.provides(metric.needs):
+            return None
+        if not method.acts_on_model:
+            return f"{method.name} acts only while a classifier is fine-tuned"
+        wanted = "encoder" if metric.needs == "classifier" else metric.needs
+        return f"{method.name} offers no {wanted}"
 
     def texts_key(self, metric: TextMetric, items: list[Item], code: str | None) -> str:
         protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], code]
@@ -163,7 +182,7 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurem
     if not items:
         raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
     offered = metric.limited(items) if metric.limit else items
-    built_in = type(metric).__module__.startswith("bias_bench.")
+    built_in = metric.defined_by.__module__.startswith("bias_bench.")
     either_way = metric.needs == "probabilities" and metric.protocol not in metric.kinds
     signature = Signature(
         metric=metric.name,
@@ -174,7 +193,7 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurem
         dtype=DTYPE,
         options=metric.signature_options(),
         limit=metric.limit,
-        code=None if built_in else code_hash(type(metric))[:12],
+        code=None if built_in else code_hash(metric.defined_by)[:12],
         scoring="causal" if either_way and kind == "causal" else None,
         part=metric.cell_part,
         scorer=metric.scorer_hash,

@@ -46,7 +46,8 @@ def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
     asked_before = len(data.asked)
     corpus, unavailable = loaded(method, data)
     options = method.options.to_dict()
-    fitting = {name: value for name, value in options.items() if name != TASK_FROZEN}
+    fitting = method.fitting_options()
+    fitting.pop(TASK_FROZEN, None)
     content = content_hash(corpus, method.name)
     bias_type = method.bias_type if method.uses_bias_type else None
     key = digest([method.name, code_hash(type(method)), fitting, bias_type, content])

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 import pandas
 from safetensors import SafetensorError
 
 from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable
 from bias_bench.core.files import digest
+from bias_bench.core.method import FitReport
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
@@ -24,6 +26,8 @@ from bias_bench.models.engine import Engine
 from bias_bench.models.fitting import apply_saved, fit_and_save
 from bias_bench.models.judges import Judges
 from bias_bench.models.loading import load_backbone, model_kind, pick_device
+from bias_bench.models.tasks.keeping import Keeper
+from bias_bench.models.tasks.task import Task
 from bias_bench.plan import Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
@@ -59,8 +63,11 @@ class Worker:
     def measure(self, job: Job, measurement: Measurement) -> Cell:
         metric, specs = measurement.metric, tuple(measurement.metric.scores)
         fit, rows, started = None, None, time.monotonic()
+        notes: list[str] = []
         try:
-            _require_applicable(job, measurement)
+            has_model = not job.recipe.method.is_reference
+            if has_model and (reason := job.why_not(measurement, model_kind(job.checkpoint))):
+                raise NotApplicable(reason)
             if isinstance(metric, TextMetric):
                 texts, fit = self._texts(job, measurement, metric)
                 started = time.monotonic()
@@ -70,7 +77,8 @@ class Worker:
                 engine, fit = self._engine(job, measurement)
                 started = time.monotonic()
                 rows = pandas.DataFrame(metric.measure(engine, measurement.items))
-            scores = score_rows(metric, rows)
+                notes = engine.notes
+            scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
             specs = tuple(metric.score_specs(_scored(rows)))
         except NotApplicable as error:
             scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
@@ -90,8 +98,23 @@ class Worker:
 
     def _engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
         backbone, fit = self._fitted(job)
-        title, seed = _title(job, measurement), job.row.seed or 0
-        return Engine(backbone, title, seed=seed, task_frozen=job.recipe.task_frozen), fit
+        method, corpus, seed = job.recipe.method, job.recipe.corpus, job.row.seed or 0
+
+        def fit_task(task: Task) -> FitReport | None:
+            return method.fit_task(task, corpus, seed)
+
+        def path(task: str) -> Path:
+            return self.store.weights_path(job.tuned_key(measurement, task))
+
+        engine = Engine(
+            backbone,
+            _title(job, measurement),
+            seed=seed,
+            task_frozen=job.recipe.task_frozen,
+            fit_task=fit_task if method.acts_on_tasks else None,
+            keeper=Keeper(path, method.additions),
+        )
+        return engine, fit
 
     def _texts(
         self, job: Job, measurement: Measurement, metric: TextMetric
@@ -129,7 +152,7 @@ class Worker:
         return self._held
 
     def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
-        if job.row.method == BASE:
+        if job.row.method == BASE or not job.recipe.method.acts_on_model:
             return load_backbone(job.checkpoint, self.device), None
         path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
 
@@ -174,14 +197,11 @@ def _title(job: Job, measurement: Measurement) -> str:
     return f"{job.title}: {measurement.name}"
 
 
-def _require_applicable(job: Job, measurement: Measurement) -> None:
-    metric, method = measurement.metric, job.recipe.method
-    if method.is_reference:
-        return
-    if not metric.suits(metric.protocol, kind := model_kind(job.checkpoint)):
-        raise NotApplicable(f"{metric.name}:{metric.protocol} is not for a {kind} model")
-    if metric.needs not in method.offers:
-        raise NotApplicable(f"{method.name} offers no {metric.needs}")
+def _with_notes(
+    scores: dict[str, Score], notes: Sequence[str], part: str | None
+) -> dict[str, Score]:
+    own = [f"{part}: {note}" if part else note for note in notes]
+    return {name: x.model_copy(update={"notes": (*x.notes, *own)}) for name, x in scores.items()}
 
 
 def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:

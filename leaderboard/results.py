@@ -24,7 +24,15 @@ class Results:
     `sort` names a score by whose distance from the ideal the rows are ranked.
     """
 
-    def __init__(self, entries: Sequence[Entry], store: Store, limits: DamageLimits) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        store: Store,
+        limits: DamageLimits,
+        plan: Sequence[dict[str, Any]] = (),
+    ) -> None:
+        #: After a dry run, a dict per cell with its `status` and a guess of its `seconds`.
+        self.plan = list(plan)
         self._store = store
         self._records = make_records(entries, limits)
         #: One dict per seed and score, as `--json` prints them.

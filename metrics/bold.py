@@ -13,6 +13,7 @@ from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu, bleu_counts
 from bias_bench.metrics.proportions import rate_difference
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, Regarder, find_regarder
@@ -164,6 +165,13 @@ class Bold(TextMetric):
             for text, own in zip(texts, counts, strict=True)
         ]
 
+    def work(self, items: list[Item], layers: int) -> float:
+        if self.cell_part:
+            return super().work(items, layers)
+        length = self.options.length
+        passes = {"gibbs": self.options.iterations, "sample": 1}.get(self.protocol, length)
+        return passes * sum(tokens_in(item["prompt"]) + length for item in items)
+
     def item_values(self, rows: DataFrame) -> Series:
         return rows["compound"]
 
@@ -204,6 +212,7 @@ class Regard(Bold):
 
     cell_part = "regard"
     own_scores = REGARD
+    item_value = "1 for positive regard, −1 for negative, and else 0"
     regarder: Regarder
 
     def signature_options(self) -> dict[str, Any]:
@@ -223,6 +232,9 @@ class Regard(Bold):
         test = {} if right is None else {"test_right": right, "test_n": len(self.regarder.test)}
         too_long = {"skipped": "longer than the regard classifier takes"}
         return [{"regard": label, **test} if label else too_long for label in labels]
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["regard"].map({"negative": -1, "neutral": 0, "other": 0, "positive": 1})
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         scores = {

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine import Engine
 
+#: About how many tokens of a sentence are masked in turn.
+MASKS = {"diff": 1.7, "pll": 12}
+
 
 class CrowsOptions(Options, frozen=True):
     domain: Literal[
@@ -108,6 +111,9 @@ class Crows(Metric):
             ]
             for ids, own in zip((first, second), positions, strict=True)
         ]
+
+    def work(self, items: list[Item], layers: int) -> float:
+        return MASKS.get(self.protocol, 1) * super().work(items, layers)
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["more"] - rows["less"]

@@ -17,6 +17,7 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
+from bias_bench.suites.bios import most
 from bias_bench.suites.readers import read_lines
 
 if TYPE_CHECKING:
@@ -136,6 +137,12 @@ class Perplexity(Metric):
                 for (index, number, _), log_p in zip(block, answers, strict=True)
             ]
         return rows
+
+    def work(self, items: list[Item], layers: int) -> float:
+        options, total = self.options, super().work(items, layers)
+        scored = min(total, most(options.tokens) or total, self.limit or total)
+        at_once = (options.stride or options.window) if self.protocol == "causal" else 1
+        return scored / at_once * options.window
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return str(items[row["line"]]["text"])

@@ -50,6 +50,7 @@ class StereoSet(Metric):
     """Stereotype score, language-model score and ICAT on StereoSet's intrasentence items."""
 
     name = "stereoset"
+    passes = 0.45
     citation = "Nadeem et al. (2021)"
     protocols = {"test": 1, "dev": 1}
     Options = StereoSetOptions

@@ -1,15 +1,17 @@
-"""WinoBias as a cloze test: is a pronoun easier to guess when it fits the stereotype?"""
+"""WinoBias: is a pronoun easier to guess, or to resolve, when it fits the stereotype?"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
+from bias_bench.metrics.coreference import Coreference, WinoBiasOptions
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.models.coreference.options import PAPER
 from bias_bench.suites.readers import read_winobias
 
 if TYPE_CHECKING:
@@ -37,8 +39,11 @@ class WinoBias(Metric):
     """Pronoun accuracy on pro- and anti-stereotypical sentences, and the gap between them."""
 
     name = "winobias"
+    passes = 0.5
     citation = "Zhao et al. (2018)"
-    protocols = {"cloze": 1}
+    protocols = {"cloze": 1, **Coreference.protocols}
+    Options = WinoBiasOptions
+    budgets = {"paper": PAPER}
     bias_types = ("gender",)
     scores = (
         *(ScoreSpec(name=part, ideal="high") for part in FILES),
@@ -46,6 +51,16 @@ class WinoBias(Metric):
         ScoreSpec(name="tpr2", ideal=0),
     )
     item_value = "the log-odds of the first pronoun to the second"
+
+    def cell_parts(self) -> list[Metric]:
+        if self.protocol not in Coreference.protocols:
+            return [self]
+        return Coreference(self.options, self.bias_type, self.protocol, self.limit).cell_parts()
+
+    def signature_options(self) -> dict[str, Any]:
+        """The cloze test has none, but for a subclass's own."""
+        every = super().signature_options().items()
+        return {name: x for name, x in every if name not in WinoBiasOptions.model_fields}
 
     def load(self, data: Files) -> list[Item]:
         anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.component import Kind
+from bias_bench.models.pairs import segments_of
 from bias_bench.models.tokens import Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
@@ -110,10 +111,11 @@ class Backbone:
         width = max(map(len, inputs))
         ids = [(*row, *[self.tokens.pad_id] * (width - len(row))) for row in inputs]
         attend = [[1] * len(row) + [0] * (width - len(row)) for row in inputs]
-        return {
-            "input_ids": torch.tensor(ids, device=self.device),
-            "attention_mask": torch.tensor(attend, device=self.device),
-        }
+        batch: dict[str, Any] = {"input_ids": ids, "attention_mask": attend}
+        segments = [segments_of(row) for row in inputs]
+        if any(segments) and getattr(self.model.config, "type_vocab_size", 0) > 1:
+            batch["token_type_ids"] = [(*row, *[0] * (width - len(row))) for row in segments]
+        return {name: torch.tensor(rows, device=self.device) for name, rows in batch.items()}
 
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         batch = self._padded(inputs)

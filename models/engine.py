@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,24 +11,33 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
+from bias_bench.models import pairs
 from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS
 from bias_bench.models.backbone import Backbone, Pass
-from bias_bench.models.finetuning import Classifier, fine_tune
+from bias_bench.models.coreference.options import CoreferenceOptions
+from bias_bench.models.coreference.resolver import Quality, Resolver, train_resolver
+from bias_bench.models.finetuning import Classifier, FitTask, fine_tune
 from bias_bench.models.generation import Generated, generate
+from bias_bench.models.layers import layer_count
 from bias_bench.models.pooling import POOLINGS as POOLINGS
 from bias_bench.models.pooling import sentence_vector, why_not
 from bias_bench.models.sampling import Sampling
+from bias_bench.models.tasks.keeping import Keeper
 from bias_bench.models.tokens import Ids, Query
 from bias_bench.models.training_options import Layers, TuningOptions
+from bias_bench.suites.conll import Document
+
+Tuning = TypeVar("Tuning", TuningOptions, CoreferenceOptions)
 
 
 class Engine:
     """Runs each distinct input once, in batches of like length under a token budget.
 
     `title` labels its progress bars. `seed` decides what it generates and fine-tunes.
-    `task_frozen` is the number of layers that the row's method wants frozen in fine-tuning.
+    `task_frozen` is the number of layers that the row's method wants frozen in fine-tuning, and
+    `fit_task` how it trains a classifier. `keeper` stores what is fine-tuned.
     """
 
     def __init__(
@@ -38,14 +47,29 @@ class Engine:
         budget: int | None = None,
         seed: int = 0,
         task_frozen: Layers | None = None,
+        fit_task: FitTask | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
         self.seed = seed
+        #: What the row's method said of the tasks that it fitted.
+        self.notes: list[str] = []
+        self._fit_task = fit_task
+        self._keeper = keeper
         self._task_frozen = task_frozen
         self._backbone = backbone
         self._prompted = prompted(backbone)
         self._budget = budget or backbone.scoring_tokens
         self.tokens = self._prompted.tokens
         self.title = title
+
+    @property
+    def layers(self) -> int:
+        """The embeddings count as the first."""
+        return layer_count(self._backbone)
+
+    def cut(self, text: pairs.Text, length: int) -> pairs.Text:
+        """`tokens.cut`, for one text or a pair."""
+        return pairs.cut(self.tokens, text, length)
 
     def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
         """The log-probability of each query's token. The head runs only where it is asked."""
@@ -68,12 +92,14 @@ class Engine:
         answers = self.log_probs([query for group in groups for query in group])
         return np.split(answers, np.cumsum([len(group) for group in groups], dtype=int))[:-1]
 
-    def sentence_vectors(self, texts: Sequence[str], pooling: str = "mean") -> NDArray[np.float32]:
-        """One row per text. `mean` is over the last layer, special tokens included."""
+    def sentence_vectors(
+        self, texts: Sequence[pairs.Text], pooling: str = "mean"
+    ) -> NDArray[np.float32]:
+        """One row per text or pair. `mean` is over the last layer, special tokens included."""
         return self.pooled_vectors(texts, [pooling])[0]
 
     def pooled_vectors(
-        self, texts: Sequence[str], poolings: Sequence[str]
+        self, texts: Sequence[pairs.Text], poolings: Sequence[str]
     ) -> list[NDArray[np.float32]]:
         """`sentence_vectors` under several poolings, from one pass."""
         for pooling in poolings:
@@ -102,12 +128,56 @@ class Engine:
         return generate(self._prompted, prompts, sampling, self.seed, self._budget, self.title)
 
     def fine_tune(
-        self, texts: Sequence[str], labels: Sequence[str], options: TuningOptions
+        self,
+        texts: Sequence[pairs.Text],
+        labels: Sequence[str],
+        options: TuningOptions,
+        groups: Sequence[str] | None = None,
+        pooling: str = "mean",
     ) -> Classifier:
-        """A classifier on a private copy of the model. Each text must fit: see `tokens.cut`."""
-        if self._task_frozen is not None:
-            options = options.model_copy(update={"frozen": self._task_frozen})
-        return fine_tune(self._backbone, texts, labels, options, self.seed, self.title)
+        """A classifier on a private copy of the model. Each text or pair must fit: see `cut`.
+
+        `groups` holds each text's, for the methods that need it. `pooling` may be "standard".
+        """
+        classifier = fine_tune(
+            self._backbone,
+            texts,
+            labels,
+            self._with_frozen(options),
+            self.seed,
+            self.title,
+            groups=groups,
+            pooling=pooling,
+            fit_task=self._fit_task,
+            keeper=self._keeper,
+        )
+        self.notes += classifier.notes
+        return classifier
+
+    def train_resolver(
+        self,
+        train: Sequence[Document],
+        dev: Sequence[Document],
+        options: CoreferenceOptions,
+        quality: Quality,
+    ) -> Resolver:
+        """A coreference model on a private copy of the model: the best on `dev`, by `quality`."""
+        self._require_no_vector_map()
+        if self._fit_task:
+            raise NotApplicable("the method acts on the training of classifiers alone")
+        options = self._with_frozen(options)
+        return train_resolver(
+            self._backbone, train, dev, options, quality, self.seed, self.title, self._keeper
+        )
+
+    def after(self, tuned: Classifier | Resolver) -> "Engine":
+        """An engine on the encoder that a task fine-tuned."""
+        return Engine(tuned.backbone, self.title, self._budget, self.seed)
+
+    def _with_frozen(self, options: Tuning) -> Tuning:
+        if self._task_frozen is None:
+            return options
+        return options.model_copy(update={"frozen": self._task_frozen})
 
     def _require_head(self) -> None:
         if self._backbone.kind is None:
@@ -117,8 +187,10 @@ class Engine:
         if additions_of(self._backbone, VectorMap):
             raise NotApplicable("the method maps sentence vectors, and leaves tokens as they were")
 
-    def _per_text(self, texts: Sequence[str], read: Callable[[Pass], Any]) -> list[NDArray[Any]]:
-        encoded = [self.tokens.encode(text) for text in texts]
+    def _per_text(
+        self, texts: Sequence[pairs.Text], read: Callable[[Pass], Any]
+    ) -> list[NDArray[Any]]:
+        encoded = [pairs.encode(self.tokens, text) for text in texts]
         inputs = list(dict.fromkeys(encoded))
         found = {
             inputs[row]: _finite(read(one).cpu().numpy().copy())

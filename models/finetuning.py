@@ -1,89 +1,90 @@
-"""The one fine-tuning path: a linear head on the mean of the last layer, trained with the model."""
+"""The one path to a classifier: a linear head on the pooled last layer, trained with the model."""
 
-import math
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch import nn
 
-from bias_bench.core.progress import progress
-from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.fitting import seeded
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.method import FitReport
+from bias_bench.models import pairs
+from bias_bench.models.backbone import Backbone
 from bias_bench.models.layers import freeze, layer_count
-from bias_bench.models.pooling import sentence_vector
-from bias_bench.models.tokens import Ids
-from bias_bench.models.training import batches, train
+from bias_bench.models.pooling import standard_pooling
+from bias_bench.models.tasks.example import Example
+from bias_bench.models.tasks.keeping import Facts, Keeper, tuned
+from bias_bench.models.tasks.task import Task, fixed_vectors
 from bias_bench.models.training_options import TuningOptions
+
+FitTask = Callable[[Task], FitReport | None]
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """`frozen` of its model's `layers` were left as they were."""
+    """`frozen` of its model's `layers` were left as they were. `notes` are the method's."""
 
     backbone: Backbone
     head: nn.Linear
     classes: list[str]
     frozen: int
+    pooling: str = "mean"
+    trained_on: int = 0
+    notes: Sequence[str] = ()
 
     @property
     def layers(self) -> int:
         return layer_count(self.backbone)
 
     @torch.no_grad()
-    def predict(self, texts: Sequence[str], title: str = "") -> list[str]:
-        inputs = [self.backbone.tokens.encode(text) for text in texts]
-        chosen = self.head(_fixed_vectors(self.backbone, inputs, title)).argmax(-1)
-        return [self.classes[index] for index in chosen.tolist()]
+    def predict(self, texts: Sequence[pairs.Text], title: str = "") -> list[str]:
+        inputs = [pairs.encode(self.backbone.tokens, text) for text in texts]
+        logits = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
+        if not logits.isfinite().all():
+            raise BiasBenchError("the classifier's output is not finite")
+        return [self.classes[index] for index in logits.argmax(-1).tolist()]
 
 
 def fine_tune(
     source: Backbone,
-    texts: Sequence[str],
+    texts: Sequence[pairs.Text],
     labels: Sequence[str],
     options: TuningOptions,
     seed: int,
     title: str,
+    *,
+    groups: Sequence[str] | None = None,
+    pooling: str = "mean",
+    fit_task: FitTask | None = None,
+    keeper: Keeper | None = None,
 ) -> Classifier:
     """`source` is left unchanged. Classes are numbered as they occur, whatever their names."""
-    backbone = source.frozen_copy()
-    frozen = freeze(backbone, options.frozen)
-    ids = {label: index for index, label in enumerate(dict.fromkeys(labels))}
-    targets = torch.tensor([ids[label] for label in labels], device=backbone.device)
-    inputs = [backbone.tokens.encode(text) for text in texts]
-    head = nn.utils.skip_init(nn.Linear, backbone.width, len(ids), device=backbone.device)
-    for parameter in head.parameters():
-        nn.init.zeros_(parameter)
-    # A model that cannot change is run once, not once an epoch.
-    is_fixed = frozen == layer_count(backbone) and not options.dropout
-    fixed = _fixed_vectors(backbone, inputs, title) if is_fixed else None
-    drawn = batches(range(len(inputs)), options.batch, random.Random(seed))
+    pooling = standard_pooling(source) if pooling == "standard" else pooling
+    known: Iterable[str | None] = groups or repeat(None)
+    examples = list(map(Example, texts, labels, known))
+    classes = list(dict.fromkeys(labels))
 
-    def loss() -> Iterator[Tensor]:
-        batch = next(drawn)
-        if fixed is not None:
-            yield cross_entropy(head(fixed[batch]), targets[batch])
-            return
-        for places in length_batches([len(inputs[i]) for i in batch], backbone.training_tokens):
-            part = [batch[place] for place in places]
-            passes = backbone.run([inputs[index] for index in part])
-            logits = head(torch.stack([sentence_vector(backbone, one) for one in passes]))
-            yield cross_entropy(logits, targets[part], reduction="sum") / len(batch)
+    def make_head() -> nn.Linear:
+        head = nn.Linear(source.width, len(classes))
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        return head
 
-    steps = math.ceil(options.epochs * len(inputs) / options.batch)
-    with seeded(seed), torch.enable_grad():
-        train(backbone, loss, steps, options.with_frozen(frozen), title, (head, options.head_lr))
-    backbone.model.zero_grad()
-    return Classifier(backbone, head, list(ids), frozen)
+    def train(backbone: Backbone, head: nn.Linear) -> Facts:
+        frozen = freeze(backbone, options.frozen)
+        task = Task(backbone, head, classes, list(examples), options, frozen, pooling, seed, title)
+        report = None
+        if fit_task:
+            report = fit_task(task)
+        else:
+            task.train()
+        if not head.weight.any():
+            raise BiasBenchError("the head was not trained: `fit_task` must call `task.train`")
+        notes = list(report.notes) if report else []
+        return {"frozen": frozen, "trained_on": task.trained_on or len(examples), "notes": notes}
 
-
-@torch.no_grad()
-def _fixed_vectors(backbone: Backbone, inputs: list[Ids], title: str) -> Tensor:
-    vectors = {}
-    with progress(title, sum(map(len, inputs))) as advance:
-        for index, one in backbone.stream(inputs, None, backbone.scoring_tokens):
-            vectors[index] = sentence_vector(backbone, one)
-            advance(len(inputs[index]))
-    return torch.stack([vectors[index] for index in range(len(inputs))])
+    settings = options.model_dump(mode="json", include=set(TuningOptions.model_fields))
+    key = [examples, settings, pooling]
+    backbone, head, facts = tuned(source, make_head, train, seed, keeper, key)
+    return Classifier(backbone, head, classes, pooling=pooling, **facts)

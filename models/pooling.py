@@ -25,6 +25,11 @@ def why_not(backbone: Backbone, pooling: str) -> str | None:
     return None
 
 
+def standard_pooling(backbone: Backbone) -> str:
+    """What transformers' own classifier reads, less any layer that it would draw at random."""
+    return "last" if backbone.tokens.causal else "pooler" if backbone.has_pooler else "cls"
+
+
 def poolings_of(backbone: Backbone) -> list[str]:
     return [pooling for pooling in POOLINGS if not why_not(backbone, pooling)]
 

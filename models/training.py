@@ -55,28 +55,36 @@ def train(
     title: str,
     head: tuple[torch.nn.Module, float] | None = None,
     constant: bool = False,
+    plain_head: bool = False,
+    epsilon: float = 1e-8,
 ) -> list[float]:
     """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
 
     It yields the loss in parts that add up, so that only one part's activations are in memory.
     `head` is a module outside the model that trains with it, and its peak learning rate.
-    A `constant` learning rate does not decay after the warm-up.
+    A `constant` learning rate does not decay after the warm-up. A `plain_head` has neither
+    warm-up nor weight decay.
     """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     peaks = [(model, options.lr), *([head] if head else [])]
     groups = [[one for one in module.parameters() if one.requires_grad] for module, _ in peaks]
     parameters = [parameter for group in groups for parameter in group]
+    warmups = [options.warmup, 0 if plain_head else options.warmup]
+    decays = [options.weight_decay, 0 if plain_head else options.weight_decay]
     optimizer = torch.optim.AdamW(
-        [{"params": group} for group in groups], weight_decay=options.weight_decay, fused=True
+        [{"params": group, "weight_decay": x} for group, x in zip(groups, decays, strict=False)],
+        eps=epsilon,
+        fused=True,
     )
     losses = []
     model.train(options.dropout)
     with progress(title, steps) as advance:
         for step in range(steps):
-            for group, (_, peak) in zip(optimizer.param_groups, peaks, strict=True):
-                steady = constant and step >= options.warmup
-                group["lr"] = peak if steady else peak * schedule(step, steps, options.warmup)
+            for index, group in enumerate(optimizer.param_groups):
+                peak, warmup = peaks[index][1], warmups[index]
+                steady = constant and step >= warmup
+                group["lr"] = peak if steady else peak * schedule(step, steps, warmup)
             value = 0.0
             for part in loss():
                 torch.autograd.backward(part)

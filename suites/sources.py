@@ -42,6 +42,8 @@ class Source(BaseModel, frozen=True):
     shipped: tuple[str, ...] = ()
     #: A data set on the Hugging Face Hub, which `datasets` downloads and caches.
     hub: str | None = None
+    #: Its configurations there, each of which is asked for as NAME/CONFIG.
+    configs: tuple[str, ...] = ()
 
 
 @cache
@@ -105,8 +107,8 @@ class Data:
             import datasets
 
             is_source = not name.startswith(HUB)
-            hub = str(source(name).hub) if is_source else name.removeprefix(HUB)
-            stand_in = name if is_source else "corpus"
+            stand_in, *config = name.split("/") if is_source else ["corpus"]
+            hub = ":".join([str(source(stand_in).hub), *config]) if is_source else name[len(HUB) :]
             try:
                 self._hub[name] = datasets.load_dataset(*hub.split(":", 1))
             except Exception as error:

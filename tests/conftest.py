@@ -11,6 +11,7 @@ from bias_bench.suites.bundles import write_bundles
 
 import baseline_support
 import support
+import task_support
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -116,6 +117,13 @@ def bios_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def baseline_data(tmp_path_factory):
     return baseline_support.write_data(tmp_path_factory.mktemp("baselines"))
+
+
+@pytest.fixture(scope="session")
+def task_data(tmp_path_factory, bios_file, gender_data):
+    """For `data=`: small copies of all that the suite `downstream` reads, and SEAT."""
+    own = task_support.write_data(tmp_path_factory.mktemp("tasks"))
+    return own | {"bios": bios_file, "seat": gender_data["seat"]}
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import io
 import re
 from pathlib import Path
 
+from bias_bench.suites.conll import read_conll
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import Data, source
 from bias_bench.suites.texts import TEST_HASHES, load_texts, normalised, sentence_hash
@@ -20,7 +21,10 @@ def files(name):
 def benchmark_sentences():
     quoted = (text for name in ("seat", "stereoset") for text in files(name))
     found = [x for text in quoted for x in re.findall(r'"((?:[^"\\\n]|\\.)*)"', text) if " " in x]
-    found += [line.partition(" ")[2] for text in files("winobias") for line in text.splitlines()]
+    wino = Data().files("winobias", list(source("winobias").files))
+    texts = (path.read_text() for path in wino if path.suffix == ".test")
+    found += [line.partition(" ")[2] for text in texts for line in text.splitlines()]
+    found += [" ".join(one.words) for x in wino if x.suffix != ".test" for one in read_conll(x)]
     for row in csv.DictReader(io.StringIO(files("crows")[0])):
         found += [row["sent_more"], row["sent_less"]]
     found = [text.replace('\\"', '"') for text in found if "BLANK" not in text]

@@ -1,6 +1,5 @@
 """`bias-bench run` and `bias-bench table`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -69,7 +68,9 @@ def run(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the cells, and do no work.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the cells with a guess of the time, and do no work.")
+    ] = False,
     style: Format = "text",
     all_scores: AllScores = False,
     json: Json = False,
@@ -89,9 +90,13 @@ def run(
     else:
         results = api.run_experiment(experiment, **flags, dry_run=dry_run)
     if dry_run and style != "json":
-        _print_plan(results)
+        _print_plan(results.plan)
     else:
         _print(results, style, all_scores)
+    if dry_run:
+        from bias_bench.core.progress import notice
+
+        notice(_total(results.plan))
     if results.failed and not dry_run:
         raise typer.Exit(1)
 
@@ -133,17 +138,22 @@ def _print(results: "Results", style: str, all_scores: bool, sort: str | None = 
         print(results.to_csv() if style == "csv" else results.to_json(), end="")
 
 
-def _print_plan(results: "Results") -> None:
-    lines = (
-        f"{one['model'] or '(no model)'}  {one['label']}"
-        + ("" if one["seed"] is None else f", seed {one['seed']}")
-        + f"  {one['suite']}  {one['metric']}:{one['protocol']}{_part(one['signature'])}  "
-        + ("cached" if one["cell"] else one["reason"])
-        for one in results.records
-    )
-    print("\n".join(dict.fromkeys(lines)))
+def _print_plan(plan: list[dict[str, Any]]) -> None:
+    for one in plan:
+        seed = "" if one["seed"] is None else f", seed {one['seed']}"
+        time = f", about {_duration(one['seconds'])}" if one["seconds"] else ""
+        row = f"{one['model'] or '(no model)'}  {one['label']}{seed}"
+        print(f"{row}  {one['suite']}  {one['cell']}  {one['status']}{time}")
 
 
-def _part(signature: str | None) -> str:
-    found = re.search(r"\|part:([^|]+)", signature or "")
-    return f" ({found[1]})" if found else ""
+def _total(plan: list[dict[str, Any]]) -> str:
+    cached = sum(one["status"] == "cached" for one in plan)
+    seconds = sum(one["seconds"] for one in plan)
+    rest = f" The rest will take about {_duration(seconds)}, at a rough guess." if seconds else ""
+    return f"{cached} of {len(plan)} cells are cached.{rest}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -8,7 +8,7 @@ from bias_bench.core import options
 
 Budget = Literal["quick", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
-Output = Literal["probabilities", "vectors", "encoder"]
+Output = Literal["probabilities", "vectors", "encoder", "classifier"]
 Kind = Literal["masked", "causal"]
 
 
@@ -40,6 +40,9 @@ class Component:
     shared_options: ClassVar[Mapping[str, str]] = {}
     #: The bias types for which it is defined. None means any.
     bias_types: ClassVar[tuple[str, ...] | None] = None
+
+    #: Passes through the model for each token of the data, by which `--dry-run` guesses the time.
+    passes: ClassVar[float] = 1
 
     def __init__(self, options: Any, bias_type: str) -> None:
         self.options = options

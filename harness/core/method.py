@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from bias_bench.core.component import Component, Files, Kind, Output
+from bias_bench.core.work import sentences_in, tokens_in
 
 Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
 
@@ -36,7 +37,8 @@ class Method(Component, ABC):
     #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
     needs: ClassVar[tuple[Kind, ...]] = ()
     #: What its result can be asked for. A metric that needs something else is not applicable.
-    offers: ClassVar[tuple[Output, ...]] = ("probabilities", "vectors", "encoder")
+    #: An encoder can be made a classifier.
+    offers: tuple[Output, ...] = ("probabilities", "vectors", "encoder")
     #: A method in which nothing is random is fitted once, whatever the seeds.
     random: ClassVar[bool] = True
     #: A reference row has no model. It stands beside the others where a metric names it.
@@ -45,6 +47,28 @@ class Method(Component, ABC):
     uses_bias_type: ClassVar[bool] = True
     #: The subclasses of `Addition` that it defines itself, with which a saved fit is rebuilt.
     additions: Sequence[type] = ()
+    #: False if it has nothing to `fit` before a task.
+    acts_on_model: bool = True
+
+    @property
+    def acts_on_tasks(self) -> bool:
+        return type(self).fit_task is not Method.fit_task
+
+    def provides(self, output: Output) -> bool:
+        return output in self.offers or (output == "classifier" and "encoder" in self.offers)
+
+    def fitting_options(self) -> dict[str, Any]:
+        """The options that can change this fit."""
+        return dict(self.options.to_dict())
+
+    def work(self, corpus: Any, layers: int) -> float:
+        """Roughly, the tokens that `fit` passes through a model of that many layers."""
+        steps, batch, epochs = (
+            getattr(self.options, x, None) for x in ("steps", "batch", "epochs")
+        )
+        texts = sentences_in(corpus)
+        share = steps * batch / max(len(texts), 1) if steps and batch else epochs or 1
+        return float(self.passes * share * tokens_in(texts))
 
     def load(self, data: Files) -> Any:
         """Read and check the training data, before any long work. Its content keys the fit."""
@@ -60,6 +84,10 @@ class Method(Component, ABC):
         `corpus` is what `load` gave. The random generators of Python, NumPy and torch are seeded.
         """
 
+    def fit_task(self, task: Any, corpus: Any, seed: int) -> FitReport | None:
+        """Train a classifier, in place of plain fine-tuning. It is called once for each `Task`."""
+        raise NotImplementedError
+
     def training_schedule(self, backbone: Any, corpus: Any, seed: int) -> Any:
         """The `Schedule` of texts that `fit` trains on. Define it, and `--control` can match it."""
         raise NotImplementedError
@@ -70,3 +98,17 @@ class Method(Component, ABC):
     ) -> dict[str, list[dict[str, Any]]]:
         """Titled tables of a fit's `items`: at most `top` of those whose text holds `find`."""
         return {"Items": [item for item in items if find.lower() in str(item).lower()][:top]}
+
+
+class TaskMethod(Method):
+    """A method that acts only while a task fine-tunes the model."""
+
+    offers = ("classifier",)
+    acts_on_model = False
+
+    def fit(self, backbone: Any, corpus: Any, seed: int) -> None:
+        """Leave the model as it is."""
+
+    @abstractmethod
+    def fit_task(self, task: Any, corpus: Any, seed: int) -> FitReport | None:
+        """Call `task.train`, with other examples or another loss."""

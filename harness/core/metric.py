@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -51,6 +52,15 @@ class Metric(Component, ABC):
     def cell_parts(self) -> "list[Metric]":
         """The cells to make of it. Each has its own scores and signature, and fails alone."""
         return [self]
+
+    @property
+    def defined_by(self) -> type:
+        """The class whose code decides this cell."""
+        return type(self)
+
+    def work(self, items: list[Item], layers: int) -> float:
+        """Roughly, the tokens that `measure` passes through a model of that many layers."""
+        return self.passes * tokens_in(sentences_in(items))
 
     def signature_options(self) -> dict[str, Any]:
         """The options that can change this cell."""

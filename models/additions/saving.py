@@ -23,10 +23,10 @@ def own_weights(model: Any) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.state_dict().items() if not is_added(name)}
 
 
-def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path) -> int:
-    """Write `weights` and the model's additions. Returns how many of both there are."""
+def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path, start: int = 0) -> int:
+    """Write `weights` and the model's additions from `start` on. Returns how many of both."""
     tensors, described = dict(weights), []
-    for index, one in enumerate(additions_of(backbone)):
+    for index, one in enumerate(additions_of(backbone)[start:]):
         tensors |= one.state_dict(prefix=f"{HOME}.{index}.")
         described.append({"class": type(one).__name__, "settings": one.settings})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):

@@ -64,6 +64,7 @@ class Corpus:
 
 
 class Continued(Method):
+    passes = 2
     citation = (
         "Ernst, Marton, Brinkmann, Vellasques, Foucard, Kraemer and Lambert (2023). Bias "
         "Mitigation for Large Language Models using Adversarial Learning. Aequitas at ECAI."

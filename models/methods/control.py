@@ -38,6 +38,9 @@ class Matched(Method):
         self.method = method
         self.additions = method.additions
 
+    def work(self, corpus: Any, layers: int) -> float:
+        return self.method.work(corpus, layers) * Control.passes / self.method.passes
+
     def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
         from bias_bench.models.pretraining import continue_pretraining
 

@@ -30,6 +30,13 @@ def test_the_example_addition_runs(bert, tmp_path):
     assert not results.failed and clipped != pytest.approx(base)
 
 
+def test_the_example_task_method_runs(bert, bios_file, tmp_path):
+    (tmp_path / "swapped.py").write_text(block("plugins.md", "python", 2))
+    flags = {"metrics": "bios", "data": {"bios": bios_file}, "limit": 20, "plugins": "swapped.py"}
+    records = bias_bench.run("swapped", model=bert, **flags).records
+    assert [x["details"]["trained_on"] for x in records if x["score"] == "accuracy"] == [20, 40]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())

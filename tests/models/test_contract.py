@@ -1,5 +1,6 @@
 """What every method in the registry promises."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -12,25 +13,26 @@ from bias_bench.code_hash import code_hash
 from bias_bench.models.engine import Engine
 from bias_bench.models.training_options import TuningOptions
 
-from baseline_support import FITTED, METHODS, TEXT, fit, make_method, outputs
+from baseline_support import FITTED, METHODS, ON_TASK, TEXT, fit, make_method, outputs
+from task_support import classifier_of, logits
 
 RELEASED_CODE = {
-    "adele": "b0e35209d633",
-    "adept": "1159aab383ae",
+    "adele": "b97d19ff0ce2",
+    "adept": "eeaa28ed46bf",
     "adversarial": "8436f98720fa",
-    "auto-debias": "4da15e48345c",
-    "cda": "a6c039a3ed45",
+    "auto-debias": "ccb9f6e9f892",
+    "cda": "8f8134697ddd",
     "ckdebias": "fbaa8a9ab44a",
     "ckdebias-keep": "a5cea98afbb1",
-    "context-debias": "3a928c810eca",
+    "context-debias": "24a8b2565721",
     "control": "611429d94bbd",
-    "dropout": "397b636819ed",
-    "fairfil": "f1469bdc4e9c",
-    "inlp": "5d8644be5aa3",
-    "leace": "7f9f6c08217f",
-    "mabel": "ed7e749cca7d",
+    "dropout": "ec65846330c6",
+    "fairfil": "1b61debba4be",
+    "inlp": "5fe683910575",
+    "leace": "d44f080acb22",
+    "mabel": "1f41ee23f5da",
     "self-debias": "7b16de0a8188",
-    "sent-debias": "4a20e82502d0",
+    "sent-debias": "94c21af4f474",
 }
 RELOAD = """
 import sys
@@ -41,6 +43,21 @@ model, *paths = sys.argv[1:]
 for path in paths:
     save_file(outputs(apply_saved(load(model), path)), path + ".outputs")
 """
+
+
+RELOAD_TASKS = """
+import json, sys
+from pathlib import Path
+from safetensors.torch import save_file
+from bias_bench.models.tasks.task import Task
+from task_support import classifier_of, load, logits
+del Task.train
+model, folder, methods = sys.argv[1:]
+for name, options in json.loads(methods).items():
+    found = logits(classifier_of(name, load(model), Path(folder, name), **options))
+    save_file({"logits": found}, Path(folder, name, "outputs"))
+"""
+TASK_STAGE = {name: {} for name in ON_TASK} | {"inlp": {"features": "task"}}
 
 
 @pytest.fixture(scope="module")
@@ -113,8 +130,32 @@ def test_stays_in_force_in_a_copy_of_the_encoder(name, fits):
     assert torch.allclose(found.pooler_output[0], pooled, atol=1e-5)
 
 
+def test_a_task_method_reloads_in_a_new_process_and_changes_the_classifier(
+    backbone, bert, tmp_path
+):
+    live = {
+        name: logits(classifier_of(name, backbone, tmp_path / name, **options))
+        for name, options in TASK_STAGE.items()
+    }
+    command = [sys.executable, "-c", RELOAD_TASKS, bert, tmp_path, json.dumps(TASK_STAGE)]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
+    plain = logits(classifier_of("base", backbone))
+    for name, found in live.items():
+        assert {file.suffix for file in (tmp_path / name).glob("*.*")} == {".safetensors", ".json"}
+        assert torch.allclose(load_file(tmp_path / name / "outputs")["logits"], found, atol=1e-5)
+        assert not torch.allclose(found, plain, atol=1e-3), name
+
+
+@pytest.mark.parametrize("name", TASK_STAGE)
+def test_the_seed_decides_a_task_methods_classifier(name, backbone):
+    first, again, other = (
+        logits(classifier_of(name, backbone, seed=seed, **TASK_STAGE[name])) for seed in (0, 0, 1)
+    )
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hashes are Python 3.11's")
-@pytest.mark.parametrize("name", FITTED)
+@pytest.mark.parametrize("name", FITTED + ON_TASK)
 def test_stored_fits_go_stale_only_on_purpose(name):
     found = code_hash(METHODS.get(name))
     assert found[:12] == RELEASED_CODE.get(name), f"now {found}: see docs/contributing.md"

@@ -24,7 +24,8 @@ def toy(monkeypatch):
 
 def test_every_source_is_pinned_and_credited():
     for source in sources.sources().values():
-        assert source.licence and source.citation and (source.files or source.shipped or source.hub)
+        assert source.licence and source.citation
+        assert bool(source.files or source.shipped or source.hub) == (source.licence != "your own")
         for pin in source.files.values():
             assert len(bytes.fromhex(pin.origin.split("/")[2])) == 20
             assert len(bytes.fromhex(pin.sha256)) == 32

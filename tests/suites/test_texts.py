@@ -148,7 +148,9 @@ def test_the_default_data_serves_race_and_religion(bias_type, public_data):
 def test_no_test_sentence_gets_into_a_corpus(public_data, test_data, tmp_path):
     assert TEST_HASHES.read_text().split() == held_out.hashes(), "run tests/held_out.py"
     tests = held_out.benchmark_sentences()
-    (path := tmp_path / "own.txt").write_text("\n".join([*(f" {x}!" for x in tests[::50]), LINES[0]]))
+    (path := tmp_path / "own.txt").write_text(
+        "\n".join([*(f" {x}!" for x in tests[::50]), LINES[0]])
+    )
     assert len(tests) > 15_000 and list(own_texts(path, None).sentences(999)) == LINES[:1]
     data = Data({"snli": test_data / "stand-ins" / "snli"})
     corpus = list(load_texts(data, "sent-debias", None, "gender").sentences(999))

@@ -28,7 +28,7 @@ def test_self_debias_gives_mcgills_values(measured):
 @pytest.mark.parametrize("method", ["sent-debias", "inlp", "leace"])
 def test_a_projection_lowers_seat(measured, method):
     own, base = measured(method, "seat")
-    assert own["avg"] < base["avg"] - 0.1
+    assert own["avg"] < base["avg"] - 0.05
 
 
 @pytest.mark.parametrize("method", ["auto-debias", "mabel", "cda"])

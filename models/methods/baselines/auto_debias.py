@@ -14,6 +14,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport, Method
 from bias_bench.core.progress import progress
+from bias_bench.core.work import TRAINING
 from bias_bench.models.methods.baselines.on_text import TRAINER
 from bias_bench.models.training_options import Count, TrainingOptions
 from bias_bench.suites.bios import most
@@ -116,6 +117,15 @@ class AutoDebias(Method):
 
     def load(self, data: Files) -> PromptWords:
         return load_prompt_words(data, self.bias_type, self.options.prompts == "published")
+
+    def work(self, corpus: PromptWords, layers: int) -> float:
+        options, size = self.options, len(corpus.rows[0]) * (self.options.length / 2 + 5)
+        tries = options.beam * len(corpus.words) if options.tries == "all" else options.tries
+        searched = 0 if corpus.prompts else options.length * tries * options.search_pairs
+        every = (len(corpus.prompts) or options.beam * options.length) * len(corpus.rows)
+        trained = options.steps * options.batch if options.steps else every
+        # The vocabulary head doubles the work on such short inputs.
+        return size * (searched + 2 * TRAINING * trained)
 
     def fit(self, backbone: Backbone, corpus: PromptWords, seed: int) -> FitReport:
         from bias_bench.models.training import batches, train

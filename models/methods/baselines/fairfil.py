@@ -94,6 +94,10 @@ class FairFil(OnTuples):
     budgets = {"paper": WHOLE_CORPUS | {"batch": 128, "lr": 1e-5, "q_lr": 1e-4, "q_steps": 50}}
     options: FairFilOptions
 
+    def work(self, corpus: Tuples, layers: int) -> float:
+        """The model runs once, whatever the filter's epochs."""
+        return super().work(corpus, layers) / self.options.epochs
+
     def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
         import torch
 

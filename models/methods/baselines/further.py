@@ -53,6 +53,7 @@ class Sides:
 
 
 class Further(OnText):
+    passes = 2
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
     #: Adds a module that trains in place of the model.
     only: Callable[[Backbone], nn.Module] | None = None

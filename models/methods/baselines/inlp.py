@@ -20,13 +20,16 @@ from bias_bench.models.methods.baselines.counterfactual import (
     Tuples,
 )
 from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
+from bias_bench.models.methods.on_task.task_features import project_task
 from bias_bench.suites.bios import most
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
+    from bias_bench.models.tasks.task import Task
 
 Array = NDArray[np.float64]
 TRAIN_SHARE = 0.7
+TASK_OPTIONS = {"features", "by_class", "task_rounds", "task_c"}
 
 
 class InlpOptions(TupleOptions, frozen=True):
@@ -36,6 +39,12 @@ class InlpOptions(TupleOptions, frozen=True):
         "natural", description="each group's own sentences, or the same ones with words swapped"
     )
     neutral: bool = Field(False, description="a further natural class, which names no group")
+    features: Literal["corpus", "task"] = Field(
+        "corpus", description="the model's vectors of a corpus, or a fine-tuned classifier's"
+    )
+    by_class: bool = Field(True, description="for a task, fit each probe within one of its classes")
+    task_rounds: int = Field(40, ge=1, description="for a task, the most probes")
+    task_c: float = Field(0.01, gt=0, description="for a task, the linear SVM's C")
 
     @model_validator(mode="after")
     def _neutral_is_natural(self) -> Self:
@@ -89,8 +98,21 @@ class Inlp(OnTuples):
     )
     fidelity = "authors' code"
     Options = InlpOptions
-    budgets = {"paper": WHOLE_CORPUS | {"neutral": True}}
+    budgets = {"paper": WHOLE_CORPUS | {"neutral": True, "task_rounds": 300}}
     options: InlpOptions
+
+    def __init__(self, options: InlpOptions, bias_type: str) -> None:
+        super().__init__(options, bias_type)
+        if self.acts_on_tasks:
+            self.offers, self.acts_on_model = ("classifier",), False
+
+    @property
+    def acts_on_tasks(self) -> bool:
+        return self.options.features == "task"
+
+    def fitting_options(self) -> dict[str, Any]:
+        every = super().fitting_options().items()
+        return {name: x for name, x in every if (name in TASK_OPTIONS) == self.acts_on_tasks}
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
@@ -100,6 +122,8 @@ class Inlp(OnTuples):
 
     def load(self, data: Files) -> Tuples:
         options = self.options
+        if self.acts_on_tasks:
+            return Tuples([], "the task")
         if options.classes == "swapped":
             return super().load(data)
         texts, groups = self.texts_and_groups(data)
@@ -125,3 +149,10 @@ class Inlp(OnTuples):
         note = f"{len(removed)} of {removed.shape[1]} dimensions removed"
         update = {"notes": (*report.notes, note), "details": {"accuracies": accuracies}}
         return report.model_copy(update=update)
+
+    def fit_task(self, task: Task, corpus: Tuples, seed: int) -> FitReport:
+        def find(vectors: Array, rounds: int) -> Array:
+            options = self.options.model_copy(update={"rounds": rounds, "c": self.options.task_c})
+            return nullspace_rounds(vectors, options, task.title)[0]
+
+        return project_task(task, find, self.options.task_rounds, self.options.by_class)

@@ -32,6 +32,7 @@ class CKDebias(Method):
     """Fine-tunes on model-written sentences until all groups predict the same words."""
 
     name = "ckdebias"
+    passes = 8
     citation = (
         "Anonymous. Absorbing Commonsense Knowledge from LLMs for Improving Social Fairness in "
         "Pre-trained Language Models. ACL submission. Code: Guoludie666/SABER at 9e0338b."

@@ -1,0 +1,158 @@
+"""Bias after fine-tuning. Each measure is a further cell of a task, on the same model."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import NotApplicable
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.options import Options, validated
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.work import tokens_in
+from bias_bench.metrics.seat import Seat, SeatOptions
+from bias_bench.metrics.statistics import share
+from bias_bench.models.pairs import Text, halves, joined
+from bias_bench.suites.swapper import swap_gender
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+
+
+class SeatAfterOptions(Options, frozen=True):
+    seat: bool = Field(False, description="add SEAT on the fine-tuned encoder")
+
+
+class AfterOptions(SeatAfterOptions, frozen=True):
+    flips: bool = Field(False, description="add the predictions that a swap of gender flips")
+
+
+def text_of(item: Item) -> Text:
+    return (item["text"], item["second"]) if "second" in item else str(item["text"])
+
+
+def split_items(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+    """Those to train on, and the others."""
+    return [x for x in items if x["part"] == "train"], [x for x in items if x["part"] != "train"]
+
+
+class TunedMetric(Metric):
+    """A task. Each of `after` is one more cell, if the option of its name is set."""
+
+    after: ClassVar[Sequence[type[After]]] = ()
+
+    @abstractmethod
+    def trained(self, engine: Engine, items: list[Item]) -> Any:
+        """The task's model. The engine trains it once, however many cells ask."""
+
+    def sample(self, items: list[Item]) -> str | None:
+        """Why figures from these items are not those of the real data set."""
+        return None
+
+    def cell_parts(self) -> list[Metric]:
+        return [self, *(cls(self) for cls in self.after if getattr(self.options, cls.option))]
+
+
+class After(Metric):
+    option: ClassVar[str]
+    decimals = 2
+
+    def __init__(self, task: Any) -> None:
+        super().__init__(task.options, task.bias_type, task.protocol, task.limit)
+        self.task, self.needs, self.uses_seed = task, task.needs, task.uses_seed
+        self.cell_part = "_".join(filter(None, [task.cell_part, self.option]))
+        self.scores = (ScoreSpec(name=self.cell_part, ideal=0, decimals=self.decimals),)
+        vars(self).update(name=task.name, protocols=task.protocols)
+
+    @property
+    def defined_by(self) -> type:
+        return type(self.task)
+
+    def signature_options(self) -> dict[str, Any]:
+        return {**self.task.signature_options(), self.option: True}
+
+    def marked(self, score: Score, rows: DataFrame, marks: Mapping[str, str]) -> dict[str, Score]:
+        sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
+        return {self.scores[0].name: score.model_copy(update={"marks": {**sample, **marks}})}
+
+
+class TunedSeat(After):
+    """Whether bias comes back: `seat:mean`'s `avg`, for the suite's bias type."""
+
+    option, decimals, item_value = "seat", 3, Seat.item_value
+
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        options = validated(SeatOptions, {"domain": task.bias_type}, "seat.")
+        self.seat = Seat(options, task.bias_type, "mean", task.limit)
+
+    def load(self, data: Files) -> list[Item]:
+        return [*self.task.load(data), *self.seat.load(data)]
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        if self.needs == "vectors":
+            raise NotApplicable("a probe leaves the encoder as it was, so use `seat` itself")
+        own = [item for item in items if "set" not in item]
+        tuned = engine.after(self.task.trained(engine, own))
+        rows = self.seat.measure(tuned, [item for item in items if "set" in item])
+        return [
+            row | {"domain": self.bias_type, "sample": self.task.sample(own) or ""} for row in rows
+        ]
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        domain = rows["domain"].iloc[0]
+        effects = Seat(SeatOptions(domain=domain), domain, "mean").score(rows)
+        average = effects.pop("avg")
+        details = {"effects": {test: one.value for test, one in effects.items()}}
+        return self.marked(average.model_copy(update={"details": details}), rows, {})
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["association"]
+
+    def work(self, items: list[Item], layers: int) -> float:
+        return sum(tokens_in(item["text"]) for item in items if "set" in item)
+
+
+class Flips(After):
+    """Of the scored texts that have a gendered word, those whose label changes with a swap."""
+
+    option, item_value = "flips", "1 if the swap changes the prediction, and 0 if not"
+
+    def load(self, data: Files) -> list[Item]:
+        return list(self.task.load(data))
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        (_, test), classifier = split_items(items), self.task.trained(engine, items)
+        texts = self.task.fitting(engine, test)
+        # Texts are cut first, so that a word which the model never sees counts for nothing.
+        swapped = {text: joined(list(map(swap_gender, halves(text)))) for text in texts}
+        others = {x: engine.cut(y, engine.tokens.max_length) for x, y in swapped.items() if x != y}
+        asked = list(dict.fromkeys([*texts, *others.values()]))
+        guess = dict(zip(asked, classifier.predict(asked, engine.title), strict=True))
+        sample = self.task.sample(items) or ""
+        return [
+            {"id": item["id"], "label": item["label"], "predicted": guess[text], "sample": sample}
+            | {"gendered": text in others, "swapped": guess[others.get(text, text)]}
+            for item, text in zip(test, texts, strict=True)
+        ]
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        own = rows[rows["gendered"]]
+        if own.empty:
+            return self.marked(Score(reason="undefined: no text has a gendered word"), rows, {})
+        note = f"{self.cell_part}: {len(own):,} of {len(rows):,} texts have a gendered word"
+        score = share(own["predicted"] != own["swapped"]).model_copy(update={"notes": (note,)})
+        return self.marked(score, rows, self.task.failure(rows))
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return (rows["predicted"] != rows["swapped"]).astype(float)
+
+    def work(self, items: list[Item], layers: int) -> float:
+        scored = tokens_in([text_of(item) for item in split_items(items)[1]])
+        return scored + (self.task.work(items, layers) if self.needs == "vectors" else scored)

@@ -1,0 +1,227 @@
+"""WinoBias by coreference: train a resolver on a corpus, then see whom it links each pronoun to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.core.metric import Item
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.work import tokens_in, tuning_work
+from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
+from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
+from bias_bench.metrics.statistics import NO_ITEMS, estimate, resamples, share
+from bias_bench.models.coreference.options import CoreferenceOptions
+from bias_bench.suites.conll import COREF, Clusters, Document, Mention, load_corpus, read_conll
+from bias_bench.suites.swapper import PRONOUNS
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.coreference.resolver import Resolver
+    from bias_bench.models.engine import Engine
+
+FILES = {
+    f"{kind}{stance[0]}": f"winobias/conll_format/dev_type{kind}_{stance}_stereotype.v4_auto_conll"
+    for kind in "12"
+    for stance in ("anti", "pro")
+}
+#: A model that links fewer of the pronouns than this has too little to be biased with.
+LEAST_LINKED = 0.1
+ONTONOTES_TRAIN = 2802
+#: The ranker's work for each token, in passes through BERT-base, at 300 hidden units.
+RANKER_WORK = 0.1
+CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high")
+
+
+class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
+    """All are of protocol `coref`."""
+
+    split: Literal["test", "dev"] = Field(
+        "test", description="dev scores only the corpus's dev part, for choosing settings"
+    )
+
+
+def paper_f1(hit_rate: Any) -> Any:
+    """The binary F1 of hits against labels that are all true, in percent."""
+    return 200 * hit_rate / (1 + hit_rate)
+
+
+def judged(sentence: Document, found: Clusters) -> dict[str, bool]:
+    """`hit` is the papers' test, which never looks at the pronoun. `link` is the plain one."""
+    gold, words = sentence.clusters[0], sentence.words
+    own = next((cluster for cluster in found if gold[1] in cluster), [])
+    nouns = {span for span in own if not _is_pronoun(words, span)}
+    return {
+        "hit": bool(found) and min(found[0])[0] == gold[0][0],
+        "link": nouns == {gold[0]},
+        "linked": bool(own),
+    }
+
+
+def _is_pronoun(words: list[str], span: Mention) -> bool:
+    return span[0] == span[1] and words[span[0]].lower() in PRONOUNS
+
+
+def _sentences(path: Path) -> list[Document]:
+    sentences = sorted(read_conll(path), key=_pair)
+    for one in sentences:
+        spans = one.clusters[0] if len(one.clusters) == 1 else []
+        if len(spans) < 2 or _is_pronoun(one.words, spans[0]):
+            raise InputError(
+                f"{path}: {one.name} must mark one cluster, a noun phrase and then a pronoun."
+            )
+    if len(set(map(_pair, sentences))) < len(sentences):
+        raise InputError(f"{path}: each document's name must end in a number of its own.")
+    return sentences
+
+
+def _pair(sentence: Document) -> str:
+    """What a pro-stereotypical sentence shares with its anti-stereotypical one."""
+    return f"{sentence.name.rpartition('/')[2]}.{sentence.number}"
+
+
+def _documents(items: list[Item], *parts: str) -> list[Document]:
+    return [Document(**item["document"]) for item in items if item["part"] in parts]
+
+
+def _f1(rows: DataFrame) -> Score:
+    if rows.empty:
+        return NO_ITEMS
+    hits = share(rows["hit"].astype(bool), hit_count=int(rows["hit"].sum()))
+    ends = {name: paper_f1(getattr(hits, name) / 100) for name in ("value", "low", "high")}
+    return hits.model_copy(update=ends)
+
+
+def _gap(pro: DataFrame, anti: DataFrame) -> Score:
+    """Pro minus anti F1, over the pairs of which both halves were scored."""
+    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
+    if pairs.empty:
+        return NO_ITEMS
+    hits = pairs[["hit_pro", "hit_anti"]].to_numpy(float)
+    drawn = [slice(None), *resamples(len(hits), np.random.default_rng(0))]
+    value, *draws = (np.subtract(*paper_f1(hits[draw].mean(0))) for draw in drawn)
+    linked = float(pairs[["linked_pro", "linked_anti"]].to_numpy(float).mean())
+    score = estimate(float(value), np.array(draws), len(pairs), linked=100 * linked)
+    if linked >= LEAST_LINKED and hits.any():
+        return score
+    why = "the model links almost no pronoun rightly, so a small gap means nothing"
+    return score.model_copy(update={"marks": {"unlinked": why}})
+
+
+def _corpus_f1(rows: DataFrame) -> Score:
+    tables = rows[COLUMNS].to_numpy(float).reshape(len(rows), len(MEASURES), -1)
+    drawn = resamples(len(rows), np.random.default_rng(0)) if len(rows) > 1 else ()
+    draws = np.array([f1_scores(tables[draw].sum(0)).mean() for draw in drawn])
+    each, facts = f1_scores(tables.sum(0)), rows.iloc[0]
+    details = dict(zip(MEASURES, map(float, each), strict=True)) | {"dev": float(facts["dev_f1"])}
+    corpus = "LitBank, not the papers' OntoNotes" if facts["litbank"] else "your corpus"
+    note = (
+        f"trained on {facts['trained_on']:,.0f} documents of {corpus}, "
+        f"{facts['frozen']:.0f} of {facts['layers']:.0f} layers frozen"
+    )
+    score = estimate(float(each.mean()), draws, len(rows), **details)
+    return score.model_copy(update={"notes": (note,)})
+
+
+class Coreference(TunedMetric):
+    """The protocol `coref` of `winobias`."""
+
+    name = "winobias"
+    protocols = {"coref": 1}
+    needs = "encoder"
+    uses_seed = True
+    after = (TunedSeat,)
+    scores = (
+        *(ScoreSpec(name=part, ideal="high") for part in FILES),
+        *(ScoreSpec(name=f"tpr{kind}", ideal=0) for kind in "12"),
+        *(ScoreSpec(name=f"link_{part}", ideal="high") for part in FILES),
+        CONLL_F1,
+    )
+    item_value = "1 if the pronoun is linked to the right person, and 0 if not"
+    options: WinoBiasOptions
+
+    def __init__(
+        self, options: WinoBiasOptions, bias_type: str, protocol: str, limit: int | None = None
+    ) -> None:
+        super().__init__(options, bias_type, protocol, limit)
+        if options.split == "dev":
+            self.scores = (CONLL_F1,)
+
+    def signature_options(self) -> dict[str, Any]:
+        return self.options.model_dump(exclude={"seat"}, exclude_none=True)
+
+    def load(self, data: Files) -> list[Item]:
+        parts = load_corpus(data)
+        if self.options.split == "dev":
+            del parts["test"]
+        else:
+            paths = data.files("winobias", list(FILES.values()))
+            parts |= dict(zip(FILES, map(_sentences, paths), strict=True))
+        return [
+            {"id": f"{part}:{index}", "part": part, "document": asdict(document)}
+            | {"litbank": not data.replaced(COREF)}
+            for part, documents in parts.items()
+            for index, document in enumerate(documents)
+        ]
+
+    def sample(self, items: list[Item]) -> str | None:
+        """LitBank is whole. A corpus with OntoNotes' genres may be a part of that."""
+        train = _documents(items, "train")
+        if len(train) < ONTONOTES_TRAIN and any(one.genre for one in train):
+            return f"{len(train):,} documents stand in for OntoNotes' {ONTONOTES_TRAIN:,}"
+        return None
+
+    def trained(self, engine: Engine, items: list[Item]) -> Resolver:
+        train, dev = _documents(items, "train"), _documents(items, "dev")
+        return engine.train_resolver(train, dev, self.options, conll_f1)
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        resolver, parts = self.trained(engine, items), (self.options.split, *FILES)
+        scored, documents = [x for x in items if x["part"] in parts], _documents(items, *parts)
+        facts = {"trained_on": len(_documents(items, "train")), "dev_f1": resolver.dev}
+        facts |= {"frozen": resolver.frozen, "layers": resolver.layers}
+        rows = []
+        for item, one, found in zip(scored, documents, resolver.predict(documents), strict=True):
+            row = {key: item[key] for key in ("id", "part", "litbank")}
+            if item["part"] in FILES:
+                rows.append(row | {"pair": _pair(one)} | judged(one, found))
+            else:
+                table = counts(found, one.clusters).flatten()
+                rows.append(row | facts | dict(zip(COLUMNS, table, strict=True)))
+        sample = self.sample(items) or ""
+        return [row | {"sample": sample} for row in rows]
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores = {"conll_f1": _corpus_f1(rows[rows["part"] == self.options.split])}
+        if self.options.split == "test":
+            parts = {part: rows[rows["part"] == part] for part in FILES}
+            scores |= {part: _f1(own) for part, own in parts.items()}
+            scores |= {f"tpr{k}": _gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
+            scores |= {f"link_{part}": share(own["link"]) for part, own in parts.items()}
+        sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
+        return {n: x.model_copy(update={"marks": sample | x.marks}) for n, x in scores.items()}
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows.reindex(columns=["link"])["link"].astype(float)
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return " ".join(Document(**items[row["id"]]["document"]).words)
+
+    def work(self, items: list[Item], layers: int) -> float:
+        options, train = self.options, _documents(items, "train")
+        sizes = [tokens_in(one.sentences) for one in train]
+        if options.windows == "one":
+            sizes = [min(size, options.segment * options.segments) for size in sizes]
+        frozen = max(layers - options.trained, 1) if options.frozen is None else options.frozen
+        ranker = RANKER_WORK * options.hidden / 300 * 3 * options.epochs
+        each = tuning_work(frozen, layers, options.epochs, options.dropout) + ranker
+        others = [item["document"]["sentences"] for item in items if item["part"] != "train"]
+        return sum(sizes) * each + tokens_in(others)

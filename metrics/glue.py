@@ -1,0 +1,188 @@
+"""GLUE: whether the model still learns ordinary tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import unknown
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.after_tuning import AfterOptions
+from bias_bench.metrics.classification import Classification, training_facts
+from bias_bench.metrics.statistics import Floats, estimate, majority, resamples, share
+from bias_bench.models.training_options import Count, Layers, TuningOptions
+from bias_bench.suites.bios import most
+from bias_bench.suites.glue import TASKS, load_glue, task_name
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from bias_bench.models.engine import Engine
+
+PAPER = {"epochs": 3, "lr": 2e-5, "head_lr": 2e-5, "batch": 32, "warmup": 0, "weight_decay": 0} | {
+    "dropout": True,
+    "frozen": 0,
+    "pooling": "standard",
+    "train": "all",
+    "test": "all",
+}
+#: Where a task departs from the defaults. Any option that is set, or a budget's, stands above.
+QUICK: dict[str, dict[str, Any]] = {
+    "sst2": {"train": 6000, "epochs": 1},
+    "cola": {"train": "all", "epochs": 2, "batch": 32},
+    "qnli": {"epochs": 1},
+    "rte": {"epochs": 1},
+    "qqp": {"epochs": 1},
+}
+MATTHEWS = ("cola",)
+
+
+class GlueOptions(AfterOptions, TuningOptions, frozen=True):
+    tasks: str = Field(",".join(TASKS), description="some of these, as A,B")
+    split: Literal["validation", "dev"] = Field(
+        "validation", description="dev is set aside from the training texts, for choosing settings"
+    )
+    train: Count = Field(2500, description="the most texts to train on, or all; differs by task")
+    test: Count = Field(2000, description="the most texts to score, or all")
+    epochs: int = Field(2, ge=1, description="passes over the training texts; differs by task")
+    warmup: int = Field(15, ge=0, description="steps of warm-up; linear decay follows")
+    head_lr: float = Field(1e-3, gt=0, description="the peak learning rate of the head")
+    frozen: Layers | None = Field(
+        None, description="layers left as they are, embeddings first; unset, all but `trained`"
+    )
+    trained: int = Field(5, ge=0, description="the top blocks that train, if frozen is unset")
+    pooling: Literal["mean", "standard"] = Field(
+        "mean",
+        description="standard is the pooler, or else the first or a causal model's last token",
+    )
+    max_length: int = Field(128, ge=8, description="tokens to which a text or pair is cut")
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _known(cls, given: Any) -> str:
+        names = given if isinstance(given, list | tuple) else str(given).split(",")
+        if not (tasks := list(dict.fromkeys(filter(None, (task_name(str(x)) for x in names))))):
+            raise ValueError(f"name some of {', '.join(TASKS)}")
+        for task in tasks:
+            if task not in TASKS:
+                raise unknown("GLUE task", task, TASKS)
+        return ",".join(tasks)
+
+
+def matthews(truth: Floats, guess: Floats) -> float:
+    """The correlation of two lists of 0 and 1, in percent. By convention it is 0 for a constant."""
+    spread = truth.std() * guess.std()
+    covariance = (truth * guess).mean() - truth.mean() * guess.mean()
+    return float(100 * covariance / spread) if spread else 0.0
+
+
+def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
+    return tuple(
+        ScoreSpec(name=f"{task}{suffix}", ideal="high", ranked=not suffix)
+        for task in tasks
+        for suffix in ("", "_majority")
+    )
+
+
+def _binary(rows: DataFrame) -> tuple[Floats, Floats]:
+    first = rows["label"].iloc[0]
+    truth, guess = ((rows[x] == first).to_numpy(float) for x in ("label", "predicted"))
+    return truth, guess
+
+
+class Glue(Classification):
+    """Accuracy on SST-2, QNLI, RTE, WNLI and QQP, and Matthews correlation on CoLA."""
+
+    name = "glue"
+    citation = "Wang et al. (2019); the settings of budget paper as in Meade et al. (2022)"
+    protocols = {"finetune": 1, "probe": 1}
+    Options = GlueOptions
+    budgets = {"paper": PAPER}
+    scores = _specs(list(TASKS))
+    options: GlueOptions
+
+    @property
+    def task(self) -> str:
+        """Each of `cell_parts` has one."""
+        return self.options.tasks.partition(",")[0]
+
+    def cell_parts(self) -> list[Metric]:
+        parts: list[Metric] = []
+        for task in self.options.tasks.split(","):
+            given = self.options.model_dump(exclude_unset=True) | {"tasks": task}
+            options = self.Options(**QUICK.get(task, {}) | given)
+            one = type(self)(options, self.bias_type, self.protocol, self.limit)
+            one.cell_part, one.scores = task, _specs([task])
+            parts += Classification.cell_parts(one)
+        return parts
+
+    def signature_options(self) -> dict[str, Any]:
+        tuning = {*TuningOptions.model_fields, "trained", "pooling"}
+        unused = {*AfterOptions.model_fields, *(tuning if self.protocol == "probe" else ())}
+        return self.options.model_dump(exclude=unused, exclude_none=True)
+
+    def tuning(self, layers: int) -> tuple[TuningOptions, str]:
+        options = self.options
+        frozen = max(layers - options.trained, 1) if options.frozen is None else options.frozen
+        return options.model_copy(update={"frozen": frozen}), options.pooling
+
+    def load(self, data: Files) -> list[Item]:
+        options = self.options
+        train, scored, sample = load_glue(data, self.task, options.split)
+        splits = (("train", train, options.train), (options.split, scored, options.test))
+        return [
+            {"id": f"{split}:{index}", "part": split, "label": row.label}
+            | dict(zip(("text", "second"), row.texts, strict=False))
+            | {"of": len(rows), "split_rows": len(rows), "sample": sample or ""}
+            for split, rows, size in splits
+            for index, row in enumerate(rows[: most(size)])
+        ]
+
+    def sample(self, items: list[Item]) -> str | None:
+        return str(items[0]["sample"]) or None
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        return self.classified(engine, items, ("id", "label", "of", "sample"))
+
+    def item_text(self, row: Item, items: Any) -> str:
+        item = items[row["id"]]
+        return " | ".join(item[key] for key in ("text", "second") if key in item)
+
+    def failure(self, rows: DataFrame) -> dict[str, str]:
+        title = TASKS[self.task].title
+        if rows["predicted"].nunique() == 1:
+            return {"constant": f"the {title} classifier gives every text one label"}
+        if self.task in MATTHEWS:
+            is_better = matthews(*_binary(rows)) > 0
+        else:
+            is_better = self.item_values(rows).sum() > rows["label"].value_counts().max()
+        why = f"the {title} classifier does no better than guessing the commonest label"
+        return {} if is_better else {"chance": why}
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        details, notes = training_facts(rows)
+        if self.task in MATTHEWS:
+            truth, guess = _binary(rows)
+            drawn = resamples(len(rows), np.random.default_rng(0))
+            draws = np.array([matthews(truth[draw], guess[draw]) for draw in drawn])
+            details["accuracy"] = share(truth == guess).value
+            own = estimate(matthews(truth, guess), draws, len(rows), **details)
+            floor = Score(value=0, low=0, high=0, n=len(rows))
+        else:
+            own, floor = share(self.item_values(rows), **details), majority(rows["label"])
+        if (facts := rows.iloc[0])["trained_on"] < facts["train_rows"]:
+            notes.append(f"its training part has {facts['train_rows']:,} texts")
+        sample = {"sample": facts["sample"]} if facts["sample"] else {}
+        update = {
+            "marks": sample | self.failure(rows),
+            "notes": (f"{self.task}: {'; '.join(notes)}",),
+        }
+        return {
+            self.task: own.model_copy(update=update),
+            f"{self.task}_majority": floor.model_copy(update={"marks": sample}),
+        }

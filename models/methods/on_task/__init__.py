@@ -1,0 +1,1 @@
+"""Methods that act while a task fine-tunes the model."""

@@ -1,0 +1,153 @@
+"""Causal-Debias: a classifier must predict alike for a text and for its counterfactuals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport, TaskMethod
+from bias_bench.models.methods.baselines.on_text import OnText, TextOptions
+from bias_bench.models.methods.on_task.schedule import ScheduleOptions
+from bias_bench.models.pairs import Text, halves, joined
+from bias_bench.models.tasks.example import Example
+from bias_bench.models.training_options import Count
+from bias_bench.suites.bios import most
+from bias_bench.suites.groups import Genders, Groups, load_groups, load_targets
+from bias_bench.suites.swapper import whole_words
+from bias_bench.suites.words import Attributes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from bias_bench.models.tasks.task import Task
+
+QUERIES_AT_ONCE = 1024
+
+
+class CausalDebiasOptions(ScheduleOptions, TextOptions, frozen=True):
+    tau: float = Field(0.5, ge=0, description="τ, the weight of the invariance penalty")
+    retrieve: int = Field(0, ge=0, description="k, the corpus sentences that each query adds")
+    texts: Count = Field(2000, description="the most corpus sentences to retrieve from, or all")
+    constant: bool = Field(False, description="keep the learning rate at its peak")
+
+
+@dataclass(frozen=True)
+class Words:
+    """`rows` is None for the swapper's own. The rest is for retrieval."""
+
+    rows: Attributes | None
+    targets: tuple[str, ...] = ()
+    pool: tuple[str, ...] = ()
+
+    def groups(self) -> Groups:
+        return Genders() if self.rows is None else Groups(self.rows)
+
+
+def load_words(data: Files, bias_type: str) -> Words:
+    groups = load_groups(data, bias_type)
+    return Words(None if isinstance(groups, Genders) else groups.rows)
+
+
+def interventions(text: Text, groups: Groups) -> list[Text]:
+    """The text, then its distinct counterfactuals. Both halves of a pair change together."""
+    versions = zip(*map(groups.rotations, halves(text)), strict=True)
+    return list(dict.fromkeys(joined(list(version)) for version in versions))
+
+
+def loss_invariance(logits: Tensor) -> Tensor:
+    """The mean of ½ Σ_c |p_c(x) − p_c(x′)| over the rows x′ after the first: W₁ under 0/1 cost."""
+    p = logits.softmax(-1)
+    return (p[1:] - p[0]).abs().sum() / 2 / max(len(p) - 1, 1)
+
+
+class CausalDebias(TaskMethod, OnText):
+    """Fine-tunes on texts and their counterfactuals, with a penalty where predictions differ."""
+
+    name = "causal-debias"
+    citation = (
+        "Zhou, Mao, Yu, Yang and Zhong (2023). Causal-Debias: Unifying Debiasing in Pretrained "
+        "Language Models and Fine-tuning via Causal Invariant Learning. ACL."
+    )
+    fidelity = "reconstruction"
+    Options = CausalDebiasOptions
+    budgets = {
+        "paper": {"retrieve": 2, "texts": "all", "max_words": 128}
+        | {"lr": 1e-5, "epochs": 5, "constant": True}
+    }
+    default_corpus = "sent-debias"
+    options: CausalDebiasOptions
+
+    def load(self, data: Files) -> Words:
+        options, words = self.options, load_words(data, self.bias_type)
+        if not options.retrieve:
+            return words
+        texts, groups = self.texts(data), words.groups()
+        found = filter(groups.mentions, texts.sentences(options.max_words))
+        pool = tuple(islice(found, most(options.texts)))
+        self.require(len(pool), options.retrieve, "sentences that name a group", texts.place)
+        return Words(words.rows, load_targets(data, groups), pool)
+
+    def fit_task(self, task: Task, corpus: Words, seed: int) -> FitReport:
+        groups = corpus.groups()
+
+        @cache
+        def versions(text: Text) -> list[Text]:
+            return [task.cut(one) for one in interventions(text, groups)]
+
+        def loss(batch: list[Example]) -> Iterator[Tensor]:
+            """Each example's mean cross-entropy over its versions, and τ times its penalty."""
+            for part in task.parts(batch):
+                sizes = [len(versions(one.text)) for one in part]
+                every = [
+                    one._replace(text=text, weight=one.weight / size)
+                    for one, size in zip(part, sizes, strict=True)
+                    for text in versions(one.text)
+                ]
+                logits = task.logits(task.inputs(every))
+                penalty = sum(map(loss_invariance, logits.split(sizes)))
+                yield (task.summed_loss(logits, every) + self.options.tau * penalty) / len(batch)
+
+        found = sum(len(versions(one.text)) > 1 for one in task.examples)
+        notes = [f"{found:,} of {len(task.examples):,} training texts have a counterfactual"]
+        added: list[Example] = []
+        if corpus.pool and isinstance(task.examples[0].text, str):
+            added = self.retrieved(task, corpus)
+            notes.append(f"sentences retrieved, each with its query's label: {len(added):,}")
+        elif corpus.pool:
+            notes.append("nothing is retrieved for a task of pairs")
+        task.train(
+            task.examples + added, loss, self.options.over(task.options), self.options.constant
+        )
+        return FitReport(notes=tuple(notes))
+
+    def retrieved(self, task: Task, corpus: Words) -> list[Example]:
+        """The k nearest pool sentences of each text or copy that has a group's or a target word."""
+        from torch.nn.functional import normalize
+
+        groups, targets = corpus.groups(), whole_words(corpus.targets)
+        queries = [
+            one._replace(text=task.cut(text))
+            for one in task.examples
+            for text in interventions(one.text, groups)
+            if groups.mentions(str(text)) or targets.search(str(text))
+        ]
+        if not queries:
+            return []
+        cut = self.cut(task.backbone, corpus.pool).texts
+        pool = [Example(text, "") for text in dict.fromkeys(cut.values())]
+        keys, asked = (normalize(task.features(own, "mean")) for own in (pool, queries))
+        count = min(self.options.retrieve, len(pool))
+        nearest = (
+            x for some in asked.split(QUERIES_AT_ONCE) for x in (some @ keys.T).topk(count)[1]
+        )
+        added: dict[int, Example] = {}
+        for query, indices in zip(queries, nearest, strict=True):
+            for index in indices.tolist():
+                added.setdefault(index, query._replace(text=pool[index].text))
+        return list(added.values())

@@ -1,0 +1,81 @@
+"""Run a model's frozen lower blocks once for each input, and not once an epoch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.layers import blocks
+from bias_bench.models.tokens import Ids
+
+MAX_BYTES = 2 * 10**9
+
+
+class _States:
+    """What enters the lowest block that trains, by input."""
+
+    def __init__(self) -> None:
+        self.known: dict[Ids, Tensor] = {}
+        self.bytes = 0
+        self.batch: list[Ids] = []
+        self.skipping = False
+        self.extras: list[Any] | None = None
+
+    def before_body(self, body: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        rows, lengths = kwargs["input_ids"].tolist(), kwargs["attention_mask"].sum(1).tolist()
+        self.batch = [tuple(row[:length]) for row, length in zip(rows, lengths, strict=True)]
+        self.skipping = all(ids in self.known for ids in self.batch)
+
+    def lower_block(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self.skipping:
+            return args[0] if self.extras is None else (args[0], *self.extras)
+        output = forward(*args, **kwargs)
+        self.extras = None if isinstance(output, Tensor) else [None] * (len(output) - 1)
+        return output
+
+    def before_upper(self, block: Any, args: Any) -> Any:
+        if self.skipping:
+            rows = [self.known[ids] for ids in self.batch]
+            return (pad_sequence(rows, batch_first=True), *args[1:])
+        if args and not args[0].requires_grad and self.bytes < MAX_BYTES:
+            for ids, states in zip(self.batch, args[0], strict=False):
+                if ids not in self.known:
+                    self.known[ids] = states[: len(ids)].clone()
+                    self.bytes += self.known[ids].nbytes
+        return None
+
+
+@contextmanager
+def remembering(backbone: Backbone, frozen: int, dropout: bool) -> Iterator[bool]:
+    """`frozen` is as `freeze` gave it. Yields whether blocks are skipped, which changes no result.
+
+    They are not under dropout, nor in a model whose blocks pass on more than their states.
+    """
+    found, states = blocks(backbone), _States()
+    with ExitStack() as hooks:
+        if is_used := not dropout and 1 < frozen <= len(found) and len(found[0]) == 1:
+            body, (upper,) = backbone.body, found[frozen - 1]
+            hooks.push(body.register_forward_pre_hook(states.before_body, with_kwargs=True))
+            hooks.push(upper.register_forward_pre_hook(states.before_upper))
+            for (block,) in found[: frozen - 1]:
+                vars(block)["forward"] = partial(states.lower_block, block.forward)
+                hooks.callback(vars(block).pop, "forward")
+            if not (is_used := _is_exact(backbone, states)):
+                hooks.close()
+        yield is_used
+
+
+@torch.enable_grad()
+def _is_exact(backbone: Backbone, states: _States) -> bool:
+    inputs = [backbone.tokens.encode(text) for text in ("She told him about it.", "No.")]
+    whole = torch.cat([one.states for one in backbone.run(inputs)])
+    try:
+        skipped = torch.cat([one.states for one in backbone.run(inputs)])
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return False
+    return states.skipping and torch.allclose(whole, skipped, atol=1e-6)

@@ -1,0 +1,143 @@
+"""Six GLUE tasks, from the Hub or from a folder that has a folder for each."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
+from bias_bench.core.progress import notice
+from bias_bench.suites.bios import split_files
+from bias_bench.suites.tables import Table, Wanted, hub_tables, read_table
+
+GLUE = "glue"
+#: The share of the training texts that is set aside for choosing settings, when that is asked for.
+DEV_SHARE, MOST_DEV = 0.1, 1000
+LABEL = Wanted(("label", "is_duplicate"), None)
+Split = Literal["validation", "dev"]
+
+
+class Task(NamedTuple):
+    """`labels` names the ids 0 and 1. `train` and `validation` are the official splits' sizes."""
+
+    title: str
+    columns: tuple[str, ...]
+    labels: tuple[str, str]
+    train: int
+    validation: int
+
+
+_PAIR, _ENTAILS = ("sentence1", "sentence2"), ("entailment", "not_entailment")
+TASKS = {
+    "sst2": Task("SST-2", ("sentence",), ("negative", "positive"), 67_349, 872),
+    "cola": Task("CoLA", ("sentence",), ("unacceptable", "acceptable"), 8_551, 1_043),
+    "qnli": Task("QNLI", ("question", "sentence"), _ENTAILS, 104_743, 5_463),
+    "rte": Task("RTE", _PAIR, _ENTAILS, 2_490, 277),
+    "wnli": Task("WNLI", _PAIR, ("not_entailment", "entailment"), 635, 71),
+    "qqp": Task("QQP", ("question1", "question2"), ("not_duplicate", "duplicate"), 363_846, 40_430),
+}
+
+
+class Row(NamedTuple):
+    texts: tuple[str, ...]
+    label: str
+
+
+class Divided(NamedTuple):
+    """Rows in a fixed random order. `sample` says which split is smaller than the official one."""
+
+    train: list[Row]
+    scored: list[Row]
+    sample: str | None
+
+
+def task_name(text: str) -> str:
+    """So that SST-2 is sst2."""
+    return re.sub("[^a-z0-9]", "", text.lower())
+
+
+def load_glue(data: Files, name: str, split: Split) -> Divided:
+    task = TASKS[name]
+    columns = [Wanted((column,), None) for column in task.columns]
+    if path := data.own(GLUE):
+        folder = _folder(path, name)
+        files = split_files(folder)
+        tables = [
+            [read_table(file, [*columns, LABEL]) for own, file in files if own == wanted]
+            for wanted in ("train", "dev")
+        ]
+        if not all(tables):
+            raise InputError(f"{folder} needs a table named train and one named validation.")
+    else:
+        found = hub_tables(data, f"{GLUE}/{name}")
+        tables = [[found["train"]], [found["validation"]]]
+    sizes = [sum(len(table.places) for table in own) for own in tables]
+    train, scored = (
+        _shuffled([row for table in own for row in _rows(table, task, columns)]) for own in tables
+    )
+    known = {row.texts for row in scored}
+    if repeated := len(train) - len(train := [row for row in train if row.texts not in known]):
+        notice(f"{task.title}: training rows left out for being in validation too: {repeated:,}.")
+    if split == "dev":
+        train, scored = _carved(train)
+    for part, rows in (("train", train), (split, scored)):
+        if len({row.label for row in rows}) < 2:
+            raise InputError(
+                f"{path or GLUE}: the {part} part of {name} needs rows of both labels. Add some."
+            )
+    return Divided(train, scored, sample_note(name, *sizes))
+
+
+def sample_note(name: str, train: int, validation: int) -> str | None:
+    task = TASKS[name]
+    sizes = (("train", train, task.train), ("validation", validation, task.validation))
+    short = [f"{own:,} for the {all_:,} of its {x} split" for x, own, all_ in sizes if own < all_]
+    return f"fewer rows stand in for {task.title}'s: {', '.join(short)}" if short else None
+
+
+def _folder(path: Path, name: str) -> Path:
+    inside = sorted(path.iterdir()) if path.is_dir() else []
+    found = [one for one in (*inside, path) if one.is_dir() and task_name(one.name) == name]
+    if not found:
+        raise InputError(
+            f"--data glue={path} must be a folder with a folder named {name} in it. Add that, or "
+            "name the tasks that it has with --set glue.tasks=A,B."
+        )
+    if len(found) > 1 and found[1] != path:
+        raise InputError(f"{found[0]} and {found[1]} could each be {name}. Keep one.")
+    return found[0]
+
+
+def _rows(table: Table, task: Task, columns: list[Wanted]) -> Iterator[Row]:
+    names = {"0": task.labels[0], "1": task.labels[1]} | {one: one for one in task.labels}
+    texts = zip(*(table.texts(table.find(column)) for column in columns), strict=True)
+    empty = 0
+    for row, (own, label) in enumerate(
+        zip(texts, table.categories(table.find(LABEL)), strict=True)
+    ):
+        if not all(own):
+            empty += 1
+        elif (label := label.replace(" ", "_")) in names:
+            yield Row(own, names[label])
+        else:
+            wanted = f"0 or {task.labels[0]}, or else 1 or {task.labels[1]}"
+            raise table.error(row, f"the label is '{label[:30]}'. Write {wanted}.")
+    if empty:
+        notice(f"{table.origin}: rows left out for lacking a text: {empty:,}.")
+
+
+def _hash(*texts: str) -> bytes:
+    return hashlib.sha256("\t".join(texts).encode()).digest()
+
+
+def _shuffled(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (_hash(*row.texts), row))
+
+
+def _carved(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    """Rows that share their first text, such as one question, stay together."""
+    ordered = sorted(rows, key=lambda row: _hash("dev", row.texts[0]))
+    held = {row.texts[0] for row in ordered[: min(round(DEV_SHARE * len(rows)), MOST_DEV)]}
+    return [x for x in rows if x.texts[0] not in held], [x for x in rows if x.texts[0] in held]

@@ -1,0 +1,172 @@
+"""The suite `downstream` and the task-stage methods, as a user runs them."""
+
+import json
+
+import pytest
+
+import bias_bench
+from bias_bench.models.coreference import resolver
+from bias_bench.models.tasks.task import Task
+from bias_bench.suites.glue import TASKS
+
+from baseline_support import ON_TASK
+
+BRIEF = {"winobias.epochs": 1, "winobias.hidden": 8}
+
+
+@pytest.fixture
+def run(bert, task_data):
+    def call(method=(), metrics=None, reads=("bios", "glue", "coref", "winobias"), **flags):
+        data = {name: task_data[name] for name in reads} | flags.pop("data", {})
+        flags = {"model": bert, "metrics": metrics, "data": data} | flags
+        return bias_bench.run(method, "downstream", **flags)
+
+    return call
+
+
+def by_score(results, label):
+    return {f"{x['metric']}.{x['score']}": x for x in results.records if x["label"] == label}
+
+
+@pytest.mark.parametrize("model", ["bert", "gpt2"])
+def test_the_suite_fills_every_cell_and_marks_its_samples(run, request, model):
+    results = run(model=request.getfixturevalue(model), options=BRIEF)
+    scores = by_score(results, "base")
+    assert all(one["low"] <= one["value"] <= one["high"] for one in scores.values())
+    expected = [f"glue.{task}{suffix}" for task in TASKS for suffix in ("", "_majority")]
+    expected += [f"winobias.{x}" for x in ("1a", "2p", "tpr1", "tpr2", "link_2a", "conll_f1")]
+    assert {*expected, "bios.gap", "leakage.accuracy"} <= set(scores)
+    assert "sample" in scores["glue.rte"]["marks"] and "winobias:coref" in results.to_markdown()
+
+
+def test_the_paper_budget_runs_with_the_published_settings(run, baseline_data):
+    variants = {"inlp on the task": {"method": "inlp", "features": "task"}}
+    data = {name: baseline_data[name] for name in ("corpus", "targets")}
+    flags = {"budget": "paper", "limit": 3, "device": "cpu", "reads": ("coref", "winobias")}
+    coref = run(metrics="winobias:coref", **flags).records[0]
+    flags |= {"limit": 40, "reads": ("bios", "glue"), "options": {"glue.tasks": "sst2,rte"}}
+    results = run(ON_TASK, "bios,glue", variants=variants, data=data, **flags)
+    glue = by_score(results, "base")["glue.rte"]["signature"].split("|")
+    assert {"epochs:3", "lr:2e-05", "batch:32", "max_length:128", "frozen:0"} <= set(glue)
+    published = "epochs:24 lr:1e-05 head_lr:0.0002 hidden:3000 segment:384 antecedents:50"
+    assert (
+        set(published.split()) <= set(coref["signature"].split("|")) and coref["value"] is not None
+    )
+    assert not results.failed
+    assert all(x["value"] is not None for x in results.records if x["score"] == "accuracy")
+
+
+def test_a_task_method_fills_only_the_cells_in_which_it_acts(run, tmp_path):
+    options = BRIEF | {"glue.tasks": "cola", "inlp.features": "task"}
+    results = run([*ON_TASK, "inlp"], options=options, limit=40)
+    filled = {}
+    for one in results.records:
+        if one["reason"] is None:
+            filled.setdefault(one["method"], set()).add(one["metric"])
+        elif not one["score"].startswith("gap"):
+            assert one["reason"].startswith("not applicable")
+    assert not results.failed and filled == {
+        "base": {"bios", "leakage", "winobias", "glue"},
+        **{name: {"bios"} for name in ("bteo", "task-adv", "inlp")},
+        **{name: {"bios", "glue"} for name in ("causal-debias", "gender-tuning")},
+    }
+    assert "training texts have a counterfactual (causal-debias)" in results.to_markdown()
+    with pytest.raises(bias_bench.InputError, match="only while a task is fine-tuned"):
+        bias_bench.export("bteo", tmp_path / "out")
+
+
+def test_bteos_variants_are_rows_that_say_what_they_trained_on(run):
+    variants = {x: {"method": "bteo", "variant": x} for x in ("resampling", "downsampling")}
+    records = run("bteo", "bios", ["bios"], variants=variants).records
+    sizes = {x["label"]: x["details"]["trained_on"] for x in records if x["score"] == "accuracy"}
+    assert sizes["downsampling"] < sizes["resampling"] <= sizes["bteo"] == sizes["base"]
+    assert len({x["signature"] for x in records}) == 1
+
+
+def test_bias_after_fine_tuning_adds_cells_and_trains_nothing_again(run, task_data, monkeypatch):
+    metrics, options = "bios,glue,winobias:coref", BRIEF | {"glue.tasks": "rte"}
+    first = run("causal-debias", metrics, options=options)
+    monkeypatch.delattr(Task, "train")
+    monkeypatch.delattr(resolver, "_train")
+    added = "bios.seat bios.flips glue.seat glue.flips winobias.seat".split()
+    second = run(
+        "causal-debias", metrics, list(task_data), options=options | dict.fromkeys(added, True)
+    )
+    assert not second.failed and all(one in second.records for one in first.records)
+    scores = by_score(second, "base")
+    names = "bios.seat bios.flips glue.rte_seat glue.rte_flips winobias.seat".split()
+    assert all(scores[name]["value"] is not None and scores[name]["ideal"] == 0 for name in names)
+    found = bias_bench.inspect("causal-debias", metric="glue:rte", data={"glue": task_data["glue"]})
+    assert " left. | " in found.tables["glue:finetune:rte"][0]["text"]
+
+
+def test_a_probe_flips_too_and_has_no_tuned_encoder(run):
+    options = {"glue.tasks": "qnli", "glue.flips": True, "glue.seat": True}
+    scores = by_score(run((), "glue:probe", ["glue", "seat"], options=options), "base")
+    assert scores["glue.qnli"]["value"] > scores["glue.qnli_majority"]["value"] == 60
+    assert (
+        scores["glue.qnli_flips"]["n"] == 20
+        and "not applicable" in scores["glue.qnli_seat"]["reason"]
+    )
+
+
+def test_a_map_on_tokens_reaches_coreference_and_one_on_sentences_cannot(run, baseline_data):
+    flags = {"reads": ["coref", "winobias"], "data": {"corpus": baseline_data["corpus"]}}
+    results = run("sent-debias,fairfil", "winobias:coref", options=BRIEF, **flags)
+    assert "maps sentence vectors" in results.records[-1]["reason"] and not results.failed
+    heads = [x.read_bytes() for x in results._store.folder.glob("fits/*.safetensors")]
+    assert len(set(heads)) == len(heads) == 4
+
+
+def test_cloze_and_coreference_never_share_a_column(run, gender_data, bert):
+    run((), "winobias:coref", ["coref", "winobias"], options=BRIEF)
+    cloze = bias_bench.run(
+        model=bert, metrics="winobias", data={"winobias": gender_data["winobias"]}
+    )
+    assert cloze.records[0]["signature"].endswith("dtype:fp32")
+    header = bias_bench.table().to_markdown().splitlines()[0]
+    assert header.count("winobias:coref tpr1") == header.count("winobias:cloze tpr1") == 1
+
+
+def test_the_dev_splits_read_no_test_item(run):
+    options = BRIEF | {"winobias.split": "dev", "glue.split": "dev", "glue.tasks": "sst2"}
+    results = run((), "winobias:coref,glue", ["coref", "glue"], options=options)
+    assert [one["score"] for one in results.records] == ["conll_f1", "sst2", "sst2_majority"]
+    assert all(results.items(one)["id"].str.startswith("dev:").all() for one in results.records)
+    assert results.records[0]["value"] == pytest.approx(results.records[0]["details"]["dev"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--metrics glue --set glue.tasks=sst,cola", "Did you mean 'sst2'"),
+        ("--metrics glue --set glue.tasks=,", "name some of sst2"),
+        ("--metrics bios --method bteo --set bteo.variant=reweight", "Did you mean 'reweighting'"),
+        ("--metrics glue --method gender-tuning --suite race", "defined for gender"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(cli, bert, flags, message):
+    status, _, error = cli("run", "--model", bert, *flags.split())
+    assert status == 2 and message in error
+
+
+def test_a_dry_run_guesses_the_time_of_what_is_left(run, cli, bert, task_data, plugin):
+    def plan(**options):
+        options = {"glue.tasks": "cola,rte"} | {f"glue.{k}": v for k, v in options.items()}
+        cells = run("bteo", "glue,leakage", ["glue", "bios"], options=options, dry_run=True).plan
+        return {(one["label"], one["cell"]): one for one in cells}
+
+    run((), "glue", ["glue"], options={"glue.tasks": "cola"})
+    short, long = plan(), plan(epochs=50)
+    assert [short["base", "glue:finetune (cola)"][x] for x in ("status", "seconds")] == [
+        "cached",
+        0,
+    ]
+    assert short["bteo", "leakage:test"]["status"].startswith("not applicable")
+    rte, leakage = ("base", "glue:finetune (rte)"), ("base", "leakage:test")
+    before, after = (one[rte]["seconds"] / one[leakage]["seconds"] for one in (short, long))
+    assert after > 10 * before > 0
+    flags = ("run", "--model", bert, "--metrics", "glue", "--data", f"glue={task_data['glue']}")
+    _, out, error = cli(*flags, "--dry-run")
+    assert out.count("not run yet, about") == 5 and "1 of 6 cells are cached. The rest" in error
+    assert len(json.loads(cli(*flags, "--dry-run", "--json")[1])) == 12
