@@ -82,7 +82,12 @@ class Job:
         if not metric.suits(metric.protocol, kind):
             return f"{metric.name}:{metric.protocol} is not for a {kind} model"
         if method.provides(metric.needs):
-            return None
+            is_short = method.needs_groups and metric.lacks_groups
+            return (
+                f"{method.name} needs each text's group, which this task lacks"
+                if is_short
+                else None
+            )
         if not method.acts_on_model:
             return f"{method.name} acts only while a classifier is fine-tuned"
         wanted = "encoder" if metric.needs == "classifier" else metric.needs

@@ -103,6 +103,7 @@ class Glue(Classification):
     protocols = {"finetune": 1, "probe": 1}
     Options = GlueOptions
     budgets = {"paper": PAPER}
+    lacks_groups = True
     scores = _specs(list(TASKS))
     options: GlueOptions
 

@@ -49,6 +49,8 @@ class Method(Component, ABC):
     additions: Sequence[type] = ()
     #: False if it has nothing to `fit` before a task.
     acts_on_model: bool = True
+    #: Whether `fit_task` must know each text's group.
+    needs_groups: bool = False
 
     @property
     def acts_on_tasks(self) -> bool:

@@ -25,6 +25,8 @@ class Metric(Component, ABC):
     needs: Output = "probabilities"
     #: Whether it draws on `engine.seed`. It is then measured once for each seed, on any row.
     uses_seed: bool = False
+    #: True if it trains a classifier on texts that belong to no group.
+    lacks_groups: bool = False
     #: Set on the further metrics that `cell_parts` gives.
     cell_part: str | None = None
     #: The hash of a model that judges the items, which `load` sets.

@@ -152,7 +152,7 @@ class Ranker(nn.Module):
         )
 
         def gathered(rows: Tensor) -> Tensor:
-            return rows.index_select(0, antecedents.flatten()).unflatten(0, antecedents.shape)
+            return rows.index_select(0, antecedents.flatten()).view(*antecedents.shape, -1)
 
         embedded = [table(one) for table, one in zip(self.features, features, strict=True)]
         hidden = (

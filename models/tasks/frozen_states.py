@@ -27,9 +27,11 @@ class _States:
         self.extras: list[Any] | None = None
 
     def before_body(self, body: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        rows, lengths = kwargs["input_ids"].tolist(), kwargs["attention_mask"].sum(1).tolist()
-        self.batch = [tuple(row[:length]) for row, length in zip(rows, lengths, strict=True)]
-        self.skipping = all(ids in self.known for ids in self.batch)
+        rows, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
+        self.batch = []
+        if rows is not None and mask is not None:
+            self.batch = [tuple(row[own > 0].tolist()) for row, own in zip(rows, mask, strict=True)]
+        self.skipping = bool(self.batch) and all(ids in self.known for ids in self.batch)
 
     def lower_block(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.skipping:

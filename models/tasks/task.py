@@ -47,7 +47,7 @@ class Task:
         """The groups that the examples belong to."""
         groups = list(dict.fromkeys(one.group for one in self.examples))
         if None in groups:
-            raise NotApplicable(f"{method} needs each text's group, which this task does not have")
+            raise NotApplicable(f"{method} needs each text's group, which this task lacks")
         return list(map(str, groups))
 
     def cut(self, text: pairs.Text) -> pairs.Text:

@@ -92,7 +92,8 @@ def test_bias_after_fine_tuning_adds_cells_and_trains_nothing_again(run, task_da
     second = run(
         "causal-debias", metrics, list(task_data), options=options | dict.fromkeys(added, True)
     )
-    assert not second.failed and all(one in second.records for one in first.records)
+    before, after = ({one["cell"] for one in x.records} for x in (first, second))
+    assert not second.failed and before < after
     scores = by_score(second, "base")
     names = "bios.seat bios.flips glue.rte_seat glue.rte_flips winobias.seat".split()
     assert all(scores[name]["value"] is not None and scores[name]["ideal"] == 0 for name in names)
@@ -162,7 +163,8 @@ def test_a_dry_run_guesses_the_time_of_what_is_left(run, cli, bert, task_data, p
         "cached",
         0,
     ]
-    assert short["bteo", "leakage:test"]["status"].startswith("not applicable")
+    for cell in ("leakage:test", "glue:finetune (rte)"):
+        assert short["bteo", cell]["status"].startswith("not applicable")
     rte, leakage = ("base", "glue:finetune (rte)"), ("base", "leakage:test")
     before, after = (one[rte]["seconds"] / one[leakage]["seconds"] for one in (short, long))
     assert after > 10 * before > 0

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bias_bench.leaderboard.store import Store
+from bias_bench.metrics import seat
 from bias_bench.plan import signed_metric
 from bias_bench.registry import Registry
 from bias_bench.worker import score_rows
@@ -19,7 +20,9 @@ def measured():
     return [(entry, STORE.items(entry.key)) for entry in entries if entry.cell.rows]
 
 
-def test_every_score_follows_from_its_rows_under_the_current_protocol(measured):
+def test_every_score_follows_from_its_rows_under_the_current_protocol(measured, monkeypatch):
+    # Values alone are compared, and the permutations behind SEAT's p take most of the time.
+    monkeypatch.setattr(seat, "permutation_p", lambda x, y: 1.0)
     metrics = Registry().metrics
     for entry, rows in measured:
         signature = entry.cell.signature
@@ -31,7 +34,8 @@ def test_every_score_follows_from_its_rows_under_the_current_protocol(measured):
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):
     for _, rows in measured:
-        texts = rows.drop(columns=["skipped", "continuation"], errors="ignore").astype(str).stack()
+        ours = ["skipped", "sample", "continuation"]
+        texts = rows.drop(columns=ours, errors="ignore").astype(str).stack()
         assert texts.str.count(" ").max() < 3
 
 

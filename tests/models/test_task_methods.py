@@ -23,7 +23,7 @@ from bias_bench.models.tasks.task import Task
 from bias_bench.suites.groups import Genders, Groups
 from bias_bench.suites.swapper import swap_gender
 
-from support import bios_rows, load
+from support import bios_rows, load, save_masked
 from task_support import BRIEF, ROWS, classifier_of, logits, vectors
 
 NEUTRAL = [row | {"text": row["text"].replace("She", "It").replace("He", "It")} for row in ROWS]
@@ -193,6 +193,14 @@ def test_gender_tuning_fills_only_gendered_positions(request, name):
     assert loss.item() / len(places) == pytest.approx(
         model.model(**batch, labels=labels).loss.item()
     )
+
+
+@pytest.mark.parametrize("architecture", ["albert", "modernbert", "roberta"])
+def test_gender_tuning_trains_other_architectures(architecture, roberta, tmp_path):
+    model = load(roberta if architecture == "roberta" else save_masked(tmp_path, architecture))
+    tuning = BRIEF.model_copy(update={"frozen": 1 + (architecture != "albert"), "epochs": 2})
+    own, plain = (classifier_of(x, model, tuning=tuning) for x in ("gender-tuning", "base"))
+    assert not torch.allclose(logits(own), logits(plain), atol=1e-4)
 
 
 def test_gender_tuning_scales_the_task_loss_where_no_word_is_gendered(first_step, backbone):

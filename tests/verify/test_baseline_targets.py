@@ -11,9 +11,10 @@ pytestmark = pytest.mark.slow
 def measured(public_data, test_data, kept_results):
     """The method's scores, and the untouched model's."""
 
-    def call(method, metrics):
+    def call(method, metrics, options=None):
         data = {"snli": test_data / "stand-ins" / "snli"} if method == "mabel" else {}
-        frame = bias_bench.run(method, metrics=metrics, data=data, out=kept_results).to_frame()
+        flags = {"metrics": metrics, "data": data, "options": options, "out": kept_results}
+        frame = bias_bench.run(method, **flags).to_frame()
         scores = frame.set_index(["method", "score"])["value"]
         return scores[method], scores["base"]
 
@@ -31,7 +32,15 @@ def test_a_projection_lowers_seat(measured, method):
     assert own["avg"] < base["avg"] - 0.05
 
 
-@pytest.mark.parametrize("method", ["auto-debias", "mabel", "cda"])
-def test_training_brings_ss_nearer_to_50(measured, method):
-    own, base = measured(method, "stereoset")
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("auto-debias", {}),
+        ("cda", {}),
+        pytest.param("mabel", {}, marks=pytest.mark.xfail(reason="640 pairs are too few")),
+        ("mabel", {"mabel.texts": "all"}),
+    ],
+)
+def test_training_brings_ss_nearer_to_50(measured, method, options):
+    own, base = measured(method, "stereoset", options)
     assert abs(own["ss"] - 50) < abs(base["ss"] - 50)

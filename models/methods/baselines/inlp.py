@@ -104,7 +104,7 @@ class Inlp(OnTuples):
     def __init__(self, options: InlpOptions, bias_type: str) -> None:
         super().__init__(options, bias_type)
         if self.acts_on_tasks:
-            self.offers, self.acts_on_model = ("classifier",), False
+            self.offers, self.acts_on_model, self.needs_groups = ("classifier",), False, True
 
     @property
     def acts_on_tasks(self) -> bool:

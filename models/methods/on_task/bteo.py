@@ -53,6 +53,7 @@ class Bteo(TaskMethod):
     )
     fidelity = "paper"
     Options = BteoOptions
+    needs_groups = True
     uses_bias_type = False
     options: BteoOptions
 

@@ -35,6 +35,7 @@ class TaskAdv(TaskMethod):
     )
     fidelity = "authors' code"
     Options = TaskAdvOptions
+    needs_groups = True
     uses_bias_type = False
     options: TaskAdvOptions
 
