@@ -25,7 +25,7 @@ SAME_FITS = {
     # fairfil
     "bb1ee8038b3718ec": "1b61debba4be66a10b97eeed40f0959c1dbf4ac31a336e331f14df77227611f5",
     # inlp
-    "b7cbea3a5700c4dc": "5fe68391057512cc13ae6c2e8a18b2a87bf793bd54957d1ab499746cf34a4b2d",
+    "c960bb59f3e148e8": "5fe68391057512cc13ae6c2e8a18b2a87bf793bd54957d1ab499746cf34a4b2d",
     # leace
     "9e6cae73b008d7b0": "d44f080acb2254fd347720285afc989714a9b03a268830d0dd01576e33f690af",
     # mabel

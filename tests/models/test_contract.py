@@ -21,6 +21,8 @@ RELEASED_CODE = {
     "adept": "eeaa28ed46bf",
     "adversarial": "8436f98720fa",
     "auto-debias": "ccb9f6e9f892",
+    "bteo": "9c87d32d604d",
+    "causal-debias": "52cb3dd6a529",
     "cda": "8f8134697ddd",
     "ckdebias": "fbaa8a9ab44a",
     "ckdebias-keep": "a5cea98afbb1",
@@ -28,11 +30,13 @@ RELEASED_CODE = {
     "control": "611429d94bbd",
     "dropout": "ec65846330c6",
     "fairfil": "1b61debba4be",
+    "gender-tuning": "2e65010d4198",
     "inlp": "5fe683910575",
     "leace": "d44f080acb22",
     "mabel": "1f41ee23f5da",
     "self-debias": "7b16de0a8188",
     "sent-debias": "94c21af4f474",
+    "task-adv": "8990544ab749",
 }
 RELOAD = """
 import sys
