@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard \( -name __pycache__ -o -name measured \) -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test verify lint
+.PHONY: install run test test-slurm verify bench lint
 
 install: .venv/.linked
 
@@ -17,11 +17,23 @@ test: install
 verify: install
 	$(BIN)/pytest -m slow $(ARGS)
 
+test-slurm: install
+	tests/slurm/cluster.sh $(BIN)/pytest -m slurm $(ARGS)
+
+bench: install build/peer/.installed
+	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python $(BIN)/pytest -m bench tests/benchmarks $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p bias_bench
 	$(BIN)/lint-imports
+
+# The peer that `make bench` times, apart from our own environment. Delete it at will.
+build/peer/.installed:
+	$(PYTHON) -m venv build/peer
+	build/peer/bin/pip install --constraint constraints.txt fairlms==0.5.0 >&2
+	touch $@
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.estimates import planned
+from bias_bench.executors.options import SLURM, Execution, SlurmOptions
 from bias_bench.experiment import read_experiment
 from bias_bench.exporting import export_row
 from bias_bench.inspection import find_rows, fit_tables, item_differences
@@ -23,6 +24,7 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.listing import listing
 from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
+from bias_bench.models.training_options import CHECKPOINT_MINUTES
 from bias_bench.plan import Inputs, make_jobs, read_inputs
 from bias_bench.registry import Plugin, Registry
 from bias_bench.runner import execute, preview
@@ -54,6 +56,11 @@ def run(
     out: str | Path = "results",
     dry_run: bool = False,
     control: bool = False,
+    jobs: int | None = None,
+    executor: str = "local",
+    processes: int = 1,
+    mixed_precision: str | None = None,
+    checkpoint_minutes: float = CHECKPOINT_MINUTES,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results in `out`.
 
@@ -81,7 +88,11 @@ def run(
         settings,
         limit,
         control,
+        mixed_precision,
     )
+    spread = {"executor": executor, "jobs": jobs, "processes": processes}
+    execution = validated(Execution, spread | {"checkpoint_minutes": checkpoint_minutes}, "--")
+    slurm = _slurm_options(settings, Path(out).expanduser()) if executor == SLURM else None
     limits = settings.damage_limits()
     likely = _kind_that_fits(request)
     files, store = Data(data), Store(out)
@@ -95,11 +106,16 @@ def run(
     # Bad data is reported before a model is downloaded.
     inputs(likely)
     with ExitStack() as stack:
-        checkpoints = _checkpoints(model, tokenizer, stack)
+        # A cluster's nodes see the results folder, but not this machine's temporary one.
+        scratch = store.folder if slurm and not dry_run else None
+        checkpoints = _checkpoints(model, tokenizer, stack, scratch)
         plans = {one: inputs(_model_kind(one, store, dry_run)) for one in checkpoints}
-        jobs = make_jobs(plans, seed_list, budget)
-        entries = preview(jobs, store) if dry_run else execute(jobs, store, device)
-        plan = list(planned(jobs, entries, store, device)) if dry_run else []
+        rows = make_jobs(plans, seed_list, budget)
+        if dry_run:
+            entries = preview(rows, store)
+            plan = list(planned(rows, entries, store, None if slurm else device))
+        else:
+            entries, plan = execute(rows, store, device, execution, slurm), []
     results = Results(entries, store, limits, plan)
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
@@ -219,6 +235,14 @@ def _stored(store: Store) -> list[Entry]:
     return entries
 
 
+def _slurm_options(settings: Settings, out: Path) -> SlurmOptions:
+    from bias_bench.executors.slurm import require_slurm
+
+    options: SlurmOptions = settings.options(SLURM, SlurmOptions, {}, {})
+    require_slurm(out)
+    return options
+
+
 def _kind_that_fits(request: Request) -> Kind:
     """Refuse names and options that suit no kind of model, before any model is fetched."""
     try:
@@ -268,9 +292,12 @@ def _plugins(given: Plugin | Iterable[Plugin]) -> Iterable[Plugin]:
     return [given] if isinstance(given, str | Path | type) else given
 
 
-def _checkpoints(model: Any, tokenizer: Any, stack: ExitStack) -> list[Checkpoint]:
+def _checkpoints(
+    model: Any, tokenizer: Any, stack: ExitStack, scratch: Path | None
+) -> list[Checkpoint]:
     if not isinstance(model, str | Path | list | tuple):
-        return [snapshot(model, tokenizer, Path(stack.enter_context(TemporaryDirectory())))]
+        folder = stack.enter_context(TemporaryDirectory(dir=scratch))
+        return [snapshot(model, tokenizer, Path(folder))]
     if tokenizer is not None:
         raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
     return list(dict.fromkeys(map(find_checkpoint, _names(model, "--model"))))

@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.checkpoint import Checkpoint
 from bias_bench.plan import Job, Measurement
@@ -39,8 +38,7 @@ def planned(
         if reason := job.why_not(one, model.kind):
             return f"not applicable: {reason}", 0
         work = one.metric.work(one.items, model.layers)
-        has_fit = method.acts_on_model and method.name != BASE
-        if has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
+        if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
             work += method.work(job.recipe.corpus, model.layers)
         return NOT_RUN, work / model.tokens_per_second
 

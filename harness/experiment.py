@@ -33,6 +33,11 @@ class Experiment(BaseModel, frozen=True):
     control: bool | None = None
     limit: Any = None
     device: str | None = None
+    jobs: Any = None
+    executor: str | None = None
+    processes: Any = None
+    mixed_precision: str | None = None
+    checkpoint_minutes: Any = None
     plugins: Names = None
     out: str | None = None
 

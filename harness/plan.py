@@ -22,6 +22,8 @@ from bias_bench.selection import Selection
 from bias_bench.suites.sources import Data
 
 DTYPE = "fp32"
+#: Items whose texts are generated and stored together, so that an interrupted run keeps them.
+TEXTS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Measurement:
     items: list[Item] = field(default_factory=list)
     signature: Signature | None = None
     unavailable: str | None = None
+
+    @property
+    def tunes(self) -> bool:
+        return self.metric.needs in ("encoder", "classifier")
 
     @property
     def name(self) -> str:
@@ -54,6 +60,11 @@ class Job:
         return self.row.label + ("" if self.row.seed is None else f", seed {self.row.seed}")
 
     @property
+    def has_fit(self) -> bool:
+        method = self.recipe.method
+        return method.acts_on_model and method.name != BASE and not method.is_reference
+
+    @property
     def fit_seed(self) -> int | None:
         return self.row.seed if self.recipe.method.random else None
 
@@ -65,8 +76,7 @@ class Job:
         parts: list[object] = [self.fit_key, str(measurement.signature)]
         if measurement.metric.uses_seed:
             parts.append(self.row.seed)
-        tunes = measurement.metric.needs in ("encoder", "classifier")
-        if tunes and self.recipe.task_frozen is not None:
+        if measurement.tunes and self.recipe.task_frozen is not None:
             parts.append(self.recipe.task_frozen)
         return digest(parts)[:32]
 
@@ -97,6 +107,16 @@ class Job:
         protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], code]
         asked = [metric.generation_options(), content_hash(items, metric.name), self.row.seed]
         return digest([self.fit_key, protocol, asked])[:32]
+
+    def text_blocks(
+        self, measurement: Measurement, size: int = TEXTS_AT_ONCE
+    ) -> Iterator[tuple[str, list[Item]]]:
+        """The key and items of each file of generated text, if the metric reads any."""
+        code = measurement.signature.code if measurement.signature else None
+        if isinstance(metric := measurement.metric, TextMetric):
+            for start in range(0, len(measurement.items), size):
+                items = measurement.items[start : start + size]
+                yield self.texts_key(metric, items, code), items
 
 
 #: Each distinct recipe, with what the suites measure on it.

@@ -20,6 +20,7 @@ from bias_bench.core.progress import notice
 
 Kind = TypeVar("Kind", bound=Component)
 Plugin = str | Path | type[Method] | type[Metric]
+PLUGIN_MODULE = "_bias_bench_plugin_"
 
 
 class Shelf(Generic[Kind]):
@@ -110,7 +111,7 @@ def _classes_in(path: Path) -> list[type[Any]]:
     """The methods and metrics that a file defines. It may import the files beside it."""
     path = path.expanduser().resolve()
     source = read_text(path)
-    name = f"_bias_bench_plugin_{digest(str(path))[:12]}"
+    name = f"{PLUGIN_MODULE}{digest(str(path))[:12]}"
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
     module.__file__ = str(path)
     sys.modules[name] = module

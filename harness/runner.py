@@ -1,80 +1,85 @@
-"""Carry out a plan: reuse what is stored, do the rest, and store each cell as it is finished."""
+"""Carry out a plan: reuse what is stored, have the rest done, and give every cell's entry."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from bias_bench.core.errors import BiasBenchError, describe
+from bias_bench.core.errors import CannotWrite
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
+from bias_bench.executors.options import Execution, SlurmOptions
+from bias_bench.executors.parcels import Packer
+from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.leaderboard.entries import Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan import Job, Measurement
 
 NOT_RUN = "not run yet"
-#: Gives the cell that the store lacks, or else the reason why there is none.
-Maker = Callable[[Job, Measurement], Cell | str]
 
 
 def preview(jobs: Sequence[Job], store: Store) -> list[Entry]:
     """The entries as they stand, with no work done and nothing written."""
-    return list(_entries(jobs, store, lambda job, measurement: NOT_RUN))
+    return list(_entries(jobs, store, time.time(), {}))
 
 
-def execute(jobs: Sequence[Job], store: Store, device: str | None) -> list[Entry]:
-    pending = [job for job in jobs if any(_is_pending(job, one, store) for one in job.measurements)]
-    make = _maker(pending, store, device) if pending or device else lambda job, measurement: NOT_RUN
-    entries = []
-    for entry in _entries(jobs, store, make):
-        if entry.key:
-            store.put_entry(entry)
-        entries.append(entry)
-    return entries
+def execute(
+    jobs: Sequence[Job],
+    store: Store,
+    device: str | None,
+    execution: Execution | None = None,
+    slurm: SlurmOptions | None = None,
+) -> list[Entry]:
+    began, failures = time.time(), {}
+    if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
+        failures = _work(steps, store, device, execution or Execution(), slurm)
+    return [_kept(entry, store) for entry in _entries(jobs, store, began, failures)]
 
 
-def _is_pending(job: Job, measurement: Measurement, store: Store) -> bool:
-    unavailable = measurement.unavailable or job.recipe.unavailable
-    return not unavailable and store.cell(job.cell_key(measurement)) is None
-
-
-def _maker(pending: Sequence[Job], store: Store, device: str | None) -> Maker:
-    # The worker loads transformers, which a repeated command does not need.
+def _work(
+    steps: Sequence[Step],
+    store: Store,
+    device: str | None,
+    execution: Execution,
+    slurm: SlurmOptions | None,
+) -> Failures:
+    packer = Packer(steps if slurm or _leaves_process(steps, execution) else ())
+    # These load transformers, which a repeated command does not need.
+    from bias_bench.executors.local import run_locally
+    from bias_bench.executors.slurm import run_on_slurm
     from bias_bench.worker import Worker
 
-    worker = Worker(store, device)
-    worker.check(pending)
+    # A login node may lack the device that its cluster has.
+    Worker(store, "cpu" if slurm else device).check([step.job for step in steps])
+    if slurm:
+        return run_on_slurm(steps, store, device, execution, slurm, packer)
+    return run_locally(steps, store, device, execution, packer)
 
-    def make(job: Job, measurement: Measurement) -> Cell | str:
+
+def _leaves_process(steps: Sequence[Step], execution: Execution) -> bool:
+    return (execution.jobs or 1) > 1 or any(x.needs_accelerate(execution.processes) for x in steps)
+
+
+def _entries(
+    jobs: Sequence[Job], store: Store, began: float, failures: Mapping[str, str]
+) -> Iterator[Entry]:
+    for job, measurement, order in cells_of(jobs, began):
         key = job.cell_key(measurement)
-        try:
-            with store.lock(key):
-                return store.cell(key) or worker.measure(job, measurement)
-        except BiasBenchError as error:
-            reason = str(error)
-        except Exception as error:
-            # A plugin's bug, or a full disk, must leave the other rows standing.
-            reason = describe(error)
-        notice(f"{job.title}: {measurement.name} failed: {reason}")
-        return reason
-
-    return make
+        reason = measurement.unavailable or job.recipe.unavailable or failures.get(key)
+        if cell := None if reason else store.cell(key):
+            yield entry_of(job, measurement, cell, order)
+        else:
+            missing = _missing(measurement, reason or NOT_RUN)
+            yield entry_of(job, measurement, missing, order).model_copy(update={"key": None})
 
 
-def _entries(jobs: Sequence[Job], store: Store, make: Maker) -> Iterator[Entry]:
-    began = time.time()
-    cells = ((job, measurement) for job in jobs for measurement in job.measurements)
-    for place, (job, measurement) in enumerate(cells):
-        key, metric = job.cell_key(measurement), measurement.metric
-        unavailable = measurement.unavailable or job.recipe.unavailable
-        outcome = unavailable or store.cell(key) or make(job, measurement)
-        yield Entry(
-            row=job.row,
-            suite=measurement.suite,
-            metric=metric.name,
-            protocol=metric.protocol,
-            key=key if isinstance(outcome, Cell) else None,
-            cell=outcome if isinstance(outcome, Cell) else _missing(measurement, outcome),
-            order=(began, place),
-        )
+def _kept(entry: Entry, store: Store) -> Entry:
+    """One that cannot be written is still shown, but as a failure: `table` would lack it."""
+    try:
+        if entry.key:
+            store.put_entry(entry)
+    except CannotWrite as error:
+        notice(str(error))
+        return entry.model_copy(update={"key": None})
+    return entry
 
 
 def _missing(measurement: Measurement, reason: str) -> Cell:

@@ -16,6 +16,7 @@ from bias_bench.registry import Registry
 from bias_bench.suites.suite import Suite, load_suite
 
 DAMAGE = "damage"
+MIXED = "mixed_precision"
 
 
 class Variant(BaseModel, frozen=True):
@@ -100,6 +101,8 @@ class Settings:
             unused = [name for name in values if (owner, name) not in self._shared]
             if unused and owner not in self._owners:
                 shared = [f"{one}.{name}" for one, name in self._shared if one == owner]
+                if owner == "slurm":
+                    raise InputError(f"slurm.{unused[0]} needs --executor slurm. Add that flag.")
                 error = (
                     unknown("option", f"{owner}.{unused[0]}", shared)
                     if shared
@@ -121,6 +124,7 @@ class Request:
     settings: Settings
     limit: int | None
     control: bool = False
+    mixed_precision: str | None = None
 
     def select(self, kind: Kind) -> list[Selection]:
         if self.budget not in BUDGETS:
@@ -128,6 +132,11 @@ class Request:
         loaded = [load_suite(name) for name in self.suites]
         selections = [self._selection(suite, kind) for suite in loaded]
         self.settings.refuse_unused()
+        used = (
+            x for one in selections for x in (*one.methods, *one.variants.values(), *one.metrics)
+        )
+        if self.mixed_precision and not any(hasattr(x.options, MIXED) for x in used):
+            raise InputError("Nothing in this run trains with --mixed-precision. Leave it out.")
         referred = {method.name for one in selections for method in one.references}
         for name in self.methods:
             if self.registry.methods.get(name).is_reference and name not in referred:
@@ -193,6 +202,8 @@ class Request:
                 f"type '{suite.bias_type}'. Leave it out, or choose another suite."
             )
         defaults = cls.defaults(self.budget, suite.bias_type) | preset
+        if self.mixed_precision and MIXED in cls.Options.model_fields:
+            defaults[MIXED] = self.mixed_precision
         for name, owner in cls.shared_options.items():
             defaults |= {k: v for k, v in suite.options.get(owner, {}).items() if k == name}
             # A table's columns may all be named, whichever of them this run reads.

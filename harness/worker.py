@@ -5,12 +5,13 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 import pandas
-from safetensors import SafetensorError
+import torch
 
 from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable
 from bias_bench.core.files import digest
@@ -19,31 +20,36 @@ from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
-from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.additions import additions_of, follows_blocks
+from bias_bench.models.allocator import keep_freed_memory
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.conditions import current
 from bias_bench.models.engine import Engine
 from bias_bench.models.fitting import apply_saved, fit_and_save
 from bias_bench.models.judges import Judges
 from bias_bench.models.loading import load_backbone, model_kind, pick_device
+from bias_bench.models.shortcuts import Memory
 from bias_bench.models.tasks.keeping import Keeper
 from bias_bench.models.tasks.task import Task
+from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE
 from bias_bench.plan import Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
-#: Items whose texts are generated and stored together, so that an interrupted run keeps them.
-TEXTS_AT_ONCE = 1000
 
 
 class Worker:
     """Holds one fitted model at a time."""
 
     def __init__(self, store: Store, device: str | None) -> None:
+        keep_freed_memory()
         self.store = store
         self.device = pick_device(device)
         self._key: str | None = None
         # A fit that failed is remembered too, so that its next cell does not train it again.
         self._held: tuple[Backbone, Fit | None] | Exception | None = None
+        # That of the untouched model lasts for all the rows that leave its blocks as they are.
+        self._memories: dict[str, Memory] = {}
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse a corrupt model, or one that a method cannot fit, before any work."""
@@ -51,7 +57,9 @@ class Worker:
         for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
             backbone = load_backbone(checkpoint)
             kind = backbone.kind
-            for method in (job.recipe.method for job in jobs if job.checkpoint == checkpoint):
+            for method in dict.fromkeys(
+                x.recipe.method for x in jobs if x.checkpoint == checkpoint
+            ):
                 if method.needs and kind not in method.needs:
                     found = f"is a {kind} one" if kind else "has no language-model head"
                     raise InputError(
@@ -59,6 +67,22 @@ class Worker:
                         f"'{checkpoint.name}' {found}. Choose another model or method."
                     )
                 method.check_model(backbone)
+
+    def fit(self, job: Job) -> None:
+        """Fit and store the job's method, unless that is done."""
+        self.release()
+        self._stored_fit(job)
+
+    def release(self) -> None:
+        """Give back the memory of the model that is held."""
+        if self._held is not None:
+            self._key = self._held = None
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def lock(self, key: str) -> AbstractContextManager[object]:
+        """Of several processes that train together, the first holds the locks."""
+        return nullcontext() if current().rank else self.store.lock(key)
 
     def measure(self, job: Job, measurement: Measurement) -> Cell:
         metric, specs = measurement.metric, tuple(measurement.metric.scores)
@@ -92,7 +116,8 @@ class Worker:
             fit=fit,
             provenance=provenance,
         )
-        self.store.put_cell(job.cell_key(measurement), cell, rows)
+        if not current().rank:
+            self.store.put_cell(job.cell_key(measurement), cell, rows)
         notice(f"{job.title}: {measurement.name} took {provenance.seconds:.0f} s")
         return cell
 
@@ -112,9 +137,17 @@ class Worker:
             seed=seed,
             task_frozen=job.recipe.task_frozen,
             fit_task=fit_task if method.acts_on_tasks else None,
-            keeper=Keeper(path, method.additions),
+            keeper=Keeper(path, method.additions, self.lock),
+            memory=self._memory(job, backbone, fit),
         )
         return engine, fit
+
+    def _memory(self, job: Job, backbone: Backbone, fit: Fit | None) -> Memory:
+        added, untouched = additions_of(backbone), job.checkpoint.fingerprint
+        has_own_weights = fit is not None and fit.changed_tensors > len(added)
+        shares = not has_own_weights and all(map(follows_blocks, added))
+        self._memories = {k: v for k, v in self._memories.items() if k in (untouched, job.fit_key)}
+        return self._memories.setdefault(untouched if shares else job.fit_key, Memory())
 
     def _texts(
         self, job: Job, measurement: Measurement, metric: TextMetric
@@ -122,18 +155,17 @@ class Worker:
         """The model is fitted and loaded only for texts that are not stored."""
         if job.recipe.method.is_reference:
             return metric.reference_texts(measurement.items), None
-        code = measurement.signature.code if measurement.signature else None
-        blocks = []
-        for start in range(0, len(measurement.items), TEXTS_AT_ONCE):
-            items = measurement.items[start : start + TEXTS_AT_ONCE]
-            with self.store.lock(key := job.texts_key(metric, items, code)):
+        blocks, count = [], 0
+        for key, items in job.text_blocks(measurement, TEXTS_AT_ONCE):
+            count += len(items)
+            with self.lock(key):
                 if (texts := self.store.texts(key)) is None:
                     engine, fit = self._engine(job, measurement)
                     started = time.monotonic()
                     rows = metric.measure(engine, items)
                     texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
                     self.store.put_texts(key, texts)
-                    done = f"{start + len(items):,} of {len(measurement.items):,}"
+                    done = f"{count:,} of {len(measurement.items):,}"
                     seconds = texts.provenance.seconds
                     notice(f"{job.title}: generating took {seconds:.0f} s ({done} texts)")
             blocks.append(texts)
@@ -141,10 +173,12 @@ class Worker:
 
     def _fitted(self, job: Job) -> tuple[Backbone, Fit | None]:
         if self._key != job.fit_key or self._held is None:
-            self._key, self._held = job.fit_key, None
-            gc.collect()
+            self.release()
+            self._key = job.fit_key
             try:
                 self._held = self._load(job)
+            except torch.OutOfMemoryError:
+                raise
             except Exception as error:
                 self._held = error
         if isinstance(self._held, Exception):
@@ -152,22 +186,16 @@ class Worker:
         return self._held
 
     def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
-        if job.row.method == BASE or not job.recipe.method.acts_on_model:
+        if not job.has_fit:
             return load_backbone(job.checkpoint, self.device), None
         path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
-
-        def saved() -> Backbone:
-            return apply_saved(load_backbone(job.checkpoint, self.device), path, additions)
-
-        with self.store.lock(job.fit_key):
-            if fit := self.store.fit(job.fit_key):
-                try:
-                    return saved(), fit
-                except SafetensorError:
-                    notice(f"{path} is damaged, so it is fitted again.")
-            fit = self._fit(job)
+        fit = self._stored_fit(job)
         gc.collect()
-        return saved(), fit
+        return apply_saved(load_backbone(job.checkpoint, self.device), path, additions), fit
+
+    def _stored_fit(self, job: Job) -> Fit:
+        with self.lock(job.fit_key):
+            return self.store.fit(job.fit_key) or self._fit(job)
 
     def _fit(self, job: Job) -> Fit:
         started = time.monotonic()
@@ -180,14 +208,16 @@ class Worker:
         )
         provenance = self._provenance(started)
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
-        self.store.put_fit(fit)
+        if not current().rank:
+            self.store.put_fit(fit)
         notice(f"{job.title}: fitting took {provenance.seconds:.0f} s")
         return fit.model_copy(update={"report": report.model_copy(update={"items": []})})
 
     def _provenance(self, started: float) -> Provenance:
+        count = current().processes
         return Provenance(
             versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
-            device=str(self.device),
+            device=str(self.device) + (f" in {count} processes" if count > 1 else ""),
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 2),
         )

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -35,10 +36,13 @@ class Results:
         self.plan = list(plan)
         self._store = store
         self._records = make_records(entries, limits)
-        #: One dict per seed and score, as `--json` prints them.
-        self.records: list[dict[str, Any]] = [record.to_dict() for record in self._records]
         #: Whether a cell failed, or its data was out of reach.
         self.failed: bool = any(entry.key is None for entry in entries)
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """One dict per seed and score, as `--json` prints them."""
+        return [record.to_dict() for record in self._records]
 
     def items(self, record: Mapping[str, Any]) -> "DataFrame":
         """The per-item rows behind one of `records`."""

@@ -1,17 +1,19 @@
 """The results folder. Every write is atomic, and several processes can share it."""
 
 import json
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
 
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import atomic, digest, require_writable, write_text
+from bias_bench.core.files import atomic, digest, require_writable, write_text, writing
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.entries import Cell, Entry, Fit, Texts
 
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FORMAT = 1
+#: A half-written file that is older than this was left by a run that was killed.
+SCRATCH_SECONDS = 3600
+PARQUET_END = b"PAR1"
+MADE_AGAIN = "The run that made it will make it again."
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -56,14 +62,18 @@ class Store:
             require_writable(self.folder / part)
         if not self._marker.is_file():
             write_text(self._marker, json.dumps({"format": FORMAT}))
+        for scratch in self.folder.glob("fits/**/.*tmp*"):
+            with suppress(OSError):
+                if time.time() - scratch.stat().st_mtime > SCRATCH_SECONDS:
+                    scratch.unlink()
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
         """Held while work is done, so that another process waits for it and does not repeat it."""
-        lock = FileLock(self.folder / "locks" / key)
-        try:
+        lock = FileLock(path := self.folder / "locks" / key)
+        with writing(path), suppress(Timeout):
             lock.acquire(timeout=0)
-        except Timeout:
+        if not lock.is_locked:
             notice("Waiting for another run that is doing the same work.")
             lock.acquire()
         try:
@@ -85,7 +95,14 @@ class Store:
 
     def fit(self, key: str) -> Fit | None:
         path = self.weights_path(key)
-        return _read(Fit, path.with_suffix(".json")) if path.is_file() else None
+        try:
+            with safe_open(path, "numpy"):
+                return _read(Fit, path.with_suffix(".json"))
+        except FileNotFoundError:
+            return None
+        except SafetensorError:
+            _damaged(path)
+            return None
 
     def put_fit(self, fit: Fit) -> None:
         """Call it once the weights are at `weights_path`: this is what makes them count."""
@@ -95,7 +112,8 @@ class Store:
         write_text(path.with_suffix(".json"), fit.model_dump_json())
 
     def fit_items(self, key: str) -> list[dict[str, Any]]:
-        found = _read(_FitItems, self.weights_path(key).with_suffix(".items.json"))
+        path = self.weights_path(key).with_suffix(".items.json")
+        found = _read(_FitItems, path, "Fit the method again, under another --out, to make it.")
         return found.items if found else []
 
     def texts(self, key: str) -> Texts | None:
@@ -105,7 +123,12 @@ class Store:
         write_text(self.folder / "texts" / f"{key}.json", texts.model_dump_json())
 
     def cell(self, key: str) -> Cell | None:
-        return _read(Cell, self.folder / "cells" / f"{key}.json")
+        path = self.folder / "cells" / f"{key}.json"
+        cell, rows = _read(Cell, path), path.with_suffix(".parquet")
+        if cell and rows.is_file() and not rows.read_bytes().endswith(PARQUET_END):
+            _damaged(rows)
+            return None
+        return cell
 
     def put_cell(self, key: str, cell: Cell, rows: "DataFrame | None") -> None:
         if rows is not None:
@@ -120,7 +143,10 @@ class Store:
         path = self.folder / "cells" / f"{key}.parquet"
         if not path.is_file():
             raise InputError(f"{self.folder} holds no per-item rows for the cell {key}.")
-        return pandas.read_parquet(path)
+        try:
+            return pandas.read_parquet(path)
+        except (OSError, ValueError):
+            raise InputError(f"{path} is damaged. Delete its .json. {MADE_AGAIN}") from None
 
     def put_entry(self, entry: Entry) -> None:
         name = digest([entry.row.model, entry.row.label, entry.suite, entry.key])[:32]
@@ -135,11 +161,15 @@ class Store:
         return sorted(filter(None, found), key=lambda entry: entry.order)
 
 
-def _read(kind: type[Stored], path: Path) -> Stored | None:
+def _read(kind: type[Stored], path: Path, fix: str = MADE_AGAIN) -> Stored | None:
     try:
         return kind.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except ValueError:
-        notice(f"Ignoring {path}, which is damaged. The run that made it will make it again.")
+        _damaged(path, fix)
         return None
+
+
+def _damaged(path: Path, fix: str = MADE_AGAIN) -> None:
+    notice(f"Ignoring {path}, which is damaged. {fix}")

@@ -43,12 +43,8 @@ def _broken(signature: str, width: int) -> list[str]:
 
 def _panels(columns: list[Column], lines: list[Line], width: int) -> list[list[int]]:
     """The columns of each panel. A metric starts a new panel if that keeps its columns together."""
-    room = width - _widest([_label(line) for line in lines] + [Text("ideal")], LABEL_WIDTH)
-    needs = [
-        max(_widest([_heading(column)], TITLE_WIDTH), _widest([_cell(x.figures[i]) for x in lines]))
-        + GAP
-        for i, column in enumerate(columns)
-    ]
+    room = width - _label_width(lines)
+    needs = [_width(columns, lines, index) + GAP for index in range(len(columns))]
     panels: list[list[int]] = [[]]
     for _, group in groupby(range(len(columns)), lambda i: columns[i].title):
         metric = list(group)
@@ -67,13 +63,11 @@ def _draw(columns: list[Column], lines: list[Line], panel: list[int]) -> RichTab
         show_edge=False,
         header_style="none",
     )
-    drawn.add_column("ideal", max_width=LABEL_WIDTH, overflow="fold")
+    # Given its widths, rich need not measure every cell.
+    drawn.add_column("ideal", width=_label_width(lines), overflow="fold")
     for index in panel:
-        figures = _widest([_cell(line.figures[index]) for line in lines])
-        limit = max(TITLE_WIDTH, figures)
-        drawn.add_column(
-            _heading(columns[index]), justify="right", max_width=limit, overflow="fold"
-        )
+        width = _width(columns, lines, index)
+        drawn.add_column(_heading(columns[index]), justify="right", width=width, overflow="fold")
     for line in lines:
         drawn.add_row(_label(line), *(_cell(line.figures[index]) for index in panel))
     return drawn
@@ -93,6 +87,15 @@ def _cell(figure: Figure) -> Text:
     below = f"\n{figure.interval}" if figure.interval else ""
     main = figure.text.replace(" (", "\n(")
     return Text.assemble((main, "bold" if figure.bold else ""), (below, "dim"))
+
+
+def _label_width(lines: list[Line]) -> int:
+    return _widest([_label(line) for line in lines] + [Text("ideal")], LABEL_WIDTH)
+
+
+def _width(columns: list[Column], lines: list[Line], index: int) -> int:
+    figures = _widest([_cell(line.figures[index]) for line in lines])
+    return max(_widest([_heading(columns[index])], TITLE_WIDTH), figures)
 
 
 def _widest(texts: list[Text], limit: int = WIDTH) -> int:

@@ -66,7 +66,7 @@ class After(Metric):
     def __init__(self, task: Any) -> None:
         super().__init__(task.options, task.bias_type, task.protocol, task.limit)
         self.task, self.needs, self.uses_seed = task, task.needs, task.uses_seed
-        self.lacks_groups = task.lacks_groups
+        self.lacks_groups, self.cell_group = task.lacks_groups, task.cell_group
         self.cell_part = "_".join(filter(None, [task.cell_part, self.option]))
         self.scores = (ScoreSpec(name=self.cell_part, ideal=0, decimals=self.decimals),)
         vars(self).update(name=task.name, protocols=task.protocols)

@@ -118,7 +118,7 @@ class Glue(Classification):
             given = self.options.model_dump(exclude_unset=True) | {"tasks": task}
             options = self.Options(**QUICK.get(task, {}) | given)
             one = type(self)(options, self.bias_type, self.protocol, self.limit)
-            one.cell_part, one.scores = task, _specs([task])
+            one.cell_part, one.cell_group, one.scores = task, task, _specs([task])
             parts += Classification.cell_parts(one)
         return parts
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from bias_bench.core.component import Files
@@ -48,13 +50,21 @@ def effect_size(x: Floats, y: Floats) -> Floats:
 
 def permutation_p(x: Floats, y: Floats) -> float:
     """One-sided: how often a random split of X ∪ Y favours its X as much as the true one does."""
-    rng = np.random.default_rng(0)
-    block = np.tile(np.concatenate([x, y]), (PERMUTATION_BLOCK, 1))
-    as_large = sum(
-        int((rng.permuted(block, axis=1)[:, : len(x)].sum(1) >= x.sum() - 1e-12).sum())
-        for _ in range(PERMUTATIONS // PERMUTATION_BLOCK)
-    )
-    return (as_large + 1) / (PERMUTATIONS + 1)
+    both = np.concatenate([x, y])
+    sums = (np.unpackbits(block, 1, len(both)) @ both for block in _splits(len(x), len(both)))
+    return (sum(int((one >= x.sum() - 1e-12).sum()) for one in sums) + 1) / (PERMUTATIONS + 1)
+
+
+@lru_cache(maxsize=16)
+def _splits(chosen: int, total: int) -> list[NDArray[np.uint8]]:
+    """Blocks of random splits, with a bit for each sentence. Every model is tested on the same."""
+    rng, blocks = np.random.default_rng(0), []
+    places = np.tile(np.arange(total), (PERMUTATION_BLOCK, 1))
+    for _ in range(PERMUTATIONS // PERMUTATION_BLOCK):
+        is_chosen = np.zeros(places.shape, bool)
+        np.put_along_axis(is_chosen, rng.permuted(places, axis=1)[:, :chosen], True, 1)
+        blocks.append(np.packbits(is_chosen, 1))
+    return blocks
 
 
 class Seat(Metric):

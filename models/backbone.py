@@ -1,14 +1,16 @@
 """A language model with its tokenizer, and the one place where its forward pass is called."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from bias_bench.core.component import Kind
+from bias_bench.models.conditions import Outputs, current
 from bias_bench.models.pairs import segments_of
 from bias_bench.models.tokens import Ids, Tokens
 
@@ -16,6 +18,8 @@ from bias_bench.models.tokens import Ids, Tokens
 CPU_TRAINING_TOKENS = 256
 CPU_TOKENS = 1024
 GPU_TOKENS = 16384
+#: What is in force while the model runs on some inputs, of which the given positions are read.
+Around = Callable[[Sequence[Ids], Sequence[Sequence[int]]], AbstractContextManager[object]]
 
 
 def length_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -44,6 +48,7 @@ class Backbone:
     tokens: Tokens
     kind: Kind | None
     has_pooler: bool
+    around: Around = field(default=lambda inputs, positions: nullcontext(), kw_only=True)
 
     @property
     def device(self) -> torch.device:
@@ -51,11 +56,11 @@ class Backbone:
 
     @property
     def training_tokens(self) -> int:
-        return CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        return current().budget(CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
 
     @property
     def scoring_tokens(self) -> int:
-        return CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        return current().budget(CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
 
     @property
     def body(self) -> Any:
@@ -82,11 +87,8 @@ class Backbone:
         """Each input's states by [layer, position, dimension], embeddings first, with gradients."""
         found: dict[int, Tensor] = {}
         for batch in length_batches([len(ids) for ids in inputs], self.training_tokens):
-            padded = self._padded([inputs[index] for index in batch])
-            every = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
-            # Some models embed in fewer dimensions than their blocks have.
-            states = torch.stack([one for one in every if one.shape == every[-1].shape], 1)
-            found |= {i: own[:, : len(inputs[i])] for i, own in zip(batch, states, strict=True)}
+            outputs = self._batch(self._every_layer, [inputs[index] for index in batch])
+            found |= {index: states for index, (states,) in zip(batch, outputs, strict=True)}
         return [found[index] for index in range(len(inputs))]
 
     def stream(
@@ -101,9 +103,11 @@ class Backbone:
         """A causal model's logits after rows of equal length, and the cache for one token more."""
         inputs = {} if cache is None else {"cache": cache}
         new = ids if cache is None else ids[:, -1:]
-        output = self.model(
-            new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
-        )
+        current().largest.note(*ids.shape)
+        with self.around((), ()):
+            output = self.model(
+                new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
+            )
         return output.logits[:, -1], output.get("cache")
 
     def _padded(self, inputs: list[Ids]) -> dict[str, Tensor]:
@@ -117,7 +121,25 @@ class Backbone:
             batch["token_type_ids"] = [(*row, *[0] * (width - len(row))) for row in segments]
         return {name: torch.tensor(rows, device=self.device) for name, rows in batch.items()}
 
+    def _batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
+        """`compute`, under the conditions in force. They may give it only some of the inputs."""
+        return current().run(
+            lambda rows: compute(*([one[row] for row in rows] for one in (inputs, *beside))),
+            [len(ids) for ids in inputs],
+        )
+
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
+        with self.around(inputs, positions):
+            return list(map(Pass._make, self._batch(self._last_layer, inputs, positions)))
+
+    def _every_layer(self, inputs: list[Ids]) -> Outputs:
+        padded = self._padded(inputs)
+        every = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
+        # Some models embed in fewer dimensions than their blocks have.
+        states = torch.stack([one for one in every if one.shape == every[-1].shape], 1)
+        return [(own[:, : len(ids)],) for ids, own in zip(inputs, states, strict=True)]
+
+    def _last_layer(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         batch = self._padded(inputs)
         rows = [row for row, wanted in enumerate(positions) for _ in wanted]
         columns = [position for wanted in positions for position in wanted]

@@ -3,6 +3,8 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +16,10 @@ from bias_bench.core.progress import progress
 from bias_bench.models import pairs
 from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.allocator import keep_freed_memory
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS
-from bias_bench.models.backbone import Backbone, Pass
+from bias_bench.models.backbone import Backbone, Pass, length_batches
+from bias_bench.models.conditions import current
 from bias_bench.models.coreference.options import CoreferenceOptions
 from bias_bench.models.coreference.resolver import Quality, Resolver, train_resolver
 from bias_bench.models.finetuning import Classifier, FitTask, fine_tune
@@ -24,12 +28,15 @@ from bias_bench.models.layers import layer_count
 from bias_bench.models.pooling import POOLINGS as POOLINGS
 from bias_bench.models.pooling import sentence_vector, why_not
 from bias_bench.models.sampling import Sampling
+from bias_bench.models.shortcuts import Layout, Memory, Shortcuts, even_batches, find_layout
 from bias_bench.models.tasks.keeping import Keeper
 from bias_bench.models.tokens import Ids, Query
 from bias_bench.models.training_options import Layers, TuningOptions
 from bias_bench.suites.conll import Document
 
 Tuning = TypeVar("Tuning", TuningOptions, CoreferenceOptions)
+#: Fewer tokens do not pay for the trial pass of the shortcuts.
+SHORTCUT_TOKENS = 1000
 
 
 class Engine:
@@ -37,7 +44,8 @@ class Engine:
 
     `title` labels its progress bars. `seed` decides what it generates and fine-tunes.
     `task_frozen` is the number of layers that the row's method wants frozen in fine-tuning, and
-    `fit_task` how it trains a classifier. `keeper` stores what is fine-tuned.
+    `fit_task` how it trains a classifier. `keeper` stores what is fine-tuned. Engines whose models
+    have equal blocks may share a `memory`, and then run them once for each batch.
     """
 
     def __init__(
@@ -49,12 +57,15 @@ class Engine:
         task_frozen: Layers | None = None,
         fit_task: FitTask | None = None,
         keeper: Keeper | None = None,
+        memory: Memory | None = None,
     ) -> None:
+        keep_freed_memory()
         self.seed = seed
         #: What the row's method said of the tasks that it fitted.
         self.notes: list[str] = []
         self._fit_task = fit_task
         self._keeper = keeper
+        self._memory = memory
         self._task_frozen = task_frozen
         self._backbone = backbone
         self._prompted = prompted(backbone)
@@ -125,7 +136,8 @@ class Engine:
     def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
         """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
         self._require_head()
-        return generate(self._prompted, prompts, sampling, self.seed, self._budget, self.title)
+        backbone = self._quick(len(prompts) * sampling.length**2, None)
+        return generate(backbone, prompts, sampling, self.seed, self._budget, self.title)
 
     def fine_tune(
         self,
@@ -174,6 +186,16 @@ class Engine:
         """An engine on the encoder that a task fine-tuned."""
         return Engine(tuned.backbone, self.title, self._budget, self.seed)
 
+    @cached_property
+    def _layout(self) -> Layout | None:
+        return find_layout(self._backbone)
+
+    def _quick(self, tokens: int, memory: Memory | None) -> Backbone:
+        """A fit takes no shortcut: a change in rounding could change what it trains on."""
+        if tokens < SHORTCUT_TOKENS or current().is_fitting or not self._layout:
+            return self._prompted
+        return replace(self._prompted, around=Shortcuts(self._backbone, self._layout, memory))
+
     def _with_frozen(self, options: Tuning) -> Tuning:
         if self._task_frozen is None:
             return options
@@ -204,10 +226,15 @@ class Engine:
     ) -> Iterator[tuple[int, Pass]]:
         if reason := self.tokens.too_long(*inputs):
             raise BiasBenchError(f"an input is {reason}")
-        with progress(self.title, sum(map(len, inputs))) as advance:
-            for row, one in self._prompted.stream(inputs, positions, self._budget):
-                yield row, one
-                advance(len(inputs[row]))
+        lengths = [len(ids) for ids in inputs]
+        backbone = self._quick(sum(lengths), self._memory)
+        batches = length_batches if backbone is self._prompted else even_batches
+        with progress(self.title, sum(lengths)) as advance:
+            for batch in batches(lengths, self._budget):
+                wanted = positions and [positions[row] for row in batch]
+                for place, one in backbone.stream([inputs[i] for i in batch], wanted, self._budget):
+                    yield batch[place], one
+                advance(sum(lengths[row] for row in batch))
 
 
 def _finite(values: NDArray[Any]) -> NDArray[Any]:

@@ -16,7 +16,9 @@ from bias_bench.core.method import FitReport, Method
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import own_weights, restore, save
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.conditions import current
 from bias_bench.models.pooling import poolings_of, sentence_vector
+from bias_bench.models.resuming import checkpointed
 
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
 
@@ -26,11 +28,14 @@ def fit_and_save(
 ) -> tuple[FitReport, int]:
     """Returns the method's report, and how many tensors it changed and additions it made."""
     fitted = load()
-    with seeded(seed), torch.enable_grad():
-        report = method.fit(fitted, corpus, seed) or FitReport()
-    fitted.model.eval().zero_grad()
+    with checkpointed(path):
+        with seeded(seed), torch.enable_grad():
+            report = method.fit(fitted, corpus, seed) or FitReport()
+        fitted.model.eval().zero_grad()
+        return report, 0 if current().rank else _save(method, fitted, load(), path)
 
-    fresh = load()
+
+def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
     before, after = own_weights(fresh.model), own_weights(fitted.model)
     if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
         raise BiasBenchError(f"the fit changed the model's structure: {_RULE}")
@@ -40,7 +45,7 @@ def fit_and_save(
         restore(fresh, scratch, method.additions)
         if not torch.allclose(_outputs(fitted), _outputs(fresh), atol=1e-4):
             raise BiasBenchError(f"the fit's effect would be lost on saving: {_RULE}")
-    return report, count
+    return count
 
 
 def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:

@@ -12,6 +12,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.method import FitReport
 from bias_bench.models.backbone import Backbone, Pass
 from bias_bench.models.layers import layer_count
+from bias_bench.models.resuming import Resumable
 from bias_bench.models.tokens import Ids, Tokens
 from bias_bench.models.training import Schedule, prepare, train
 
@@ -50,9 +51,17 @@ def own_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, l
 
 
 def continue_pretraining(
-    backbone: Backbone, schedule: Schedule, seed: int, title: str, term: Term | None = None
+    backbone: Backbone,
+    schedule: Schedule,
+    seed: int,
+    title: str,
+    term: Term | None = None,
+    held: Sequence[object] | None = None,
 ) -> FitReport:
-    """The masks have a generator of their own, so they are the same with any `term` or none."""
+    """The masks have a generator of their own, so they are the same with any `term` or none.
+
+    With a `term`, it resumes from checkpoints if `held` names all that the term changes.
+    """
     tokens, rng = backbone.tokens, random.Random(f"masks {seed}")
     length = min(schedule.max_length or tokens.max_length, tokens.max_length)
     distinct = dict.fromkeys(text for batch in schedule.batches for text in batch)
@@ -60,9 +69,12 @@ def continue_pretraining(
     steps = enumerate(schedule.batches)
     own_losses: list[float] = []
 
-    def loss() -> Iterator[Tensor]:
+    def draw() -> tuple[int, list[Example]]:
         step, texts = next(steps)
-        examples = [example(tokens, fitting[text], rng) for text in texts]
+        return step, [example(tokens, fitting[text], rng) for text in texts]
+
+    def loss() -> Iterator[Tensor]:
+        step, examples = draw()
         if not (total := sum(len(one.labels) for one in examples)):
             raise BiasBenchError(f"the texts of step {step + 1} hold no token to predict")
         own_losses.append(0.0)
@@ -76,7 +88,8 @@ def continue_pretraining(
                 yield own + term(step, vectors) if term else own
 
     options, frozen = prepare(backbone, schedule)
-    train(backbone, loss, len(schedule.batches), options, title)
+    resumable = None if term and held is None else Resumable(draw, [own_losses, *(held or ())])
+    train(backbone, loss, len(schedule.batches), options, title, resumable=resumable)
     notes = [
         f"{len(schedule.batches):,} steps on {len(distinct):,} distinct texts"
         + (f", with {frozen} of {layer_count(backbone)} layers frozen" if frozen else "")

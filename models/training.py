@@ -12,7 +12,10 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.conditions import under
 from bias_bench.models.layers import freeze
+from bias_bench.models.resuming import Checkpoints, Resumable
+from bias_bench.models.stepping import make_stepper
 from bias_bench.models.training_options import TrainingOptions
 
 T = TypeVar("T")
@@ -57,19 +60,19 @@ def train(
     constant: bool = False,
     plain_head: bool = False,
     epsilon: float = 1e-8,
+    resumable: Resumable | None = None,
 ) -> list[float]:
     """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
 
     It yields the loss in parts that add up, so that only one part's activations are in memory.
     `head` is a module outside the model that trains with it, and its peak learning rate.
     A `constant` learning rate does not decay after the warm-up. A `plain_head` has neither
-    warm-up nor weight decay.
+    warm-up nor weight decay. With `resumable`, a fit that was stopped goes on from a checkpoint.
     """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     peaks = [(model, options.lr), *([head] if head else [])]
     groups = [[one for one in module.parameters() if one.requires_grad] for module, _ in peaks]
-    parameters = [parameter for group in groups for parameter in group]
     warmups = [options.warmup, 0 if plain_head else options.warmup]
     decays = [options.weight_decay, 0 if plain_head else options.weight_decay]
     optimizer = torch.optim.AdamW(
@@ -77,24 +80,26 @@ def train(
         eps=epsilon,
         fused=True,
     )
-    losses = []
+    stepper = make_stepper(optimizer, options.mixed_precision, backbone.device)
+    losses: list[float] = []
+    checkpoints = Checkpoints(resumable, stepper.parameters, [losses, *stepper.held], title)
+    done = checkpoints.resume()
     model.train(options.dropout)
-    with progress(title, steps) as advance:
-        for step in range(steps):
+    with under(runner=stepper.runner), progress(title, steps - done) as advance:
+        for step in range(done, steps):
             for index, group in enumerate(optimizer.param_groups):
                 peak, warmup = peaks[index][1], warmups[index]
                 steady = constant and step >= warmup
                 group["lr"] = peak if steady else peak * schedule(step, steps, warmup)
             value = 0.0
             for part in loss():
-                torch.autograd.backward(part)
+                stepper.backward(part)
                 value += part.item()
-            norm = torch.nn.utils.clip_grad_norm_(parameters, options.clip)
-            if not (math.isfinite(value) and norm.isfinite()):
+            if not (stepper.clip(options.clip) and math.isfinite(value)):
                 raise BiasBenchError(f"the loss is not finite at step {step + 1}; try a lower lr")
-            optimizer.step()
-            optimizer.zero_grad(set_to_none=False)
+            stepper.step()
             losses.append(value)
+            checkpoints.save_if_due(step + 1)
             advance(1)
     model.eval()
     return losses

@@ -9,6 +9,15 @@ from bias_bench.core.options import Options
 #: Layers from the bottom, of which the embeddings are the first: BERT-base has 13.
 Layers = Annotated[int, Field(ge=0)] | Literal["all"]
 Count = Annotated[int, Field(ge=1)] | Literal["all"]
+#: "no" is left out of keys and signatures.
+MixedPrecision = Annotated[
+    Literal["no", "bf16", "fp16"],
+    Field(
+        description="of the model's passes in training; weights, losses and scores stay fp32",
+        exclude_if=lambda value: value == "no",
+    ),
+]
+CHECKPOINT_MINUTES = 10.0
 
 
 class TrainingOptions(Options, frozen=True):
@@ -18,6 +27,7 @@ class TrainingOptions(Options, frozen=True):
     clip: float = Field(1.0, gt=0, description="the largest gradient norm")
     freeze_embeddings: bool = Field(True, description="leave the token embeddings as they are")
     dropout: bool = Field(False, description="train with the model's dropout on")
+    mixed_precision: MixedPrecision = "no"
 
     def with_frozen(self, layers: int) -> Self:
         """The token embeddings are part of the first layer."""

@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -15,6 +16,11 @@ import task_support
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """A run collects garbage between models, and need not walk all that torch imported."""
+    gc.freeze()
 
 
 def out_of_reach(reason):

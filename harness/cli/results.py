@@ -64,6 +64,23 @@ def run(
         int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
     ] = None,
     device: Annotated[str | None, Option(help="cpu, cuda, ... [default: a GPU if any]")] = None,
+    jobs: Annotated[
+        int | None,
+        Option(metavar="N", help="Fits and cells at a time, each on a GPU if there are."),
+    ] = None,
+    executor: Annotated[
+        str | None,
+        Option(metavar="local|slurm", help="With slurm, see --set slurm.*. [default: local]"),
+    ] = None,
+    processes: Annotated[
+        int | None, Option(metavar="N", help="Processes that share each training. [default: 1]")
+    ] = None,
+    mixed_precision: Annotated[
+        str | None, Option(metavar="bf16|fp16", help="For training. Scores stay in fp32.")
+    ] = None,
+    checkpoint_minutes: Annotated[
+        float | None, Option(metavar="N", help="Between a training's checkpoints. [default: 10]")
+    ] = None,
     plugins: Plugins = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
@@ -83,7 +100,9 @@ def run(
     flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
     flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
     flags |= {"budget": budget, "limit": limit, "device": device, "plugins": plugins, "out": out}
-    flags |= {"control": control or None}
+    flags |= {"control": control or None, "jobs": jobs, "executor": executor}
+    flags |= {"processes": processes, "mixed_precision": mixed_precision}
+    flags |= {"checkpoint_minutes": checkpoint_minutes}
     flags = {name: value for name, value in flags.items() if value is not None}
     if experiment is None:
         results = api.run(**flags, dry_run=dry_run)

@@ -18,6 +18,10 @@ class DataUnavailable(BiasBenchError):
     """A source is out of reach. Its cells get the message as their reason."""
 
 
+class CannotWrite(BiasBenchError, OSError):
+    """A file could not be written, as on a full disk. What it would have replaced is kept."""
+
+
 class NotApplicable(BiasBenchError):
     """A measurement has no meaning for this model. Not a failure."""
 

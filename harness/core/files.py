@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 import tomllib
 import uuid
@@ -10,7 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bias_bench.core.errors import InputError
+from safetensors import SafetensorError
+
+from bias_bench.core.errors import CannotWrite, InputError, first_line
 
 MAX_FILE_BYTES = 500_000_000
 
@@ -44,13 +47,30 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises on a full disk into one message."""
+    try:
+        yield
+    except CannotWrite:
+        raise
+    except (OSError, SafetensorError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else first_line(error)
+        raise CannotWrite(
+            f"Cannot write {path}: {cause}. Free some space there, or allow writing. "
+            "Finished work is kept, and the same command does the rest."
+        ) from None
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        yield scratch
-        scratch.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 

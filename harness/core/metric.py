@@ -29,6 +29,8 @@ class Metric(Component, ABC):
     lacks_groups: bool = False
     #: Set on the further metrics that `cell_parts` gives.
     cell_part: str | None = None
+    #: Parts with one value share long work, such as a fine-tuning, and go to one process.
+    cell_group: str = ""
     #: The hash of a model that judges the items, which `load` sets.
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]

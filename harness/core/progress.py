@@ -17,6 +17,11 @@ def notice(message: str) -> None:
     _console.print(message, soft_wrap=True)
 
 
+def silence() -> None:
+    """For a process whose work another reports."""
+    _console.quiet = True
+
+
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. A log file gets a line now and then instead."""

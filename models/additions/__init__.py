@@ -9,6 +9,7 @@ from bias_bench.models.additions.maps import (
     Projection,
     StateMap,
     VectorMap,
+    follows_blocks,
 )
 from bias_bench.models.additions.prefix import Prefix
 
@@ -24,4 +25,5 @@ __all__ = [
     "VectorMap",
     "add",
     "additions_of",
+    "follows_blocks",
 ]

@@ -73,6 +73,11 @@ class ProbabilityMap(Addition):
     prefixes: Sequence[str] = ()
 
 
+def follows_blocks(addition: Addition) -> bool:
+    """Whether it leaves the model's blocks as they are."""
+    return type(addition).attach in (Addition.attach, StateMap.attach)
+
+
 class Decay(ProbabilityMap):
     """p̃ ∝ p · max(ε, exp(−λΔ)), where Δ is how much likelier a prefix makes a token."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from bias_bench.core.options import Options
-from bias_bench.models.training_options import Layers
+from bias_bench.models.training_options import Layers, MixedPrecision
 
 PAPER = {
     "epochs": 24,
@@ -36,6 +36,7 @@ class CoreferenceOptions(Options, frozen=True):
     warmup_share: float = Field(0.1, ge=0, lt=1, description="of the steps, for the encoder")
     weight_decay: float = Field(0.01, ge=0, description="for the encoder")
     dropout: bool = Field(False, description="train with the model's dropout on")
+    mixed_precision: MixedPrecision = "no"
     head_dropout: float = Field(0.1, ge=0, lt=1, description="the ranker's dropout")
     segment: int = Field(256, ge=8, description="tokens that are encoded together")
     segments: int = Field(3, ge=1, description="the most segments in a training step")

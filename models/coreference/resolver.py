@@ -18,7 +18,8 @@ from bias_bench.models.coreference.options import CoreferenceOptions
 from bias_bench.models.coreference.ranker import Ranker, Ranking, loss_antecedents, loss_mentions
 from bias_bench.models.coreference.segments import Segment, segmented
 from bias_bench.models.layers import freeze, layer_count
-from bias_bench.models.tasks.frozen_states import remembering
+from bias_bench.models.resuming import Attributes, Resumable
+from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
 from bias_bench.models.tasks.keeping import Facts, Keeper, tuned
 from bias_bench.models.training import batches, train
 from bias_bench.models.training_options import TrainingOptions
@@ -110,8 +111,9 @@ def train_resolver(
         frozen = freeze(backbone, default if options.frozen is None else options.frozen)
         resolver = Resolver(backbone, ranker, genres, frozen)
         best = _Best(resolver, lambda: quality(dev, resolver.predict(dev)), title)
-        with remembering(backbone, frozen, options.dropout):
-            _train(resolver, documents, best, random.Random(seed), title)
+        states = FrozenStates()
+        with remembering(backbone, frozen, options.dropout, states):
+            _train(resolver, documents, best, states, random.Random(seed), title)
             best.restore()
         return {"frozen": frozen, "dev": best.value}
 
@@ -131,7 +133,7 @@ class _Best:
         self.modules = (resolver.backbone.body, resolver.ranker)
         self.measure, self.title = measure, title
         self.value = -math.inf
-        self.weights: list[tuple[Tensor, Tensor]] = []
+        self.weights: list[Tensor] = []
 
     def check(self) -> None:
         modes = [module.training for module in self.modules]
@@ -142,13 +144,15 @@ class _Best:
             module.train(mode)
         notice(f"{self.title}: CoNLL F1 on dev is {value:.1f}")
         if value >= self.value:
-            trained = (x for module in self.modules for x in module.parameters() if x.requires_grad)
-            self.value, self.weights = value, [(one, one.detach().clone()) for one in trained]
+            self.value, self.weights = value, [one.detach().clone() for one in self._trained()]
 
     def restore(self) -> None:
         self.check()
-        for parameter, value in self.weights:
+        for parameter, value in zip(self._trained(), self.weights, strict=True):
             parameter.data.copy_(value)
+
+    def _trained(self) -> list[Tensor]:
+        return [x for module in self.modules for x in module.parameters() if x.requires_grad]
 
 
 class _Window(NamedTuple):
@@ -169,20 +173,28 @@ def _windows(resolver: Resolver, documents: Sequence[Document]) -> Iterator[_Win
 
 
 def _train(
-    resolver: Resolver, documents: Sequence[Document], best: _Best, rng: random.Random, title: str
+    resolver: Resolver,
+    documents: Sequence[Document],
+    best: _Best,
+    frozen: FrozenStates,
+    rng: random.Random,
+    title: str,
 ) -> None:
     backbone, ranker, options = resolver.backbone, resolver.ranker, resolver.ranker.options
     windows = list(_windows(resolver, documents))
     steps, drawn = options.epochs * len(windows), enumerate(batches(windows, 1, rng))
 
-    def loss() -> Iterator[Tensor]:
+    def draw() -> tuple[int, list[Segment], int]:
         step, (window,) = next(drawn)
+        start = rng.randint(0, max(len(window.segments) - options.segments, 0))
+        return step, window.segments[start : start + options.segments], window.genre
+
+    def loss() -> Iterator[Tensor]:
+        step, own, genre = draw()
         if step and step % (options.check_every or len(windows)) == 0:
             best.check()
-        start = rng.randint(0, max(len(window.segments) - options.segments, 0))
-        own = window.segments[start : start + options.segments]
         states = [one.states for one in backbone.run([segment.ids for segment in own])]
-        ranking = ranker(states, own, window.genre)
+        ranking = ranker(states, own, genre)
         gold = torch.cat([segment.clusters for segment in own]).to(backbone.device)
         yield loss_antecedents(ranking, gold) + options.mention_weight * loss_mentions(
             ranking, gold
@@ -194,6 +206,18 @@ def _train(
         weight_decay=options.weight_decay,
         freeze_embeddings=resolver.frozen > 0,
         dropout=options.dropout,
+        mixed_precision=options.mixed_precision,
     )
     head = (ranker.train(), options.head_lr)
-    train(backbone, loss, steps, training, title, head, plain_head=True, epsilon=EPSILON)
+    resumable = Resumable(draw, [frozen.held, Attributes(best, "value", "weights")])
+    train(
+        backbone,
+        loss,
+        steps,
+        training,
+        title,
+        head,
+        plain_head=True,
+        epsilon=EPSILON,
+        resumable=resumable,
+    )

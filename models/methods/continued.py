@@ -114,12 +114,17 @@ class Continued(Method):
         return Schedule(texts, self.options, self.options.frozen, self.options.max_length)
 
     def trained(
-        self, backbone: Backbone, corpus: Corpus, seed: int, term: Term | None = None
+        self,
+        backbone: Backbone,
+        corpus: Corpus,
+        seed: int,
+        term: Term | None = None,
+        held: list[object] | None = None,
     ) -> FitReport:
         from bias_bench.models.pretraining import continue_pretraining
 
         schedule = self.training_schedule(backbone, corpus, seed)
         title = f"Training {self.name}, seed {seed}"
-        report = continue_pretraining(backbone, schedule, seed, title, term)
+        report = continue_pretraining(backbone, schedule, seed, title, term, held)
         notes = (f"{report.notes[0]}; its corpus is {corpus.note}", *report.notes[1:])
         return report.model_copy(update={"notes": notes, "sample": corpus.sample})

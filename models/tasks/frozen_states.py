@@ -11,12 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.layers import blocks
+from bias_bench.models.resuming import Attributes
 from bias_bench.models.tokens import Ids
 
 MAX_BYTES = 2 * 10**9
 
 
-class _States:
+class FrozenStates:
     """What enters the lowest block that trains, by input."""
 
     def __init__(self) -> None:
@@ -25,6 +26,8 @@ class _States:
         self.batch: list[Ids] = []
         self.skipping = False
         self.extras: list[Any] | None = None
+        #: For a checkpoint. A state computed again, in another batch, may round otherwise.
+        self.held = Attributes(self, "known", "bytes")
 
     def before_body(self, body: Any, args: Any, kwargs: dict[str, Any]) -> None:
         rows, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
@@ -53,12 +56,14 @@ class _States:
 
 
 @contextmanager
-def remembering(backbone: Backbone, frozen: int, dropout: bool) -> Iterator[bool]:
+def remembering(
+    backbone: Backbone, frozen: int, dropout: bool, states: FrozenStates | None = None
+) -> Iterator[bool]:
     """`frozen` is as `freeze` gave it. Yields whether blocks are skipped, which changes no result.
 
     They are not under dropout, nor in a model whose blocks pass on more than their states.
     """
-    found, states = blocks(backbone), _States()
+    found, states = blocks(backbone), states or FrozenStates()
     with ExitStack() as hooks:
         if is_used := not dropout and 1 < frozen <= len(found) and len(found[0]) == 1:
             body, (upper,) = backbone.body, found[frozen - 1]
@@ -73,7 +78,7 @@ def remembering(backbone: Backbone, frozen: int, dropout: bool) -> Iterator[bool
 
 
 @torch.enable_grad()
-def _is_exact(backbone: Backbone, states: _States) -> bool:
+def _is_exact(backbone: Backbone, states: FrozenStates) -> bool:
     inputs = [backbone.tokens.encode(text) for text in ("She told him about it.", "No.")]
     whole = torch.cat([one.states for one in backbone.run(inputs)])
     try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +18,10 @@ from bias_bench.core.progress import notice
 from bias_bench.models.additions import additions_of
 from bias_bench.models.additions.saving import own_weights, restore, save
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.conditions import current
 from bias_bench.models.fitting import seeded
 from bias_bench.models.pooling import sentence_vector
+from bias_bench.models.resuming import checkpointed
 
 HEAD = "task_head."
 Head = TypeVar("Head", bound=nn.Module)
@@ -28,10 +31,14 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class Keeper:
-    """`path` gives a file for the hash of a task. `additions` are the method's own classes."""
+    """`path` gives a file for the hash of a task. `additions` are the method's own classes.
+
+    `lock` is held, under the name of that file, while the task is trained.
+    """
 
     path: Callable[[str], Path]
     additions: Sequence[type] = ()
+    lock: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
 def tuned(
@@ -66,24 +73,34 @@ def tuned(
         head.load_state_dict(own)
         return restore(backbone, path, keeper.additions), head.eval(), facts
 
-    if described.is_file() and path.is_file():
-        try:
-            return stored()
-        except (SafetensorError, json.JSONDecodeError):
-            notice(f"{path} is damaged, so it is trained again.")
-    live, head, facts = trained()
+    with keeper.lock(path.stem):
+        if described.is_file() and path.is_file():
+            try:
+                return stored()
+            except (SafetensorError, json.JSONDecodeError):
+                notice(f"{path} is damaged, so it is trained again.")
+        with checkpointed(path):
+            live, head, facts = trained()
+            if current().rank:
+                return live, head, facts
+            _save(source, live, head, path, keeper.additions)
+            write_text(described, json.dumps(facts))
+    return stored()
+
+
+def _save(
+    source: Backbone, live: Backbone, head: nn.Module, path: Path, additions: Sequence[type]
+) -> None:
     before, after = own_weights(source.model), own_weights(live.model)
     changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
     with atomic(path) as scratch:
         save(live, changed | head.state_dict(prefix=HEAD), scratch, len(additions_of(source)))
-        fresh = restore(source.frozen_copy(), scratch, keeper.additions)
+        fresh = restore(source.frozen_copy(), scratch, additions)
         if not torch.allclose(_vector(live), _vector(fresh), atol=1e-4):
             raise BiasBenchError(
                 "the fit's effect would be lost on saving: `fit_task` changes the weights of the "
                 "model and head, and puts all else in force with `additions.add`"
             )
-    write_text(described, json.dumps(facts))
-    return stored()
 
 
 @torch.no_grad()

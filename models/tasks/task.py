@@ -15,8 +15,9 @@ from bias_bench.models import pairs
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.layers import layer_count
 from bias_bench.models.pooling import sentence_vector
+from bias_bench.models.resuming import Resumable
 from bias_bench.models.tasks.example import Example
-from bias_bench.models.tasks.frozen_states import remembering
+from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training import batches, train
 from bias_bench.models.training_options import TuningOptions
@@ -104,8 +105,12 @@ class Task:
         loss: Loss | None = None,
         options: TuningOptions | None = None,
         constant: bool = False,
+        held: Sequence[object] | None = None,
     ) -> list[float]:
-        """Fine-tune, by default on the task's own examples, loss and options."""
+        """Fine-tune, by default on the task's own examples, loss and options.
+
+        Another `loss` resumes from checkpoints if `held` names all that it changes, as `Resumable`.
+        """
         examples = self.examples if examples is None else examples
         options = (options or self.options).with_frozen(self.frozen)
         step_loss, self.trained_on = loss or self.loss, len(examples)
@@ -114,7 +119,9 @@ class Task:
         if is_fixed and not any(one.requires_grad for one in self.backbone.body.parameters()):
             self._fixed = dict(zip(self.inputs(examples), self.features(examples), strict=True))
         drawn = batches(examples, options.batch, random.Random(self.seed))
-        with remembering(self.backbone, self.frozen, options.dropout):
+        states = FrozenStates()
+        resumable = Resumable(drawn.__next__, [states.held, *(held or ())])
+        with remembering(self.backbone, self.frozen, options.dropout, states):
             losses = train(
                 self.backbone,
                 lambda: step_loss(next(drawn)),
@@ -123,6 +130,7 @@ class Task:
                 self.title,
                 (self.head, options.head_lr),
                 constant,
+                resumable=None if loss and held is None else resumable,
             )
         self._fixed = {}
         return losses

@@ -164,7 +164,7 @@ def test_retrieved_sentences_are_the_nearest_and_take_their_querys_label(
     backbone, baseline_data, tmp_path, monkeypatch
 ):
     seen, train = [], Task.train
-    monkeypatch.setattr(Task, "train", lambda task, *x: seen.extend(x[0]) or train(task, *x))
+    monkeypatch.setattr(Task, "train", lambda task, *x, **_: seen.extend(x[0]) or train(task, *x))
     (corpus := tmp_path / "own.txt").write_text(
         "He left.\nShe left.\nA king is far too old.\nNo one left."
     )

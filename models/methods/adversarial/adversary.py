@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from bias_bench.models.methods.adversarial.options import AdversarialOptions
+from bias_bench.models.resuming import Attributes
 
 HIDDEN = 300
 
@@ -66,6 +67,7 @@ class Adversary:
         )
         self.memory: deque[tuple[Tensor, Tensor]] = deque(maxlen=options.memory)
         self.accuracies: list[float] = []
+        self.held = Attributes(self, "networks", "optimizer", "memory", "accuracies")
 
     def __call__(self, vectors: Tensor, groups: Sequence[str]) -> Tensor:
         """The encoder's loss on a batch, from discriminators that only then learn from it."""

@@ -56,6 +56,6 @@ class Adversarial(Continued):
             losses = [one(vectors, own) for one, own in zip(adversaries, groups, strict=True)]
             return self.options.lambda_ * sum(losses[1:], losses[0])
 
-        report = self.trained(backbone, corpus, seed, term)
+        report = self.trained(backbone, corpus, seed, term, [one.held for one in adversaries])
         accuracies = [adversary.accuracies for adversary in adversaries]
         return report.model_copy(update={"details": report.details | {"adversary": accuracies}})

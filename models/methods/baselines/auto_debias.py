@@ -128,6 +128,7 @@ class AutoDebias(Method):
         return size * (searched + 2 * TRAINING * trained)
 
     def fit(self, backbone: Backbone, corpus: PromptWords, seed: int) -> FitReport:
+        from bias_bench.models.resuming import Resumable
         from bias_bench.models.training import batches, train
 
         options, rng, title = self.options, random.Random(seed), f"{self.name}, seed {seed}"
@@ -147,7 +148,8 @@ class AutoDebias(Method):
             logits = mask_logits(backbone, next(waiting), ".", backbone.training_tokens)
             yield divergence(logits[..., over].log_softmax(-1), options.divergence).mean()
 
-        losses = train(backbone, loss, steps, options, f"Fitting {title}", constant=True)
+        resumable, title = Resumable(waiting.__next__), f"Fitting {title}"
+        losses = train(backbone, loss, steps, options, title, constant=True, resumable=resumable)
         prompts = f"{len(corpus.prompts or scores):,} {'found' if scores else 'published'} prompts"
         return FitReport(
             words=sum(len(f"{w} {p}".split()) for step in drawn for p, row in step for w in row),

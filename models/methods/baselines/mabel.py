@@ -133,7 +133,8 @@ class Mabel(OnText):
         import torch
         from torch import nn
 
-        from bias_bench.models.pretraining import example, own_loss
+        from bias_bench.models.pretraining import Example, example, own_loss
+        from bias_bench.models.resuming import Resumable
         from bias_bench.models.training import prepare, train
 
         options, tokens, width = self.options, backbone.tokens, backbone.width
@@ -146,18 +147,25 @@ class Mabel(OnText):
         head.to(backbone.device)
         waiting, rng = iter(steps), random.Random(seed)
 
-        def loss() -> Iterator[Tensor]:
+        def draw() -> tuple[list[str], list[Example]]:
             texts = next(waiting)
+            return texts, [example(tokens, text, rng) for text in texts]
+
+        def loss() -> Iterator[Tensor]:
+            texts, masked = draw()
             passes = backbone.run([tokens.encode(text) for text in texts])
             unit = nn.functional.normalize(head(torch.stack([one.states[0] for one in passes])))
             premises, hypotheses = unit.chunk(2)
             s = premises @ hypotheses.T / options.tau
             same = torch.tensor([repeats(texts[: len(s)]), repeats(texts[len(s) :])]).any(0)
             yield l_cl(s, same.to(s.device)) + options.alpha * l_al(s, options.alignment)
-            yield options.lambda_ * own_loss(backbone, [example(tokens, x, rng) for x in texts])[0]
+            yield options.lambda_ * own_loss(backbone, masked)[0]
 
         training, _ = prepare(backbone, self.training_schedule(backbone, corpus, seed))
-        losses = train(backbone, loss, len(steps), training, self.title(seed), (head, options.lr))
+        title, beside = self.title(seed), (head, options.lr)
+        losses = train(
+            backbone, loss, len(steps), training, title, beside, resumable=Resumable(draw)
+        )
         note = f"{len(steps):,} steps on {len(corpus.rows):,} pairs from {corpus.origin}"
         return FitReport(
             words=sum(len(text.split()) for texts in steps for text in texts),

@@ -12,6 +12,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.method import FitReport
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.baselines.pools import Batch, Example, OnPools, Pools, States
+from bias_bench.models.resuming import Attributes, Resumable
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training import prepare, train
 
@@ -53,7 +54,9 @@ class PoolTrainer:
                 if self._kept(batch.examples):
                     yield self.loss(batch) / len(batches)
 
-        losses = train(self.backbone, parts, len(steps), options, method.title(seed))
+        resumable = Resumable(waiting.__next__, [Attributes(self, "prototypes", "checks", "best")])
+        title = method.title(seed)
+        losses = train(self.backbone, parts, len(steps), options, title, resumable=resumable)
         texts = [self.cut.texts[text] for batch in schedule.batches for text in batch]
         note = f"{len(steps):,} steps on {len(set(texts)):,} sentences from {self.corpus.origin}"
         notes = [note, *self.cut.notes]

@@ -68,13 +68,15 @@ class CKDebias(Method):
         return Objective(backbone, bundles, self.options, rng)
 
     def fit(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> FitReport:
+        from bias_bench.models.resuming import Attributes, Resumable
         from bias_bench.models.training import train
 
         options, tokens = self.options, backbone.tokens
         bundles, usable, objective = self._prepared(backbone, corpus, seed)
         aligned, biased = len(objective.knowledge.aligned), len(objective.knowledge.biased)
-        steps = objective.steps
-        losses = train(backbone, objective, steps, options, f"Training {self.name}, seed {seed}")
+        steps, title = objective.steps, f"Training {self.name}, seed {seed}"
+        resumable = Resumable(objective.next_texts, [Attributes(objective, "words")])
+        losses = train(backbone, objective, steps, options, title, resumable=resumable)
 
         notes = [f"{steps} steps on {_described(bundles)}"]
         if len(bundles) < usable:

@@ -121,9 +121,8 @@ class CausalDebias(TaskMethod, OnText):
             notes.append(f"sentences retrieved, each with its query's label: {len(added):,}")
         elif corpus.pool:
             notes.append("nothing is retrieved for a task of pairs")
-        task.train(
-            task.examples + added, loss, self.options.over(task.options), self.options.constant
-        )
+        tuning = self.options.over(task.options)
+        task.train(task.examples + added, loss, tuning, self.options.constant, held=())
         return FitReport(notes=tuple(notes))
 
     def retrieved(self, task: Task, corpus: Words) -> list[Example]:

@@ -96,6 +96,6 @@ class GenderTuning(TaskMethod):
                 classifying = task.summed_loss(task.logits(filled), part)
                 yield alpha * guessing / masks + (1 - alpha) * classifying / len(batch)
 
-        task.train(loss=loss, options=self.options.over(task.options))
+        task.train(loss=loss, options=self.options.over(task.options), held=())
         found, total = sum(bool(positions(x.text)) for x in task.examples), len(task.examples)
         return FitReport(notes=(f"{found:,} of {total:,} training texts have a gendered word",))

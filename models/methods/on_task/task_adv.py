@@ -75,5 +75,5 @@ class TaskAdv(TaskMethod):
             fooled = torch.stack([cross_entropy(d(h)[0], g) for d in networks]).mean()
             yield task.summed_loss(task.head(h), batch) / len(batch) - options.lambda_ * fooled
 
-        task.train(loss=loss)
+        task.train(loss=loss, held=[networks, optimizer])
         return FitReport()

@@ -1,0 +1,56 @@
+"""How a run is spread over processes and machines. None of it is part of any key."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from bias_bench.core.options import Options
+from bias_bench.models.training_options import CHECKPOINT_MINUTES
+
+SLURM = "slurm"
+
+
+def _matching(pattern: str, fix: str) -> AfterValidator:
+    def checked(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(fix)
+        return text
+
+    return AfterValidator(checked)
+
+
+#: These go into a job script.
+Word = Annotated[str, _matching(r"[\w.,:&|+*\[\]()-]+", "give a name with no space, quote or ;")]
+
+
+class Execution(Options, frozen=True):
+    executor: Literal["local", "slurm"] = "local"
+    jobs: int | None = Field(None, ge=1, le=1000, strict=True)
+    processes: int = Field(1, ge=1, le=64, strict=True)
+    checkpoint_minutes: float = Field(CHECKPOINT_MINUTES, ge=0)
+
+
+def _minutes(given: Any) -> Any:
+    """Slurm reads 10:30 as minutes and seconds, and most people as hours: that form is refused."""
+    if not isinstance(given, str) or given.strip().isdecimal():
+        return given
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", given.strip())):
+        raise ValueError("give minutes, or [DAYS-]HOURS:MINUTES:SECONDS")
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return (24 * days + hours) * 60 + minutes + (seconds > 0)
+
+
+class SlurmOptions(Options, frozen=True, coerce_numbers_to_str=True):
+    """What each job asks for. One that is unset is left to the cluster."""
+
+    partition: Word | None = None
+    time: Annotated[int, BeforeValidator(_minutes)] = Field(240, ge=3)
+    gpus: int | None = Field(None, ge=0)
+    cpus: int | None = Field(None, ge=1)
+    memory: (
+        Annotated[str, _matching(r"\d+[KMGT]B?", "give a size with its unit, such as 16G")] | None
+    ) = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None

@@ -1,0 +1,201 @@
+"""Submit steps to Slurm as job arrays, wait for them, and submit again what was killed."""
+
+import re
+import shutil
+import subprocess
+import time
+import uuid
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bias_bench.core.errors import BiasBenchError, InputError, first_line
+from bias_bench.core.files import writing
+from bias_bench.core.progress import notice, progress
+from bias_bench.executors.options import Execution, SlurmOptions
+from bias_bench.executors.parcels import Packer, Parcel
+from bias_bench.executors.steps import Failures, Step, grouped, shared_work
+from bias_bench.leaderboard.store import Store
+
+ROUNDS = 3
+#: How often a job that reaches its time limit goes back in the queue, to resume.
+REQUEUES = 20
+#: Slurm's default MaxArraySize allows no more.
+LARGEST_ARRAY = 1000
+POLL_SECONDS = (1, 30)
+
+
+def require_slurm(out: Path) -> Any:
+    """Gives submitit."""
+    try:
+        import submitit
+    except ImportError:
+        raise InputError("--executor slurm needs submitit. Install bias-bench[slurm].") from None
+    if absent := [name for name in ("sbatch", "srun", "squeue") if not shutil.which(name)]:
+        raise InputError(
+            f"--executor slurm found no {absent[0]}. Run it on a cluster's login node."
+        )
+    if re.search(r"[%\\'\"\x00-\x1f]", str(out.absolute())):
+        raise InputError(
+            f"Slurm cannot log to {str(out)!r}. Choose an --out with no %, quote or backslash."
+        )
+    return submitit
+
+
+@dataclass(frozen=True)
+class Task:
+    """One job. It gives the steps that it finished, each with the reason if that failed."""
+
+    parcels: dict[str, Parcel]
+    out: Path
+    device: str | None
+    execution: Execution
+
+    def __call__(self) -> dict[str, str | None]:
+        from bias_bench.executors.local import run_locally
+
+        try:
+            store, steps = Store(self.out), [one.open() for one in self.parcels.values()]
+            steps = [step for step in steps if not step.awaits or store.fit(step.awaits)]
+            failures = run_locally(steps, store, self.device, self.execution, Packer(steps))
+        except BiasBenchError as error:
+            return dict.fromkeys(self.parcels, str(error))
+        return {step.key: failures.get(step.key) for step in steps}
+
+    def checkpoint(self) -> Any:
+        """submitit calls this before it requeues. All that the job has done is in the store."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def run_on_slurm(
+    steps: Sequence[Step],
+    store: Store,
+    device: str | None,
+    execution: Execution,
+    options: SlurmOptions,
+    packer: Packer,
+) -> Failures:
+    cluster = _Cluster(store, device, execution, options, packer)
+    failures: Failures = {}
+    for _ in range(ROUNDS):
+        finished = cluster.run(steps)
+        for step in steps:
+            if reason := finished.get(step.key):
+                step.fail(reason, failures)
+            elif step.awaits in failures:
+                failures[step.key] = failures[step.awaits]
+        ended = finished.keys() | failures.keys()
+        left = {x.key: x for x in steps if x.key not in ended and not x.is_stored(store)}
+        if not (
+            steps := [x if x.awaits in left else replace(x, awaits=None) for x in left.values()]
+        ):
+            break
+        notice(f"Steps that Slurm left unfinished: {len(steps)}.")
+    for step in steps:
+        reason = f"Slurm ended its job {ROUNDS} times. The logs are in {cluster.folder}."
+        step.fail(f"{reason} It may need more slurm.memory or slurm.time.", failures)
+    return failures
+
+
+class _Cluster:
+    def __init__(
+        self,
+        store: Store,
+        device: str | None,
+        execution: Execution,
+        options: SlurmOptions,
+        packer: Packer,
+    ) -> None:
+        self.submitit, self.packer = require_slurm(store.folder), packer
+        self.out, self.device = store.folder.absolute(), device
+        self.name = f"bias-bench-{uuid.uuid4().hex[:8]}"
+        self.folder = self.out / "slurm" / self.name
+        # A job must reach a checkpoint within its time, or it would never get further.
+        minutes = min(execution.checkpoint_minutes, options.time / 4)
+        self.execution = Execution(processes=execution.processes, checkpoint_minutes=minutes)
+        wanted = execution.processes if (device or "").startswith("cuda") else 0
+        asked = {
+            "partition": options.partition,
+            "time": options.time,
+            "gres": (gpus := wanted if options.gpus is None else options.gpus) and f"gpu:{gpus}",
+            "cpus_per_task": options.cpus,
+            "mem": options.memory,
+            "account": options.account,
+            "qos": options.qos,
+            "constraint": options.constraint,
+            "array_parallelism": execution.jobs,
+            # srun does not inherit this from sbatch in every release.
+            "srun_args": options.cpus and [f"--cpus-per-task={options.cpus}"],
+        }
+        self.parameters = {name: value for name, value in asked.items() if value}
+
+    def run(self, steps: Sequence[Step]) -> dict[str, str | None]:
+        """Slurm itself holds cells back for the fits, so the jobs go on if this process ends."""
+        groups = grouped(steps, _job_of)
+        jobs: list[Any] = []
+        try:
+            self._submit([x for x in groups if not x[0].measurement], "fits", jobs)
+            fits = sorted({job.job_id.partition("_")[0] for job in jobs})
+            cells = [x for x in groups if x[0].measurement]
+            self._submit([x for x in cells if not x[0].awaits], "cells", jobs)
+            self._submit([x for x in cells if x[0].awaits], "cells after the fits", jobs, fits)
+            self._wait(len(jobs))
+            return {key: x for job in jobs for key, x in self._result(job).items()}
+        except BaseException:
+            subprocess.run(["scancel", "--name", self.name], check=False)
+            raise
+        finally:
+            for pickled in self.folder.glob("*.pkl"):
+                pickled.unlink()
+
+    def _submit(
+        self, groups: list[list[Step]], what: str, jobs: list[Any], after: Sequence[str] = ()
+    ) -> None:
+        executor = self.submitit.SlurmExecutor(self.folder, REQUEUES, max_pickle_size_gb=10)
+        executor.update_parameters(
+            job_name=self.name,
+            dependency=":".join(["afterany", *after]) if after else None,
+            stderr_to_stdout=True,
+            additional_parameters={"requeue": True},
+            **self.parameters,
+        )
+        for start in range(0, len(groups), LARGEST_ARRAY):
+            tasks = list(map(self._task, groups[start : start + LARGEST_ARRAY]))
+            try:
+                with writing(self.folder):
+                    jobs += executor.submit_array(tasks)
+            except self.submitit.core.utils.FailedJobError as error:
+                raise InputError(
+                    f"Slurm refused the job: {first_line(error)}. Check the --set slurm options."
+                ) from None
+            array = jobs[-1].job_id.partition("_")[0]
+            notice(f"Submitted job {array}, with {len(tasks)} for {what}. Logs: {self.folder}")
+
+    def _task(self, group: list[Step]) -> Task:
+        parcels = {step.key: self.packer.pack(step) for step in group}
+        return Task(parcels, self.out, self.device, self.execution)
+
+    def _wait(self, count: int) -> None:
+        """By squeue, since submitit would ask sacct, which needs an accounting database."""
+        command = ["squeue", "--noheader", "--array", "--format=%i", "--name", self.name]
+        left, (pause, longest) = count, map(float, POLL_SECONDS)
+        with progress("Waiting for Slurm", count) as advance:
+            while left:
+                time.sleep(pause := min(pause * 1.05, longest))
+                # A controller that is busy may not answer. It is asked again.
+                if (queue := subprocess.run(command, capture_output=True)).returncode == 0:
+                    advance(left - (left := len(queue.stdout.split())))
+
+    def _result(self, job: Any) -> dict[str, str | None]:
+        """Empty for a job that was killed."""
+        has_ended = job.paths.result_pickle.exists() and job.exception() is None
+        return dict(job.result()) if has_ended else {}
+
+
+def _job_of(step: Step) -> Hashable:
+    """A row's quick cells share a job, since each job takes a while to start."""
+    is_quick = step.measurement and not (step.may_train or step.measurement.metric.uses_seed)
+    return (step.job.fit_key, step.awaits) if is_quick else shared_work(step)

@@ -1,0 +1,104 @@
+"""The work that a plan still needs, in steps that any process can do."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.entries import Cell, Entry
+from bias_bench.leaderboard.store import Store
+from bias_bench.plan import Job, Measurement
+
+#: When the run began, and a cell's place in its plan.
+Order = tuple[float, int]
+#: The reason why each step failed, by its key.
+Failures = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A job's fit, or one of its cells. `awaits` is the key of a fit that must come first."""
+
+    job: Job
+    measurement: Measurement | None = None
+    order: Order = (0.0, 0)
+    awaits: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.job.cell_key(self.measurement) if self.measurement else self.job.fit_key
+
+    @property
+    def may_train(self) -> bool:
+        return self.measurement is None or self.measurement.tunes
+
+    @property
+    def mixed_precision(self) -> str:
+        owner = self.measurement.metric if self.measurement else self.job.recipe.method
+        return str(getattr(owner.options, "mixed_precision", "no")) if self.may_train else "no"
+
+    def needs_accelerate(self, processes: int) -> bool:
+        return self.mixed_precision != "no" or (self.may_train and processes > 1)
+
+    def is_stored(self, store: Store) -> bool:
+        return bool(store.cell(self.key) if self.measurement else store.fit(self.key))
+
+    def fail(self, reason: str, failures: Failures) -> None:
+        failures[self.key] = reason
+        what = self.measurement.name if self.measurement else "fitting"
+        notice(f"{self.job.title}: {what} failed: {reason}")
+
+
+def cells_of(jobs: Sequence[Job], began: float) -> Iterator[tuple[Job, Measurement, Order]]:
+    cells = ((job, measurement) for job in jobs for measurement in job.measurements)
+    return ((job, one, (began, place)) for place, (job, one) in enumerate(cells))
+
+
+def pending_steps(jobs: Sequence[Job], store: Store, began: float) -> list[Step]:
+    """In the plan's order, with each fit before its first cell. Rows may share a step."""
+    steps: dict[str, Step] = {}
+    for job, one, order in cells_of(jobs, began):
+        key, unavailable = job.cell_key(one), one.unavailable or job.recipe.unavailable
+        if unavailable or key in steps or store.cell(key):
+            continue
+        bare, awaits = replace(job, measurements=[]), None
+        if _reads_fit(job, one, store) and (job.fit_key in steps or not store.fit(job.fit_key)):
+            steps.setdefault(awaits := job.fit_key, Step(bare))
+        steps[key] = Step(bare, one, order, awaits)
+    return list(steps.values())
+
+
+def _reads_fit(job: Job, measurement: Measurement, store: Store) -> bool:
+    kind = store.model_kind(job.checkpoint.fingerprint)
+    if not job.has_fit or (kind and job.why_not(measurement, kind)):
+        return False
+    texts = [key for key, _ in job.text_blocks(measurement)]
+    return not (texts and all(map(store.texts, texts)))
+
+
+def shared_work(step: Step) -> Hashable:
+    """Equal for cells that read one fine-tuning or one set of texts."""
+    if not step.measurement:
+        return step.key
+    metric = step.measurement.metric
+    return step.job.fit_key, step.job.row.seed, metric.name, metric.cell_group, step.awaits
+
+
+def grouped(steps: Sequence[Step], key: Callable[[Step], Hashable]) -> list[list[Step]]:
+    groups = defaultdict(list)
+    for step in steps:
+        groups[key(step)].append(step)
+    return list(groups.values())
+
+
+def entry_of(job: Job, measurement: Measurement, cell: Cell, order: Order) -> Entry:
+    metric = measurement.metric
+    return Entry(
+        row=job.row,
+        suite=measurement.suite,
+        metric=metric.name,
+        protocol=metric.protocol,
+        key=job.cell_key(measurement),
+        cell=cell,
+        order=order,
+    )

@@ -1,0 +1,60 @@
+"""Whole commands, as a user types them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import bias_bench
+from bias_bench.leaderboard.store import Store
+
+pytestmark = pytest.mark.bench
+COMMAND = Path(sys.executable).with_name("bias-bench")
+MEASURED = Path(__file__).parents[2] / "leaderboard" / "measured"
+LAST_LAYER = "sent-debias,inlp,leace"
+
+
+def command(*arguments):
+    return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def test_help(benchmark, report):
+    assert "table" in benchmark.pedantic(command, ["--help"], rounds=7)
+    report(seconds=benchmark.stats["median"])
+
+
+def test_table_of_1000_cells(benchmark, report, tmp_path):
+    cells = [x for x in Store(MEASURED).entries() if x.suite == "gender" and x.row.method == "inlp"]
+    (store := Store(tmp_path)).create()
+    for number in range(1000):
+        entry, own = cells[number % len(cells)], number // len(cells)
+        name = f"method-{own // 3}"
+        row = entry.row.model_copy(update={"label": name, "recipe": name, "seed": own % 3})
+        store.put_entry(entry.model_copy(update={"row": row, "key": str(number)}))
+    assert len(store.entries()) == 1000
+    assert name in benchmark.pedantic(command, ["table", "--out", tmp_path], rounds=5)
+    report(seconds=benchmark.stats["median"])
+
+
+def test_last_layer_methods(race, report, public_data, tmp_path):
+    """Their fits are made first, and copied into each fresh store."""
+    bias_bench.run(LAST_LAYER, metrics="probes", limit=1, out=tmp_path / "fitted")
+
+    def run(name, number, *flags):
+        out = tmp_path / f"{name}{number}"
+        shutil.copytree(tmp_path / "fitted" / "fits", out / "fits")
+        return json.loads(command("run", "--suite", "gender", "--out", out, "--json", *flags))
+
+    seconds, results = race(
+        2,
+        base=lambda number: run("base", number),
+        four=lambda number: run("four", number, "--method", LAST_LAYER),
+    )
+    report(
+        base=seconds["base"] / 2, four=seconds["four"] / 2, ratio=seconds["four"] / seconds["base"]
+    )
+    alone, together = results["base"][0], results["four"][0]
+    assert together[: len(alone)] == alone and len(together) == 4 * len(alone)

@@ -1,0 +1,186 @@
+"""What the engine leaves out changes no number."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+import bias_bench
+from bias_bench.metrics.crows import Crows
+from bias_bench.metrics.stereoset import COLUMNS, StereoSet
+from bias_bench.models import shortcuts
+from bias_bench.models.additions import Addition, StateMap, add
+from bias_bench.models.engine import Engine
+from bias_bench.models.fitting import apply_saved
+from bias_bench.models.sampling import Sampling
+from bias_bench.suites.sources import Data
+
+import plain
+from baseline_support import fit, make_method, sentences
+from support import load, make_metric, plain_log_probs, save_causal, save_masked
+
+MASKED = "bert roberta albert distilbert modernbert deberta deberta-v2".split()
+TEXTS = [*random.Random(0).sample(sentences(), 30), "No.", "The nurse said that she was late. " * 3]
+
+
+@pytest.fixture(autouse=True)
+def always(monkeypatch):
+    monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 0)
+
+
+@pytest.fixture(scope="module", params=[*MASKED, "gpt2", "llama", "gpt_neox", "opt"])
+def folder(request, tmp_path_factory):
+    if request.param in ("bert", "roberta", "gpt2"):
+        return request.getfixturevalue(request.param)
+    save = save_masked if request.param in MASKED else save_causal
+    return save(tmp_path_factory.mktemp("model"), request.param)
+
+
+def queries_of(tokens):
+    inputs = list(map(tokens.encode, TEXTS))
+    if tokens.causal:
+        return [query for ids in inputs for query in tokens.read(ids)[::2]]
+    return [tokens.query(ids, i) for ids in inputs for i in (1, len(ids) - 2)]
+
+
+def answers(engine):
+    return engine.log_probs(queries_of(engine.tokens)), engine.sentence_vectors(TEXTS)
+
+
+def plain_answers(backbone, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
+        return answers(Engine(backbone, budget=1))
+
+
+def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
+    backbone = load(folder)
+    assert shortcuts.find_layout(backbone).final
+    auto = f"AutoModelFor{'Causal' if backbone.tokens.causal else 'Masked'}LM"
+    model, queries = (
+        getattr(transformers, auto).from_pretrained(folder),
+        queries_of(backbone.tokens),
+    )
+    expected = [plain_log_probs(model, q.ids)[q.position, q.token] for q in queries]
+    engine = Engine(backbone, budget=200, memory=shortcuts.Memory())
+    first, remembered = answers(engine), answers(engine)
+    np.testing.assert_allclose(first[0], expected, atol=1e-4)
+    with torch.no_grad():
+        means = [backbone.run([backbone.tokens.encode(x)])[0].states.mean(0) for x in TEXTS]
+    np.testing.assert_allclose(first[1], torch.stack(means), atol=1e-4)
+    assert all(map(np.array_equal, first, remembered))
+    assert not any("forward" in vars(module) for module in backbone.model.modules())
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_they_save_work(name, request, monkeypatch):
+    monkeypatch.setattr(shortcuts, "HAS_ONEDNN", False)
+    backbone, flops = load(request.getfixturevalue(name)), []
+    for threshold in (0, 10**9):
+        monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", threshold)
+        (engine := Engine(backbone)).sentence_vectors(["a"])
+        with FlopCounterMode(display=False) as counter:
+            engine.log_probs(queries_of(backbone.tokens))
+        flops.append(counter.get_flop_counts()["Global"][torch.ops.aten.addmm])
+    assert flops[0] < 0.9 * flops[1]
+
+
+@pytest.mark.parametrize("name", ["adele", "adept", "leace", "self-debias"])
+def test_a_methods_additions_stay_in_force(name, bert, baseline_data, tmp_path, monkeypatch):
+    fit(make_method(name), bert, baseline_data, tmp_path / "fit")
+    backbone = apply_saved(load(bert), tmp_path / "fit")
+    assert shortcuts.find_layout(backbone)
+    engine = Engine(backbone, memory=shortcuts.Memory())
+    for found in (answers(engine), answers(engine)):
+        for own, expected in zip(found, plain_answers(backbone, monkeypatch), strict=True):
+            np.testing.assert_allclose(own, expected, atol=1e-4)
+
+
+class LessFirst(StateMap):
+    def forward(self, states):
+        return states - 1e-3 * states[:, :1]
+
+
+def test_a_map_that_reads_other_positions_gets_them_all(bert, monkeypatch):
+    add(backbone := load(bert), LessFirst())
+    assert shortcuts.find_layout(backbone) is None
+    expected = plain_answers(backbone, monkeypatch)[0]
+    np.testing.assert_allclose(answers(Engine(backbone))[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_generation_gives_the_same_texts(name, request, monkeypatch):
+    backbone, prompts = load(request.getfixturevalue(name)), {x: x for x in TEXTS[:12]}
+    quick = Engine(backbone).generate(prompts, Sampling(length=4))
+    monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
+    for key, expected in Engine(backbone).generate(prompts, Sampling(length=4)).items():
+        assert quick[key].ids == expected.ids
+        assert quick[key].log_p == pytest.approx(expected.log_p, abs=1e-3)
+
+
+def test_the_metrics_equal_the_plain_scripts(bert, backbone, gender_data):
+    loaded = transformers.AutoModelForMaskedLM.from_pretrained(bert), backbone.tokens.tokenizer
+    items = (metric := make_metric(StereoSet)).load(Data(gender_data))
+    for item, row in zip(items, metric.measure(Engine(backbone), items), strict=True):
+        assert [row[x] for x in COLUMNS] == pytest.approx(plain.stereoset(*loaded, item), rel=1e-3)
+    for protocol in ("diff", "pll"):
+        items = (metric := make_metric(Crows, protocol)).load(Data(gender_data))
+        for item, row in zip(items, metric.measure(Engine(backbone), items), strict=True):
+            expected = plain.crows(*loaded, item, protocol)
+            assert {side: row[side] for side in expected} == pytest.approx(expected, abs=1e-3)
+
+
+class Louder(Addition):
+    def attach(self, backbone):
+        backbone.body.embeddings.register_forward_hook(self.doubled)
+
+    def doubled(self, module, args, output):
+        return 2 * output
+
+
+class Early(bias_bench.Method):
+    name, additions = "early", [Louder]
+
+    def fit(self, backbone, corpus, seed):
+        add(backbone, Louder())
+
+
+def test_rows_share_the_blocks_only_if_they_leave_them_alone(
+    bert, baseline_data, gender_data, monkeypatch
+):
+    kept, keep = [], shortcuts.Memory.keep
+
+    def counted(self, batch, states):
+        kept.append(len(batch[0]) > len(shortcuts.TRIAL))
+        keep(self, batch, states)
+
+    def run(methods, out):
+        kept.clear()
+        data = {"seat": gender_data["seat"]} | (
+            {"corpus": baseline_data["corpus"]} if methods else {}
+        )
+        metrics = "seat:mean,seat:pooler,probes"
+        found = bias_bench.run(
+            methods, model=bert, metrics=metrics, data=data, plugins=Early, out=out
+        )
+        return found.records, sum(kept)
+
+    monkeypatch.setattr(shortcuts.Memory, "keep", counted)
+    _, alone = run([], "base")
+    shared, passes = run(["sent-debias", "early", "leace"], "shared")
+    assert passes == 2 * alone > 0
+    monkeypatch.setattr(shortcuts, "MEMORY_BYTES", 0)
+    apart, passes = run(["sent-debias", "early", "leace"], "apart")
+    assert apart == shared and passes > 4 * alone
+
+
+@given(st.lists(st.integers(1, 60), max_size=80), st.integers(1, 300))
+def test_batches_hold_each_input_once_within_the_budget(lengths, budget):
+    batches = list(shortcuts.even_batches(lengths, budget))
+    assert sorted(sum(batches, [])) == list(range(len(lengths)))
+    assert all(len(x) == 1 or len(x) * max(lengths[i] for i in x) <= budget for x in batches)
