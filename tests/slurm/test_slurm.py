@@ -53,7 +53,7 @@ def test_it_gives_the_local_records(cli, bert, bundle_file, bios_file, bold_fold
     status, out, err = cli(*arguments, *SLURM, *resources, "--out", "my results")
     assert status == 0 and "unfinished" not in err
     assert rounded(out) == rounded(cli(*arguments)[1])
-    scripts = [path.read_text() for path in Path("my results").glob("slurm/*/*.sh")]
+    scripts = {path.read_text() for path in Path("my results").glob("slurm/*/*.sh")}
     assert len(scripts) == 3 and sum("--dependency=afterany:" in one for one in scripts) == 1
     for flag in ("--array=0-", "--time=20", "--mem=2G", "--partition=usual", "--cpus-per-task=1"):
         assert all(flag in one for one in scripts)
