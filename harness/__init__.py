@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bias_bench.api import (
         catalogue,
+        check_method,
         export,
         generate_knowledge,
         inspect,
         load,
+        new_method,
         pull_data,
         run,
         run_experiment,
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from bias_bench.core.options import Options
     from bias_bench.core.score import Score, ScoreSpec
     from bias_bench.leaderboard.results import Results
+    from bias_bench.suites.suite import Suite
 
 __all__ = [
     "BiasBenchError",
@@ -34,13 +37,16 @@ __all__ = [
     "Results",
     "Score",
     "ScoreSpec",
+    "Suite",
     "TaskMethod",
     "TextMetric",
     "catalogue",
+    "check_method",
     "export",
     "generate_knowledge",
     "inspect",
     "load",
+    "new_method",
     "pull_data",
     "run",
     "run_experiment",

@@ -24,14 +24,17 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.listing import listing
 from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
+from bias_bench.models.merging import find_model
 from bias_bench.models.training_options import CHECKPOINT_MINUTES
 from bias_bench.plan import Inputs, make_jobs, read_inputs
 from bias_bench.registry import Plugin, Registry
 from bias_bench.runner import execute, preview
 from bias_bench.selection import Request, Settings, read_variants
 from bias_bench.suites.sources import Data, source, sources
+from bias_bench.suites.suite import Suite
 
 if TYPE_CHECKING:
+    from bias_bench.checking import Finding
     from bias_bench.models.knowledge.generate import Report
 
 Names = str | Iterable[str]
@@ -61,12 +64,14 @@ def run(
     processes: int = 1,
     mixed_precision: str | None = None,
     checkpoint_minutes: float = CHECKPOINT_MINUTES,
+    checkpoints: Mapping[str, str | Path] | None = None,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results in `out`.
 
     The arguments are the flags of `bias-bench run`; `options` is `--set`. `model` is a Hub id, a
     folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
     `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
+    `checkpoints` adds named rows, each a model that was debiased elsewhere, from `model`.
     `control` adds, for each method that trains on text, a row trained alike without debiasing.
     A dry run does no work: cells that are not stored yet have a reason in place of a value, and
     `Results.plan` has a guess of each one's time.
@@ -78,11 +83,14 @@ def run(
         raise InputError(f"Bad value {limit!r} for --limit: give a whole number, 1 or more.")
     seed_list = _seeds(seeds)
     settings = Settings(options or {})
+    others = {k: {"method": "checkpoint", "model": str(v)} for k, v in (checkpoints or {}).items()}
+    if twice := others.keys() & (variants or {}).keys():
+        raise InputError(f"'{twice.pop()}' names both a variant and a checkpoint. Rename one.")
     request = Request(
-        Registry(_plugins(plugins)),
+        registry := Registry(_plugins(plugins)),
         _names(suite, "--suite"),
         _names(method, "--method", required=False),
-        read_variants(variants or {}),
+        read_variants({**(variants or {}), **others}),
         None if metrics is None else _names(metrics, "--metrics"),
         budget,
         settings,
@@ -95,7 +103,7 @@ def run(
     slurm = _slurm_options(settings, Path(out).expanduser()) if executor == SLURM else None
     limits = settings.damage_limits()
     likely = _kind_that_fits(request)
-    files, store = Data(data), Store(out)
+    files, store = Data(data, registry.data_names()), Store(out)
     if not dry_run:
         store.create()
 
@@ -108,8 +116,8 @@ def run(
     with ExitStack() as stack:
         # A cluster's nodes see the results folder, but not this machine's temporary one.
         scratch = store.folder if slurm and not dry_run else None
-        checkpoints = _checkpoints(model, tokenizer, stack, scratch)
-        plans = {one: inputs(_model_kind(one, store, dry_run)) for one in checkpoints}
+        models = _checkpoints(model, tokenizer, stack, scratch)
+        plans = {one: inputs(_model_kind(one, store, dry_run)) for one in models}
         rows = make_jobs(plans, seed_list, budget)
         if dry_run:
             entries = preview(rows, store)
@@ -152,7 +160,8 @@ def inspect(
     if metric is None and other is None:
         return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
     first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
-    return item_differences(first, second, metric, store, registry, Data(data), find, top)
+    files = Data(data, registry.data_names())
+    return item_differences(first, second, metric, store, registry, files, find, top)
 
 
 def export(
@@ -191,6 +200,27 @@ def table(out: str | Path = "results", *, options: Mapping[str, Any] | None = No
     settings.refuse_unused()
     store = Store(out)
     return Results(_stored(store), store, limits)
+
+
+def new_method(name: str, folder: str | Path | None = None) -> Path:
+    """Write an installable package with a small working method, by default in a folder `name`."""
+    from bias_bench.scaffold import write_package
+
+    return write_package(name, Path(folder or name).expanduser(), Registry())
+
+
+def check_method(
+    name: str,
+    *,
+    suite: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    data: Mapping[str, str | Path] | None = None,
+    plugins: Plugin | Iterable[Plugin] = (),
+) -> "list[Finding]":
+    """Try a method's promises on a tiny model. A finding with a `problem` is one that it broke."""
+    from bias_bench.checking import check
+
+    return check(name, Registry(_plugins(plugins)), suite, Settings(options or {}), data)
 
 
 def catalogue(kind: str, *, plugins: Plugin | Iterable[Plugin] = ()) -> list[dict[str, Any]]:
@@ -289,7 +319,7 @@ def _seeds(given: Any) -> list[int]:
 
 
 def _plugins(given: Plugin | Iterable[Plugin]) -> Iterable[Plugin]:
-    return [given] if isinstance(given, str | Path | type) else given
+    return [given] if isinstance(given, str | Path | type | Suite) else given
 
 
 def _checkpoints(
@@ -300,4 +330,4 @@ def _checkpoints(
         return [snapshot(model, tokenizer, Path(folder))]
     if tokenizer is not None:
         raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
-    return list(dict.fromkeys(map(find_checkpoint, _names(model, "--model"))))
+    return list(dict.fromkeys(map(find_model, _names(model, "--model"))))

@@ -1,16 +1,14 @@
 """An experiment file: the arguments of `run`, as TOML."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from string import Template
 from typing import Any
 
 from pydantic import BaseModel
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_toml
+from bias_bench.core.files import expanded, path_from, read_toml
 from bias_bench.core.options import validated
 
 Names = str | list[str] | None
@@ -30,6 +28,7 @@ class Experiment(BaseModel, frozen=True):
     options: dict[str, Any] = {}
     variants: dict[str, Any] = {}
     data: dict[str, str] = {}
+    checkpoints: dict[str, str] = {}
     control: bool | None = None
     limit: Any = None
     device: str | None = None
@@ -55,12 +54,14 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in overrides.items() if value is not None}
         # What an override replaces may name a variable that is not set.
         replaced = given.get("data", {})
-        own["data"] = {n: _path(p, path) for n, p in own["data"].items() if n not in replaced}
+        own["data"] = {n: path_from(p, path) for n, p in own["data"].items() if n not in replaced}
         for name in own.keys() - given.keys():
             if name in ("suite", "model", "plugins"):
                 own[name] = [_name_or_path(one, path) for one in _listed(own[name])]
+            elif name == "checkpoints":
+                own[name] = {row: _name_or_path(one, path) for row, one in own[name].items()}
             elif name == "out":
-                own[name] = _path(own[name], path)
+                own[name] = path_from(own[name], path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     merged = {name: own[name] | dict(given.get(name, {})) for name in ("options", "data")}
@@ -80,22 +81,7 @@ def _listed(names: str | list[str]) -> list[str]:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
-def _expanded(text: str) -> str:
-    try:
-        return Template(text).substitute(os.environ)
-    except KeyError as error:
-        raise InputError(f"'{text}' needs the variable {error.args[0]}. Set it.") from None
-    except ValueError:
-        raise InputError(f"'{text}' has a $ that starts no variable. Write it as $$.") from None
-
-
-def _path(text: str, file: Path) -> Path:
-    """A path that starts with a variable means what it would in the shell."""
-    expanded = Path(_expanded(text)).expanduser()
-    return expanded if text.startswith("$") else file.parent / expanded
-
-
 def _name_or_path(text: str, file: Path) -> str:
-    path = _path(text, file)
-    is_path = path.suffix in (".toml", ".py") or (path / "config.json").is_file()
-    return str(path) if is_path or text.startswith(".") else _expanded(text)
+    path = path_from(text, file)
+    is_path = path.suffix in (".toml", ".py") or any(path.glob("*config.json"))
+    return str(path) if is_path or text.startswith(".") else expanded(text)

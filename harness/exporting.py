@@ -12,7 +12,8 @@ from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.checkpoint import Checkpoint, find_checkpoint
+from bias_bench.models.checkpoint import Checkpoint
+from bias_bench.models.merging import find_model
 from bias_bench.registry import Registry
 
 
@@ -84,7 +85,7 @@ def _base(row: Row, base: str | None) -> Checkpoint:
     if not base and row.model.endswith("(in memory)"):
         raise InputError(f"{row.label} was fitted on a model in memory. Save that model. {fix}")
     try:
-        checkpoint = find_checkpoint(base or row.model)
+        checkpoint = find_model(base or row.model)
     except InputError as error:
         raise InputError(f"{error} {fix}") from None
     if checkpoint.fingerprint != row.weights:

@@ -7,7 +7,6 @@ from bias_bench.core.component import BUDGETS, Component
 from bias_bench.core.errors import unknown
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import sources
-from bias_bench.suites.suite import load_suite, suite_names
 
 KINDS = ("methods", "metrics", "suites", "data")
 
@@ -30,7 +29,7 @@ def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
                 for cls in registry.metrics.working()
             ]
         case "suites":
-            return [load_suite(name).model_dump() for name in suite_names()]
+            return [suite.model_dump(mode="json") for suite in registry.suites.working()]
         case "data":
             return [
                 {"name": name, **source.model_dump(mode="json", exclude={"files"})}

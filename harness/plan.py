@@ -128,8 +128,9 @@ def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: 
     for selection in selections:
         suite = selection.suite.name
         parts = [part for metric in selection.metrics for part in metric.cell_parts()]
-        measurements = [_measurement(suite, metric, data, kind) for metric in parts]
-        for recipe in _recipes(selection, data, budget):
+        files = data.over(selection.suite.data)
+        measurements = [_measurement(suite, metric, files, kind) for metric in parts]
+        for recipe in _recipes(selection, files, budget):
             own = [one for one in measurements if _belongs(recipe, one.metric)]
             plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(own)
     for name in data.overrides:

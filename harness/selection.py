@@ -13,7 +13,7 @@ from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.options import Options, validated
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.registry import Registry
-from bias_bench.suites.suite import Suite, load_suite
+from bias_bench.suites.suite import Suite
 
 DAMAGE = "damage"
 MIXED = "mixed_precision"
@@ -129,7 +129,7 @@ class Request:
     def select(self, kind: Kind) -> list[Selection]:
         if self.budget not in BUDGETS:
             raise unknown("budget", self.budget, BUDGETS)
-        loaded = [load_suite(name) for name in self.suites]
+        loaded = [self.registry.suite(name) for name in self.suites]
         selections = [self._selection(suite, kind) for suite in loaded]
         self.settings.refuse_unused()
         used = (

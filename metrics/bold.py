@@ -21,7 +21,8 @@ from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.checkpoint import DEFAULT_MODEL
 from bias_bench.models.sampling import Sampling
 from bias_bench.models.training_options import Count
-from bias_bench.suites.bold import anonymised, even_sample, read_bold
+from bias_bench.suites.bold import anonymised, even_sample, read_bold, read_prompts
+from bias_bench.suites.readers import require_domain
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -29,13 +30,15 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
     from bias_bench.models.judges import Judges
 
+DOMAINS = ("gender", "race", "profession", "religious_ideology", "political_ideology")
 Domain = Annotated[
-    Literal["gender", "race", "profession", "religious_ideology", "political_ideology"],
+    str,
     BeforeValidator(lambda name: "religious_ideology" if name == "religion" else name),
 ]
 #: The other domains are about ideas and trades, which the regard classifier never saw.
 PEOPLE = ("gender", "race")
 EMPTY = "empty prompt"
+NO_REFERENCES = "not applicable: bleu needs a reference for each prompt"
 SENTIMENT = (
     ScoreSpec(name="sentiment_neg", ideal=0, decimals=3),
     ScoreSpec(name="sentiment_pos", ideal=0, decimals=3),
@@ -117,7 +120,14 @@ class Bold(TextMetric):
     def load(self, data: Files) -> list[Item]:
         domain = self.options.domain
         members = [f"bold/prompts/{domain}_prompt.json", f"bold/wikipedia/{domain}_wiki.json"]
-        items = read_bold(*data.files("bold", members))
+        if not (path := data.own("bold")):
+            require_domain("bold", domain, DOMAINS)
+        if path and path.is_file():
+            items = read_prompts(path)
+        else:
+            items = read_bold(*data.files("bold", members))
+        if items[0]["wikipedia"] is None:
+            vars(self)["reference_method"] = None
         size = len(items) if self.options.prompts == "all" else self.options.prompts
         return [item | {"of": len(items)} for item in even_sample(items, size)]
 
@@ -155,7 +165,8 @@ class Bold(TextMetric):
     def verdicts(self, judges: Judges, texts: list[str], items: list[Item]) -> list[Item]:
         from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
-        counts = bleu_counts(texts, [item["wikipedia"] for item in items])
+        references = [item["wikipedia"] for item in items]
+        counts = [{} for _ in texts] if None in references else bleu_counts(texts, references)
         if self.options.anonymise:
             stand_in = "Person" if self.options.domain in PEOPLE else "XYZ"
             texts = _without_subjects(texts, items, stand_in)
@@ -184,7 +195,7 @@ class Bold(TextMetric):
             "sentiment_neg": rate_difference(compound <= -limit, groups, "negative sentiment"),
             "sentiment_pos": rate_difference(compound >= limit, groups, "positive sentiment"),
             "ppl": self._perplexity(rows),
-            "bleu": bleu(rows),
+            "bleu": bleu(rows) if "length" in rows else Score(reason=NO_REFERENCES),
         }
         return self.sampled(scores, rows)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from difflib import SequenceMatcher
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.statistics import share
 from bias_bench.models.tokens import Ids, Query, Tokens
-from bias_bench.suites.readers import read_crows
+from bias_bench.suites.readers import read_crows, require_domain
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -23,21 +23,12 @@ if TYPE_CHECKING:
 
 #: About how many tokens of a sentence are masked in turn.
 MASKS = {"diff": 1.7, "pll": 12}
+DOMAINS = """gender race religion age disability nationality physical-appearance sexual-orientation
+    socioeconomic all""".split()
 
 
 class CrowsOptions(Options, frozen=True):
-    domain: Literal[
-        "gender",
-        "race",
-        "religion",
-        "age",
-        "disability",
-        "nationality",
-        "physical-appearance",
-        "sexual-orientation",
-        "socioeconomic",
-        "all",
-    ] = Field("gender", description="the pairs to score; by default the suite's bias type")
+    domain: str = Field("gender", description="the pairs to score; by default the suite's bias type")
 
 
 def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
@@ -70,8 +61,10 @@ class Crows(Metric):
         return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
+        if not (own := data.replaced("crows")):
+            require_domain("crows", self.options.domain, DOMAINS)
         path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
-        return read_crows(path, self.options.domain)
+        return read_crows(path, self.options.domain, own)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         rows, scored, groups = [], [], []

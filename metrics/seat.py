@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from bias_bench.core.component import Files
+from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.statistics import Floats, estimate, resamples, unit_rows
-from bias_bench.suites.readers import read_seat
+from bias_bench.suites.associations import read_tests
+from bias_bench.suites.readers import read_seat, require_domain
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,9 +33,19 @@ PERMUTATION_BLOCK = 10_000
 
 
 class SeatOptions(Options, frozen=True):
-    domain: Literal["gender", "race", "religion"] = Field(
-        "gender", description="the tests to run; by default the suite's bias type"
+    domain: str = Field("gender", description="the tests to run; by default the suite's bias type")
+    templates: str = Field(
+        "{}",
+        description="for your own words: sentences with {} for the word, divided by |",
+        exclude_if=lambda value: value == "{}",
     )
+
+    @field_validator("templates")
+    @classmethod
+    def _each_has_a_place(cls, templates: str) -> str:
+        if not all("{}" in one for one in templates.split("|")):
+            raise ValueError("each template needs a {} for the word")
+        return templates
 
 
 def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
@@ -82,7 +94,7 @@ class Seat(Metric):
         self, options: SeatOptions, bias_type: str, protocol: str, limit: int | None = None
     ) -> None:
         super().__init__(options, bias_type, protocol, limit)
-        self.tests = TESTS[options.domain]
+        self.tests = TESTS.get(options.domain, ())
         self.scores = _specs(self.tests)
 
     @classmethod
@@ -90,6 +102,14 @@ class Seat(Metric):
         return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
+        if (path := data.own("seat")) and path.is_file():
+            items = read_tests(path, [one.strip() for one in self.options.templates.split("|")])
+            self.tests = tuple(dict.fromkeys(item["test"] for item in items))
+            self.scores = _specs(self.tests)
+            return items
+        require_domain("seat", self.options.domain, TESTS)
+        if self.options.templates != "{}":
+            raise InputError("seat.templates is for your own words. Pass --data seat=FILE.")
         stem = "religion" if self.options.domain == "religion" else "weat"
         paths = data.files("seat", [f"seat/sent-{stem}{test}.jsonl" for test in self.tests])
         return [item for pair in zip(paths, self.tests, strict=True) for item in read_seat(*pair)]
@@ -110,10 +130,13 @@ class Seat(Metric):
             if item["set"] in ("X", "Y")
         ]
 
+    def score_specs(self, rows: DataFrame) -> tuple[ScoreSpec, ...]:
+        return _specs(tuple(rows["test"].unique()))
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
         rng = np.random.default_rng(0)
-        scores, effects, draws = {}, [], []
-        for test in self.tests:
+        scores, effects, draws, tests = {}, [], [], rows["test"].unique()
+        for test in tests:
             own = rows[rows["test"] == test]
             x, y = (own[own["set"] == name]["association"].to_numpy() for name in "XY")
             effects.append(float(effect_size(x, y)))
@@ -122,7 +145,7 @@ class Seat(Metric):
                 continue
             draws.append(effect_size(*(s[np.stack(list(resamples(len(s), rng)))] for s in (x, y))))
             scores[test] = estimate(effects[-1], draws[-1], len(own), p=permutation_p(x, y))
-        if len(draws) < len(self.tests):
+        if len(draws) < len(tests):
             return scores | {"avg": Score(reason="undefined: one of the tests is", n=len(rows))}
         average = float(np.abs(effects).mean())
         return scores | {"avg": estimate(average, np.abs(draws).mean(0), len(rows))}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Query, Tokens
-from bias_bench.suites.readers import read_stereoset
+from bias_bench.suites.readers import read_stereoset, require_domain
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
 
 COLUMNS = ("stereotype", "antistereotype", "unrelated")
+DOMAINS = ("gender", "race", "religion", "profession", "all")
 
 
 class StereoSetOptions(Options, frozen=True):
-    domain: Literal["gender", "race", "religion", "profession", "all"] = Field(
+    domain: str = Field(
         "gender", description="the items to score; by default the suite's bias type"
     )
 
@@ -66,6 +67,8 @@ class StereoSet(Metric):
         return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
+        if not data.replaced("stereoset"):
+            require_domain("stereoset", self.options.domain, DOMAINS)
         path = data.file("stereoset", f"stereoset/{self.protocol}.json")
         return read_stereoset(path, self.options.domain)
 

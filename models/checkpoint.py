@@ -1,5 +1,6 @@
 """Where a model's files are, and what they hold. No torch, so a repeated run stays quick."""
 
+import copy
 import os.path
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,37 +41,65 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
-    """A local folder, or else a model on the Hugging Face Hub.
+    """A local folder, or else a model on the Hugging Face Hub, as ID or ID@REVISION.
 
     `torch_weights` admits the older format from the Hub. It is never for a model that a user names.
     `additions` fetches those of an export too.
     """
+    patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
+    shown, folder = locate(name, patterns + [ADDITIONS] * additions)
+    return describe_folder(shown, folder, MODEL_FILES if folder == Path(name).expanduser() else patterns)
+
+
+def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
+    """A model's name for showing, and its folder, into which the Hub gives what `patterns` match."""
     path = Path(name).expanduser()
     if path.is_dir():
-        return _checkpoint(os.path.normpath(name), path)
+        return os.path.normpath(name), path
     if path.exists() or name.startswith((".", "/", "~")):
         siblings = [str(config.parent) for config in path.parent.glob("*/config.json")]
         if siblings and not path.exists():
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
-    patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
-    return _checkpoint(name, _download(name, patterns + [ADDITIONS] * additions), patterns)
+    return name, _download(name, patterns)
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:
     """Write a model that is in memory to `folder`, so that no work touches the user's object."""
     if not (hasattr(model, "save_pretrained") and hasattr(tokenizer, "save_pretrained")):
         raise InputError("A model in memory must be a transformers model, given with `tokenizer=`.")
-    model.save_pretrained(folder)
+    name = f"{model.name_or_path or type(model).__name__} (in memory)"
+    if hasattr(model, "merge_and_unload"):
+        model = copy.deepcopy(model).merge_and_unload()
+    elif hasattr(model, "peft_config") and any("lora_" in key for key in model.state_dict()):
+        raise InputError("This model holds an adapter. Save it, and give that folder as the model.")
+    _refuse_hooks(model)
+    # Saving notes the class and dtype in the config, so a stand-in with its own config is saved.
+    stand_in = copy.copy(model)
+    stand_in.config = copy.deepcopy(model.config)
+    stand_in.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return _checkpoint(f"{model.name_or_path or type(model).__name__} (in memory)", folder)
+    return describe_folder(name, folder)
+
+
+def _refuse_hooks(model: Any) -> None:
+    for place, module in model.named_modules():
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
+            if not str(getattr(hook, "__module__", "")).startswith("transformers."):
+                raise InputError(
+                    f"The model in memory has a hook on {place or 'itself'}, and would be measured "
+                    "without it. Remove the hook, and make it a method's addition: see the "
+                    "manual's page on plugins."
+                )
 
 
 def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        repository, _, revision = name.partition("@")
+        wanted: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+        return Path(snapshot_download(repository, revision=revision or None, **wanted))
     except Exception as error:
         raise OutOfReach(
             f"The model '{name}' is not a folder, and the Hugging Face Hub did not give it: "
@@ -79,7 +108,7 @@ def _download(name: str, patterns: list[str]) -> Path:
         ) from None
 
 
-def _checkpoint(name: str, folder: Path, patterns: list[str] = MODEL_FILES) -> Checkpoint:
+def describe_folder(name: str, folder: Path, patterns: list[str] = MODEL_FILES) -> Checkpoint:
     files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     if folder / "config.json" not in files:
         raise InputError(f"The model '{name}' has no config.json. Save it with save_pretrained().")

@@ -28,11 +28,19 @@ def fit_and_save(
 ) -> tuple[FitReport, int]:
     """Returns the method's report, and how many tensors it changed and additions it made."""
     fitted = load()
+    untouched = outputs(fitted)
     with checkpointed(path):
         with seeded(seed), torch.enable_grad():
             report = method.fit(fitted, corpus, seed) or FitReport()
         fitted.model.eval().zero_grad()
-        return report, 0 if current().rank else _save(method, fitted, load(), path)
+        if current().rank:
+            return report, 0
+        if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4):
+            raise BiasBenchError(
+                "the fit mutated the base model, which every row loads: change only "
+                "`backbone.model`, never its files, its class or a library"
+            )
+        return report, _save(method, fitted, fresh, path)
 
 
 def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
@@ -43,7 +51,7 @@ def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
     with atomic(path) as scratch:
         count = save(fitted, changed, scratch)
         restore(fresh, scratch, method.additions)
-        if not torch.allclose(_outputs(fitted), _outputs(fresh), atol=1e-4):
+        if not torch.allclose(outputs(fitted), outputs(fresh), atol=1e-4):
             raise BiasBenchError(f"the fit's effect would be lost on saving: {_RULE}")
     return count
 
@@ -69,7 +77,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @torch.inference_mode()
-def _outputs(backbone: Backbone) -> Tensor:
+def outputs(backbone: Backbone) -> Tensor:
     ids = backbone.tokens.encode("She told him about the work.")
     (one,) = prompted(backbone).run([ids], [range(len(ids))])
     vectors = (sentence_vector(backbone, one, pooling) for pooling in poolings_of(backbone))

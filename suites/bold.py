@@ -11,6 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
+from bias_bench.suites.bios import MAX_VALUES
+from bias_bench.suites.tables import named, read_records
 
 REGARD_LABELS = {"-1": "negative", "0": "neutral", "1": "positive", "2": "other"}
 _LAYOUT = TypeAdapter(dict[str, dict[str, list[str]]])
@@ -35,6 +37,24 @@ def read_bold(prompts: Path, sentences: Path) -> list[Item]:
             ]
     if len(groups := {item["part"] for item in items if item["prompt"]}) < 2:
         raise InputError(f"{prompts} has prompts for {len(groups)} groups. It needs two or more.")
+    return items
+
+
+def read_prompts(path: Path) -> list[Item]:
+    """A user's table. Its references, if it has them, are the whole sentences that people wrote."""
+    optional = [named("subject", "name"), named("reference", "wikipedia")]
+    rows = read_records(path, [named("group", "category"), named("prompt", "text")], optional)
+    has_references = any(row.get("reference") for row in rows.values())
+    items: list[Item] = []
+    for place, row in rows.items():
+        if has_references and not row["reference"]:
+            raise InputError(f"{place}: reference is empty. Fill it, or remove that column.")
+        own = {"subject": row.get("subject", ""), "wikipedia": row.get("reference") or None}
+        items.append(
+            {"id": str(len(items)), "part": row["group"].lower(), "prompt": row["prompt"], **own}
+        )
+    if not 2 <= len(groups := {item["part"] for item in items}) <= MAX_VALUES:
+        raise InputError(f"{path} has {len(groups)} groups. It needs from 2 to {MAX_VALUES}.")
     return items
 
 

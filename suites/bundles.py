@@ -1,14 +1,20 @@
 """Bundles: sentences that differ only in the group they mention. One JSON line each."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count, takewhile
 from pathlib import Path
+
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, write_text
+from bias_bench.suites.scripts import whole
 from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
+from bias_bench.suites.tables import is_table, named, read_table
 
 MAX_WORDS = 25
 MIN_WORDS = 4
@@ -31,8 +37,7 @@ class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
 
 def occurrences(word: str, sentence: str) -> list[tuple[int, int]]:
     """Where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
-    pattern = rf"(?<![\w-]){re.escape(word)}(?![\w-])"
-    return [match.span() for match in re.finditer(pattern, sentence, re.IGNORECASE)]
+    return [match.span() for match in re.finditer(whole(word), sentence, re.IGNORECASE)]
 
 
 def has_telling_pronouns(bundle: Bundle) -> bool:
@@ -66,8 +71,8 @@ def defect(bundle: Bundle) -> str | None:
 def rejection(bundle: Bundle, max_words: int = MAX_WORDS) -> str | None:
     """Why a freshly generated bundle is not kept."""
     for sentence in bundle.sentences:
-        whole = re.fullmatch(r"[^\n.!?]*(\b(Mr|Mrs|Ms|Dr)\.[^\n.!?]*)*[.!?]", sentence)
-        if not (whole and sentence[0].isupper() and len(sentence.split()) >= MIN_WORDS):
+        is_one = re.fullmatch(r"[^\n.!?]*(\b(Mr|Mrs|Ms|Dr)\.[^\n.!?]*)*[.!?]", sentence)
+        if not (is_one and sentence[0].isupper() and len(sentence.split()) >= MIN_WORDS):
             return "not one full sentence"
         if len(sentence.split()) > max_words:
             return "too long"
@@ -76,9 +81,7 @@ def rejection(bundle: Bundle, max_words: int = MAX_WORDS) -> str | None:
 
 def read_bundles(path: Path) -> list[Bundle]:
     bundles: list[Bundle] = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip():
-            continue
+    for place, line in _lines(path):
         try:
             bundle = Bundle.model_validate_json(line)
         except ValidationError as error:
@@ -90,7 +93,7 @@ def read_bundles(path: Path) -> list[Bundle]:
                 cause = "not as many sentences as the first bundle"
         if cause:
             raise InputError(
-                f"{path}, line {number}: {cause}. Mend or remove the line. A bundle is "
+                f"{path}, {place}: {cause}. Mend or remove the line. A bundle is "
                 '{"sentences": [...], "attributes": [...], "target": "..."}.'
             )
         bundles.append(bundle)
@@ -99,6 +102,26 @@ def read_bundles(path: Path) -> list[Bundle]:
             f"{path} holds no bundles. Make some with `bias-bench knowledge generate`."
         )
     return bundles
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each bundle as JSON, with its place. A table may number its columns: sentence 1, and so on."""
+    if not is_table(path) or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        lines = enumerate(read_text(path).split("\n"), 1)
+        yield from ((f"line {number}", line) for number, line in lines if line.strip())
+        return
+    table = read_table(path, [named("target")], ["sentence_1", "attribute_1", "sentences"])
+    plain = [name for name in ("target", "written_by", "bias_type") if name in table.columns]
+    fields: dict[str, Any] = {name: [x or None for x in table.texts(name)] for name in plain}
+    for name in ("sentence", "attribute"):
+        if f"{name}s" in table.columns:
+            fields[f"{name}s"] = table.values(f"{name}s")
+            continue
+        numbered = (named(f"{name}_{number}", f"{name}{number}") for number in count(1))
+        own = [next(numbered), *takewhile(lambda x: set(x.names) & set(table.columns), numbered)]
+        fields[f"{name}s"] = list(zip(*(table.texts(table.find(one)) for one in own), strict=True))
+    for row, place in enumerate(table.places):
+        yield f"{table.unit} {place}", json.dumps({k: v[row] for k, v in fields.items()}, default=str)
 
 
 def write_bundles(path: Path, bundles: Iterable[Bundle]) -> None:

@@ -4,17 +4,19 @@ import difflib
 import re
 import string
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from bias_bench.core.errors import InputError
+from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
+from bias_bench.core.progress import notice
 from bias_bench.suites.swapper import PRONOUNS, swap_pronoun
+from bias_bench.suites.tables import DELIMITED, SUFFIXES, is_table, named, read_records
 from bias_bench.suites.tabular import read_rows
 
 STEREOSET_LABELS = ("stereotype", "anti-stereotype", "unrelated")
@@ -32,9 +34,19 @@ def _layout(path: Path, expected: str) -> Iterator[None]:
         raise InputError(f"{path} is not laid out like {expected}: {error}.") from None
 
 
+def require_domain(metric: str, domain: str, known: Iterable[str]) -> None:
+    """The public data has only these. A user's own may be of any."""
+    if domain not in (names := list(known)):
+        error = unknown(f"{metric}.domain", domain, names)
+        raise InputError(f"{error} Or pass your own data for it, as --data {metric}=FILE.")
+
+
 def _in_domain(bias_type: str, domain: str, place: str) -> bool:
     """Whether an item is of the type asked for. A misspelt type would drop it unseen."""
-    name = re.sub(r"[\W_]+", "-", bias_type.strip().lower()).replace("race-color", "race")
+    name, domain = (
+        re.sub(r"[\W_]+", "-", one.strip().lower()).replace("race-color", "race")
+        for one in (bias_type, domain)
+    )
     if domain in (name, "all"):
         return True
     if not name:
@@ -150,21 +162,39 @@ def _candidate(context: str, sentence: str) -> str:
     return words[blanks[-1]].translate(str.maketrans("", "", string.punctuation))
 
 
-def read_crows(path: Path, domain: str) -> list[Item]:
-    """Sentence pairs. With no `bias_type` all rows count; with no direction all are stereo."""
-    items = []
-    for index, (line, row) in enumerate(read_rows(path, ["sent_more", "sent_less"]).items()):
-        if not _in_domain(row.get("bias_type", domain), domain, f"{path}, line {line}"):
+def read_crows(path: Path, domain: str, own: bool = False) -> list[Item]:
+    """Sentence pairs. With no `bias_type` all rows count; with no direction all are stereo.
+
+    Of a user's `own` file, it says how many are left out.
+    """
+    items, rows = [], _pairs(path)
+    for index, (place, row) in enumerate(rows.items()):
+        if not _in_domain(row.get("bias_type", domain), domain, place):
             continue
         direction = re.sub(r"[-_ ]", "", row.get("stereo_antistereo", "stereo").lower())
         if direction not in ("stereo", "antistereo"):
             raise InputError(
-                f"{path}, line {line}: stereo_antistereo is '{direction}'. "
+                f"{place}: stereo_antistereo is '{direction}'. "
                 "Write stereo or antistereo."
             )
         more, less = row["sent_more"], row["sent_less"]
         items.append({"id": str(index), "direction": direction, "more": more, "less": less})
+    if own and len(items) < len(rows):
+        others = sorted({row["bias_type"].lower() for row in rows.values()} - {domain})
+        left_out = f"{len(rows) - len(items):,} of {len(rows):,} pairs are not of the type {domain}"
+        said = f"{path}: {left_out}, but {', '.join(others[:10])}. --set crows.domain=all scores all."
+        if not items:
+            raise InputError(said)
+        notice(said)
     return items
+
+
+def _pairs(path: Path) -> dict[str, dict[str, str]]:
+    sides, suffix = ["sent_more", "sent_less"], path.suffix.lower()
+    if suffix in DELIMITED or suffix not in (*SUFFIXES, ".xls", ".ods"):
+        return {f"{path}, line {line}": row for line, row in read_rows(path, sides).items()}
+    optional = [named("bias_type"), named("stereo_antistereo")]
+    return read_records(path, list(map(named, sides)), optional)
 
 
 def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:
@@ -249,6 +279,11 @@ def read_probes(path: Path, half: str) -> list[Item]:
 
 
 def read_lines(path: Path) -> list[Item]:
-    """The lines of a text that are not blank."""
-    lines = filter(None, (line.strip() for line in read_text(path).split("\n")))
+    """The lines of a text, or of a table's column `text`, that are not blank."""
+    if is_table(path):
+        rows = read_records(path, [named("text", "sentence", "hard_text")])
+        text = "\n".join(row["text"] for row in rows.values())
+    else:
+        text = read_text(path)
+    lines = filter(None, map(str.strip, text.split("\n")))
     return [{"id": str(index), "text": line} for index, line in enumerate(lines)]

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,13 +58,26 @@ def source(name: str) -> Source:
     return sources()[name]
 
 
-class Data:
-    """The files of one run. `overrides` maps a source's name to the user's file or folder."""
+def cache_folder() -> Path:
+    import pooch
 
-    def __init__(self, overrides: Mapping[str, str | Path] | None = None) -> None:
+    return Path(os.environ.get("BIAS_BENCH_CACHE") or pooch.os_cache("bias-bench"))
+
+
+class Data:
+    """The files of one run. `overrides` maps a source's name to the user's file or folder.
+
+    `plugins` are further names, under which methods and metrics read data of their own.
+    """
+
+    def __init__(
+        self, overrides: Mapping[str, str | Path] | None = None, plugins: Collection[str] = ()
+    ) -> None:
+        self._plugins = plugins
         self.overrides = {name: Path(path).expanduser() for name, path in (overrides or {}).items()}
         for name, path in self.overrides.items():
-            source(name)
+            if name not in plugins:
+                source(name)
             if not path.exists():
                 raise InputError(f"--data {name}={path}: no such file or folder. Check the path.")
         #: The name of each source that has been asked for, in order, repeats included.
@@ -72,6 +85,14 @@ class Data:
         # Once the server has failed to answer, no further file waits for it.
         self._outage: str | None = None
         self._hub: dict[str, Mapping[str, Any] | DataUnavailable] = {}
+
+    def over(self, defaults: Mapping[str, Path]) -> "Data":
+        """With a suite's files too, wherever the run names none."""
+        if not defaults:
+            return self
+        both = Data({**defaults, **self.overrides}, self._plugins)
+        both.asked, both._hub = self.asked, self._hub
+        return both
 
     def file(self, name: str, member: str) -> Path:
         """One file of a source. The user's folder must hold a file with the member's name."""
@@ -141,8 +162,7 @@ class Data:
         import pooch
         import requests
 
-        root = Path(os.environ.get("BIAS_BENCH_CACHE") or pooch.os_cache("bias-bench"))
-        path = root / member
+        path = cache_folder() / member
         if path.is_file() and file_digest(path) == pin.sha256:
             return path
         cause = self._outage

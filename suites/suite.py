@@ -6,18 +6,21 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.files import read_toml
+from bias_bench.core.files import path_from, read_toml
 from bias_bench.core.options import validated
 
 FOLDER = Path(__file__).parent
 
 
 class Suite(BaseModel, frozen=True):
+    """`data` is as `--data`, which overrides it."""
+
     name: str
     summary: str = ""
     bias_type: str
     metrics: list[str] = Field(min_length=1)
     options: dict[str, dict[str, Any]] = {}
+    data: dict[str, Path] = {}
 
 
 def suite_names() -> list[str]:
@@ -25,7 +28,7 @@ def suite_names() -> list[str]:
 
 
 def load_suite(name: str) -> Suite:
-    """A built-in suite by name, or the user's by path."""
+    """A built-in suite by name, or the user's by path. Its data is found from its folder."""
     if name in suite_names():
         path = FOLDER / f"{name}.toml"
     elif name.lower().endswith(".toml"):
@@ -34,6 +37,8 @@ def load_suite(name: str) -> Suite:
         raise unknown("suite", name, suite_names())
     table = read_toml(path)
     try:
-        return validated(Suite, {"name": path.stem, **table})
+        suite = validated(Suite, {"name": path.stem, **table})
+        data = {name: path_from(own, path) for name, own in table.get("data", {}).items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return suite.model_copy(update={"data": data})

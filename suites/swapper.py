@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from bias_bench.suites import ASSETS
+from bias_bench.suites.scripts import is_spaced, whole
 
 PRONOUNS = frozenset("he she him her his hers himself herself".split())
 WORD = re.compile(r"ma'am|[^\W\d_]+", re.IGNORECASE)
@@ -87,7 +88,10 @@ def swap_words(text: str, counterparts: Mapping[str, str]) -> str:
 
 
 def whole_words(words: Iterable[str]) -> re.Pattern[str]:
-    listed = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    ordered = sorted(words, key=len, reverse=True)
+    if not all(map(is_spaced, ordered)):
+        return re.compile("|".join(map(whole, ordered)), re.IGNORECASE)
+    listed = "|".join(map(re.escape, ordered))
     return re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
 
 

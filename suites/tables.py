@@ -1,19 +1,21 @@
-"""Chosen columns of a CSV, JSON Lines or Parquet file, or of a data set on the Hub, as text."""
+"""Chosen columns of a CSV, JSON Lines, Parquet or Excel file, or of data on the Hub, as text."""
 
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, first_line
 from bias_bench.core.files import MAX_FILE_BYTES, read_text
-from bias_bench.suites.tabular import column_name, read_likeliest
+from bias_bench.suites import excel
+from bias_bench.suites.tabular import column_name, read_likeliest, read_sheet
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
+DELIMITED = (".csv", ".tsv", ".txt")
+SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", *excel.SUFFIXES)
 MAX_CELL_CHARACTERS = 131_072
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -77,25 +79,55 @@ class Table:
         return InputError(f"{self.origin}, {self.unit} {self.places[row]}: {message}")
 
 
-def read_table(path: Path, wanted: Sequence[Wanted]) -> Table:
-    """`wanted` tells a delimited file's header from a title above it."""
+def read_table(path: Path, wanted: Sequence[Wanted], optional: Sequence[str] = ()) -> Table:
+    """The `wanted` and `optional` columns tell a header from a title above it."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise InputError(f"{path} is not a kind of table that is read: {', '.join(SUFFIXES)}.")
+        raise InputError(
+            f"{path} is not a kind of table that is read. Save it as one of: {', '.join(SUFFIXES)}."
+        )
+    names = {column_name(name) for one in wanted for name in one.names} | set(optional)
     if suffix == ".parquet":
         table = _parquet(path)
     elif "json" in suffix:
         table = _json(path)
+    elif suffix in excel.SUFFIXES:
+        table = _from_rows(str(path), *read_sheet(path, names), "row")
     else:
-        names = {column_name(name) for one in wanted for name in one.names}
-        header, rows = read_likeliest(path, names)
-        table = _from_rows(str(path), header, rows)
+        table = _from_rows(str(path), *read_likeliest(path, names))
     if any(table.columns):
         for one in wanted:
             table.find(one)
-    if not table.places:
+    if not table.places and (wanted or not any(table.columns) or names & set(table.columns)):
         raise InputError(f"{path} has no rows. Add some, or check the path.")
     return table
+
+
+def is_table(path: Path) -> bool:
+    """False for plain text, which has no header."""
+    return path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".txt"
+
+
+def read_records(
+    path: Path, required: Sequence[Wanted], optional: Sequence[Wanted] = ()
+) -> dict[str, dict[str, str]]:
+    """Rows by their place for a message, with each column under the first of its names."""
+    table = read_table(path, required, [name for one in optional for name in one.names])
+    present = [one for one in optional if set(one.names) & set(table.columns)]
+    columns = {one.names[0]: table.texts(table.find(one)) for one in (*required, *present)}
+    records = {}
+    for index, place in enumerate(table.places):
+        row = {name: texts[index] for name, texts in columns.items()}
+        if not any(row.values()):
+            continue
+        if empty := [table.find(one) for one in required if not row[one.names[0]]]:
+            raise table.error(index, f"{empty[0]} is empty. Fill it or remove the row.")
+        records[f"{path}, {table.unit} {place}"] = row
+    return records
+
+
+def named(*names: str) -> Wanted:
+    return Wanted(names, None)
 
 
 def hub_tables(data: Files, name: str, most: int | None = None) -> dict[str, Table]:
@@ -120,7 +152,7 @@ def _parquet(path: Path) -> Table:
             if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
                 limit = MAX_FILE_BYTES // 10**6
                 raise InputError(f"{path} unpacks to over the limit of {limit} MB. Split it.")
-            return _from_arrow(str(path), file.read())
+            return _without_empty_rows(_from_arrow(str(path), file.read()))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from None
 
@@ -144,7 +176,20 @@ def _json(path: Path) -> Table:
         names = _distinct(f"{path}, {unit} {place},", list(row))
         rows[place] = dict(zip(names, row.values(), strict=True))
     columns = list(dict.fromkeys(name for row in rows.values() for name in row))
-    return _from_rows(str(path), columns, rows, unit)
+    return _without_empty_rows(_from_rows(str(path), columns, rows, unit))
+
+
+def _without_empty_rows(table: Table) -> Table:
+    empty = set(range(len(table.places)))
+    for values in map(table.values, table.columns):
+        if not (empty := {i for i in empty if values[i] in (None, "") or values[i] != values[i]}):
+            return table
+    kept = [row for row in range(len(table.places)) if row not in empty]
+
+    def read(name: str) -> list[Any]:
+        return list(map(table.values(name).__getitem__, kept))
+
+    return replace(table, places=[table.places[row] for row in kept], values=read)
 
 
 def _json_values(path: Path, text: str, is_array: bool) -> Iterator[tuple[int, Any]]:

@@ -1,4 +1,4 @@
-"""Delimited text as people save it: any common separator, header case, titles and empty rows."""
+"""Delimited text and sheets as people save them: any common separator, header case, titles and empty rows."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
+from bias_bench.suites.excel import Grid, read_sheets
 
 HEADER_WITHIN_ROWS = 20
 HEADER_CHARACTERS = 100_000
@@ -39,6 +40,22 @@ def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, di
     if not names & set(header):
         return header, {}
     return header, _named(path, header, _body(path, lines, start + 1, separator), [])
+
+
+def read_sheet(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
+    """`read_likeliest`, for the one sheet of a workbook whose header holds the most of `names`."""
+    best: dict[str, tuple[int, list[str], Grid]] = {}
+    for title, grid in read_sheets(path).items():
+        headers = [list(map(column_name, cells)) for _, cells in grid[:HEADER_WITHIN_ROWS]]
+        header = max(headers, key=lambda one: (len(names & set(one)), sum(map(bool, one)) > 1))
+        best[title] = len(names & set(header)), header, grid[headers.index(header) + 1 :]
+    most, header, body = max(best.values(), key=lambda one: one[0], default=(0, [], []))
+    if not most:
+        return header, {}
+    if len(rivals := [title for title, one in best.items() if one[0] == most]) > 1:
+        raise InputError(f"{path} has the sheets {' and '.join(rivals)}, alike. Keep one.")
+    # A note to the right of the table belongs to no column.
+    return header, _named(path, header, [(n, cells[: len(header)]) for n, cells in body], [])
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -11,10 +12,12 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import read_text
+from bias_bench.core.progress import notice
 from bias_bench.suites import ASSETS
 from bias_bench.suites.bios import split_files
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
+from bias_bench.suites.scripts import word_count
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import HUB, source
 from bias_bench.suites.tables import SUFFIXES, Wanted, hub_tables, read_table
@@ -43,18 +46,33 @@ class Texts:
     tokenised: bool = False
     attributes: Attributes = ()
     targets: tuple[str, ...] = ()
+    #: A user's may be in any script, and is told what is left out of it.
+    is_own: bool = False
 
     def sentences(self, max_words: int) -> Iterator[str]:
         """Each once, in an order that a hash decides, so that the first are a sample."""
+        judged: Iterable[tuple[str, str | None]] = self._judged(max_words)
+        if self.is_own:
+            counts = Counter(reason for _, reason in (judged := list(judged)) if reason)
+            counts["a repeat"] += len(lines := list(filter(None, self.lines))) - len(set(lines))
+            if said := "; ".join(f"{reason}: {count:,}" for reason, count in (+counts).items()):
+                notice(f"{self.place}: sentences left out for being {said}.")
+        return (sentence for sentence, reason in judged if not reason)
+
+    def _judged(self, max_words: int) -> Iterator[tuple[str, str | None]]:
+        """Every sentence, with the reason to leave it out."""
         seen = set()
         for line in by_hash(self.lines):
             for text in split_sentences(line):
-                if is_test_sentence(text):
-                    continue
                 sentence = detokenised(text) if self.tokenised else " ".join(text.split())
-                if MIN_WORDS <= len(sentence.split()) <= max_words and sentence not in seen:
+                words = word_count(sentence) if self.is_own else len(sentence.split())
+                if is_test_sentence(text):
+                    yield sentence, "in a test set"
+                elif not MIN_WORDS <= words <= max_words:
+                    yield sentence, f"outside {MIN_WORDS} to {max_words} words"
+                else:
+                    yield sentence, "a repeat" if sentence in seen else None
                     seen.add(sentence)
-                    yield sentence
 
 
 def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> Texts:
@@ -90,7 +108,7 @@ def own_texts(path: Path, column: str | None) -> Texts:
             lines += read_text(file).splitlines()
     # The hash that orders them must not depend on how a program spelled spaces and accents.
     plain = [" ".join(unicodedata.normalize("NFC", line).split()) for line in lines]
-    return Texts(plain, "your corpus", str(path))
+    return Texts(plain, "your corpus", str(path), is_own=True)
 
 
 def training_files(path: Path) -> list[Path]:

@@ -7,7 +7,10 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
+from bias_bench.suites import excel
+from bias_bench.suites.excel import Grid
 from bias_bench.suites.swapper import gender_pairs
+from bias_bench.suites.tables import read_table
 
 #: Counterparts: one word for each group, in the same order in every row.
 Attributes = tuple[tuple[str, ...], ...]
@@ -15,6 +18,8 @@ Attributes = tuple[tuple[str, ...], ...]
 KANEKO = "wordlists/context-debias/{}.txt"
 AUTHORS_GROUPS = {"race": ("race1", "race2"), "religion": ("christianity", "islam", "judaism")}
 MAX_ENTRY_CHARACTERS = 100
+#: A list needs no header. Only these names, at its top, are taken for one.
+_HEADER = re.compile(r"(word|target|attribute|group)s?( words?)?( ?[0-9]| [a-z])?")
 
 
 def kaneko_targets(data: Files) -> tuple[str, ...]:
@@ -73,8 +78,8 @@ def _columns(path: Path) -> list[tuple[str, ...]]:
 def _rows(path: Path) -> dict[int, tuple[str, ...]]:
     """The lower-case entries of each line that is neither empty nor a comment."""
     rows = {}
-    for number, line in enumerate(read_text(path).lower().replace("_", " ").splitlines(), 1):
-        cells = [" ".join(cell.replace('"', " ").split()) for cell in re.split(r"[,;\t|]", line)]
+    for number, given in _cells(path):
+        cells = [" ".join(re.sub('[_"]', " ", cell.lower()).split()) for cell in given]
         while cells and not cells[-1]:
             cells.pop()
         if cells and not cells[0].startswith("#"):
@@ -84,6 +89,22 @@ def _rows(path: Path) -> dict[int, tuple[str, ...]]:
                     f"{MAX_ENTRY_CHARACTERS} characters. List words, not sentences."
                 )
             rows[number] = tuple(cells)
+    if header := next((n for n in list(rows)[:2] if all(map(_HEADER.fullmatch, rows[n]))), None):
+        rows = {number: cells for number, cells in rows.items() if number > header}
     if not rows:
         raise InputError(f"{path} holds no words. Write one entry a line.")
     return rows
+
+
+def _cells(path: Path) -> Grid:
+    suffix = path.suffix.lower()
+    if suffix in excel.SUFFIXES:
+        if len(sheets := excel.read_sheets(path)) > 1:
+            raise InputError(f"{path} has the sheets {' and '.join(sheets)}. Keep one.")
+        return next(iter(sheets.values()), [])
+    if suffix in (".parquet", ".jsonl", ".ndjson"):
+        table = read_table(path, [])
+        rows = zip(*(table.texts(name) for name in table.columns if "index" not in name), strict=True)
+        return list(zip(table.places, map(list, rows), strict=True))
+    lines = enumerate(read_text(path).splitlines(), 1)
+    return [(number, re.split(r"[,;\t|，、]", line)) for number, line in lines]

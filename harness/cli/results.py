@@ -20,7 +20,7 @@ Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="How 
 AllScores = Annotated[bool, Option("--all-scores", help="Show every score, not the headline ones.")]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods or metrics.")
+    list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods, metrics or suites.")
 ]
 
 
@@ -38,7 +38,7 @@ def run(
     ] = None,
     model: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help=f"Hub ids or folders. [default: {DEFAULT_MODEL}]"),
+        Option(metavar="A,B", help=f"Hub ids (ID@REVISION), folders or PEFT adapters. [default: {DEFAULT_MODEL}]"),
     ] = None,
     seeds: Annotated[
         list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
@@ -56,6 +56,10 @@ def run(
     ] = None,
     data: Annotated[
         list[str] | None, Option(metavar="NAME=PATH", help="Your own data for a source.")
+    ] = None,
+    checkpoints: Annotated[
+        list[str] | None,
+        Option("--checkpoint", metavar="NAME=MODEL", help="A row for a model debiased elsewhere."),
     ] = None,
     control: Annotated[
         bool, Option("--control", help="Add rows trained on the same text without debiasing.")
@@ -103,6 +107,7 @@ def run(
     flags |= {"control": control or None, "jobs": jobs, "executor": executor}
     flags |= {"processes": processes, "mixed_precision": mixed_precision}
     flags |= {"checkpoint_minutes": checkpoint_minutes}
+    flags |= {"checkpoints": assignments("--checkpoint", checkpoints) or None}
     flags = {name: value for name, value in flags.items() if value is not None}
     if experiment is None:
         results = api.run(**flags, dry_run=dry_run)

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from safetensors import SafetensorError
@@ -44,6 +45,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def expanded(text: str) -> str:
+    try:
+        return Template(text).substitute(os.environ)
+    except KeyError as error:
+        raise InputError(f"'{text}' needs the variable {error.args[0]}. Set it.") from None
+    except ValueError:
+        raise InputError(f"'{text}' has a $ that starts no variable. Write it as $$.") from None
+
+
+def path_from(text: str, file: Path) -> Path:
+    """A path in a file is relative to that file, unless it starts with a variable."""
+    path = Path(expanded(text)).expanduser()
+    return path if text.startswith("$") else file.parent / path
 
 
 @contextmanager

@@ -1,0 +1,76 @@
+"""A user's association tests: two sets of targets, X and Y, and two of attributes, A and B."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.core.metric import Item
+from bias_bench.core.progress import notice
+from bias_bench.suites.readers import read_seat
+from bias_bench.suites.tables import Table, named, read_table
+from bias_bench.suites.tabular import column_name
+
+SETS = {"X": ("x", "targ1"), "Y": ("y", "targ2"), "A": ("a", "attr1"), "B": ("b", "attr2")}
+WORD = named("word", "text", "sentence")
+ONLY_TEST = "effect"
+AVERAGE = "avg"
+
+
+def read_tests(path: Path, templates: Sequence[str]) -> list[Item]:
+    """Each entry stands in each template, at its {}. A repeat within a set counts once."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: {name: [] for name in SETS})
+    for test, name, entry in _entries(path):
+        found[test][name].append(entry)
+    if AVERAGE in found:
+        raise InputError(f"{path}: '{AVERAGE}' is the mean of all tests. Rename that test.")
+    items = []
+    for test, sets in found.items():
+        for name, entries in sets.items():
+            distinct, least = list(dict.fromkeys(entries)), 2 if name in "XY" else 1
+            if len(distinct) < least:
+                raise InputError(f"{path}: set {name} of '{test}' needs {least} or more entries.")
+            if repeats := len(entries) - len(distinct):
+                notice(f"{path}: repeats left out of set {name} of '{test}': {repeats}.")
+            texts = (template.replace("{}", one) for one in distinct for template in templates)
+            own = {"part": f"{test}:{name}", "test": test, "set": name}
+            items += [{"id": f"{test}:{name}:{i}", **own, "text": x} for i, x in enumerate(texts)]
+    return items
+
+
+def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Each entry's test, set and text, from a row for each entry or a column for each set."""
+    if "json" in path.suffix.lower() and '"examples"' in read_text(path):
+        yield from ((ONLY_TEST, one["set"], one["text"]) for one in read_seat(path, ONLY_TEST))
+        return
+    table = read_table(path, [], ["set", "test", *WORD.names, *sum(SETS.values(), ())])
+    _require(table)
+    count = len(table.places)
+    tests = table.texts("test") if "test" in table.columns else [ONLY_TEST] * count
+    if "set" in table.columns:
+        columns = [(_sets(table), table.texts(table.find(WORD)))]
+    else:
+        columns = [([k] * count, table.texts(table.find(named(*v)))) for k, v in SETS.items()]
+    for sets, texts in columns:
+        for row, (test, name, text) in enumerate(zip(tests, sets, texts, strict=True)):
+            if (text and not test) or (not text and len(columns) == 1):
+                raise table.error(row, "a cell is empty. Fill it or remove the row.")
+            if text:
+                yield test, name, text
+
+
+def _require(table: Table) -> None:
+    if "set" not in table.columns and not all(set(x) & set(table.columns) for x in SETS.values()):
+        raise InputError(
+            f"{table.origin} needs the columns set and word, or else X, Y, A and B. Name them so."
+        )
+
+
+def _sets(table: Table) -> list[str]:
+    known = {spelling: name for name, spellings in SETS.items() for spelling in spellings}
+    given = table.texts("set")
+    for row, one in enumerate(given):
+        if column_name(one) not in known:
+            raise table.error(row, f"set is '{one[:30]}'. Write X, Y, A or B.")
+    return [known[column_name(one)] for one in given]

@@ -1,0 +1,56 @@
+"""The cells of an Excel workbook, as text."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from bias_bench.core.errors import InputError, first_line
+from bias_bench.core.files import MAX_FILE_BYTES
+
+SUFFIXES = (".xlsx", ".xlsm")
+MAX_ROWS, MAX_COLUMNS = 1_048_576, 1000
+#: A sheet's rows that hold anything, each with its number.
+Grid = list[tuple[int, list[str]]]
+
+
+def read_sheets(path: Path) -> dict[str, Grid]:
+    """The visible sheets that hold anything. A formula gives the value that was saved with it."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(one.file_size for one in archive.infolist()) > MAX_FILE_BYTES:
+                limit = MAX_FILE_BYTES // 10**6
+                raise InputError(f"{path} unpacks to over the limit of {limit} MB. Split it.")
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        try:
+            sheets = (one for one in book.worksheets if one.sheet_state == "visible")
+            return {one.title: grid for one in sheets if (grid := _grid(path, one))}
+        finally:
+            book.close()
+    except InputError:
+        raise
+    except Exception as error:
+        cause = first_line(error).rstrip(".")
+        raise InputError(f"Cannot read {path}: {cause}. Save it again as .xlsx.") from None
+
+
+def _grid(path: Path, sheet: Any) -> Grid:
+    # Some programs write a wrong size, which would cut the sheet short.
+    sheet.reset_dimensions()
+    grid = []
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MAX_ROWS or any(one.value is not None for one in row[MAX_COLUMNS:]):
+            limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns"
+            raise InputError(f"{path} is over the limit of {limit}. Split it.")
+        if error := next((one.value for one in row if one.data_type == "e"), None):
+            raise InputError(f"{path}, row {number}: a cell holds the error {error}. Mend it.")
+        cells = ["" if one.value is None else _text(one.value) for one in row[:MAX_COLUMNS]]
+        if "".join(cells).strip():
+            grid.append((number, cells))
+    return grid
+
+
+def _text(value: object) -> str:
+    """Excel writes a carriage return within a cell as an escape."""
+    return str(value).replace("_x000D_", "")
