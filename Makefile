@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard \( -name __pycache__ -o -name measured \) -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-slurm verify bench lint
+.PHONY: install run test test-oldest test-slurm verify bench docs lint
 
 install: .venv/.linked
 
@@ -22,6 +22,15 @@ test-slurm: install
 
 bench: install build/peer/.installed
 	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python $(BIN)/pytest -m bench tests/benchmarks $(ARGS)
+
+docs: install
+	$(BIN)/python tests/generated.py
+
+# Each library that pyproject.toml names, at the oldest version that it allows.
+test-oldest:
+	test -x build/oldest/bin/uv || ($(PYTHON) -m venv build/oldest && build/oldest/bin/pip install uv)
+	build/oldest/bin/uv pip install --python build/oldest --resolution lowest-direct --reinstall-package bias-bench '.[dev]'
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -51,6 +51,9 @@ def _collect(path: Path, package: str, sources: dict[Path, str]) -> None:
         if name.startswith(_INTERFACE):
             continue
         if not package:
+            # Beside an installed module lie all the libraries.
+            if path.parent.name in ("site-packages", "dist-packages"):
+                continue
             beside = path.parent.joinpath(*name.split("."))
             for file in (beside.with_suffix(".py"), beside / "__init__.py"):
                 if file.is_file():

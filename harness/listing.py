@@ -1,6 +1,7 @@
 """What there is to choose from, as plain data."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from bias_bench.core.component import BUDGETS, Component
@@ -9,9 +10,26 @@ from bias_bench.registry import Registry
 from bias_bench.suites.sources import sources
 
 KINDS = ("methods", "metrics", "suites", "data")
+#: Above each entry, a comment names what it is for.
+REFERENCES = Path(__file__).with_name("references.bib")
 
 
 def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
+    entries = _entries(kind, registry)
+    references = [one.partition("\n") for one in REFERENCES.read_text("utf-8").split("\n\n")]
+    for entry in entries if kind != "suites" else ():
+        own = [text for users, _, text in references if f"{kind}/{entry['name']}" in users.split()]
+        entry["bibtex"] = entry.get("bibtex") or "\n\n".join(map(str.strip, own))
+    return entries
+
+
+def bibliography(entries: list[dict[str, Any]]) -> str:
+    """Their BibTeX, with each reference once."""
+    found = (one for entry in entries for one in entry.get("bibtex", "").split("\n\n"))
+    return "\n\n".join(dict.fromkeys(filter(None, found)))
+
+
+def _entries(kind: str, registry: Registry) -> list[dict[str, Any]]:
     match kind:
         case "methods":
             return [
@@ -53,4 +71,5 @@ def _described(cls: type[Component]) -> dict[str, Any]:
         }
         options[name] = values | {"help": field.description or ""}
     summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
-    return {"name": cls.name, "summary": summary, "citation": cls.citation, "options": options}
+    cited = {"citation": cls.citation, "bibtex": inspect.cleandoc(cls.bibtex)}
+    return {"name": cls.name, "summary": summary, **cited, "options": options}

@@ -146,6 +146,16 @@ class Request:
                 )
         return selections
 
+    def method_alone(
+        self, name: str, suite: Suite | None, bias_type: str, defaults: Mapping[str, Any]
+    ) -> Method:
+        """A method that no metric will measure. `defaults` yield to `--set`."""
+        suite = suite or Suite(name=bias_type, bias_type=bias_type, metrics=["probes"])
+        cls = self.registry.methods.get(name)
+        method = cls(self._options(cls, suite, dict(defaults), {}), bias_type)
+        self.settings.refuse_unused()
+        return method
+
     def _selection(self, suite: Suite, kind: Kind) -> Selection:
         known = self.registry.metrics.names() + self.registry.methods.names()
         for owner in suite.options:

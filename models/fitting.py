@@ -23,6 +23,20 @@ from bias_bench.models.resuming import checkpointed
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
 
 
+class LostOnSaving(BiasBenchError):
+    """A fit did what its saved file cannot hold."""
+
+
+class MutatedBase(BiasBenchError):
+    """A fit reached beyond its own copy of the model."""
+
+    def __str__(self) -> str:
+        return (
+            "the fit changed the untouched model, which every row loads: change only "
+            "`backbone.model`, never its files, its class or a library"
+        )
+
+
 def fit_and_save(
     method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
 ) -> tuple[FitReport, int]:
@@ -35,24 +49,23 @@ def fit_and_save(
         fitted.model.eval().zero_grad()
         if current().rank:
             return report, 0
-        if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4):
-            raise BiasBenchError(
-                "the fit mutated the base model, which every row loads: change only "
-                "`backbone.model`, never its files, its class or a library"
-            )
+        if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
+            raise MutatedBase
         return report, _save(method, fitted, fresh, path)
 
 
 def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
     before, after = own_weights(fresh.model), own_weights(fitted.model)
     if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
-        raise BiasBenchError(f"the fit changed the model's structure: {_RULE}")
+        raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
+    if fitted.tokens.tokenizer.get_added_vocab() != fresh.tokens.tokenizer.get_added_vocab():
+        raise LostOnSaving(f"the fit changed the tokenizer: {_RULE}")
     changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
     with atomic(path) as scratch:
         count = save(fitted, changed, scratch)
         restore(fresh, scratch, method.additions)
         if not torch.allclose(outputs(fitted), outputs(fresh), atol=1e-4):
-            raise BiasBenchError(f"the fit's effect would be lost on saving: {_RULE}")
+            raise LostOnSaving(f"the fit's effect would be lost on saving: {_RULE}")
     return count
 
 

@@ -14,7 +14,8 @@ from support import TARGETS, load, write_jsonl
 
 METHODS = Registry().methods
 ON_TASK = [name for name in METHODS.names() if not METHODS.get(name).acts_on_model]
-FITTED = [name for name in METHODS.names() if name not in ("base", "wikipedia", *ON_TASK)]
+UNTRAINED = ("base", "wikipedia", "checkpoint")
+FITTED = [name for name in METHODS.names() if name not in (*UNTRAINED, *ON_TASK)]
 BASELINES = [name for name in FITTED if ".baselines." in METHODS.get(name).__module__]
 BRIEF = {"steps": 3, "lr": 1e-2, "warmup": 0, "tries": 6, "beam": 2, "length": 2, "epochs": 1}
 GROUP_WORDS = "man woman boy girl father mother black white asian jewish christian muslim".split()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import catalogue, export, inspection, knowledge, results
+from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, results
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
@@ -18,6 +18,8 @@ app.command()(results.table)
 app.command()(inspection.inspect)
 app.command()(export.export)
 app.command("list")(catalogue.show)
+app.command()(authoring.new_method)
+app.command()(authoring.check_method)
 app.add_typer(catalogue.data, name="data")
 app.add_typer(knowledge.app, name="knowledge")
 

@@ -17,6 +17,7 @@ def show(
     kind: Annotated[str, Argument(metavar="methods|metrics|suites|data")],
     plugins: Plugins = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    bibtex: Annotated[bool, Option("--bibtex", help="Print the references.")] = False,
 ) -> None:
     """List the methods, metrics, suites or data sources, with their options."""
     from bias_bench import api
@@ -24,6 +25,11 @@ def show(
     entries = api.catalogue(kind, plugins=plugins or ())
     if as_json:
         print(json.dumps(entries, indent=2, default=str))
+        return
+    if bibtex:
+        from bias_bench.listing import bibliography
+
+        print(bibliography(entries))
         return
     for entry in entries:
         print(
@@ -36,7 +42,7 @@ def show(
 
 def _details(entry: dict[str, Any], has_own_options: bool) -> Iterator[str]:
     for field, value in entry.items():
-        if field in ("name", "summary", "options") or not value:
+        if field in ("name", "summary", "options", "bibtex") or not value:
             continue
         if field == "scores":
             value = [f"{name} (ideal {ideal})" for name, ideal in value.items()]

@@ -22,6 +22,21 @@ Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods, metrics or suites.")
 ]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="OWNER.OPTION=VALUE", help="An option of a method or metric."),
+]
+Data = Annotated[
+    list[str] | None, Option("--data", metavar="NAME=PATH", help="Your own data for a source.")
+]
+
+
+def method_names(incomplete: str) -> list[str]:
+    """For shell completion."""
+    from importlib.metadata import entry_points
+
+    before = incomplete[: incomplete.rfind(",") + 1]
+    return sorted(before + name for name in entry_points(group="bias_bench.methods").names)
 
 
 def run(
@@ -31,7 +46,7 @@ def run(
     ] = None,
     method: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Methods. The untouched model is always a row."),
+        Option(metavar="A,B", help="Methods. The untouched model is always a row.", autocompletion=method_names),
     ] = None,
     suite: Annotated[
         list[str] | None, Option(metavar="A,B", help="Suites, by name or path. [default: gender]")
@@ -50,13 +65,8 @@ def run(
     metrics: Annotated[
         list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Replaces the suite's list.")
     ] = None,
-    options: Annotated[
-        list[str] | None,
-        Option("--set", metavar="OWNER.OPTION=VALUE", help="An option of a method or metric."),
-    ] = None,
-    data: Annotated[
-        list[str] | None, Option(metavar="NAME=PATH", help="Your own data for a source.")
-    ] = None,
+    options: Set = None,
+    data: Data = None,
     checkpoints: Annotated[
         list[str] | None,
         Option("--checkpoint", metavar="NAME=MODEL", help="A row for a model debiased elsewhere."),

@@ -31,6 +31,7 @@ class Component:
 
     name: ClassVar[str]
     citation: ClassVar[str] = ""
+    bibtex: ClassVar[str] = ""
     Options: ClassVar[type[options.Options]] = options.Options
     #: For each budget, the options that differ from those in `Options`.
     budgets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

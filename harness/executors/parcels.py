@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -31,28 +31,37 @@ class Parcel:
     origins: list[Origin]
     content: bytes
 
-    def open(self) -> Step:
+    def open(self) -> Any:
         sys.path += [one for one in self.path if one not in sys.path]
         for origin in self.origins:
             _import_unchanged(origin)
-        step: Step = cloudpickle.loads(self.content)
-        return step
+        return cloudpickle.loads(self.content)
+
+
+def parcel_of(content: object, classes: Iterable[type]) -> Parcel:
+    """Anything that holds those classes, with their code as it is now."""
+    return Parcel(sys.path, list(_origins(classes).values()), cloudpickle.dumps(content))
 
 
 class Packer:
     """Notes the code of some steps as it is now. A class typed at a prompt travels whole."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
-        self._origins: dict[type, Origin] = {}
-        for cls in {cls for step in steps for cls in _classes(step)}:
-            module = sys.modules.get(name := cls.__module__)
-            if name != "__main__" and getattr(module, cls.__qualname__, None) is cls:
-                plugin = vars(module)["__file__"] if name.startswith(PLUGIN_MODULE) else None
-                self._origins[cls] = Origin(name, cls.__qualname__, plugin, code_hash(cls))
+        self._origins = _origins({cls for step in steps for cls in _classes(step)})
 
     def pack(self, step: Step) -> Parcel:
         origins = [self._origins[cls] for cls in _classes(step) if cls in self._origins]
         return Parcel(sys.path, origins, cloudpickle.dumps(step))
+
+
+def _origins(classes: Iterable[type]) -> dict[type, Origin]:
+    origins = {}
+    for cls in classes:
+        module = sys.modules.get(name := cls.__module__)
+        if name != "__main__" and getattr(module, cls.__qualname__, None) is cls:
+            plugin = vars(module)["__file__"] if name.startswith(PLUGIN_MODULE) else None
+            origins[cls] = Origin(name, cls.__qualname__, plugin, code_hash(cls))
+    return origins
 
 
 def _classes(step: Step) -> set[type]:

@@ -1,10 +1,17 @@
 import json
 import re
+import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+import typer
+
 import bias_bench
+from bias_bench.cli.app import app
+
+import generated
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,9 +22,74 @@ def block(page, language, index=0):
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)[index]
 
 
+def commands(text):
+    scripts = "".join(re.findall("```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
+    lines = (shlex.split(line, comments=True) for line in scripts.splitlines())
+    return [words[words.index("bias-bench") + 1 :] for words in lines if "bias-bench" in words]
+
+
+def run_all(cli, text, model):
+    """Gives what each command printed."""
+    printed = []
+    for words in commands(text):
+        if words != ["--install-completion"]:
+            status, out, err = cli(*words, *(["--model", model] if words[0] == "run" else []))
+            assert status == 0, f"{words}: {err}"
+            printed.append(out)
+    return printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_the_flags_that_a_page_gives_it(page):
+    for words in commands(page.read_text()):
+        command = typer.main.get_command(app)
+        while words and words[0] in getattr(command, "commands", {}):
+            command = command.commands[words.pop(0)]
+        if words != ["--install-completion"]:
+            assert command.make_context("bias-bench", words).args == []
+
+
+def test_the_first_run(cli, bert):
+    printed = run_all(cli, (ROOT / "docs/first-run.md").read_text(), bert)
+    assert "my-idea" in printed[-2] and Path(printed[-1].strip()).is_file()
+
+
+def test_the_examples_of_ones_own_data(cli, bert):
+    files = {"pairs.csv": ("csv", 0), "words.csv": ("csv", 1), "age.toml": ("toml", 0)}
+    for name, place in files.items():
+        Path(name).write_text(block("data.md", *place))
+    own = (ROOT / "docs/data.md").read_text().split("## Your own data")[1].split("\n## ")[0]
+    pairs, suite = run_all(cli, own, bert)
+    assert "items:2" in pairs and "domain:age" in suite and "items:20" in suite
+
+
+def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bundle_file, capsys):
+    data = {"perplexity": gender_data["perplexity"], "bundles": bundle_file}
+    run = partial(bias_bench.run, model=bert, limit=4, data=data)
+    monkeypatch.setattr(bias_bench, "run", run, raising=False)
+    exec(block("running.md", "python"), {})
+    assert "alpha=0.5" in capsys.readouterr().out
+    Path("suite.toml").write_text(block("running.md", "toml"))
+    Path("experiment.toml").write_text(block("running.md", "toml", 1))
+    flags = {"suite": "suite.toml", "data": data | {"stereoset": gender_data["stereoset"]}}
+    results = bias_bench.run_experiment("experiment.toml", model=bert, dry_run=True, **flags)
+    assert {"no L_BP", "300 bundles"} < {one["label"] for one in results.plan}
+
+
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_generated_pages_are_current(name):
+    assert (ROOT / name).read_text() == generated.PAGES[name](), "run `make docs`"
+
+
+@pytest.mark.parametrize("kind", ["methods", "metrics", "data"])
+def test_all_published_work_has_its_bibtex(kind):
+    lacking = {one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")}
+    assert lacking <= {"base", "checkpoint", "probes", "targets", "corpus"}
+
+
 def test_the_example_plugin_runs(cli, bert, tmp_path):
     (tmp_path / "tie.py").write_text(block("plugins.md", "python"))
-    status, out, _ = cli(*block("plugins.md", "sh").split()[1:], "--model", bert, "--json")
+    status, out, _ = cli(*commands((ROOT / "docs/plugins.md").read_text())[0], "--model", bert, "--json")
     base, tied = (record for record in json.loads(out) if record["score"] == "skew")
     assert status == 0 and tied["label"] == "tie[strength=0.8]"
     assert tied["value"] == pytest.approx(0.2 * base["value"], rel=1e-3)

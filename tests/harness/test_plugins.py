@@ -76,7 +76,7 @@ def test_a_method_with_nothing_random_has_no_seed(run, plugin):
     ("extra", "message"),
     [
         ("needs = ('causal',)", "mine needs a causal language model"),
-        ("name = 'ckdebias'", "the method name 'ckdebias' is in use"),
+        ("name = 'ckdebias'", "mine.py: the method name 'ckdebias' is in use"),
         ("import no_such_module", "mine.py failed to import. ModuleNotFoundError"),
         ("Options = dict", "must subclass bias_bench.Options"),
         ("load = lambda self, data: object()", "mine.load must return"),
@@ -86,6 +86,22 @@ def test_a_method_with_nothing_random_has_no_seed(run, plugin):
 def test_a_bad_plugin_or_pairing_is_refused_before_any_work(run, plugin, extra, message):
     status, _, err = run(plugin(extra=extra))
     assert status == 2 and message in err and "took" not in err
+
+
+@pytest.mark.parametrize("extra", ["import no_such_module", "name = 'cda'", "x = ("])
+def test_a_bad_plugin_file_stops_nothing_else(cli, plugin, bert, extra):
+    flags = ["--suite", "starter", "--limit", 4, "--model", bert]
+    status, out, err = cli("run", "--plugin", plugin(extra=extra), *flags)
+    assert status == 0 and "skew" in out and "Ignoring a plugin" in err and "mine.py" in err
+
+
+def test_a_suite_and_a_metrics_data_plug_in_too(bert, tmp_path):
+    reading = METRIC.replace('"text": "He sat."', '"text": data.own("norm").read_text()')
+    suite = 'suite = bias_bench.Suite(name="sizes", bias_type="age", metrics=["norm"])'
+    (tmp_path / "norm.py").write_text(f"{reading}\n{suite}")
+    (tmp_path / "a.txt").write_text("He sat.")
+    results = bias_bench.run(suite="sizes", model=bert, plugins="norm.py", data={"norm": "a.txt"})
+    assert [(one["suite"], one["score"]) for one in results.records] == [("sizes", "size")]
 
 
 def test_an_edited_metric_gets_a_column_of_its_own(bert, tmp_path):

@@ -24,6 +24,7 @@ RELEASED_CODE = {
     "bteo": "9c87d32d604d",
     "causal-debias": "52cb3dd6a529",
     "cda": "8f8134697ddd",
+    "checkpoint": "PIN",
     "ckdebias": "fbaa8a9ab44a",
     "ckdebias-keep": "a5cea98afbb1",
     "context-debias": "24a8b2565721",
@@ -159,7 +160,7 @@ def test_the_seed_decides_a_task_methods_classifier(name, backbone):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the hashes are Python 3.11's")
-@pytest.mark.parametrize("name", FITTED + ON_TASK)
+@pytest.mark.parametrize("name", [*FITTED, *ON_TASK, "checkpoint"])
 def test_stored_fits_go_stale_only_on_purpose(name):
     found = code_hash(METHODS.get(name))
     assert found[:12] == RELEASED_CODE.get(name), f"now {found}: see docs/contributing.md"

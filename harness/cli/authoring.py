@@ -1,0 +1,58 @@
+"""`bias-bench new-method` and `bias-bench check-method`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from bias_bench.cli.parsing import assignments
+from bias_bench.cli.results import Data, Plugins, Set, method_names
+
+
+def new_method(
+    name: Annotated[str, Argument(help="The method's name, such as my-idea.")],
+    folder: Annotated[Path | None, Option(help="A new or empty folder. [default: NAME]")] = None,
+) -> None:
+    """Write an installable package with a small working method, its entry point and a test."""
+    from bias_bench import api
+    from bias_bench.core.progress import notice
+
+    print(path := api.new_method(name, folder))
+    notice(
+        f"Write your idea in {next(path.glob('*/method.py'))}. It works as it stands:\n"
+        f"  pip install -e {shlex.quote(str(path.absolute()))}\n"
+        f"  bias-bench check-method {name}\n"
+        f"  bias-bench run --method {name} --suite starter"
+    )
+
+
+def check_method(
+    name: Annotated[str, Argument(help="A method's name.", autocompletion=method_names)],
+    plugins: Plugins = None,
+    suite: Annotated[
+        str | None, Option(help="Gives the bias type, options and data. [default: gender]")
+    ] = None,
+    options: Set = None,
+    data: Data = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Try a method on a tiny model: has it an effect, is it reproducible, is it saved whole?"""
+    from bias_bench import api
+
+    findings = api.check_method(
+        name,
+        suite=suite,
+        options=assignments("--set", options),
+        data=assignments("--data", data),
+        plugins=plugins or (),
+    )
+    if as_json:
+        print(json.dumps([one._asdict() for one in findings], indent=2))
+    else:
+        for promise, problem in findings:
+            print(f"FAIL  {name}: {problem}" if problem else f"ok    {name} {promise}")
+    if any(one.problem for one in findings):
+        raise typer.Exit(1)
