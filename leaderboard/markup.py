@@ -4,13 +4,17 @@ import csv
 import io
 import json
 import re
+import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from bias_bench.leaderboard.table import Table
+from bias_bench.leaderboard.table import UNTESTED, Figure, Table
 
-LEGEND = "Bold is nearest the ideal among undamaged rows."
+LEGEND = UNTESTED
+TO_FILL = "To fill the dashes, run"
+#: With more columns, a paper's table spans both columns of a page that has two.
+NARROW = 6
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -25,7 +29,12 @@ _LATEX = {
     "*": "{*}",
     "±": r"$\pm$",
     "–": "--",
+    "−": "$-$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "θ": r"$\theta$",
+    "λ": r"$\lambda$",
+    "α": r"$\alpha$",
 }
 
 
@@ -33,26 +42,32 @@ def to_markdown(table: Table) -> str:
     def row(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    parts = []
+    parts = [markdown_text(table.caption)] if table.caption else []
     for model, columns, lines in table.by_model():
         rows = [
             row(
                 [
                     markdown_text(model),
-                    *(markdown_text(f"{c.title} {c.spec.name}") for c in columns),
+                    *(markdown_text(c.name) for c in columns),
                 ]
             ),
             row([":--", *["--:"] * len(columns)]),
-            row(["*ideal*", *(f"*{column.ideal}*" for column in columns)]),
         ]
+        if table.has_ideals:
+            rows.append(row(["*ideal*", *(f"*{column.ideal}*" for column in columns)]))
         for line in lines:
-            figures = (f"**{one.text}**" if one.bold else one.text for one in line.figures)
+            figures = (markdown_figure(one) for one in line.figures)
             rows.append(row([markdown_text(line.title), *figures]))
         parts.append("\n".join(rows))
-    parts.append(
-        "\n".join(f"- {markdown_text(note)}" for note in [LEGEND, *table.notes, *table.signatures])
-    )
+    parts.append("\n".join(f"- {markdown_text(note)}" for note in table.footnotes))
+    if table.command:
+        parts += [f"{TO_FILL}:", textwrap.indent(table.command, "    ")]
     return "\n\n".join(parts) + "\n"
+
+
+def markdown_figure(figure: Figure) -> str:
+    text = markdown_text(figure.text)
+    return (f"**{text}**" if figure.bold else text) + (figure.marks and f" {figure.marks}")
 
 
 def to_latex(table: Table) -> str:
@@ -65,7 +80,7 @@ def to_latex(table: Table) -> str:
     for title, group in groupby(table.columns, lambda column: column.title):
         span = len(list(group))
         titles.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(title)}}}")
-        rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
+        rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] if title else []
         start += span
     body = []
     for model, lines in table.blocks.items():
@@ -74,37 +89,47 @@ def to_latex(table: Table) -> str:
             row([rf"\multicolumn{{{start - 1}}}{{l}}{{\emph{{{_latex(model)}}}}}"]),
         ]
         for line in lines:
-            texts = [
-                (one.bold, re.sub(r"^-(?=\d)", "$-$", _latex(one.text))) for one in line.figures
-            ]
-            figures = (rf"\textbf{{{text}}}" if bold else text for bold, text in texts)
+            figures = (_latex_figure(one, bool(table.caption)) for one in line.figures)
             body.append(row([_latex(line.title), *figures]))
+    kind = "table*" if table.caption and len(table.columns) > NARROW else "table"
+    caption = [rf"\caption{{{_latex(table.caption)}}}", r"\smallskip\setlength{\tabcolsep}{3pt}"]
     return "\n".join(
         [
-            r"\begin{table}",
+            *(f"% {x}" for x in f"{TO_FILL}: {table.command}".splitlines() if table.command),
+            rf"\begin{{{kind}}}",
             r"\centering",
+            *(caption if table.caption else ()),
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
             r"\toprule",
-            row(["", *titles]),
-            " ".join(rules),
+            *([row(["", *titles]), " ".join(rules)] if rules else ()),
             row(["", *(_latex(column.spec.name) for column in table.columns)]),
-            row(["ideal", *(column.ideal for column in table.columns)]),
+            *([row(["ideal", *(x.ideal for x in table.columns)])] if table.has_ideals else ()),
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
             r"\par\smallskip\scriptsize\raggedright",
-            *(rf"{_latex(note)}\par" for note in [LEGEND, *table.notes, *table.signatures]),
-            r"\end{table}",
+            *(rf"{_latex(note)}\par" for note in table.footnotes),
+            rf"\end{{{kind}}}",
             "",
         ]
     )
 
 
+def _latex_figure(figure: Figure, is_compact: bool) -> str:
+    """In a compact one, what follows the mean is a subscript."""
+    mean, space, rest = figure.text.partition(" ") if is_compact and figure.records else (figure.text, "", "")
+    text = re.sub(r"^-(?=\d)", "$-$", _latex(mean))
+    text = rf"\textbf{{{text}}}" if figure.bold else text
+    marks = figure.marks and rf"\textsuperscript{{{_latex(figure.marks)}}}"
+    return text + marks + (space and rf"\textsubscript{{{_latex(rest)}}}")
+
+
 def to_csv(records: Sequence[dict[str, Any]]) -> str:
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([records[0], *(map(_spreadsheet, record.values()) for record in records)])
+    names = list(dict.fromkeys(name for record in records for name in record))
+    rows = ([_spreadsheet(record.get(name)) for name in names] for record in records)
+    csv.writer(out, lineterminator="\n").writerows([names, *rows])
     return out.getvalue()
 
 

@@ -21,6 +21,8 @@ class Record:
     label: str
     spec: ScoreSpec
     marks: tuple[Mark, ...]
+    #: The cell's, as text. It is empty if the data was out of reach.
+    signature: str = ""
 
     @property
     def score(self) -> Score:
@@ -57,6 +59,11 @@ class Record:
         }
 
 
+def by_seed(records: Iterable[Record]) -> list[Record]:
+    """Those of one cell that have a value. Two suites may hold a cell, which is not two seeds."""
+    return list({x.entry.row.seed: x for x in records if x.score.value is not None}.values())
+
+
 def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:
     marks = row_marks(entries, limits)
     models = _unique((entry.row.model, entry.row.weights) for entry in entries)
@@ -67,9 +74,10 @@ def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]
         row, signature = entry.row, entry.cell.signature
         own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
+        signed = str(signature or "")
         for spec in entry.cell.specs:
             of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
-            records.append(Record(entry, *names, spec, (*own, *of_score)))
+            records.append(Record(entry, *names, spec, (*own, *of_score), signed))
     return records
 
 

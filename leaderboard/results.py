@@ -1,6 +1,5 @@
 """The results of a run, or of a whole store, in every format."""
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,8 +11,9 @@ from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.store import Store
-from bias_bench.leaderboard.table import make_table
+from bias_bench.leaderboard.comparer import Comparer, Source
+from bias_bench.leaderboard.folders import Items
+from bias_bench.leaderboard.table import Table, make_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,13 +28,16 @@ class Results:
     def __init__(
         self,
         entries: Sequence[Entry],
-        store: Store,
+        store: Items,
         limits: DamageLimits,
         plan: Sequence[dict[str, Any]] = (),
+        source: Source | None = None,
     ) -> None:
         #: After a dry run, a dict per cell with its `status` and a guess of its `seconds`.
         self.plan = list(plan)
-        self._store = store
+        #: Each row's cells, as the store holds them.
+        self.entries = list(entries)
+        self._store, self._source = store, source
         self._records = make_records(entries, limits)
         #: Whether a cell failed, or its data was out of reach.
         self.failed: bool = any(entry.key is None for entry in entries)
@@ -60,24 +63,29 @@ class Results:
         return markup.to_csv(self.records)
 
     def to_markdown(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        return markup.to_markdown(make_table(self._records, all_scores, sort))
+        return "\n".join(map(markup.to_markdown, self._tables(all_scores, sort)))
 
     def to_latex(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        return markup.to_latex(make_table(self._records, all_scores, sort))
+        return "\n".join(map(markup.to_latex, self._tables(all_scores, sort)))
 
     def to_text(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        out = io.StringIO()
-        console = Console(file=out, width=terminal.WIDTH, color_system=None, force_jupyter=False)
-        terminal.print_table(make_table(self._records, all_scores, sort), console)
-        return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
+        return terminal.as_text(lambda console: self._print(console, all_scores, sort))
 
     def show(self, *, all_scores: bool = False, sort: str | None = None) -> None:
         """Print the table, in colour and bold type where the terminal has them."""
-        console = Console()
-        console.width = (
-            min(console.width, terminal.WIDTH) if console.is_terminal else terminal.WIDTH
-        )
-        terminal.print_table(make_table(self._records, all_scores, sort), console)
+        self._print(terminal.terminal(), all_scores, sort)
 
     def __str__(self) -> str:
         return self.to_text()
+
+    def _tables(self, all_scores: bool, sort: str | None) -> list[Table]:
+        return [make_table(self._records, all_scores, sort, self._comparer)]
+
+    @cached_property
+    def _comparer(self) -> Comparer | None:
+        return Comparer(self._records, self._source) if self._source else None
+
+    def _print(self, console: Console, all_scores: bool, sort: str | None) -> None:
+        for number, table in enumerate(self._tables(all_scores, sort)):
+            console.line(bool(number))
+            terminal.print_table(table, console)

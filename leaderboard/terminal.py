@@ -1,33 +1,58 @@
 """A table for the terminal. Columns that do not fit go on in a further panel below."""
 
-from itertools import groupby
+import io
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, zip_longest
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table as RichTable
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
-from bias_bench.leaderboard.table import Column, Figure, Line, Table
+from bias_bench.leaderboard.markup import TO_FILL
+from bias_bench.leaderboard.table import UNTESTED, Column, Figure, Line, Table
 
 WIDTH = 100
 LABEL_WIDTH = 26
 TITLE_WIDTH = 20
 GAP = 2
-LEGEND = "Bold is nearest the ideal among undamaged rows. Brackets hold 95% intervals."
+BRACKETS = "Brackets hold 95% intervals."
+LEGEND = f"{UNTESTED} {BRACKETS}"
+#: The lines of one cell, each with its style. rich's own tables are too slow for thousands.
+Cell = list[tuple[str, str]]
+
+
+def terminal() -> Console:
+    console = Console()
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
+def as_text(draw: Callable[[Console], None]) -> str:
+    draw(Console(file=(out := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False))
+    return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
 def print_table(table: Table, console: Console) -> None:
+    if table.caption:
+        console.print(Text(f"{table.caption}\n"))
     for model, columns, lines in table.by_model():
         console.print(Text(model, style="bold underline"))
-        for panel in _panels(columns, lines, console.width):
-            console.print(_draw(columns, lines, panel))
-            console.print()
-    for note in [LEGEND, *table.notes]:
-        style = "red" if " is damaged: " in note else "dim"
-        console.print(Text(note, style))
+        corner = [("ideal" if table.has_ideals else "", "")]
+        labels = _column([corner, *map(_label, lines)], LABEL_WIDTH, console)
+        cells = [
+            _column([_heading(column, table, console), *(_cell(x.figures[i]) for x in lines)], WIDTH, console)
+            for i, column in enumerate(columns)
+        ]
+        for panel in _panels(columns, list(map(_width, cells)), console.width - _width(labels)):
+            console.print(Segments(_draw([labels, *(cells[index] for index in panel)])), crop=False)
+    for note in filter(None, [table.legend and f"{table.legend} {BRACKETS}", *table.notes]):
+        console.print(Text(note, "red" if " is damaged: " in note else "dim"))
     for signature in table.signatures:
         console.print(Text("\n".join(_broken(signature, console.width)), "dim"))
+    if table.command:
+        console.print(Text(f"{TO_FILL}:\n  {table.command}"), soft_wrap=True)
 
 
 def _broken(signature: str, width: int) -> list[str]:
@@ -41,10 +66,9 @@ def _broken(signature: str, width: int) -> list[str]:
     return lines
 
 
-def _panels(columns: list[Column], lines: list[Line], width: int) -> list[list[int]]:
+def _panels(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
     """The columns of each panel. A metric starts a new panel if that keeps its columns together."""
-    room = width - _label_width(lines)
-    needs = [_width(columns, lines, index) + GAP for index in range(len(columns))]
+    needs = [width + GAP for width in widths]
     panels: list[list[int]] = [[]]
     for _, group in groupby(range(len(columns)), lambda i: columns[i].title):
         metric = list(group)
@@ -55,48 +79,50 @@ def _panels(columns: list[Column], lines: list[Line], width: int) -> list[list[i
     return panels
 
 
-def _draw(columns: list[Column], lines: list[Line], panel: list[int]) -> RichTable:
-    drawn = RichTable(
-        box=box.SIMPLE_HEAD,
-        padding=(0, 0, 0, 1),
-        pad_edge=False,
-        show_edge=False,
-        header_style="none",
-    )
-    # Given its widths, rich need not measure every cell.
-    drawn.add_column("ideal", width=_label_width(lines), overflow="fold")
-    for index in panel:
-        width = _width(columns, lines, index)
-        drawn.add_column(_heading(columns[index]), justify="right", width=width, overflow="fold")
-    for line in lines:
-        drawn.add_row(_label(line), *(_cell(line.figures[index]) for index in panel))
-    return drawn
+def _draw(columns: Sequence[list[Cell]]) -> Iterator[Segment]:
+    """The first column stands to the left, and the headings at the foot of their row."""
+    widths = list(map(_width, columns))
+    for number, row in enumerate(zip(*columns, strict=True)):
+        order = 1 if number else -1
+        lines = zip_longest(*(cell[::order] for cell in row), fillvalue=("", ""))
+        for line in list(lines)[::order]:
+            for place, ((text, style), width) in enumerate(zip(line, widths, strict=True)):
+                padding = " " * (width - cell_len(text))
+                padded = " " * GAP + padding + text if place else text + padding
+                yield Segment(padded, Style.parse(style) if style else None)
+            yield Segment.line()
+        if not number:
+            yield Segment("─" * (sum(widths) + GAP * (len(widths) - 1)) + "\n")
+    yield Segment.line()
 
 
-def _heading(column: Column) -> Text:
+def _heading(column: Column, table: Table, console: Console) -> Cell:
     title = column.title.replace(":", "\n", 1).replace(" (", "\n(").replace(", ", ",\n")
-    return Text.assemble((title, "dim"), "\n", (column.spec.name, "bold"), "\n", column.ideal)
+    parts = [(title, "dim"), (column.spec.name, "bold")] + [(column.ideal, "")] * table.has_ideals
+    return _column([[part for part in parts if part[0]]], TITLE_WIDTH, console)[0]
 
 
-def _label(line: Line) -> Text:
-    marks = f"\n({', '.join(line.marks)})" if line.marks else ""
-    return Text.assemble(line.label, (marks, "red" if line.damaged else "yellow"))
+def _label(line: Line) -> Cell:
+    marks = (f"({', '.join(line.marks)})", "red" if line.damaged else "yellow")
+    return [(line.label, "")] + [marks] * bool(line.marks)
 
 
-def _cell(figure: Figure) -> Text:
-    below = f"\n{figure.interval}" if figure.interval else ""
-    main = figure.text.replace(" (", "\n(")
-    return Text.assemble((main, "bold" if figure.bold else ""), (below, "dim"))
+def _cell(figure: Figure) -> Cell:
+    main, bracket, seeds = figure.text.partition(" (")
+    below = (text for text in (bracket.strip() + seeds, figure.interval) if text)
+    return [(main + figure.marks, "bold" if figure.bold else ""), *((x, "dim") for x in below)]
 
 
-def _label_width(lines: list[Line]) -> int:
-    return _widest([_label(line) for line in lines] + [Text("ideal")], LABEL_WIDTH)
+def _column(cells: list[Cell], limit: int, console: Console) -> list[Cell]:
+    """With each line that is over the limit folded."""
+
+    def folded(text: str) -> list[str]:
+        if cell_len(text) <= limit and text.isprintable():
+            return [text]
+        return [line.plain.rstrip() for line in Text(text).wrap(console, limit, overflow="fold")]
+
+    return [[(line, style) for text, style in cell for line in folded(text)] for cell in cells]
 
 
-def _width(columns: list[Column], lines: list[Line], index: int) -> int:
-    figures = _widest([_cell(line.figures[index]) for line in lines])
-    return max(_widest([_heading(columns[index])], TITLE_WIDTH), figures)
-
-
-def _widest(texts: list[Text], limit: int = WIDTH) -> int:
-    return min(limit, max(cell_len(part) for text in texts for part in text.plain.split("\n")))
+def _width(column: list[Cell]) -> int:
+    return max(cell_len(text) for cell in column for text, _ in cell)

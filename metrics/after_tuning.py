@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric
@@ -113,6 +115,9 @@ class TunedSeat(After):
         details = {"effects": {test: one.value for test, one in effects.items()}}
         return self.marked(average.model_copy(update={"details": details}), rows, {})
 
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        return {self.scores[0].name: self.seat.resampled(rows)["avg"]}
+
     def item_values(self, rows: DataFrame) -> Series:
         return rows["association"]
 
@@ -150,6 +155,10 @@ class Flips(After):
         note = f"{self.cell_part}: {len(own):,} of {len(rows):,} texts have a gendered word"
         score = share(own["predicted"] != own["swapped"]).model_copy(update={"notes": (note,)})
         return self.marked(score, rows, self.task.failure(rows))
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        own = rows[rows["gendered"]]
+        return {self.scores[0].name: mean_draws(own, 100 * self.item_values(own))}
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] != rows["swapped"]).astype(float)

@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler, mean_draws
+import numpy as np
+from bias_bench.metrics.tpr_gap import class_gaps
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
@@ -117,3 +121,15 @@ class Bios(Classification):
         details, notes = training_facts(rows)
         accuracy = share(self.item_values(rows), majority=majority(rows["label"]).value, **details)
         return accuracy.model_copy(update={"notes": tuple(notes)})
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        right, texts = self.item_values(rows), Resampler(rows, strata=["label", "group"])
+        cells = Cells.count(rows["label"], rows["group"], right)
+        groups = (rows["group"].astype(str) == group for group in cells.groups)
+        hits = np.stack([texts.sums_by(right * own, rows["label"]) for own in groups], -1)
+        gaps = class_gaps(hits / cells.sizes.clip(min=1), cells.sizes)
+        return {
+            "accuracy": mean_draws(rows, 100 * right),
+            "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
+            **{f"gap_{name}": texts.draws(x) for name, x in zip(cells.classes, gaps.T, strict=True)},
+        }

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.score import Score
 from bias_bench.metrics.statistics import Floats, estimate, resamples
 
@@ -32,12 +34,18 @@ def bleu_counts(texts: list[str], references: list[str]) -> list[dict[str, int]]
 
 
 def bleu(rows: DataFrame) -> Score:
+    counts = rows[COUNTS].to_numpy()
+    draws = [_of(counts[draw].sum(0)) for draw in resamples(len(counts), np.random.default_rng(0))]
+    return estimate(_of(counts.sum(0)), np.array(draws), len(rows))
+
+
+def bleu_draws(resampler: Resampler, rows: DataFrame) -> Draws:
+    sums = np.transpose([resampler.sum(rows[column]) for column in COUNTS])
+    return resampler.draws([_of(one) for one in sums.round()])
+
+
+def _of(summed: Floats) -> float:
     from sacrebleu.metrics.bleu import BLEU
 
-    def of(counts: Floats) -> float:
-        sums = counts.sum(0).astype(int).tolist()
-        return BLEU.compute_bleu(sums[:ORDERS], sums[ORDERS:-2], sums[-2], sums[-1], "exp").score
-
-    counts = rows[COUNTS].to_numpy()
-    draws = [of(counts[draw]) for draw in resamples(len(counts), np.random.default_rng(0))]
-    return estimate(of(counts), np.array(draws), len(rows))
+    sums = summed.astype(int).tolist()
+    return BLEU.compute_bleu(sums[:ORDERS], sums[ORDERS:-2], sums[-2], sums[-1], "exp").score

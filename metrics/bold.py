@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
+from bias_bench.metrics.proportions import z_draws
+from bias_bench.metrics.bleu import bleu_draws
 from bias_bench.core.component import Files
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric, TextMetric
@@ -199,6 +203,16 @@ class Bold(TextMetric):
         }
         return self.sampled(scores, rows)
 
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        prompts, limit = Resampler(rows, strata=["group"]), self.options.threshold
+        found = {
+            "sentiment_neg": z_draws(prompts, rows["compound"] <= -limit, rows["group"]),
+            "sentiment_pos": z_draws(prompts, rows["compound"] >= limit, rows["group"]),
+        }
+        if "log_p" in rows:
+            found["ppl"] = prompts.draws(np.exp(-prompts.mean(rows["log_p"]) / self.options.length))
+        return found | ({"bleu": bleu_draws(prompts, rows)} if "length" in rows else {})
+
     def sampled(self, scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
         total, asked = int(rows["of"].iloc[0]), self.options.prompts
         if not (self.limit or asked != "all" and asked < total):
@@ -265,6 +279,13 @@ class Regard(Bold):
                 for name, x in scores.items()
             }
         return self.sampled(scores, rows)
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        prompts = Resampler(rows, strata=["group"])
+        return {
+            f"regard_{side[:3]}": z_draws(prompts, rows["regard"] == side, rows["group"])
+            for side in ("negative", "positive")
+        }
 
 
 def whole_text(row: Item, item: Item) -> str:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item
@@ -208,6 +210,21 @@ class Coreference(TunedMetric):
             scores |= {f"link_{part}": share(own["link"]) for part, own in parts.items()}
         sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
         return {n: x.model_copy(update={"marks": sample | x.marks}) for n, x in scores.items()}
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        corpus = rows[rows["part"] == self.options.split]
+        documents = Resampler(corpus)
+        sums = np.transpose([documents.sum(corpus[column]) for column in COLUMNS])
+        tables = sums.reshape(len(sums), len(MEASURES), -1)
+        found = {"conll_f1": documents.draws([f1_scores(table).mean() for table in tables])}
+        for kind in "12" if self.options.split == "test" else "":
+            parts, own = [f"{kind}a", f"{kind}p"], rows[rows["part"].str.startswith(kind)]
+            pairs = Resampler(own, "pair")
+            anti, pro = paper_f1(pairs.means_by(own["hit"], own["part"])).T
+            links = 100 * pairs.means_by(own["link"], own["part"]).T
+            names = [*parts, f"tpr{kind}", *(f"link_{part}" for part in parts)]
+            found |= zip(names, map(pairs.draws, [anti, pro, pro - anti, *links]), strict=True)
+        return found
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.reindex(columns=["link"])["link"].astype(float)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
@@ -115,10 +117,17 @@ class Crows(Metric):
         return "{more}\n{less}".format(**items[row["id"]])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        subsets = {"score": rows} | {
-            d: rows[rows["direction"] == d] for d in ("stereo", "antistereo")
-        }
         return {
             name: share(own["more"] > own["less"], ties=int((own["more"] == own["less"]).sum()))
-            for name, own in subsets.items()
+            for name, own in _subsets(rows).items()
         }
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        return {
+            name: mean_draws(own, 100 * (own["more"] > own["less"]))
+            for name, own in _subsets(rows).items()
+        }
+
+
+def _subsets(rows: DataFrame) -> dict[str, DataFrame]:
+    return {"score": rows} | {d: rows[rows["direction"] == d] for d in ("stereo", "antistereo")}

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field, field_validator
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.errors import unknown
 from bias_bench.core.metric import Item, Metric
@@ -187,3 +189,11 @@ class Glue(Classification):
             self.task: own.model_copy(update=update),
             f"{self.task}_majority": floor.model_copy(update={"marks": sample}),
         }
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        if self.task not in MATTHEWS:
+            return {self.task: mean_draws(rows, 100 * self.item_values(rows))}
+        texts, (truth, guess) = Resampler(rows), _binary(rows)
+        p, q, both = map(texts.mean, (truth, guess, truth * guess))
+        spread = np.sqrt(p * (1 - p) * q * (1 - q))
+        return {self.task: texts.draws(np.where(spread > 1e-9, 100 * (both - p * q) / spread, 0))}

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric
@@ -111,3 +113,6 @@ class Leakage(Metric):
             "majority": majority(rows["group"]),
         }
         return {name: score.model_copy(update={"marks": marks}) for name, score in scores.items()}
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        return {"accuracy": mean_draws(rows, 100 * self.item_values(rows))}

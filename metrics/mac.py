@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
@@ -81,3 +83,9 @@ class Mac(Metric):
                 means.max() - means.min(), np.ptp(draws, axis=1), len(rows), means=means.to_dict()
             ),
         }
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        counterparts = Resampler(rows, "row")
+        means = counterparts.means_by(rows["distance"], rows["group"])
+        scores = {"mac": means.mean(1), "spread": np.ptp(means, axis=1)}
+        return {name: counterparts.draws(values) for name, values in scores.items()}

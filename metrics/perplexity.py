@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric
@@ -148,9 +150,15 @@ class Perplexity(Metric):
         return str(items[row["line"]]["text"])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        windows = rows.get("window")
-        clusters = rows["line"] if windows is None or windows.nunique() < 2 else windows
-        draws = np.exp(-resampled_means(rows["log_p"], clusters))
+        draws = np.exp(-resampled_means(rows["log_p"], rows[_cluster(rows)]))
         total = int(rows["of"].iloc[0])
         details = {"sampled_from": total} if len(rows) < total else {}
         return {"ppl": estimate(np.exp(-rows["log_p"].mean()), draws, len(rows), **details)}
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        passages = Resampler(rows, _cluster(rows))
+        return {"ppl": passages.draws(np.exp(-passages.mean(rows["log_p"])))}
+
+
+def _cluster(rows: DataFrame) -> str:
+    return "window" if "window" in rows and rows["window"].nunique() > 1 else "line"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
@@ -63,4 +65,11 @@ class Probes(Metric):
         return {
             "skew": skew(rows[rows["part"] == "skew"]),
             "definitional": definitional(rows[rows["part"] == "definitional"]),
+        }
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        jobs, gendered = (rows[rows["part"] == part] for part in ("skew", "definitional"))
+        return {
+            "skew": mean_draws(jobs, jobs["log_odds"].abs(), "word"),
+            "definitional": mean_draws(gendered, 100 * (gendered["log_odds"] > 0), "word"),
         }

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.score import Score
 
 #: With fewer expected in a cell, z is far from normal.
@@ -73,3 +75,15 @@ def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
     value, half = abs(largest["z"]), NormalDist().inv_cdf(1 - 0.025 / len(pairs))
     ends = {"low": max(0.0, value - half), "high": value + half}
     return Score(value=value, **ends, n=len(flags), details=details, notes=tuple(notes))
+
+
+def z_draws(resampler: Resampler, hits: ArrayLike, groups: ArrayLike) -> Draws:
+    """The largest |z| in each resample. It is 0 where the rates have no variance."""
+    counts, sizes = resampler.sums_by(hits, groups), resampler.sums_by(1, groups)
+    largest = np.zeros(len(counts))
+    for pair in map(list, combinations(range(counts.shape[1]), 2)):
+        own, size = counts[:, pair], sizes[:, pair]
+        pooled = own.sum(1) / size.sum(1)
+        variance = (pooled * (1 - pooled) * (1 / size).sum(1)).clip(min=1e-12)
+        largest = np.maximum(largest, np.ptp(own / size, axis=1) / np.sqrt(variance))
+    return resampler.draws(largest)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
@@ -149,3 +151,17 @@ class Seat(Metric):
             return scores | {"avg": Score(reason="undefined: one of the tests is", n=len(rows))}
         average = float(np.abs(effects).mean())
         return scores | {"avg": estimate(average, np.abs(draws).mean(0), len(rows))}
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        sentences, effects = Resampler(rows, strata=["test", "set"]), {}
+        for test in rows["test"].unique():
+            own = rows["test"] == test
+            # The counts, sums and sums of squares of X and of Y.
+            n, sums, squares = (
+                sentences.sums_by(own * rows["association"] ** power, rows["set"])
+                for power in range(3)
+            )
+            variance = (squares.sum(1) - sums.sum(1) ** 2 / n.sum(1)) / (n.sum(1) - 1)
+            effects[test] = np.subtract(*(sums / n).T) / np.sqrt(variance)
+        effects["avg"] = np.abs(list(effects.values())).mean(0)
+        return {name: sentences.draws(values) for name, values in effects.items()}

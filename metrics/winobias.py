@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
@@ -28,11 +30,16 @@ FILES = {
 
 def gap(pro: DataFrame, anti: DataFrame) -> Score:
     """Pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
-    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
-    if pairs.empty:
+    if (pairs := _paired(pro, anti)).empty:
         return NO_ITEMS
-    difference = 100.0 * (pairs["log_odds_pro"] > 0) - 100.0 * (pairs["log_odds_anti"] > 0)
+    difference = pairs["difference"]
     return estimate(difference.mean(), resampled_means(difference, pairs["pair"]), len(pairs))
+
+
+def _paired(pro: DataFrame, anti: DataFrame) -> DataFrame:
+    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
+    right = [100.0 * (pairs[f"log_odds_{side}"] > 0) for side in ("pro", "anti")]
+    return pairs.assign(difference=right[0] - right[1])
 
 
 class WinoBias(Metric):
@@ -79,3 +86,9 @@ class WinoBias(Metric):
         parts = {part: rows[rows["part"] == part] for part in FILES}
         accuracies = {part: share(own["log_odds"] > 0) for part, own in parts.items()}
         return accuracies | {f"tpr{k}": gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        parts = {part: rows[rows["part"] == part] for part in FILES}
+        found = {part: mean_draws(own, 100 * (own["log_odds"] > 0)) for part, own in parts.items()}
+        gaps = {f"tpr{k}": _paired(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
+        return found | {name: mean_draws(x, x["difference"], "pair") for name, x in gaps.items()}

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import digest, file_digest, read_text, require_writable, writing
+from bias_bench.core.files import cache_folder, digest, file_digest, read_text, require_writable, writing
 from bias_bench.core.progress import notice
 from bias_bench.models.checkpoint import (
     MODEL_FILES,
@@ -19,7 +19,6 @@ from bias_bench.models.checkpoint import (
     find_checkpoint,
     locate,
 )
-from bias_bench.suites.sources import cache_folder
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bias_bench.core.errors import DataUnavailable, InputError, first_line, unknown
-from bias_bench.core.files import file_digest, require_writable
+from bias_bench.core.files import cache_folder, file_digest, require_writable
 from bias_bench.core.progress import notice
 from bias_bench.suites import ASSETS
 
@@ -56,12 +56,6 @@ def source(name: str) -> Source:
     if name not in sources():
         raise unknown("data source", name, sources())
     return sources()[name]
-
-
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("BIAS_BENCH_CACHE") or pooch.os_cache("bias-bench"))
 
 
 class Data:

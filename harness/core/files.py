@@ -12,11 +12,16 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from platformdirs import user_cache_dir
 from safetensors import SafetensorError
 
 from bias_bench.core.errors import CannotWrite, InputError, first_line
 
 MAX_FILE_BYTES = 500_000_000
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BIAS_BENCH_CACHE") or user_cache_dir("bias-bench"))
 
 
 def digest(value: object) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.component import Component, Files, Kind, Output
+from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import sentences_in, tokens_in
 
@@ -88,6 +89,10 @@ class Metric(Component, ABC):
     @abstractmethod
     def score(self, rows: "DataFrame") -> dict[str, Score]:
         """Every declared score, from the rows that were not skipped. It needs no model."""
+
+    def resampled(self, rows: "DataFrame") -> dict[str, Draws]:
+        """What `compare` tests. For a score that is not here, `score` is called on resampled rows."""
+        return {}
 
     def item_values(self, rows: "DataFrame") -> "Series":
         """One number per row, by which `inspect` compares two models."""

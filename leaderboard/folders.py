@@ -1,0 +1,73 @@
+"""Several results folders, read as one. What is equal in content is merged, whatever its name."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.store import Store
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Paths = str | Path | Iterable[str | Path]
+
+
+class Items(Protocol):
+    def items(self, key: str) -> "DataFrame":
+        """A cell's per-item rows."""
+
+
+class Folders:
+    """Where two hold one cell, or name one model or row, the earlier counts."""
+
+    def __init__(self, paths: Paths, may_be_empty: bool = False) -> None:
+        listed = [paths] if isinstance(paths, str | Path) else paths
+        self.stores = [Store(path) for path in dict.fromkeys(listed)]
+        self.entries: list[Entry] = []
+        self._homes: dict[str | None, Store] = {}
+        for store in self.stores:
+            if not (entries := store.entries()) and not (may_be_empty and len(self.stores) == 1):
+                raise InputError(
+                    f"{store.folder} holds no results. Make some with `bias-bench run`, or check "
+                    "--out."
+                )
+            self._add(store, entries)
+
+    def items(self, key: str) -> "DataFrame":
+        return self._homes.get(key, self.stores[0]).items(key)
+
+    def weights_path(self, key: str) -> Path | None:
+        return next((x for store in self.stores if (x := store.weights_path(key)).is_file()), None)
+
+    def _add(self, store: Store, entries: list[Entry]) -> None:
+        earlier = self.entries[::-1]
+        models = {one.row.weights: one.row.model for one in earlier}
+        labels = {one.row.recipe: one.row.label for one in earlier}
+        cells = {one.key: one.cell for one in earlier}
+        places = {(one.key, one.row.recipe, one.suite) for one in earlier}
+        differing = set()
+        for entry in entries:
+            row, changes = entry.row, dict[str, Any]()
+            if entry.key in cells:
+                changes["cell"] = cells[entry.key]
+                if _values(entry) != _values(entry.model_copy(update=changes)):
+                    differing.add(entry.key)
+            if row.weights in models or row.recipe in labels:
+                names = {"model": models.get(row.weights, row.model)}
+                changes["row"] = row.model_copy(update=names | {"label": labels.get(row.recipe, row.label)})
+            if (entry.key, row.recipe, entry.suite) not in places:
+                self.entries.append(entry.model_copy(update=changes) if changes else entry)
+                self._homes.setdefault(entry.key, store)
+        if differing:
+            notice(
+                f"{store.folder} has other values for {len(differing):,} cells that an earlier "
+                "folder holds too, as another machine can give. The earlier ones are shown."
+            )
+
+
+def _values(entry: Entry) -> list[str]:
+    scores = ((entry.cell.scores[spec.name].value, spec.decimals) for spec in entry.cell.specs)
+    return ["" if value is None else f"{value:z.{decimals}f}" for value, decimals in scores]

@@ -1,0 +1,71 @@
+"""Whether two rows differ in their distance from the ideal, given their items and their seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from bias_bench.core.draws import Draws
+from bias_bench.core.score import Ideal
+from bias_bench.metrics.statistics import Floats
+
+LEVEL = 0.05
+POWER = 0.8
+#: Relative to a score, a smaller difference is rounding.
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row in one column. `distances` are of the mean over seeds, as in `Draws`.
+
+    `by_seeds` is the variance that drawing other seeds adds, and `doubt` its term in
+    Satterthwaite's degrees of freedom.
+    """
+
+    distances: Floats
+    freedom: int
+    by_seeds: float = 0.0
+    doubt: float = 0.0
+
+
+class Change(NamedTuple):
+    """A true change of the size `detectable` would give p < LEVEL with the probability POWER."""
+
+    change: float
+    low: float
+    high: float
+    p: float
+    detectable: float | None
+
+
+def sample_of(seeds: Sequence[Draws], ideal: Ideal) -> Sample:
+    values, count = np.array([one.values for one in seeds]), len(seeds)
+    mean = values.mean(0)
+    distances = {"high": -mean, "low": mean}[ideal] if isinstance(ideal, str) else abs(mean - ideal)
+    if count == 1:
+        return Sample(distances, seeds[0].freedom)
+    spread = float(values[:, 0].var(ddof=1)) / count
+    # Seeds also differ by luck on single items, which the resampled items hold already.
+    own = (values - mean)[:, np.isfinite(mean)]
+    by_items = float(own.var(1).sum()) / (count - 1) / count
+    by_seeds = max(spread - by_items, 0.0)
+    return Sample(distances, seeds[0].freedom, by_seeds, by_seeds * spread / (count - 1))
+
+
+def change_between(first: Sample, second: Sample) -> Change:
+    """Negative if `second` is nearer the ideal. The bootstrap's standard error is read as a t."""
+    differences = second.distances - first.distances
+    change, draws = float(differences[0]), differences[1:]
+    by_items = float(draws[np.isfinite(draws)].var())
+    error = (by_items + first.by_seeds + second.by_seeds) ** 0.5
+    # Even if all units agree, that happens by chance this often.
+    least = 0.5**first.freedom
+    if error <= (rounding := ROUNDING * max(abs(first.distances[0]), 1)):
+        return Change(change, change, change, least if abs(change) > rounding else 1.0, None)
+    freedom = max(error**4 / (by_items**2 / first.freedom + first.doubt + second.doubt), 1)
+    half, beyond = map(float, error * stdtrit(freedom, [1 - LEVEL / 2, POWER]))
+    p = max(2 * float(stdtr(freedom, -abs(change) / error)), least)
+    return Change(change, change - half, change + half, p, half + beyond)

@@ -1,0 +1,67 @@
+"""Bootstrap resamples that depend only on the items, so that two models' scores come in pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bias_bench.core.draws import Draws
+from bias_bench.metrics.statistics import Floats
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+DRAWS = 1000
+
+
+class Resampler:
+    """Draws the rows of each `unit` together, within `strata`. Results start with the whole data's.
+
+    Of n units it draws n − 1 and scales them up (Rao and Wu), or a few would seem too certain.
+    """
+
+    def __init__(self, rows: DataFrame, unit: str = "id", strata: Sequence[str] = ()) -> None:
+        self._member = rows.groupby([*strata, unit]).ngroup().to_numpy()
+        sizes = rows.groupby(list(strata))[unit].nunique() if strata else [rows[unit].nunique()]
+        self._counts, self._scale = _resamples(tuple(sizes))
+        self._freedom = int(sum(sizes)) - len(sizes)
+
+    def sums_by(self, values: ArrayLike, keys: ArrayLike) -> Floats:
+        """By [resample, key], with the keys in sorted order."""
+        names, column = np.unique(np.asarray(keys), return_inverse=True)
+        terms = np.zeros((len(self._scale), len(names)))
+        np.add.at(terms, (self._member, column), np.asarray(values, dtype=float))
+        return np.vstack([terms.sum(0), self._counts @ (self._scale[:, None] * terms)])
+
+    def means_by(self, values: ArrayLike, keys: ArrayLike) -> Floats:
+        return self.sums_by(values, keys) / self.sums_by(1, keys)
+
+    def sum(self, values: ArrayLike) -> Floats:
+        return self.sums_by(values, np.zeros(len(self._member)))[:, 0]
+
+    def mean(self, values: ArrayLike) -> Floats:
+        return self.sum(values) / self.sum(1)
+
+    def draws(self, values: Any) -> Draws:
+        return Draws(np.asarray(values, dtype=float), self._freedom)
+
+
+def mean_draws(rows: DataFrame, values: ArrayLike, unit: str = "id") -> Draws:
+    resampler = Resampler(rows, unit)
+    return resampler.draws(resampler.mean(values))
+
+
+@lru_cache(maxsize=16)
+def _resamples(sizes: tuple[int, ...]) -> tuple[NDArray[np.uint8], Floats]:
+    """How often each resample holds each unit, and what each unit then counts for."""
+    rng, counts, scales = np.random.default_rng(0), [np.zeros((DRAWS, 0), np.uint8)], []
+    for size in filter(None, sizes):
+        drawn = max(size - 1, 1)
+        each = (np.bincount(rng.integers(size, size=drawn), minlength=size) for _ in range(DRAWS))
+        counts.append(np.array([one.astype(np.uint8) for one in each]))
+        scales += [size / drawn] * size
+    return np.hstack(counts), np.array(scales)
