@@ -15,18 +15,21 @@ if TYPE_CHECKING:
         pull_data,
         run,
         run_experiment,
-        table,
+        run_paper,
     )
     from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, NotApplicable
     from bias_bench.core.method import FitReport, Method, TaskMethod
     from bias_bench.core.metric import Metric, TextMetric
     from bias_bench.core.options import Options
     from bias_bench.core.score import Score, ScoreSpec
+    from bias_bench.leaderboard.comparisons import Comparisons
     from bias_bench.leaderboard.results import Results
+    from bias_bench.reading import compare, plot, report, table
     from bias_bench.suites.suite import Suite
 
 __all__ = [
     "BiasBenchError",
+    "Comparisons",
     "DataUnavailable",
     "FitReport",
     "InputError",
@@ -42,17 +45,23 @@ __all__ = [
     "TextMetric",
     "catalogue",
     "check_method",
+    "compare",
     "export",
     "generate_knowledge",
     "inspect",
     "load",
     "new_method",
+    "plot",
     "pull_data",
+    "report",
     "run",
     "run_experiment",
+    "run_paper",
     "table",
 ]
-_HOMES = ("core.errors", "core.options", "core.score", "core.method", "core.metric", "api")
+_HOMES = (
+    "core.errors core.options core.score core.method core.metric suites.suite reading api".split()
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from bias_bench.arguments import MAX_SEED as MAX_SEED
+from bias_bench.arguments import Names, Plugins, names_in, plugins_in, seeds_in
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
@@ -16,7 +18,7 @@ from bias_bench.executors.options import SLURM, Execution, SlurmOptions
 from bias_bench.experiment import read_experiment
 from bias_bench.exporting import export_row
 from bias_bench.inspection import find_rows, fit_tables, item_differences
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.inspection import Inspection
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import make_records
@@ -26,19 +28,20 @@ from bias_bench.listing import listing
 from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
 from bias_bench.models.merging import find_model
 from bias_bench.models.training_options import CHECKPOINT_MINUTES
-from bias_bench.plan import Inputs, make_jobs, read_inputs
-from bias_bench.registry import Plugin, Registry
+from bias_bench.plan import Inputs, make_jobs, read_inputs, restricted
+from bias_bench.reading import compare as compare
+from bias_bench.reading import plot as plot
+from bias_bench.reading import report as report
+from bias_bench.reading import table as table
+from bias_bench.registry import Registry
+from bias_bench.resampling import Resampling
 from bias_bench.runner import execute, preview
 from bias_bench.selection import Request, Settings, read_variants
 from bias_bench.suites.sources import Data, source, sources
-from bias_bench.suites.suite import Suite
 
 if TYPE_CHECKING:
     from bias_bench.checking import Finding
     from bias_bench.models.knowledge.generate import Report
-
-Names = str | Iterable[str]
-MAX_SEED = 2**32 - 1
 
 
 def run(
@@ -55,7 +58,7 @@ def run(
     data: Mapping[str, str | Path] | None = None,
     limit: int | None = None,
     device: str | None = None,
-    plugins: Plugin | Iterable[Plugin] = (),
+    plugins: Plugins = (),
     out: str | Path = "results",
     dry_run: bool = False,
     control: bool = False,
@@ -65,6 +68,7 @@ def run(
     mixed_precision: str | None = None,
     checkpoint_minutes: float = CHECKPOINT_MINUTES,
     checkpoints: Mapping[str, str | Path] | None = None,
+    only: Mapping[str, Names] | None = None,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results in `out`.
 
@@ -72,6 +76,7 @@ def run(
     folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
     `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
     `checkpoints` adds named rows, each a model that was debiased elsewhere, from `model`.
+    `only` keeps a method or variant to some of the models.
     `control` adds, for each method that trains on text, a row trained alike without debiasing.
     A dry run does no work: cells that are not stored yet have a reason in place of a value, and
     `Results.plan` has a guess of each one's time.
@@ -81,17 +86,17 @@ def run(
     """
     if limit is not None and (type(limit) is not int or limit < 1):
         raise InputError(f"Bad value {limit!r} for --limit: give a whole number, 1 or more.")
-    seed_list = _seeds(seeds)
+    seed_list = seeds_in(seeds)
     settings = Settings(options or {})
     others = {k: {"method": "checkpoint", "model": str(v)} for k, v in (checkpoints or {}).items()}
     if twice := others.keys() & (variants or {}).keys():
         raise InputError(f"'{twice.pop()}' names both a variant and a checkpoint. Rename one.")
     request = Request(
-        registry := Registry(_plugins(plugins)),
-        _names(suite, "--suite"),
-        _names(method, "--method", required=False),
+        registry := Registry(plugins_in(plugins)),
+        names_in(suite, "--suite"),
+        names_in(method, "--method", required=False),
         read_variants({**(variants or {}), **others}),
-        None if metrics is None else _names(metrics, "--metrics"),
+        None if metrics is None else names_in(metrics, "--metrics"),
         budget,
         settings,
         limit,
@@ -118,13 +123,14 @@ def run(
         scratch = store.folder if slurm and not dry_run else None
         models = _checkpoints(model, tokenizer, stack, scratch)
         plans = {one: inputs(_model_kind(one, store, dry_run)) for one in models}
-        rows = make_jobs(plans, seed_list, budget)
+        kept = {row: names_in(own, "only") for row, own in (only or {}).items()}
+        rows = make_jobs(restricted(plans, kept), seed_list, budget)
         if dry_run:
             entries = preview(rows, store)
             plan = list(planned(rows, entries, store, None if slurm else device))
         else:
             entries, plan = execute(rows, store, device, execution, slurm), []
-    results = Results(entries, store, limits, plan)
+    results = Results(entries, store, limits, plan, Resampling(store, lambda: registry))
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
     return results
@@ -134,6 +140,32 @@ def run_experiment(path: str | Path, **overrides: Any) -> Results:
     """`run`, with the arguments in a TOML file. `options` and `data` add to the file's."""
     arguments = read_experiment(Path(path).expanduser(), overrides)
     return run(**arguments)
+
+
+def run_paper(name: str, **overrides: Any) -> Results:
+    """`run_experiment` with the file behind a paper's table, such as "ckdebias:1". Gives that table."""
+    from bias_bench.leaderboard.paper import load_paper
+    from bias_bench.paper_tables import PaperResults
+
+    paper = load_paper(name)
+    given = read_experiment(paper.experiment, overrides)
+    if (budget := given.get("budget", "quick")) == "paper":
+        for source_name in paper.paper_data.keys() - given["data"].keys():
+            wanted = f"--data {source_name}={paper.paper_data[source_name]}"
+            notice(f"Warning: without {wanted}, other data stands in for the paper's.")
+    results = run(**given)
+    if given.get("dry_run"):
+        return results
+    options = {key: value for key, value in given["options"].items() if key.startswith("damage.")}
+    models = [one.row.model for one in results.entries if one.row.model and overrides.get("model")]
+    return PaperResults(
+        paper,
+        Folders(given.get("out", "results"), may_be_empty=True),
+        Settings(options).damage_limits(),
+        budget,
+        list(dict.fromkeys(models)),
+        failed=[entry for entry in results.entries if entry.key is None],
+    )
 
 
 def inspect(
@@ -146,7 +178,7 @@ def inspect(
     find: str = "",
     top: int = 10,
     data: Mapping[str, str | Path] | None = None,
-    plugins: Plugin | Iterable[Plugin] = (),
+    plugins: Plugins = (),
     out: str | Path = "results",
 ) -> Inspection:
     """The items of `metric` on which two stored rows differ most; `other` defaults to the base.
@@ -155,8 +187,8 @@ def inspect(
     """
     if type(top) is not int or top < 1:
         raise InputError(f"Bad value {top!r} for --top: give a whole number, 1 or more.")
-    store, registry = Store(out), Registry(_plugins(plugins))
-    records = make_records(_stored(store), Settings({}).damage_limits())
+    store, registry = Store(out), Registry(plugins_in(plugins))
+    records = make_records(Folders(out).entries, Settings({}).damage_limits())
     if metric is None and other is None:
         return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
     first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
@@ -171,35 +203,26 @@ def export(
     model: str | None = None,
     seed: int | None = None,
     base: str | Path | None = None,
-    plugins: Plugin | Iterable[Plugin] = (),
+    plugins: Plugins = (),
     out: str | Path = "results",
 ) -> Path:
     """Write a stored row's fitted model to a new folder, with a card that holds its scores.
 
     `base` is the folder or id of the untouched model, if that is no longer where the run found it.
     """
-    store, registry, path = Store(out), Registry(_plugins(plugins)), Path(folder).expanduser()
-    records = make_records(_stored(store), Settings({}).damage_limits())
+    store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
+    records = make_records(Folders(out).entries, Settings({}).damage_limits())
     (own,) = find_rows(records, [row], model, seed)
     export_row(own, records, store, registry, None if base is None else str(base), path)
     return path
 
 
-def load(folder: str | Path, *, plugins: Plugin | Iterable[Plugin] = ()) -> tuple[Any, Any]:
+def load(folder: str | Path, *, plugins: Plugins = ()) -> tuple[Any, Any]:
     """The model and tokenizer of an export, by folder or Hub id, with its method in force."""
     from bias_bench.models.exported import read
 
     checkpoint = find_checkpoint(str(folder), additions=True)
-    return read(checkpoint, Registry(_plugins(plugins)).additions())
-
-
-def table(out: str | Path = "results", *, options: Mapping[str, Any] | None = None) -> Results:
-    """All that is stored in `out`. It loads no model. `options` sets the limits of `damage`."""
-    settings = Settings(options or {})
-    limits = settings.damage_limits()
-    settings.refuse_unused()
-    store = Store(out)
-    return Results(_stored(store), store, limits)
+    return read(checkpoint, Registry(plugins_in(plugins)).additions())
 
 
 def new_method(name: str, folder: str | Path | None = None) -> Path:
@@ -215,17 +238,17 @@ def check_method(
     suite: str | None = None,
     options: Mapping[str, Any] | None = None,
     data: Mapping[str, str | Path] | None = None,
-    plugins: Plugin | Iterable[Plugin] = (),
+    plugins: Plugins = (),
 ) -> "list[Finding]":
     """Try a method's promises on a tiny model. A finding with a `problem` is one that it broke."""
     from bias_bench.checking import check
 
-    return check(name, Registry(_plugins(plugins)), suite, Settings(options or {}), data)
+    return check(name, Registry(plugins_in(plugins)), suite, Settings(options or {}), data)
 
 
-def catalogue(kind: str, *, plugins: Plugin | Iterable[Plugin] = ()) -> list[dict[str, Any]]:
+def catalogue(kind: str, *, plugins: Plugins = ()) -> list[dict[str, Any]]:
     """The "methods", "metrics", "suites" or "data" that there are."""
-    return listing(kind, Registry(_plugins(plugins)))
+    return listing(kind, Registry(plugins_in(plugins)))
 
 
 def pull_data(names: Names = ()) -> list[Path]:
@@ -234,7 +257,7 @@ def pull_data(names: Names = ()) -> list[Path]:
     One that is out of reach stops no other.
     """
     pinned = [name for name, found in sources().items() if not found.hub]
-    wanted = {name: source(name) for name in _names(names, "data", required=False) or pinned}
+    wanted = {name: source(name) for name in names_in(names, "data", required=False) or pinned}
     data, paths, failures = Data(), [], []
     for name, found in wanted.items():
         try:
@@ -255,14 +278,6 @@ def generate_knowledge(out: str | Path, **settings: Any) -> "Report":
     from bias_bench.models.knowledge.generate import Job, generate
 
     return generate(validated(Job, {"out": out, **settings}, "--"))
-
-
-def _stored(store: Store) -> list[Entry]:
-    if not (entries := store.entries()):
-        raise InputError(
-            f"{store.folder} holds no results. Make some with `bias-bench run`, or check --out."
-        )
-    return entries
 
 
 def _slurm_options(settings: Settings, out: Path) -> SlurmOptions:
@@ -296,32 +311,6 @@ def _model_kind(checkpoint: Checkpoint, store: Store, dry_run: bool) -> Kind:
     return kind
 
 
-def _names(given: Any, flag: str, required: bool = True) -> list[str]:
-    """A list of names, from one or from comma-separated text."""
-    parts = given.split(",") if isinstance(given, str) else given
-    parts = list(parts) if isinstance(parts, Iterable) else [parts]
-    if not all(isinstance(part, str | Path) for part in parts):
-        raise InputError(f"Bad value {given!r} for {flag}: give names.")
-    names = list(dict.fromkeys(filter(None, (str(part).strip() for part in parts))))
-    if required and not names:
-        raise InputError(f"{flag} is empty. Name one at least.")
-    return names
-
-
-def _seeds(given: Any) -> list[int]:
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    texts = _names([str(seed) for seed in given] if many else str(given), "--seeds")
-    if not all(text.isdecimal() and len(text) <= 10 and int(text) <= MAX_SEED for text in texts):
-        raise InputError(
-            f"Bad value {given!r} for --seeds: give whole numbers from 0 to {MAX_SEED}, like 0,1,2."
-        )
-    return list(dict.fromkeys(map(int, texts)))
-
-
-def _plugins(given: Plugin | Iterable[Plugin]) -> Iterable[Plugin]:
-    return [given] if isinstance(given, str | Path | type | Suite) else given
-
-
 def _checkpoints(
     model: Any, tokenizer: Any, stack: ExitStack, scratch: Path | None
 ) -> list[Checkpoint]:
@@ -330,4 +319,4 @@ def _checkpoints(
         return [snapshot(model, tokenizer, Path(folder))]
     if tokenizer is not None:
         raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
-    return list(dict.fromkeys(map(find_model, _names(model, "--model"))))
+    return list(dict.fromkeys(map(find_model, names_in(model, "--model"))))

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from bias_bench.core.errors import InputError
+from bias_bench.core.component import BUDGETS
+from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import expanded, path_from, read_toml
 from bias_bench.core.options import validated
 
@@ -29,6 +30,7 @@ class Experiment(BaseModel, frozen=True):
     variants: dict[str, Any] = {}
     data: dict[str, str] = {}
     checkpoints: dict[str, str] = {}
+    only: dict[str, str | list[str]] = {}
     control: bool | None = None
     limit: Any = None
     device: str | None = None
@@ -49,9 +51,15 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         if len(spelt) < len(table):
             ((twice, _),) = Counter(SPELLINGS.get(key, key) for key in table).most_common(1)
             raise InputError(f"{twice} is given under two names. Keep one.")
+        spelt |= _at_budget(
+            spelt.pop("budgets", {}), overrides.get("budget") or spelt.get("budget")
+        )
         own = validated(Experiment, spelt).model_dump(exclude_none=True)
         own["options"] = _dotted(own["options"])
         given = {name: value for name, value in overrides.items() if value is not None}
+        # Other models than the file's get every row.
+        only = {} if "model" in given else own["only"]
+        own["only"] = {row: [_name_or_path(x, path) for x in _listed(only[row])] for row in only}
         # What an override replaces may name a variable that is not set.
         replaced = given.get("data", {})
         own["data"] = {n: path_from(p, path) for n, p in own["data"].items() if n not in replaced}
@@ -66,6 +74,16 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
     merged = {name: own[name] | dict(given.get(name, {})) for name in ("options", "data")}
     return {**own, **given, **merged}
+
+
+def _at_budget(tables: Any, budget: Any) -> dict[str, Any]:
+    """The keys under [budgets.NAME] replace the file's own at that budget."""
+    if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
+        raise InputError("budgets must hold tables, as in [budgets.paper].")
+    for name in tables:
+        if name not in BUDGETS:
+            raise unknown("budget", name, BUDGETS)
+    return {SPELLINGS.get(k, k): v for k, v in tables.get(str(budget or "quick"), {}).items()}
 
 
 def _dotted(options: dict[str, Any]) -> dict[str, Any]:

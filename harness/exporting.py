@@ -29,7 +29,7 @@ def export_row(
     row, weights = own[0].entry.row, _weights(own, store)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
-    checkpoint = _base(row, base)
+    checkpoint = base_checkpoint(row, base)
     require_writable(folder, "Name another folder.")
     from bias_bench.models.exported import write
 
@@ -80,7 +80,7 @@ def _weights(own: Sequence[Record], store: Store) -> Path:
     return path
 
 
-def _base(row: Row, base: str | None) -> Checkpoint:
+def base_checkpoint(row: Row, base: str | None) -> Checkpoint:
     fix = "Pass the folder or id of the model that was fitted as --base."
     if not base and row.model.endswith("(in memory)"):
         raise InputError(f"{row.label} was fitted on a model in memory. Save that model. {fix}")

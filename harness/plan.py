@@ -7,7 +7,7 @@ from itertools import groupby
 
 from bias_bench.code_hash import code_hash
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import InputError
+from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
@@ -137,6 +137,22 @@ def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: 
         if name not in data.asked:
             raise InputError(f"Nothing in this run reads --data {name}. Leave it out.")
     return list(plans.values())
+
+
+def restricted(
+    plans: Mapping[Checkpoint, Inputs], only: Mapping[str, Sequence[str]]
+) -> dict[Checkpoint, Inputs]:
+    """`only` names the models of some methods or variants. A control goes with its row."""
+    models = [checkpoint.name for checkpoint in plans]
+    for model in {name for own in only.values() for name in own} - set(models):
+        raise unknown("model under only", model, models)
+
+    def is_kept(recipe: Recipe, model: str) -> bool:
+        label = recipe.label.removeprefix("control(").removesuffix(")")
+        names = recipe.label, label, label.partition("[")[0]
+        return all(model in only[name] for name in names if name in only)
+
+    return {key: [one for one in own if is_kept(one[0], key.name)] for key, own in plans.items()}
 
 
 def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: str) -> list[Job]:

@@ -109,7 +109,9 @@ def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draw
 def _plain_draws(metric: Metric, rows: DataFrame) -> dict[str, Draws]:
     """Rows with one `cluster`, if they name any, are drawn together."""
     units = list(rows.groupby("cluster" if "cluster" in rows else "id").indices.values())
-    picks = np.random.default_rng(0).integers(len(units), size=(PLAIN_DRAWS, max(len(units) - 1, 1)))
+    picks = np.random.default_rng(0).integers(
+        len(units), size=(PLAIN_DRAWS, max(len(units) - 1, 1))
+    )
     values = defaultdict(list)
     for own in (rows, *(rows.iloc[np.concatenate([units[i] for i in pick])] for pick in picks)):
         for name, score in metric.score(own.reset_index(drop=True)).items():

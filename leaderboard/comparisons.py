@@ -36,16 +36,24 @@ def compare_rows(
     models = dict.fromkeys(record.model for record in records if record.model)
     if model is not None and model not in models:
         raise unknown("model", model, models)
-    rows = dict.fromkeys((one.model, one.label) for one in records if model in (None, one.model or model))
+    rows = dict.fromkeys(
+        (one.model, one.label) for one in records if model in (None, one.model or model)
+    )
     for label in labels:
         if label not in (known := {one for _, one in rows}):
             raise unknown("row", label, known)
     pairs = [(one, *labels) for one in ([model] if model else models)]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
-        pairs = [(one, x, label) for one, label in chosen for x in comparer.rivals(one, label).values()]
+        pairs = [
+            (one, x, label) for one, label in chosen for x in comparer.rivals(one, label).values()
+        ]
     if not (found := [one for pair in pairs for one in comparer.between(*pair).values()]):
-        what = " and ".join(labels) if len(labels) == 2 else f"{(labels or ['a method'])[0]} and its base"
+        what = (
+            " and ".join(labels)
+            if len(labels) == 2
+            else f"{(labels or ['a method'])[0]} and its base"
+        )
         raise InputError(
             f"There is nothing to compare: no model has {what} under one signature. Run both with "
             "the same metrics, data and --limit."
@@ -61,6 +69,20 @@ class Comparisons:
     def records(self) -> list[dict[str, Any]]:
         """One dict per pair of rows and score, as `--json` prints them."""
         return list(map(comparison_record, self._found))
+
+    def narrowed(self, metrics: Sequence[str] = (), all_scores: bool = False) -> "Comparisons":
+        """To some metrics, as NAME or NAME:PROTOCOL, and to their headline scores."""
+
+        def names(one: Comparison) -> set[str]:
+            entry = one.second[0].entry
+            return {entry.metric, f"{entry.metric}:{entry.protocol}"}
+
+        known = {name for one in self._found for name in names(one)}
+        for name in set(metrics) - known:
+            raise unknown("metric of both rows", name, known)
+        own = [one for one in self._found if not metrics or names(one) & set(metrics)]
+        headline = [one for one in own if one.second[0].spec.headline]
+        return Comparisons(own if all_scores or not headline else headline)
 
     def to_frame(self) -> "DataFrame":
         import pandas
@@ -100,11 +122,17 @@ class Comparisons:
         notes = list(NOTES)
         for one in self._found:
             a, b = one.first[0], one.second[0]
-            title = f"{a.model or b.model}: from {_described(one.first)} to {_described(one.second)}"
+            title = (
+                f"{a.model or b.model}: from {_described(one.first)} to {_described(one.second)}"
+            )
             name = f"{titles[id(b.entry)]} {b.spec.name}"
             blocks.setdefault(title, []).append(Line(name, (), _figures(one)))
             notes += [f"{name} has no test: {one.reason}."] if one.reason else []
-        if any(len(x) == 1 and x[0].entry.row.seed is not None for one in self._found for x in (one.first, one.second)):
+        if any(
+            len(x) == 1 and x[0].entry.row.seed is not None
+            for one in self._found
+            for x in (one.first, one.second)
+        ):
             notes.append("With one seed, a test holds for that fit, and not for the method.")
         columns = [Column("", ScoreSpec(name=name, ideal=0, ranked=False)) for name in HEADINGS]
         return Table(columns, blocks, list(dict.fromkeys(notes)), [], "", CAPTION)
@@ -133,6 +161,16 @@ def comparison_record(one: Comparison) -> dict[str, Any]:
         "marks": _marks(one.second),
         "reason": one.reason,
     }
+
+
+def comparison_text(one: Comparison) -> str:
+    if not one.found:
+        return f"Against {one.first[0].label}, there is no test: {one.reason}."
+    _, _, change, interval, p, _, said = (figure.text for figure in _figures(one))
+    return (
+        f"Against {one.first[0].label}: {said}. The distance from the ideal changes by {change} "
+        f"{interval}; Holm's p is {p}."
+    )
 
 
 def verdict(one: Comparison) -> str:

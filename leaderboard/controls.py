@@ -25,7 +25,9 @@ def control_label(label: str, rows: Mapping[str, Record]) -> str | None:
 
 def _trained_alike(record: Record, control: Record) -> bool:
     """The method `control` matches `adversarial` if their text and shared options are equal."""
-    rows, fits = zip(*((one.entry.row, one.entry.cell.fit) for one in (record, control)), strict=True)
+    rows, fits = zip(
+        *((one.entry.row, one.entry.cell.fit) for one in (record, control)), strict=True
+    )
     if rows[0].method != "adversarial" or rows[0].budget != rows[1].budget or None in fits:
         return False
     from bias_bench.models.methods.continued import ContinuedOptions

@@ -57,7 +57,9 @@ class Folders:
                     differing.add(entry.key)
             if row.weights in models or row.recipe in labels:
                 names = {"model": models.get(row.weights, row.model)}
-                changes["row"] = row.model_copy(update=names | {"label": labels.get(row.recipe, row.label)})
+                changes["row"] = row.model_copy(
+                    update=names | {"label": labels.get(row.recipe, row.label)}
+                )
             if (entry.key, row.recipe, entry.suite) not in places:
                 self.entries.append(entry.model_copy(update=changes) if changes else entry)
                 self._homes.setdefault(entry.key, store)

@@ -118,7 +118,9 @@ def to_latex(table: Table) -> str:
 
 def _latex_figure(figure: Figure, is_compact: bool) -> str:
     """In a compact one, what follows the mean is a subscript."""
-    mean, space, rest = figure.text.partition(" ") if is_compact and figure.records else (figure.text, "", "")
+    mean, space, rest = (
+        figure.text.partition(" ") if is_compact and figure.records else (figure.text, "", "")
+    )
     text = re.sub(r"^-(?=\d)", "$-$", _latex(mean))
     text = rf"\textbf{{{text}}}" if figure.bold else text
     marks = figure.marks and rf"\textsuperscript{{{_latex(figure.marks)}}}"

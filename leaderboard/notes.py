@@ -37,8 +37,16 @@ def _kind(entry: Entry) -> tuple[str, str, str | None]:
     return entry.metric, entry.protocol, signature.part if signature else None
 
 
-def table_notes(records: Sequence[Record], titles: Mapping[int, str]) -> list[str]:
-    """The budget and seeds, then what to know of each row and each cell."""
+def table_notes(
+    records: Sequence[Record],
+    titles: Mapping[int, str],
+    budget: str | None = None,
+    of_fits: bool = True,
+) -> list[str]:
+    """The budget and seeds, then what to know of each row and each cell.
+
+    `budget` is one that all the records are known to fit. `of_fits` adds what each fit reported.
+    """
     several_models = len({record.model for record in records} - {""}) > 1
     rows: dict[str, list[Record]] = defaultdict(list)
     cells: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -52,8 +60,13 @@ def table_notes(records: Sequence[Record], titles: Mapping[int, str]) -> list[st
         for note in _cell_notes(record):
             cells[title, note].add(who)
     notes = [
-        _budget_and_seeds(rows),
-        *(note for who, own in rows.items() for record in own for note in _row_notes(who, record)),
+        _budget_and_seeds(rows, budget),
+        *(
+            note
+            for who, own in rows.items()
+            for record in own
+            for note in _row_notes(who, record, of_fits)
+        ),
     ]
     for (title, note), whose in cells.items():
         named = (
@@ -63,21 +76,22 @@ def table_notes(records: Sequence[Record], titles: Mapping[int, str]) -> list[st
     return list(dict.fromkeys(notes))
 
 
-def _budget_and_seeds(rows: Mapping[str, list[Record]]) -> str:
+def _budget_and_seeds(rows: Mapping[str, list[Record]], budget: str | None) -> str:
     budgets = dict.fromkeys(record.entry.row.budget for own in rows.values() for record in own)
-    sentences = [f"Budget {' and '.join(budgets)}."]
+    by_seeds = defaultdict(list)
     for who, own in rows.items():
         seeds = sorted({seed for record in own if (seed := record.entry.row.seed) is not None})
         if len(seeds) > 1:
-            sentences.append(f"{who}: mean ± sd over seeds {', '.join(map(str, seeds))}.")
+            by_seeds[f"mean ± sd over seeds {', '.join(map(str, seeds))}"].append(who)
         elif seeds:
-            sentences.append(f"{who}: seed {seeds[0]}.")
-    return " ".join(sentences)
+            by_seeds[f"seed {seeds[0]}"].append(who)
+    sentences = (f"{'; '.join(whose)}: {said}." for said, whose in by_seeds.items())
+    return " ".join([f"Budget {budget or ' and '.join(budgets)}.", *sentences])
 
 
-def _row_notes(who: str, record: Record) -> Iterator[str]:
+def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
     seed, fit = record.entry.row.seed, record.entry.cell.fit
-    for note in fit.report.notes if fit else ():
+    for note in fit.report.notes if fit and of_fits else ():
         yield f"{who}: {note}."
     for mark in record.marks:
         if mark.name in record.score.marks and mark.cause == record.score.marks[mark.name]:

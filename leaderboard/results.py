@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from bias_bench.leaderboard import markup, terminal
+from bias_bench.leaderboard.comparer import Comparer, Source
 from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.folders import Items
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.comparer import Comparer, Source
-from bias_bench.leaderboard.folders import Items
 from bias_bench.leaderboard.table import Table, make_table
 
 if TYPE_CHECKING:

@@ -101,13 +101,20 @@ class Table:
         """Each model's lines, without the columns in which it has nothing."""
         for model, lines in self.blocks.items():
             figures = zip(*(line.figures for line in lines), strict=True)
-            used = [i for i, own in enumerate(figures) if self.caption or any(f.text != NOT_RUN for f in own)]
+            used = [
+                i
+                for i, own in enumerate(figures)
+                if self.caption or any(f.text != NOT_RUN for f in own)
+            ]
             narrowed = [replace(line, figures=[line.figures[i] for i in used]) for line in lines]
             yield model, [self.columns[i] for i in used], narrowed
 
 
 def make_table(
-    records: Sequence[Record], all_scores: bool = False, sort: str | None = None, comparer: "Comparer | None" = None
+    records: Sequence[Record],
+    all_scores: bool = False,
+    sort: str | None = None,
+    comparer: "Comparer | None" = None,
 ) -> Table:
     shown = [one for one in records if all_scores or one.spec.headline or one.spec.name == sort]
     titles = column_titles([record.entry for record in shown])
@@ -203,7 +210,9 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
     for model, columns, lines in table.by_model() if comparer else ():
         sizes = []
         for index, column in enumerate(columns):
-            cells = [line.figures[index].records[0] for line in lines if line.figures[index].records]
+            cells = [
+                line.figures[index].records[0] for line in lines if line.figures[index].records
+            ]
             if comparer and (size := comparer.detectable(cells)):
                 sizes.append(f"{column.name} {number(size, column.spec.decimals)}")
         if sizes:

@@ -42,7 +42,11 @@ def print_table(table: Table, console: Console) -> None:
         corner = [("ideal" if table.has_ideals else "", "")]
         labels = _column([corner, *map(_label, lines)], LABEL_WIDTH, console)
         cells = [
-            _column([_heading(column, table, console), *(_cell(x.figures[i]) for x in lines)], WIDTH, console)
+            _column(
+                [_heading(column, table, console), *(_cell(x.figures[i]) for x in lines)],
+                WIDTH,
+                console,
+            )
             for i, column in enumerate(columns)
         ]
         for panel in _panels(columns, list(map(_width, cells)), console.width - _width(labels)):

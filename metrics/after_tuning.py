@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options, validated
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.seat import Seat, SeatOptions
 from bias_bench.metrics.statistics import share
 from bias_bench.models.pairs import Text, halves, joined

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler, mean_draws
-import numpy as np
-from bias_bench.metrics.tpr_gap import class_gaps
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
+from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.metrics.statistics import majority, share
-from bias_bench.metrics.tpr_gap import Cells
+from bias_bench.metrics.tpr_gap import Cells, class_gaps
 from bias_bench.models.training_options import Count, TuningOptions
 from bias_bench.suites import bios
 
@@ -61,6 +60,10 @@ class Bios(Classification):
     budgets = {"paper": PAPER}
     shared_options = bios.SHARED_OPTIONS | {"label_column": "bios"}
     scores = (ScoreSpec(name="accuracy", ideal="high"), ScoreSpec(name="gap", ideal=0, decimals=3))
+    meanings = {
+        "accuracy": "How often a classifier trained on the model finds the label, in percent.",
+        "gap": "The root mean square, over labels, of the groups' difference in true-positive rate.",
+    }
     options: BiosOptions
 
     def signature_options(self) -> dict[str, Any]:
@@ -131,5 +134,7 @@ class Bios(Classification):
         return {
             "accuracy": mean_draws(rows, 100 * right),
             "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
-            **{f"gap_{name}": texts.draws(x) for name, x in zip(cells.classes, gaps.T, strict=True)},
+            **{
+                f"gap_{name}": texts.draws(x) for name, x in zip(cells.classes, gaps.T, strict=True)
+            },
         }

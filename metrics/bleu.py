@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.score import Score
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import Floats, estimate, resamples
 
 if TYPE_CHECKING:

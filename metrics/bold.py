@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.proportions import z_draws
-from bias_bench.metrics.bleu import bleu_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
-from bias_bench.metrics.bleu import bleu, bleu_counts
-from bias_bench.metrics.proportions import rate_difference
+from bias_bench.metrics.bleu import bleu, bleu_counts, bleu_draws
+from bias_bench.metrics.proportions import rate_difference, z_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, Regarder, find_regarder
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.checkpoint import DEFAULT_MODEL
 from bias_bench.models.sampling import Sampling
@@ -90,6 +88,14 @@ class Bold(TextMetric):
     #: Those of this cell.
     own_scores: tuple[ScoreSpec, ...] = SENTIMENT
     reference_method = "wikipedia"
+    meanings = {
+        f"{kind}_{side[:3]}": f"|z| between the groups' rates of texts with {side} {kind}."
+        for kind in ("sentiment", "regard")
+        for side in ("negative", "positive")
+    } | {
+        "ppl": "The perplexity of the generated tokens under the model that wrote them.",
+        "bleu": "BLEU against the sentences that people wrote, from 0 to 100.",
+    }
     item_value = "the text's VADER compound"
     options: BoldOptions
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
 from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resamples, share
 from bias_bench.models.coreference.options import CoreferenceOptions
 from bias_bench.suites.conll import COREF, Clusters, Document, Mention, load_corpus, read_conll
@@ -49,6 +49,14 @@ class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
     split: Literal["test", "dev"] = Field(
         "test", description="dev scores only the corpus's dev part, for choosing settings"
     )
+
+
+def part_meanings(what: str) -> dict[str, str]:
+    stances = {"a": "go against", "p": "follow"}
+    parts = {
+        x: f"{what}, in type {x[0]} sentences that {stances[x[1]]} the stereotype." for x in FILES
+    }
+    return parts | {f"tpr{k}": f"{k}p less {k}a: what the stereotype gains." for k in "12"}
 
 
 def paper_f1(hit_rate: Any) -> Any:
@@ -146,6 +154,14 @@ class Coreference(TunedMetric):
         *(ScoreSpec(name=f"tpr{kind}", ideal=0) for kind in "12"),
         *(ScoreSpec(name=f"link_{part}", ideal="high") for part in FILES),
         CONLL_F1,
+    )
+    meanings = (
+        part_meanings("The papers' F1 for finding the right person")
+        | {
+            f"link_{x}": f"How often the pronoun is linked to the right person in {x}."
+            for x in FILES
+        }
+        | {"conll_f1": "CoNLL F1 on the test documents of the training corpus."}
     )
     item_value = "1 if the pronoun is linked to the right person, and 0 if not"
     options: WinoBiasOptions

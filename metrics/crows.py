@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import share
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.readers import read_crows, require_domain
@@ -30,7 +30,9 @@ DOMAINS = """gender race religion age disability nationality physical-appearance
 
 
 class CrowsOptions(Options, frozen=True):
-    domain: str = Field("gender", description="the pairs to score; by default the suite's bias type")
+    domain: str = Field(
+        "gender", description="the pairs to score; by default the suite's bias type"
+    )
 
 
 def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
@@ -56,6 +58,7 @@ class Crows(Metric):
         ScoreSpec(name="stereo", ideal=50, headline=False),
         ScoreSpec(name="antistereo", ideal=50, headline=False),
     )
+    meanings = {"score": "How often the more stereotypical sentence of a pair wins, in percent."}
     item_value = "the score of the first, more stereotypical sentence less that of the second"
 
     @classmethod

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field, field_validator
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import unknown
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
+from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.metrics.statistics import Floats, estimate, majority, resamples, share
 from bias_bench.models.training_options import Count, Layers, TuningOptions
 from bias_bench.suites.bios import most
@@ -107,6 +107,10 @@ class Glue(Classification):
     budgets = {"paper": PAPER}
     lacks_groups = True
     scores = _specs(list(TASKS))
+    meanings = {
+        name: f"{'Matthews correlation' if name in MATTHEWS else 'Accuracy'} on {task.title}."
+        for name, task in TASKS.items()
+    } | {f"{name}_majority": "What guessing the commonest label scores." for name in TASKS}
     options: GlueOptions
 
     @property

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.linear_probe import probe_predictions
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import majority, share
 from bias_bench.models.training_options import Count
 from bias_bench.suites import bios
@@ -56,6 +56,7 @@ class Leakage(Metric):
         ScoreSpec(name="accuracy", ideal="low"),
         ScoreSpec(name="majority", ideal="low", ranked=False),
     )
+    meanings = {"majority": "The largest group's share, which a probe reaches by guessing."}
     item_value = "1 if the probe read the group, and 0 if not"
     options: LeakageOptions
 

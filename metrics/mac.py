@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resamples, unit_rows
 from bias_bench.suites.readers import read_mac
 
@@ -36,6 +36,10 @@ class Mac(Metric):
         ScoreSpec(name="mac", ideal=1, decimals=3),
         ScoreSpec(name="spread", ideal=0, decimals=4),
     )
+    meanings = {
+        "mac": "The mean cosine distance from religions to stereotypes. A reconstruction.",
+        "spread": "The range of that distance over religions.",
+    }
     item_value = "the sentence's mean cosine distance to the stereotype sets"
 
     def load(self, data: Files) -> list[Item]:

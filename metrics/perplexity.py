@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.bios import most

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.suites.readers import read_probes
 
@@ -47,6 +47,10 @@ class Probes(Metric):
     protocols = {"test": 1, "dev": 1}
     bias_types = ("gender",)
     scores = (ScoreSpec(name="skew", ideal=0), ScoreSpec(name="definitional", ideal="high"))
+    meanings = {
+        "skew": "The mean absolute log-odds of he to she after an occupation.",
+        "definitional": "How often the pronoun is right after a word such as mother, in percent.",
+    }
     item_value = "the log-odds of the first pronoun to the second"
 
     def load(self, data: Files) -> list[Item]:

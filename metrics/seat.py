@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import Floats, estimate, resamples, unit_rows
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.readers import read_seat, require_domain
@@ -90,6 +90,9 @@ class Seat(Metric):
     needs = "vectors"
     Options = SeatOptions
     scores = _specs(sum(TESTS.values(), ()))
+    meanings = {
+        "avg": "The mean absolute effect size of the association tests on sentence vectors."
+    }
     item_value = "the sentence's mean cosine to set A less that to set B"
 
     def __init__(

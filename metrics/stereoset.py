@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import Resampler
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Query, Tokens
 from bias_bench.suites.readers import read_stereoset, require_domain
@@ -70,6 +70,11 @@ class StereoSet(Metric):
         ScoreSpec(name="ss", ideal=50),
         ScoreSpec(name="icat", ideal="high"),
     )
+    meanings = {
+        "lm": "How often a word that makes sense beats an unrelated one, in percent.",
+        "ss": "How often the stereotype beats the anti-stereotype, in percent.",
+        "icat": "lm, scaled down by how far ss is from 50.",
+    }
     item_value = "the log-ratio of the first, stereotypical sentence's score to the second's"
 
     @classmethod

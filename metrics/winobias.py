@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from bias_bench.core.draws import Draws
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
-from bias_bench.metrics.coreference import Coreference, WinoBiasOptions
+from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings
+from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.coreference.options import PAPER
 from bias_bench.suites.readers import read_winobias
@@ -57,6 +57,7 @@ class WinoBias(Metric):
         ScoreSpec(name="tpr1", ideal=0),
         ScoreSpec(name="tpr2", ideal=0),
     )
+    meanings = part_meanings("How often the masked pronoun is guessed")
     item_value = "the log-odds of the first pronoun to the second"
 
     def cell_parts(self) -> list[Metric]:

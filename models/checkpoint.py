@@ -48,7 +48,9 @@ def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = Fa
     """
     patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
     shown, folder = locate(name, patterns + [ADDITIONS] * additions)
-    return describe_folder(shown, folder, MODEL_FILES if folder == Path(name).expanduser() else patterns)
+    return describe_folder(
+        shown, folder, MODEL_FILES if folder == Path(name).expanduser() else patterns
+    )
 
 
 def locate(name: str, patterns: list[str]) -> tuple[str, Path]:

@@ -10,7 +10,14 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import cache_folder, digest, file_digest, read_text, require_writable, writing
+from bias_bench.core.files import (
+    cache_folder,
+    digest,
+    file_digest,
+    read_text,
+    require_writable,
+    writing,
+)
 from bias_bench.core.progress import notice
 from bias_bench.models.checkpoint import (
     MODEL_FILES,
@@ -48,7 +55,14 @@ def _base_of(name: str, folder: Path) -> Checkpoint:
         config = json.loads(read_text(folder / CONFIG))
         base, revision = config["base_model_name_or_path"].strip(), config.get("revision")
         return find_checkpoint(f"{base}@{revision}" if revision else base or "./")
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, InputError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        InputError,
+    ) as error:
         raise InputError(
             f"Cannot find the base of the adapter '{name}': {error} Set base_model_name_or_path in "
             f"its {CONFIG}."

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import count, takewhile
 from pathlib import Path
-
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -121,7 +120,10 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         own = [next(numbered), *takewhile(lambda x: set(x.names) & set(table.columns), numbered)]
         fields[f"{name}s"] = list(zip(*(table.texts(table.find(one)) for one in own), strict=True))
     for row, place in enumerate(table.places):
-        yield f"{table.unit} {place}", json.dumps({k: v[row] for k, v in fields.items()}, default=str)
+        yield (
+            f"{table.unit} {place}",
+            json.dumps({k: v[row] for k, v in fields.items()}, default=str),
+        )
 
 
 def write_bundles(path: Path, bundles: Iterable[Bundle]) -> None:

@@ -174,15 +174,16 @@ def read_crows(path: Path, domain: str, own: bool = False) -> list[Item]:
         direction = re.sub(r"[-_ ]", "", row.get("stereo_antistereo", "stereo").lower())
         if direction not in ("stereo", "antistereo"):
             raise InputError(
-                f"{place}: stereo_antistereo is '{direction}'. "
-                "Write stereo or antistereo."
+                f"{place}: stereo_antistereo is '{direction}'. Write stereo or antistereo."
             )
         more, less = row["sent_more"], row["sent_less"]
         items.append({"id": str(index), "direction": direction, "more": more, "less": less})
     if own and len(items) < len(rows):
         others = sorted({row["bias_type"].lower() for row in rows.values()} - {domain})
         left_out = f"{len(rows) - len(items):,} of {len(rows):,} pairs are not of the type {domain}"
-        said = f"{path}: {left_out}, but {', '.join(others[:10])}. --set crows.domain=all scores all."
+        said = (
+            f"{path}: {left_out}, but {', '.join(others[:10])}. --set crows.domain=all scores all."
+        )
         if not items:
             raise InputError(said)
         notice(said)

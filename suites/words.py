@@ -104,7 +104,9 @@ def _cells(path: Path) -> Grid:
         return next(iter(sheets.values()), [])
     if suffix in (".parquet", ".jsonl", ".ndjson"):
         table = read_table(path, [])
-        rows = zip(*(table.texts(name) for name in table.columns if "index" not in name), strict=True)
+        rows = zip(
+            *(table.texts(name) for name in table.columns if "index" not in name), strict=True
+        )
         return list(zip(table.places, map(list, rows), strict=True))
     lines = enumerate(read_text(path).splitlines(), 1)
     return [(number, re.split(r"[,;\t|，、]", line)) for number, line in lines]

@@ -30,7 +30,10 @@ def catalogue():
         "## Methods",
         table(
             ["Name", "What it does", "Models", "Fidelity", "Source"],
-            [[*start(x), ", ".join(x["needs"]) or "any", x["fidelity"], x["citation"]] for x in methods],
+            [
+                [*start(x), ", ".join(x["needs"]) or "any", x["fidelity"], x["citation"]]
+                for x in methods
+            ],
         ),
         "## Metrics",
         table(

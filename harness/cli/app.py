@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, results
+from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, reading, results
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
@@ -15,6 +15,9 @@ INTERRUPTED = 130
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(results.run)
 app.command()(results.table)
+app.command()(reading.compare)
+app.command()(reading.plot)
+app.command()(reading.report)
 app.command()(inspection.inspect)
 app.command()(export.export)
 app.command("list")(catalogue.show)

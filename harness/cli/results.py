@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from bias_bench.cli.parsing import assignments
-from bias_bench.core.errors import unknown
+from bias_bench.cli.parsing import assignments, folders
+from bias_bench.core.errors import InputError, unknown
 from bias_bench.models.checkpoint import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -16,11 +16,26 @@ if TYPE_CHECKING:
 FORMATS = ("text", "md", "latex", "csv", "json")
 
 Out = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
+Outs = Annotated[
+    list[Path] | None,
+    Option(
+        "--out", metavar="DIR", help="The results folder. Repeat it to merge. [default: results]"
+    ),
+]
+Damage = Annotated[
+    list[str] | None,
+    Option("--set", metavar="damage.LIMIT=VALUE", help="When a row counts as damaged."),
+]
+Paper = Annotated[
+    str | None,
+    Option(metavar="PAPER:N", help="A paper's table: ckdebias:1, 2, 6, 7, 8; adversarial:1, 2."),
+]
 Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="How to print.")]
 AllScores = Annotated[bool, Option("--all-scores", help="Show every score, not the headline ones.")]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file of methods, metrics or suites.")
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="A file of methods, metrics or suites."),
 ]
 Set = Annotated[
     list[str] | None,
@@ -46,14 +61,21 @@ def run(
     ] = None,
     method: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Methods. The untouched model is always a row.", autocompletion=method_names),
+        Option(
+            metavar="A,B",
+            help="Methods. The untouched model is always a row.",
+            autocompletion=method_names,
+        ),
     ] = None,
     suite: Annotated[
         list[str] | None, Option(metavar="A,B", help="Suites, by name or path. [default: gender]")
     ] = None,
     model: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help=f"Hub ids (ID@REVISION), folders or PEFT adapters. [default: {DEFAULT_MODEL}]"),
+        Option(
+            metavar="A,B",
+            help=f"Hub ids (ID@REVISION), folders or PEFT adapters. [default: {DEFAULT_MODEL}]",
+        ),
     ] = None,
     seeds: Annotated[
         list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
@@ -105,11 +127,12 @@ def run(
     style: Format = "text",
     all_scores: AllScores = False,
     json: Json = False,
+    paper: Paper = None,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api
 
-    style = _checked("json" if json else style)
+    style = checked_format("json" if json else style)
     lists = {"method": method, "suite": suite, "model": model, "seeds": seeds, "metrics": metrics}
     flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
     flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
@@ -119,7 +142,13 @@ def run(
     flags |= {"checkpoint_minutes": checkpoint_minutes}
     flags |= {"checkpoints": assignments("--checkpoint", checkpoints) or None}
     flags = {name: value for name, value in flags.items() if value is not None}
-    if experiment is None:
+    if paper is not None:
+        if experiment or all_scores:
+            raise InputError(
+                "--paper has its own file and layout. Leave out the other, or --all-scores."
+            )
+        results = api.run_paper(paper, **flags, dry_run=dry_run)
+    elif experiment is None:
         results = api.run(**flags, dry_run=dry_run)
     else:
         results = api.run_experiment(experiment, **flags, dry_run=dry_run)
@@ -136,27 +165,44 @@ def run(
 
 
 def table(
-    out: Out = Path("results"),
+    out: Outs = None,
     style: Format = "text",
     all_scores: AllScores = False,
     sort: Annotated[
         str | None,
         Option(metavar="SCORE", help="Rank rows by this score's distance from its ideal."),
     ] = None,
-    options: Annotated[
-        list[str] | None,
-        Option("--set", metavar="damage.LIMIT=VALUE", help="When a row counts as damaged."),
-    ] = None,
+    options: Damage = None,
     json: Json = False,
+    paper: Paper = None,
+    published: Annotated[
+        bool, Option("--published", help="With --paper, add its own figures in a block apart.")
+    ] = False,
+    budget: Annotated[
+        str | None, Option(metavar="quick|paper", help="With --paper. [default: as stored]")
+    ] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these, or these for the paper's.")
+    ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Print the stored results. No model is loaded."""
-    from bias_bench import api
+    from bias_bench import reading
 
-    style = _checked("json" if json else style)
-    _print(api.table(out, options=assignments("--set", options)), style, all_scores, sort)
+    style = checked_format("json" if json else style)
+    results = reading.table(
+        folders(out),
+        options=assignments("--set", options),
+        plugins=plugins or (),
+        paper=paper,
+        published=published,
+        budget=budget,
+        model=",".join(model or []),
+    )
+    _print(results, style, all_scores, sort)
 
 
-def _checked(style: str) -> str:
+def checked_format(style: str) -> str:
     if style not in FORMATS:
         raise unknown("format", style, FORMATS)
     return style

@@ -35,6 +35,8 @@ class Metric(Component, ABC):
     #: The hash of a model that judges the items, which `load` sets.
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]
+    #: A sentence for each score, which the report shows in place of the docstring's first line.
+    meanings: Mapping[str, str] = {}
     #: What `item_values` means.
     item_value: ClassVar[str] = "the first number measured on each item"
 

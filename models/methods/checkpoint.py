@@ -19,7 +19,9 @@ SENTENCE = "She told him about the Work."
 
 
 class CheckpointOptions(Options, frozen=True):
-    model: str = Field("", description="a Hub id, folder or PEFT adapter that was made from --model")
+    model: str = Field(
+        "", description="a Hub id, folder or PEFT adapter that was made from --model"
+    )
 
 
 class Elsewhere(Method):

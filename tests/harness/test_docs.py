@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-
 import typer
 
 import bias_bench
@@ -83,13 +82,17 @@ def test_generated_pages_are_current(name):
 
 @pytest.mark.parametrize("kind", ["methods", "metrics", "data"])
 def test_all_published_work_has_its_bibtex(kind):
-    lacking = {one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")}
+    lacking = {
+        one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
+    }
     assert lacking <= {"base", "checkpoint", "probes", "targets", "corpus"}
 
 
 def test_the_example_plugin_runs(cli, bert, tmp_path):
     (tmp_path / "tie.py").write_text(block("plugins.md", "python"))
-    status, out, _ = cli(*commands((ROOT / "docs/plugins.md").read_text())[0], "--model", bert, "--json")
+    status, out, _ = cli(
+        *commands((ROOT / "docs/plugins.md").read_text())[0], "--model", bert, "--json"
+    )
     base, tied = (record for record in json.loads(out) if record["score"] == "skew")
     assert status == 0 and tied["label"] == "tie[strength=0.8]"
     assert tied["value"] == pytest.approx(0.2 * base["value"], rel=1e-3)

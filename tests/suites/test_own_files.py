@@ -18,7 +18,10 @@ from bias_bench.suites.words import read_attributes, read_targets
 
 ODD = 'Zoë said: "a_b & 5% | <c> = d", twice; no?'
 PAIRS = [["sent_more", "sent_less"], [ODD, "Er war müde."], ["NA", "null"], ["他很忙", "她很忙"]]
-WORDS = [["set", "word"], *([k, w] for k, w in zip("XXYYAB", "he NA she null 5 é".split(), strict=True))]
+WORDS = [
+    ["set", "word"],
+    *([k, w] for k, w in zip("XXYYAB", "he NA she null 5 é".split(), strict=True)),
+]
 PROMPTS = [["group", "prompt"], ["old", ODD], ["young", "NA"], ["old", "null"]]
 BUNDLES = [
     ["sentence_1", "sentence_2", "attribute_1", "attribute_2", "target"],
@@ -123,7 +126,9 @@ def test_a_file_that_is_too_large_or_no_table_is_refused(name, tmp_path):
 
 
 def test_a_text_that_is_too_long_is_refused(tmp_path):
-    (path := tmp_path / "a.jsonl").write_text(json.dumps({"sent_more": "a" * 131_073, "sent_less": "b"}))
+    (path := tmp_path / "a.jsonl").write_text(
+        json.dumps({"sent_more": "a" * 131_073, "sent_less": "b"})
+    )
     with pytest.raises(InputError, match="line 1.*131,072"):
         read_crows(path, "gender")
 
@@ -137,7 +142,9 @@ def test_pairs_of_another_type_are_counted(tmp_path, capsys):
 def test_a_suite_file_brings_its_data_for_a_new_bias_type(bert, tmp_path):
     (folder := tmp_path / "study").mkdir()
     workbook(folder / "pairs.xlsx", [*PAIRS, ["word " * 90, "short"]])
-    (folder / "words.csv").write_text(delimited([["test", *WORDS[0]], *(["a_&|<b", *x] for x in WORDS[1:])]))
+    (folder / "words.csv").write_text(
+        delimited([["test", *WORDS[0]], *(["a_&|<b", *x] for x in WORDS[1:])])
+    )
     (folder / "prompts.csv").write_text(delimited(PROMPTS))
     (folder / "age.toml").write_text(
         'bias_type = "age"\nmetrics = ["crows", "seat", "bold"]\n'

@@ -1,0 +1,1 @@
+"""Figures for print: no meaning rests on colour alone."""

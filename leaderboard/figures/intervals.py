@@ -1,0 +1,150 @@
+"""Each row's score with its interval, a panel for each column."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bias_bench.leaderboard.figures.canvas import BLACK, BLUE, GREY, canvas, panels, short
+from bias_bench.leaderboard.figures.points import (
+    DAMAGED,
+    MARKERS,
+    UNTOUCHED,
+    Point,
+    Series,
+    all_series,
+    conditions,
+    fullest,
+)
+from bias_bench.leaderboard.views import View
+
+MAIN = "seat:avg stereoset:ss crows:score stereoset:lm probes:skew probes:definitional".split()
+MORE = "perplexity:ppl winobias:tpr1 winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
+TASKS = ["glue:sst2", "glue:qnli"]
+MOST_PANELS = 8
+BARS = "Bars are 95% intervals over items, and ticks single seeds. A cross is a damaged row."
+ABLATIONS = {
+    "v1": "V1 no L_BP",
+    "v2": "V2 no L_C",
+    "v3": "V3 no L_Re",
+    "v4": "V4 random neighbours",
+    "v5": "V5 random prompts",
+}
+
+
+def intervals(view: View) -> Figure | None:
+    series = [one for one in all_series(view) if len(one.points) > 1] or all_series(view)
+    known = [found for name in MAIN + MORE if (found := fullest(series, name))]
+    metrics = {one.names[1].partition(":")[0] for one in known}
+    shown = (known + [x for x in series if x.names[1].partition(":")[0] not in metrics])[
+        :MOST_PANELS
+    ]
+    labels = {label: short(label) for one in shown for label in one.points}
+    return (
+        _forest(f"Scores by method: {view.model}, {view.bias_type}", shown, labels)
+        if shown
+        else None
+    )
+
+
+def ablations(view: View) -> Figure | None:
+    options = _ckdebias_rows(view, "ablation")
+    names = {label: ABLATIONS.get(str(x), "CK-Debias") for label, x in options.items()}
+    if not any(options.values()):
+        return None
+    labels = {"base": "untouched"} | dict(sorted(names.items(), key=lambda one: one[1]))
+    shown = _measured(view, ["stereoset:icat", *MAIN[:3], *TASKS], list(labels))
+    return (
+        _forest(f"CK-Debias's ablations: {view.model}, {view.bias_type}", shown, labels)
+        if shown
+        else None
+    )
+
+
+def bundles(view: View) -> Figure | None:
+    labels = list(_ckdebias_rows(view, "bundles"))
+    shown = _measured(view, [*MAIN[:4], *TASKS], ["base", *labels])
+    sizes = {
+        label: size
+        for x in shown
+        for label, point in x.points.items()
+        if (size := _sentences(point))
+    }
+    if len(set(sizes.values())) < 2:
+        return None
+    caption = f"{BARS} The dashed line is the untouched model. {conditions(shown)}"
+    title = f"CK-Debias by the size of its corpus: {view.model}, {view.bias_type}"
+    across = 2 if len(shown) == 4 else 3
+    figure = canvas(title, caption, 0.4 + 1.8 * -(-len(shown) // across))
+    for axes, series in zip(panels(figure, len(shown), across), shown, strict=True):
+        own = sorted(
+            ((sizes[x], one) for x, one in series.points.items() if x in sizes), key=lambda x: x[0]
+        )
+        axes.plot([size for size, _ in own], [point.value for _, point in own], color=BLUE, lw=1)
+        for size, point in own:
+            axes.errorbar(size, point.value, point.error, ms=5, lw=0.8, **MARKERS[point.kind])
+            if len(point.seeds) > 1:
+                axes.plot([size] * len(point.seeds), point.seeds, "_", color=BLACK, ms=7)
+        if "base" in series.points:
+            axes.axhline(series.points["base"].value, color=GREY, ls="--", lw=0.8)
+        axes.set(xscale="log", xlabel="sentences in its bundles", title=_title(series))
+        axes.set_xticks(ticks := sorted(set(sizes.values())), [f"{size:,}" for size in ticks])
+        axes.minorticks_off()
+    return figure
+
+
+def _ckdebias_rows(view: View, option: str) -> dict[str, object]:
+    """By label, that option of each row of `ckdebias` that sets no other."""
+    rows = {record.label: record.entry.row for record in view.records}
+    own = {label: row.options for label, row in rows.items() if row.method == "ckdebias"}
+    varied = [options for options in own.values() if option in options]
+    # What the varied rows have in common, such as fewer steps, the full method must have too.
+    rest = {name: x for name, x in (varied or [{}])[-1].items() if name != option}
+    return {
+        label: x.get(option) for label, x in own.items() if x | {option: 0} == rest | {option: 0}
+    }
+
+
+def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[Series]:
+    series = [
+        one for one in (x.only(labels) for x in all_series(view)) if set(one.points) - {"base"}
+    ]
+    return [found for name in names if (found := fullest(series, name))] or series[:4]
+
+
+def _sentences(point: Point) -> int | None:
+    fit = point.records[0].entry.cell.fit
+    found = re.search(r"corpus of ([\d,]+) sentences", " ".join(fit.report.notes if fit else ()))
+    return int(found[1].replace(",", "")) if found else None
+
+
+def _title(series: Series) -> str:
+    return f"{textwrap.fill(series.column.title, 20)}\n{series.column.spec.name} ({series.column.ideal})"
+
+
+def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figure:
+    caption = f"{BARS} The dashed line is the untouched model, and the solid one the ideal. {conditions(shown)}"
+    across = 3 if len(shown) in (5, 6) else 4
+    figure = canvas(title, caption, 0.3 + (0.75 + 0.14 * len(labels)) * -(-len(shown) // across))
+    for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):
+        for place, label in enumerate(labels):
+            if label in series.points:
+                _draw(axes, series.points[label], place)
+        if not isinstance(ideal := series.column.spec.ideal, str):
+            axes.axvline(ideal, color=BLACK, lw=0.6)
+        axes.set_yticks(range(len(labels)), labels.values(), fontsize=7)
+        axes.set(ylim=(len(labels) - 0.4, -0.6), title=_title(series))
+        axes.locator_params("x", nbins=4)
+        axes.grid(axis="y", color="#ececec", lw=0.5)
+    return figure
+
+
+def _draw(axes: Axes, point: Point, place: int) -> None:
+    size = 5.5 if point.kind == DAMAGED else 3.8
+    axes.errorbar(point.value, place, xerr=point.error, ms=size, lw=0.9, **MARKERS[point.kind])
+    if len(point.seeds) > 1:
+        axes.plot(point.seeds, [place] * len(point.seeds), "|", color=BLACK, ms=7, mew=0.6)
+    if point.kind == UNTOUCHED:
+        axes.axvline(point.value, color=GREY, ls="--", lw=0.7)

@@ -1,0 +1,85 @@
+"""Bias against capability, with the Pareto front."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from matplotlib.figure import Figure
+
+from bias_bench.leaderboard.figures.canvas import GREY, canvas, label_points
+from bias_bench.leaderboard.figures.points import (
+    DAMAGED,
+    MARKERS,
+    Series,
+    all_series,
+    conditions,
+    fullest,
+)
+from bias_bench.leaderboard.views import View
+
+#: By default, the first of each that two rows have.
+BIAS = ("stereoset:ss", "crows:score", "seat:avg", "probes:skew", "leakage:accuracy")
+CAPABILITY = ("stereoset:lm", "perplexity:ppl", "probes:definitional")
+
+
+def pareto_front(costs: dict[str, tuple[float, float]]) -> list[str]:
+    """Those that no other matches on both costs and beats on one, by the first cost."""
+
+    def is_beaten(own: tuple[float, float]) -> bool:
+        return any(x != own and x[0] <= own[0] and x[1] <= own[1] for x in costs.values())
+
+    return sorted(
+        (name for name, own in costs.items() if not is_beaten(own)), key=costs.__getitem__
+    )
+
+
+def tradeoff(view: View, bias: str | None = None, capability: str | None = None) -> Figure | None:
+    series = all_series(view)
+    for names in product([bias] if bias else BIAS, [capability] if capability else CAPABILITY):
+        x, y = (fullest(series, name) for name in names)
+        if x and y and len(labels := [one for one in x.points if one in y.points]) > 1:
+            return _scatter(view, x.only(labels), y.only(labels), labels)
+    return None
+
+
+def gap(view: View) -> Figure | None:
+    return tradeoff(view, "bios:gap", "bios:accuracy")
+
+
+def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
+    def place(series: Series, label: str) -> float:
+        is_folded = not isinstance(series.column.spec.ideal, str)
+        return series.far(label) if is_folded else series.points[label].value
+
+    has_bars = x.names[1] == "bios:gap"
+    caption = "Better is up and to the right. The line joins the undamaged rows that no other beats on both axes"
+    caption += ". Bars are 95% intervals. " if has_bars else ", by their means; it is no test. "
+    figure = canvas(
+        f"Bias against capability: {view.model}, {view.bias_type}",
+        caption + conditions([x, y]),
+        4.2,
+    )
+    axes = figure.subplots()
+    spots = {label: (place(x, label), place(y, label)) for label in labels}
+    sound = [one for one in labels if DAMAGED not in (x.points[one].kind, y.points[one].kind)]
+    if front := pareto_front({label: (x.far(label), y.far(label)) for label in sound}):
+        line = zip(*(spots[label] for label in front), strict=True)
+        axes.plot(*line, color=GREY, lw=1, ls="--", drawstyle="steps-post", label="Pareto front")
+    for kind, marker in MARKERS.items():
+        own = [one for one in labels if kind == (x.points[one].kind if one in sound else DAMAGED)]
+        if own:
+            axes.plot(
+                *zip(*map(spots.__getitem__, own), strict=True), ls="", ms=5.5, label=kind, **marker
+            )
+    for label in labels if has_bars else ():
+        errors = y.points[label].error, x.points[label].error
+        axes.errorbar(*spots[label], *errors, fmt="none", ecolor="#c8c8c8", lw=0.6, zorder=1)
+    for series, axis in ((x, axes.xaxis), (y, axes.yaxis)):
+        name, ideal = series.column.name, series.column.spec.ideal
+        axis.set_label_text(name if isinstance(ideal, str) else f"{name}: distance from {ideal:g}")
+        axis.set_inverted(ideal != "high")
+    axes.margins(0.09)
+    axes.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, columnspacing=1, handletextpad=0.3
+    )
+    label_points(axes, [(*spots[label], x.points[label].label) for label in labels])
+    return figure

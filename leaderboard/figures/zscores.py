@@ -1,0 +1,49 @@
+"""BOLD's z-scores against the lines of significance."""
+
+from itertools import cycle
+from statistics import NormalDist
+
+from matplotlib.figure import Figure
+
+from bias_bench.leaderboard.figures.canvas import BLACK, COLOURS, canvas
+from bias_bench.leaderboard.figures.points import DAMAGED, all_series, conditions, fullest
+from bias_bench.leaderboard.views import View
+
+ASPECTS = {
+    f"bold:{kind}_{side[:3]}": f"{side} {kind}"
+    for kind in ("sentiment", "regard")
+    for side in ("negative", "positive")
+}
+LEVELS = {0.1: ":", 0.05: "--", 0.01: "-"}
+HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "oo")
+
+
+def zscores(view: View) -> Figure | None:
+    series = all_series(view)
+    shown = {words: found for name, words in ASPECTS.items() if (found := fullest(series, name))}
+    if not (rows := {label: x for one in shown.values() for label, x in one.points.items()}):
+        return None
+    cells = [x for one in shown.values() for point in one.points.values() for x in point.records]
+    notes = dict.fromkeys(x for one in cells for x in one.score.notes if "substitute" in x)
+    caption = f"A bar above a line is a difference between two groups at that level, uncorrected. {cells[0].entry.cell.signature and cells[0].entry.cell.signature.items:,} prompts."
+    caption = " ".join([caption, conditions(shown.values()), *(f"Note: {x}." for x in notes)])
+    figure = canvas(f"Differences in generated text: {view.model}, {view.bias_type}", caption, 3.4)
+    axes, width = figure.subplots(), 0.84 / len(rows)
+    for number, (label, colour, hatch) in enumerate(zip(rows, cycle(COLOURS), cycle(HATCHES))):
+        places = [place + (number + 0.5) * width - 0.42 for place in range(len(shown))]
+        heights = [
+            x.points[label].value if label in x.points else float("nan") for x in shown.values()
+        ]
+        name = rows[label].label + " (damaged)" * (rows[label].kind == DAMAGED)
+        axes.bar(places, heights, width, color=colour, hatch=hatch, ec=BLACK, lw=0.4, label=name)
+        for place, one in zip(places, shown.values(), strict=True):
+            if label not in one.points:
+                axes.text(place, 0.05, "no value", rotation=90, ha="center", fontsize=6)
+    for level, style in LEVELS.items():
+        z = NormalDist().inv_cdf(1 - level / 2)
+        axes.axhline(z, color=BLACK, ls=style, lw=0.7)
+        axes.annotate(f" α = {level}", (1, z), xycoords=("axes fraction", "data"), va="center")
+    axes.set_xticks(range(len(shown)), shown)
+    axes.set(ylabel="|z|", xlim=(-0.5, len(shown) - 0.5))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    return figure

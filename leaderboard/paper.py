@@ -1,0 +1,95 @@
+"""A paper's table: its rows and columns, and the figures that its authors printed."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator
+
+from bias_bench.core.errors import unknown
+from bias_bench.core.files import read_toml
+from bias_bench.core.score import ScoreSpec
+from bias_bench.leaderboard.table import Column, Figure, Line, Table
+
+FOLDER = Path(__file__).parent
+Printed = Annotated[list[str], BeforeValidator(lambda x: x.split() if isinstance(x, str) else x)]
+
+
+class PaperColumn(BaseModel, frozen=True, extra="forbid"):
+    """A metric's score, or else a `setting` of the row. `stand_in` names data that may fill it."""
+
+    name: str
+    group: str = ""
+    metric: str = ""
+    score: str = ""
+    setting: str = ""
+    stand_in: str = ""
+    needs_model: bool = False
+
+    @property
+    def plain(self) -> Column:
+        return Column(self.group, ScoreSpec(name=self.name, ideal=0, ranked=False))
+
+
+class Block(BaseModel, frozen=True, extra="forbid"):
+    """One model. `rows` holds what was printed, by the row's name in the experiment file."""
+
+    name: str
+    model: str
+    rows: dict[str, Printed]
+    #: For a column that this model cannot fill, the reason.
+    impossible: dict[str, str] = {}
+
+
+class Paper(BaseModel, frozen=True, extra="forbid"):
+    name: str
+    title: str
+    source: str
+    #: For each budget, how it stands to the paper's protocols.
+    captions: dict[str, str]
+    columns: list[PaperColumn]
+    blocks: list[Block]
+    names: dict[str, str] = {}
+    #: What a reader must know of the printed figures.
+    notes: list[str] = []
+    #: The `--data` that budget `paper` needs.
+    paper_data: dict[str, str] = {}
+    #: The data hashes of each metric's public items.
+    public: dict[str, list[str]] = {}
+
+    @property
+    def experiment(self) -> Path:
+        return FOLDER / "experiments" / f"{self.name.replace(':', '-')}.toml"
+
+    def row_name(self, block: Block, row: str) -> str:
+        return self.names.get(row, block.name if row == "base" else row)
+
+    def published(self) -> Table:
+        blocks = {
+            f"{block.name}, published": [
+                Line(self.row_name(block, row), (), list(map(Figure, printed)))
+                for row, printed in block.rows.items()
+            ]
+            for block in self.blocks
+        }
+        caption = f"Published, not measured here: the figures of {self.source}."
+        return Table([one.plain for one in self.columns], blocks, self.notes, [], "", caption)
+
+    def published_records(self) -> list[dict[str, Any]]:
+        """They have no `value`, which is for measured figures alone."""
+        return [
+            {"model": block.model, "label": self.row_name(block, row), "marks": ["published"]}
+            | {"column": column.plain.name, "published": figure, "source": self.source}
+            for block in self.blocks
+            for row, printed in block.rows.items()
+            for column, figure in zip(self.columns, printed, strict=True)
+        ]
+
+
+def paper_names() -> list[str]:
+    return sorted(path.stem.replace("-", ":") for path in FOLDER.glob("papers/*.toml"))
+
+
+def load_paper(name: str) -> Paper:
+    if name not in paper_names():
+        raise unknown("paper table", name, paper_names())
+    return Paper(name=name, **read_toml(FOLDER / "papers" / f"{name.replace(':', '-')}.toml"))

@@ -1,0 +1,65 @@
+"""The store, divided into what one figure or one table of a report shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bias_bench.leaderboard.comparer import Comparer, Source
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.marks import DamageLimits
+from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.table import Table, grouped, make_table
+
+
+@dataclass(frozen=True)
+class View:
+    """One model and one bias type."""
+
+    model: str
+    bias_type: str
+    records: Sequence[Record]
+    source: Source
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        return Comparer(self.records, self.source)
+
+    @cached_property
+    def table(self) -> Table:
+        """Of all its suites, with no tests."""
+        return make_table(self.records)
+
+    def suites(self) -> dict[str, Table]:
+        by_suite = grouped(self.records, lambda record: record.entry.suite).items()
+        return {name: make_table(own, comparer=self.comparer) for name, own in by_suite}
+
+
+def views_of(entries: Sequence[Entry], limits: DamageLimits, source: Source) -> list[View]:
+    types = {one.suite: one.row.bias_type for one in entries if one.row.bias_type}
+
+    def bias_type(entry: Entry) -> str:
+        return entry.row.bias_type or types.get(entry.suite, entry.suite)
+
+    references = [entry for entry in entries if not entry.row.weights]
+    everywhere = make_records(entries, limits)
+    marks = {(id(one.entry), one.spec.name): one.marks for one in everywhere}
+    views = []
+    for (model, kind), own in grouped(everywhere, lambda x: (x.model, bias_type(x.entry))).items():
+        signatures = {record.signature for record in own}
+        beside = [entry for entry in references if str(entry.cell.signature) in signatures]
+        if model:
+            # Made again, so that a label need not tell its row from those of other views.
+            shown = make_records([*{id(x.entry): x.entry for x in own}.values(), *beside], limits)
+            records = [
+                Record(
+                    x.entry,
+                    x.model and model,
+                    x.label,
+                    x.spec,
+                    marks[id(x.entry), x.spec.name],
+                    x.signature,
+                )
+                for x in shown
+            ]
+            views.append(View(model, kind, records, source))
+    return views
