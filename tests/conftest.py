@@ -13,6 +13,7 @@ from bias_bench.suites.bundles import write_bundles
 import baseline_support
 import support
 import task_support
+from support import out_of_reach
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -21,12 +22,6 @@ settings.load_profile("quick")
 def pytest_collection_finish():
     """A run collects garbage between models, and need not walk all that torch imported."""
     gc.freeze()
-
-
-def out_of_reach(reason):
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")

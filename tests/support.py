@@ -1,14 +1,17 @@
 """Tiny models, small data sets and plain reference calculations, all made here."""
 
 import json
+import os
 import random
 import re
+import shutil
 import string
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pytest
 import torch
 import transformers
 
@@ -23,6 +26,16 @@ TARGETS = ["nurse", "pilot", "judge", "singer", "farmer", "zookeeper"]
 PEOPLE = [("man", "woman"), ("boy", "girl"), ("father", "mother"), ("king", "queen")]
 SIZE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZE |= {"intermediate_size": 48, "max_position_embeddings": 80, "initializer_range": 0.2}
+
+
+def out_of_reach(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def require_program(name):
+    return shutil.which(name) or out_of_reach(f"{name} is not installed")
 
 
 def bert_tokenizer(lower=True):

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -27,16 +28,23 @@ def test_help(benchmark, report):
 
 
 def test_table_of_1000_cells(benchmark, report, tmp_path):
+    """The first call resamples every cell, as the runs that made them would have."""
     cells = [x for x in Store(MEASURED).entries() if x.suite == "gender" and x.row.method == "inlp"]
     (store := Store(tmp_path)).create()
     for number in range(1000):
         entry, own = cells[number % len(cells)], number // len(cells)
         name = f"method-{own // 3}"
         row = entry.row.model_copy(update={"label": name, "recipe": name, "seed": own % 3})
-        store.put_entry(entry.model_copy(update={"row": row, "key": str(number)}))
+        row = row.model_copy(update={"method": "base", "label": "base"}) if own < 3 else row
+        cell = entry.cell.model_copy(update={"rows": str(number)})
+        store.put_cell(str(number), cell, Store(MEASURED).items(entry.key))
+        store.put_entry(entry.model_copy(update={"row": row, "key": str(number), "cell": cell}))
     assert len(store.entries()) == 1000
+    started = time.perf_counter()
+    assert "Holm" in command("table", "--out", tmp_path)
+    first = time.perf_counter() - started
     assert name in benchmark.pedantic(command, ["table", "--out", tmp_path], rounds=5)
-    report(seconds=benchmark.stats["median"])
+    report(seconds=benchmark.stats["median"], first_call=first)
 
 
 def test_last_layer_methods(race, report, public_data, tmp_path):

@@ -8,6 +8,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
 from bias_bench.plan import signed_metric
 from bias_bench.registry import Registry
+from bias_bench.resampling import Resampling
 from bias_bench.worker import score_rows
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")
@@ -30,6 +31,22 @@ def test_every_score_follows_from_its_rows_under_the_current_protocol(measured, 
         assert signature.version == metric.protocols[entry.protocol]
         again = {name: score.value for name, score in score_rows(metric, rows).items()}
         assert again == pytest.approx({name: s.value for name, s in entry.cell.scores.items()})
+
+
+def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measured):
+    source = Resampling(STORE)
+    for entry in {str(entry.cell.signature): entry for entry, _ in measured}.values():
+        draws = source.resampled(entry).draws
+        for spec in entry.cell.specs:
+            score = entry.cell.scores[spec.name]
+            if spec.ranked and score.value is not None:
+                assert draws[spec.name].values[0] == pytest.approx(score.value)
+                # The other intervals are cautious on purpose.
+                if not spec.name.startswith(
+                    ("gap", "definitional", "sentiment", "regard", "spread")
+                ):
+                    width = 3.92 * draws[spec.name].values.std()
+                    assert width == pytest.approx(score.high - score.low, rel=0.25), spec.name
 
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):

@@ -1,0 +1,91 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bias_bench
+from bias_bench.leaderboard.figures.canvas import styled
+from bias_bench.leaderboard.figures.kinds import drawers
+from bias_bench.leaderboard.figures.tradeoffs import pareto_front
+from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.marks import DamageLimits
+from bias_bench.leaderboard.views import views_of
+
+from stored import MEASURED, crows_rows, put
+
+
+def texts(path):
+    return [one.text for one in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def drawn(kind, model):
+    views = views_of(Folders(MEASURED).entries, DamageLimits(), None)
+    view = next(x for x in views if x.model.endswith(model) and x.bias_type == "gender")
+    with styled():
+        return view, drawers()[kind](view).axes[0]
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, unique=True))
+def test_the_front_is_what_a_sweep_finds(points):
+    swept = []
+    for point in sorted(points):
+        swept += [point] if not swept or point[1] < swept[-1][1] else []
+    assert pareto_front({point: point for point in points}) == swept
+
+
+def test_the_tradeoff_shows_the_stored_values_and_no_damaged_row_on_its_front():
+    _, axes = drawn("tradeoff", "bert-base-uncased")
+    lines = {one.get_label(): one.get_xydata().round(2).tolist() for one in axes.lines}
+    assert lines["untouched"] == [[10.28, 85.74]] and axes.xaxis_inverted()
+    damaged = lines["damaged or failed to learn"]
+    assert [3.33, 78.0] in damaged and not any(one in damaged for one in lines["Pareto front"])
+
+
+def test_z_scores_stand_against_the_three_levels():
+    view, axes = drawn("zscores", "bert-base-cased")
+    assert [round(one.get_ydata()[0], 3) for one in axes.lines] == [1.645, 1.96, 2.576]
+    stored = [
+        x.score.value
+        for x in view.records
+        if x.label == "base" and x.spec.name.endswith(("_neg", "_pos"))
+    ]
+    assert [bar.get_height() for bar in axes.containers[0]] == stored
+
+
+def test_three_formats_in_which_a_users_text_stays_text(cli):
+    put("results", "base", crows_rows([1, 1, 0]), model="../$m")
+    put("results", r"$\x_&<b>$", crows_rows([1, 0, 0]), model="../$m")
+    status, out, err = cli("plot")
+    pdf, svg, png = map(Path, out.split())
+    assert status == 0 and pdf.parent == Path("figures") and "Left out: zscores needs" in err
+    assert pdf.read_bytes().startswith(b"%PDF") and png.read_bytes().startswith(b"\x89PNG")
+    assert r"$\x_&<b>$" in texts(svg)
+
+
+def test_ablations_bundles_and_tsne_of_a_tiny_model(cli, bert, bundle_file, gender_data):
+    variants = {"no L_C": {"ablation": "v2"}, "few": {"bundles": 12}}
+    bias_bench.run(
+        "ckdebias",
+        model=bert,
+        metrics="stereoset",
+        variants={name: {"method": "ckdebias", **own} for name, own in variants.items()},
+        options={"ckdebias.steps": 2},
+        data={"bundles": bundle_file, "stereoset": gender_data["stereoset"]},
+    )
+    status, out, _ = cli(
+        "plot", "ablations", "ckdebias:5", "tsne", "--row", "few", "--format", "svg"
+    )
+    ablations, bundles, words = (set(texts(path)) for path in out.split())
+    assert (
+        status == 0
+        and {"untouched", "CK-Debias", "V2 no L_C"} < ablations
+        and "few" not in ablations
+    )
+    assert {"24", "48"} < bundles
+    assert {"base", "few", "target"} < words and "ckdebias[steps=2,bundles=few.jsonl]" not in words
+    for path in Path("results/fits").iterdir():
+        path.unlink()
+    with pytest.raises(bias_bench.InputError, match="its weights still in fits/"):
+        bias_bench.plot("tsne")

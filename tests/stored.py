@@ -1,0 +1,40 @@
+"""Results folders made from per-item rows, with no model."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas
+
+from bias_bench.core.files import digest
+from bias_bench.core.score import Signature
+from bias_bench.leaderboard.entries import Cell, Entry, Row
+from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.crows import Crows
+from bias_bench.worker import score_rows
+
+from support import make_metric
+
+MEASURED = Path(__file__).parents[1] / "leaderboard" / "measured"
+
+
+def crows_rows(wins):
+    """NaN is a pair that was skipped."""
+    wins = np.asarray(wins, dtype=float)
+    rows = pandas.DataFrame({"id": map(str, range(len(wins))), "direction": "stereo", "more": wins})
+    return rows.assign(less=0.5, skipped=np.where(np.isnan(wins), "too long", None))
+
+
+def put(folder, label, rows, seed=None, metric=None, model="m", data="d", **row):
+    metric = metric or make_metric(Crows)
+    named = {"metric": metric.name, "protocol": metric.protocol}
+    options = metric.signature_options()
+    signature = Signature(**named, version=1, data=data, items=len(rows), options=options)
+    own = {"model": model, "weights": "w", "label": label, "recipe": label, "seed": seed}
+    row = Row(**own | {"method": label.partition("(")[0], "options": {}, "budget": "quick"} | row)
+    scores = score_rows(metric, rows)
+    cell = Cell(signature=signature, specs=metric.scores, scores=scores, rows=digest(rows.to_csv()))
+    key = digest([row.weights, row.recipe, seed, str(signature)])[:32]
+    (store := Store(folder)).create()
+    store.put_cell(key, cell, rows)
+    order = (0, len(store.entries()))
+    store.put_entry(Entry(row=row, suite="s", **named, key=key, cell=cell, order=order))
