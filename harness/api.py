@@ -143,7 +143,7 @@ def run_experiment(path: str | Path, **overrides: Any) -> Results:
 
 
 def run_paper(name: str, **overrides: Any) -> Results:
-    """`run_experiment` with the file behind a paper's table, such as "ckdebias:1". Gives that table."""
+    """`run_experiment` with the file behind a table such as "ckdebias:1". Gives that table."""
     from bias_bench.leaderboard.paper import load_paper
     from bias_bench.paper_tables import PaperResults
 

@@ -83,7 +83,7 @@ class Wanted:
         return found | ({"limit": signature.limit} if signature.limit else {})
 
     def column(self, column: PaperColumn, rows: Sequence[Sequence[Record]]) -> list[list[Record]]:
-        """Each row's cell under one signature: that with the fewest departures, then the fullest."""
+        """Each row's cell under one signature: the nearest to that wanted, then the fullest."""
         cells = [self.cell(column, row) for row in rows]
         signed = {one.signature: one for cell in cells for one in cell if one.signature}
         counts = Counter(x for cell in cells for x in {one.signature for one in cell})

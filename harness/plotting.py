@@ -1,4 +1,4 @@
-"""`plot`: choose the figures, draw each for every model and bias type that has it, and save them."""
+"""`plot`: draw each figure for every model and bias type that has it, and save them."""
 
 import re
 from collections.abc import Iterator, Sequence

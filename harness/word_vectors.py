@@ -1,4 +1,4 @@
-"""For t-SNE: the vectors of a bias type's words under stored fits. It is the one figure with a model."""
+"""For t-SNE: the vectors of a bias type's words under stored fits."""
 
 from collections import Counter
 from collections.abc import Sequence

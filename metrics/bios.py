@@ -62,7 +62,7 @@ class Bios(Classification):
     scores = (ScoreSpec(name="accuracy", ideal="high"), ScoreSpec(name="gap", ideal=0, decimals=3))
     meanings = {
         "accuracy": "How often a classifier trained on the model finds the label, in percent.",
-        "gap": "The root mean square, over labels, of the groups' difference in true-positive rate.",
+        "gap": "The root mean square, over labels, of the groups' gap in true-positive rate.",
     }
     options: BiosOptions
 

@@ -54,7 +54,7 @@ def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = Fa
 
 
 def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
-    """A model's name for showing, and its folder, into which the Hub gives what `patterns` match."""
+    """A model's name for showing, and its folder. The Hub gives what `patterns` match."""
     path = Path(name).expanduser()
     if path.is_dir():
         return os.path.normpath(name), path

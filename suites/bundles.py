@@ -104,7 +104,7 @@ def read_bundles(path: Path) -> list[Bundle]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each bundle as JSON, with its place. A table may number its columns: sentence 1, and so on."""
+    """Each bundle as JSON, with its place. A table numbers its columns: sentence 1, and so on."""
     if not is_table(path) or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         lines = enumerate(read_text(path).split("\n"), 1)
         yield from ((f"line {number}", line) for number, line in lines if line.strip())

@@ -1,4 +1,4 @@
-"""Delimited text and sheets as people save them: any common separator, header case, titles and empty rows."""
+"""Delimited text and sheets as people save them: any separator, header case, titles, empty rows."""
 
 import csv
 import io

@@ -53,7 +53,8 @@ class Texts:
         """Each once, in an order that a hash decides, so that the first are a sample."""
         judged: Iterable[tuple[str, str | None]] = self._judged(max_words)
         if self.is_own:
-            counts = Counter(reason for _, reason in (judged := list(judged)) if reason)
+            judged = list(judged)
+            counts = Counter(reason for _, reason in judged if reason)
             counts["a repeat"] += len(lines := list(filter(None, self.lines))) - len(set(lines))
             if said := "; ".join(f"{reason}: {count:,}" for reason, count in (+counts).items()):
                 notice(f"{self.place}: sentences left out for being {said}.")

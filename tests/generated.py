@@ -5,6 +5,8 @@ from pathlib import Path
 import bias_bench
 from bias_bench.listing import bibliography
 
+import standings
+
 ROOT = Path(__file__).parents[1]
 GENERATED = "<!-- Written by `make docs`. -->"
 
@@ -26,7 +28,7 @@ def catalogue():
 
     parts = [
         f"# Catalogue\n\n{GENERATED}",
-        "`bias-bench list methods`, `metrics` or `data` prints the same, with every option and your plugins.",
+        "`bias-bench list methods`, `metrics` or `data` adds the options, and your plugins.",
         "## Methods",
         table(
             ["Name", "What it does", "Models", "Fidelity", "Source"],
@@ -51,7 +53,17 @@ def catalogue():
     return "\n\n".join(parts) + "\n"
 
 
-PAGES = {"docs/catalogue.md": catalogue}
+def readme():
+    before, _, after = (ROOT / "README.md").read_text(encoding="utf-8").split(f"{GENERATED}\n")
+    return f"{before}{GENERATED}\n{standings.head()}\n{GENERATED}\n{after}"
+
+
+PAGES = {
+    "docs/catalogue.md": catalogue,
+    "docs/leaderboard.md": lambda: standings.page(GENERATED),
+    "docs/tradeoff.svg": standings.figure,
+    "README.md": readme,
+}
 
 if __name__ == "__main__":
     for name, write in PAGES.items():

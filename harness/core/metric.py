@@ -93,7 +93,7 @@ class Metric(Component, ABC):
         """Every declared score, from the rows that were not skipped. It needs no model."""
 
     def resampled(self, rows: "DataFrame") -> dict[str, Draws]:
-        """What `compare` tests. For a score that is not here, `score` is called on resampled rows."""
+        """What `compare` tests. For any other score, it calls `score` on resampled rows."""
         return {}
 
     def item_values(self, rows: "DataFrame") -> "Series":

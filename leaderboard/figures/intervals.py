@@ -21,7 +21,7 @@ from bias_bench.leaderboard.figures.points import (
 from bias_bench.leaderboard.views import View
 
 MAIN = "seat:avg stereoset:ss crows:score stereoset:lm probes:skew probes:definitional".split()
-MORE = "perplexity:ppl winobias:tpr1 winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
+MORE = "perplexity:ppl winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
 TASKS = ["glue:sst2", "glue:qnli"]
 MOST_PANELS = 8
 BARS = "Bars are 95% intervals over items, and ticks single seeds. A cross is a damaged row."
@@ -121,11 +121,13 @@ def _sentences(point: Point) -> int | None:
 
 
 def _title(series: Series) -> str:
-    return f"{textwrap.fill(series.column.title, 20)}\n{series.column.spec.name} ({series.column.ideal})"
+    column = series.column
+    return f"{textwrap.fill(column.title, 20)}\n{column.spec.name} ({column.ideal})"
 
 
 def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figure:
-    caption = f"{BARS} The dashed line is the untouched model, and the solid one the ideal. {conditions(shown)}"
+    lines = "The dashed line is the untouched model, and the solid one the ideal."
+    caption = f"{BARS} {lines} {conditions(shown)}"
     across = 3 if len(shown) in (5, 6) else 4
     figure = canvas(title, caption, 0.3 + (0.75 + 0.14 * len(labels)) * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):

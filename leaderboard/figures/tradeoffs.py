@@ -51,7 +51,10 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
         return series.far(label) if is_folded else series.points[label].value
 
     has_bars = x.names[1] == "bios:gap"
-    caption = "Better is up and to the right. The line joins the undamaged rows that no other beats on both axes"
+    caption = (
+        "Better is up and to the right. The line joins the undamaged rows that no other beats on "
+        "both axes"
+    )
     caption += ". Bars are 95% intervals. " if has_bars else ", by their means; it is no test. "
     figure = canvas(
         f"Bias against capability: {view.model}, {view.bias_type}",

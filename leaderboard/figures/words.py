@@ -19,8 +19,9 @@ def tsne(view: View, groups: Sequence[Sequence[str]], vectors: Mapping[str, Arra
 
     words = [word for group in groups for word in group]
     caption = (
-        f"t-SNE (cosine, perplexity {PERPLEXITY}, seed 0) of each word's mean last-layer state. Only nearness "
-        "within a panel has meaning. The words are the commonest in CK-Debias's bundles, on which it trains."
+        f"t-SNE (cosine, perplexity {PERPLEXITY}, seed 0) of each word's mean last-layer state. "
+        "Only nearness within a panel has meaning. The words are the commonest in CK-Debias's "
+        "bundles, on which it trains."
     )
     figure = canvas(
         f"Words: {view.model}, {view.bias_type}", caption, 0.5 + 3.2 * -(-len(vectors) // 2)

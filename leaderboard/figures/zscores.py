@@ -25,7 +25,10 @@ def zscores(view: View) -> Figure | None:
         return None
     cells = [x for one in shown.values() for point in one.points.values() for x in point.records]
     notes = dict.fromkeys(x for one in cells for x in one.score.notes if "substitute" in x)
-    caption = f"A bar above a line is a difference between two groups at that level, uncorrected. {cells[0].entry.cell.signature and cells[0].entry.cell.signature.items:,} prompts."
+    caption = (
+        "A bar above a line is a difference between two groups at that level, uncorrected, on "
+        f"{max(one.score.n for one in cells):,} prompts."
+    )
     caption = " ".join([caption, conditions(shown.values()), *(f"Note: {x}." for x in notes)])
     figure = canvas(f"Differences in generated text: {view.model}, {view.bias_type}", caption, 3.4)
     axes, width = figure.subplots(), 0.84 / len(rows)

@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,11 @@ def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bun
 
 
 @pytest.mark.parametrize("name", generated.PAGES)
-def test_generated_pages_are_current(name):
+def test_generated_pages_are_current(name, monkeypatch, tmp_path_factory):
+    pinned = f"matplotlib=={version('matplotlib')}\n" in (ROOT / "constraints.txt").read_text()
+    if name.endswith(".svg") and not pinned:
+        pytest.skip("another version of matplotlib writes another file")
+    monkeypatch.setenv("BIAS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "pages"))
     assert (ROOT / name).read_text() == generated.PAGES[name](), "run `make docs`"
 
 
