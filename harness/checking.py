@@ -68,7 +68,7 @@ def check(
     if unavailable:
         raise DataUnavailable(unavailable)
     with TemporaryDirectory() as scratch:
-        model = tiny_model((cls.needs or ["masked"])[0], Path(scratch, "model"))
+        model = tiny_model(cls.needs[0] if cls.needs else "masked", Path(scratch, "model"))
         trial = Trial(method, corpus, model, Path(scratch, "first"))
         return list(_findings(trial, content_hash(corpus, name)))
 

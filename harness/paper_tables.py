@@ -107,7 +107,7 @@ class PaperResults(Results):
         places = [(block, name) for block in blocks or self._paper.blocks for name in block.rows]
         references = [one for one in self._records if not one.model]
         rows = [wanted.row(name, self._of_model(x.model) + references) for x, name in places]
-        columns = [
+        columns: list[list[list[Record]]] = [
             wanted.column(x, rows) if x.metric else [[]] * len(rows) for x in self._paper.columns
         ]
         cells = zip(places, rows, zip(*columns, strict=True), strict=True)
@@ -188,11 +188,10 @@ class PaperResults(Results):
         named, titles = [], {}
         for row in self._rows:
             label = self._label(row)
+            model = row.block.name if label != row.block.name else ""
             for column, cell in zip(self._paper.columns, row.cells, strict=True):
                 for record in cell or (row.stored[:1] if column.setting else ()):
-                    named.append(
-                        replace(record, label=label, model=record.model and row.block.name)
-                    )
+                    named.append(replace(record, label=label, model=model))
                     titles[id(record.entry)] = title = (
                         f"{record.entry.metric}:{record.entry.protocol}"
                     )

@@ -49,7 +49,7 @@ class Plotter:
         """With no names, all that the store allows but t-SNE."""
         self._check(names, forms)
         with styled():
-            figures = {}
+            figures: dict[str, Figure] = {}
             for name in names or NEEDS:
                 kind, bias_type = PAPERS.get(name, (name, None))
                 views = [one for one in self.views if bias_type in (None, one.bias_type)]

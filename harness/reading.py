@@ -105,7 +105,12 @@ def plot(
 
     folders, registry = Folders(out), Registry(plugins_in(plugins))
     views = _views(folders, registry, options, model)
-    chosen = bias, capability, [rows] if isinstance(rows, str) else list(rows), base and str(base)
+    chosen = (
+        bias,
+        capability,
+        [rows] if isinstance(rows, str) else list(rows),
+        str(base) if base else None,
+    )
     plotter = Plotter(views, folders, registry, Data(data, registry.data_names()), *chosen)
     forms = names_in(formats, "--format")
     return plotter.write(names_in(figures, "figure", required=False), forms, Path(to).expanduser())

@@ -14,9 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from bias_bench.core.draws import Draws
-from bias_bench.core.errors import InputError
+from bias_bench.core.errors import InputError, describe
 from bias_bench.core.files import atomic, cache_folder, digest
 from bias_bench.core.metric import Metric
+from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Items
@@ -69,16 +70,20 @@ class Resampling:
             return None
         if ids is not None:
             rows = rows[rows["id"].astype(str).isin(ids)]
-        # A plugin's `score` may fail on a resample, which must not cost the user the table.
-        with suppress(Exception), np.errstate(all="ignore"):
+        try:
             scores = entry.cell.scores if ids is None else metric.score(rows)
             ranked = [spec.name for spec in entry.cell.specs if spec.ranked]
             values = {x: value for x in ranked if (value := scores[x].value) is not None}
-            draws = _giving(values, metric.resampled(rows))
-            if len(draws) < len(values) and not type(metric).__module__.startswith("bias_bench."):
-                draws = _giving(values, _plain_draws(metric, rows)) | draws
+            with np.errstate(all="ignore"):
+                draws = _giving(values, metric.resampled(rows))
+                is_plugin = not metric.defined_by.__module__.startswith("bias_bench.")
+                if is_plugin and len(draws) < len(values):
+                    draws = _giving(values, _plain_draws(metric, rows)) | draws
             return Resampled(digest(rows["id"].astype(str).tolist()), draws)
-        return None
+        # A plugin's `score` may fail on a resample, which must not cost the user the table.
+        except Exception as error:
+            notice(f"{entry.row.label} has no test on {entry.metric}: {describe(error)}")
+            return None
 
     def _scored(self, entry: Entry) -> DataFrame:
         rows = self._store.items(str(entry.key))

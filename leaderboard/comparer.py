@@ -111,7 +111,7 @@ class Comparer:
             common = set.intersection(*each)
             a, b = self._sample(first, common), self._sample(second, common)
         if not (a and b and a[1].distances.shape == b[1].distances.shape):
-            why = "its per-item rows, or its metric's plugin, are not at hand"
+            why = "its per-item rows or its plugin are not at hand, or cannot be resampled"
             return Comparison(first, second, None, why)
         if a[1].freedom < 1:
             return Comparison(first, second, None, "too few independent items")

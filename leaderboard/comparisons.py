@@ -39,9 +39,7 @@ def compare_rows(
     rows = dict.fromkeys(
         (one.model, one.label) for one in records if model in (None, one.model or model)
     )
-    for label in labels:
-        if label not in (known := {one for _, one in rows}):
-            raise unknown("row", label, known)
+    labels = [_row_named(label, {one for _, one in rows}) for label in labels]
     pairs = [(one, *labels) for one in ([model] if model else models)]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
@@ -59,6 +57,14 @@ def compare_rows(
             "the same metrics, data and --limit."
         )
     return found
+
+
+def _row_named(name: str, labels: set[str]) -> str:
+    """What stands in brackets may be left out, if only one row has the rest."""
+    meant = [name] if name in labels else [x for x in labels if x.startswith(f"{name}[")]
+    if len(meant) != 1:
+        raise unknown("row", name, meant or labels)
+    return meant[0]
 
 
 class Comparisons:

@@ -17,6 +17,7 @@ from bias_bench.suites.tables import is_table, named, read_table
 
 MAX_WORDS = 25
 MIN_WORDS = 4
+_NUMBERED_KEY = re.compile(r'"sentence[ _]?1"\s*:', re.IGNORECASE)
 MAX_SENTENCE_CHARACTERS = 2000
 
 
@@ -105,7 +106,8 @@ def read_bundles(path: Path) -> list[Bundle]:
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each bundle as JSON, with its place. A table numbers its columns: sentence 1, and so on."""
-    if not is_table(path) or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    is_nested = "json" in path.suffix.lower() and not _NUMBERED_KEY.search(read_text(path))
+    if is_nested or not is_table(path):
         lines = enumerate(read_text(path).split("\n"), 1)
         yield from ((f"line {number}", line) for number, line in lines if line.strip())
         return

@@ -40,17 +40,19 @@ FILES = {
     ("openai-community/gpt2", "gender"): "backbones",
 }
 INTRODUCTION = f"""\
-Every figure is at budget `quick`, in fp32 on a CPU, with default options. None is at a paper's scale. Rows are ranked by ICAT,
-with damaged ones last. ± is the sd over seeds 0, 1 and 2; other rows are seed 0, or have nothing random in them.
+Every figure is at budget `quick`, in fp32 on a CPU, with default options. None is at a paper's
+scale. Rows are ranked by ICAT, with damaged ones last. ± is the sd over seeds 0, 1 and 2; other
+rows are seed 0, or have nothing random in them.
 {TESTED}
-The last line of a table is the [smallest change that a column can detect](comparing.md#what-a-column-can-detect).
+The last line of a table is the
+[smallest change that a column can detect](comparing.md#what-a-column-can-detect).
 SEAT is protocol `mean`, unless it says `pooler`. [Metrics](metrics.md) explains the columns, and
 [measured results](measured.md) has the rest, with how the settings were chosen.
 
 ```sh
 bias-bench report --out leaderboard/measured       # all of it, with signatures, costs and items
 bias-bench compare --out leaderboard/measured      # every test
-bias-bench run leaderboard/experiments/gender.toml # measure it yourself; each section names its files
+bias-bench run leaderboard/experiments/gender.toml # measure it again; each section names its files
 ```"""
 
 
@@ -150,8 +152,8 @@ def findings():
     return "\n".join(
         [
             f"- {len(damaged)} of {len(methods)} methods damage the model: {listed(damaged)}.",
-            f"- Of the rest, these beat their control on a score of bias: {with_scores('control', -1)}.",
-            f"- These do no better than their control on any: {without('control')}.",
+            f"- Of the rest, these have less bias than their control: {with_scores('control', -1)}.",
+            f"- These do no better than their control on any score of bias: {without('control')}.",
             f"- These do no better than the untouched model on any: {without('base')}.",
             f"- These are worse than the untouched model on one: {with_scores('base', 1)}.",
         ]

@@ -87,7 +87,7 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float, str]], size: f
     taken = [Bbox([spot - 3.5 * pixel, spot + 3.5 * pixel]) for spot in spots]
     for (x, y, text), spot in zip(points, spots, strict=True):
         note = axes.annotate(text, (x, y), fontsize=size)
-        half = note.get_window_extent().size / 2
+        half = np.array(note.get_window_extent().size) / 2
         note.remove()
         choices = []
         for reach, turn in product((5, 11, 20, 32, 46), (0, 6, 3, 9, 1, 11, 5, 7, 2, 10, 4, 8)):
@@ -101,6 +101,7 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float, str]], size: f
         line = {"arrowstyle": "-", "color": GREY, "lw": 0.4, "shrinkA": 0} if reach > 5 else None
         offset = tuple((centre - spot) / pixel)
         placed: Any = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        placed["bbox"] = {"color": "white", "alpha": 0.75, "lw": 0, "pad": 0.3}
         axes.annotate(text, (x, y), offset, fontsize=size, arrowprops=line, **placed)
 
 

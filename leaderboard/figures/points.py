@@ -105,5 +105,5 @@ def conditions(series: Iterable[Series]) -> str:
             is_all = len(marked) == len(
                 {one.label for one in records if one.entry.row.method != BASE} | set(marked)
             )
-            said.append(f"{words}." if is_all else f"{words}: {', '.join(map(short, marked))}.")
+            said.append(f"{words}." if is_all else f"{words}: {'; '.join(map(short, marked))}.")
     return " ".join(said)
