@@ -152,7 +152,7 @@ def findings():
     return "\n".join(
         [
             f"- {len(damaged)} of {len(methods)} methods damage the model: {listed(damaged)}.",
-            f"- Of the rest, these have less bias than their control: {with_scores('control', -1)}.",
+            f"- Of the rest, these have less bias than a control: {with_scores('control', -1)}.",
             f"- These do no better than their control on any score of bias: {without('control')}.",
             f"- These do no better than the untouched model on any: {without('base')}.",
             f"- These are worse than the untouched model on one: {with_scores('base', 1)}.",

@@ -59,8 +59,9 @@ def test_the_experiment_runs_just_the_papers_rows(name):
 
 def test_the_published_icat_follows_from_lm_and_ss_as_we_copied_them():
     rows = [row for block in load_paper("ckdebias:1").blocks for row in block.rows.values()]
-    for lm, ss, icat in (map(float, row[1:4]) for row in rows):
-        assert icat == pytest.approx(lm * (100 - ss) / 50, abs=0.1)
+    figures = (map(float, row[1:4]) for row in rows)
+    odd = [icat for lm, ss, icat in figures if abs(icat - lm * (100 - ss) / 50) > 0.1]
+    assert odd == [63.13] and "63.13" in " ".join(load_paper("ckdebias:1").notes)
 
 
 def test_budget_paper_has_the_papers_protocols():
@@ -116,11 +117,11 @@ def small(request, task_data, baseline_data, gender_data, bundle_file, bold_fold
     search = "auto-debias.steps=2 auto-debias.tries=4 auto-debias.length=1 ckdebias.steps=2"
     names, options = {
         "ckdebias:1": (
-            "seat stereoset crows winobias coref bundles corpus targets kaneko auto-debias snli",
+            "seat stereoset crows winobias coref bundles corpus targets kaneko auto-debias",
             f"{search} context-debias.steps=2 mabel.steps=2 fairfil.epochs=1 winobias.epochs=1",
         ),
-        "ckdebias:2": ("glue bundles targets auto-debias", search),
-        "ckdebias:8": ("glue bundles targets auto-debias", search),
+        "ckdebias:2": ("glue bundles kaneko auto-debias", search),
+        "ckdebias:8": ("glue bundles kaneko auto-debias", search),
         "adversarial:2": ("bios bold", "bold.regard=none bold.length=3"),
     }[request.param]
     flags = [x for name in names.split() for x in ("--data", f"{name}={data[name]}")]
