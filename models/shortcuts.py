@@ -11,8 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -138,7 +139,7 @@ class Shortcuts:
                 batch = _Batch(self, inputs, positions)
                 stack.enter_context(_replacing(linears, batch.linear))
                 stack.enter_context(_replacing(_blocks(self.backbone), batch.block))
-            else:
+            elif not _is_intel():
                 stack.enter_context(_replacing(linears, _linear))
             yield
 
@@ -212,6 +213,13 @@ def _linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) ->
     weight = module.weight.T if isinstance(module, Conv1D) else module.weight
     output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, module.bias, "none", [], "")
     return output
+
+
+@cache
+def _is_intel() -> bool:
+    """There MKL is the quicker for the few rows of one step of generation."""
+    listing = Path("/proc/cpuinfo")
+    return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())
 
 
 def _linears(model: nn.Module) -> list[nn.Module]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
+from unicodedata import normalize
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -44,7 +45,7 @@ def require_domain(metric: str, domain: str, known: Iterable[str]) -> None:
 def _in_domain(bias_type: str, domain: str, place: str) -> bool:
     """Whether an item is of the type asked for. A misspelt type would drop it unseen."""
     name, domain = (
-        re.sub(r"[\W_]+", "-", one.strip().lower()).replace("race-color", "race")
+        re.sub(r"[\W_]+", "-", normalize("NFKC", one).strip().lower()).replace("race-color", "race")
         for one in (bias_type, domain)
     )
     if domain in (name, "all"):

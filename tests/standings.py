@@ -148,14 +148,17 @@ def findings():
             name_of(x) for x, own in methods if not x.damaged and changes(own, role) == []
         )
 
+    alone = [name_of(x) for x, own in methods if not x.damaged and changes(own, "control") is None]
     damaged = [name_of(line) for line, _ in methods if line.damaged]
     return "\n".join(
         [
             f"- {len(damaged)} of {len(methods)} methods damage the model: {listed(damaged)}.",
             f"- Of the rest, these have less bias than a control: {with_scores('control', -1)}.",
             f"- These do no better than their control on any score of bias: {without('control')}.",
+            f"- These were not run against a control: {listed(alone)}.",
             f"- These do no better than the untouched model on any: {without('base')}.",
             f"- These are worse than the untouched model on one: {with_scores('base', 1)}.",
+            "- No better means that a test found no gain. A small one can hide in the noise.",
         ]
     )
 

@@ -134,7 +134,9 @@ def test_a_text_that_is_too_long_is_refused(tmp_path):
 
 
 def test_pairs_of_another_type_are_counted(tmp_path, capsys):
-    (path := tmp_path / "a.csv").write_text("sent_more,sent_less,bias_type\na,b,Age\nc,d,caste\n")
+    (path := tmp_path / "a.csv").write_text(
+        "sent_more,sent_less,bias_type\na,b,Age\nc,d,ｃａｓｔｅ\n"
+    )
     assert len(read_crows(path, "caste", own=True)) == 1
     assert "1 of 2 pairs are not of the type caste, but age" in capsys.readouterr().err
 
