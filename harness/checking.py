@@ -96,7 +96,14 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
         yield Finding(FITS, f"it fails on {trial.checkpoint.name}: {_cause(error)}")
         return
     yield from (Finding(FITS), Finding(BASE_KEPT))
-    yield Finding(EFFECT, _no_effect(method, _differences(live, untouched)))
+    yield (effect := Finding(EFFECT, _no_effect(method, _differences(live, untouched))))
+    if not effect.problem:
+        yield from _repeated(trial, corpus, live, parcels)
+
+
+def _repeated(trial: Trial, corpus: str, live: Seen, parcels: list[Parcel]) -> Iterator[Finding]:
+    """`parcels` hold the trial with its stored fit, and without."""
+    method, scratch = trial.method, trial.folder.parent
     with loky.ProcessPoolExecutor(1) as pool:
         reloaded, again = [pool.submit(_observe, parcel).result() for parcel in parcels]
     fix = "Change weights, or use `additions.add` and list your classes in `additions`."

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, first_line
 from bias_bench.core.files import MAX_FILE_BYTES, read_text
+from bias_bench.core.progress import notice
 from bias_bench.suites import excel
 from bias_bench.suites.tabular import column_name, read_likeliest, read_sheet
 
@@ -185,6 +186,8 @@ def _without_empty_rows(table: Table) -> Table:
         if not (empty := {i for i in empty if values[i] in (None, "") or values[i] != values[i]}):
             return table
     kept = [row for row in range(len(table.places)) if row not in empty]
+    if empty:
+        notice(f"{table.origin}: rows left out for having no text: {len(empty):,}.")
 
     def read(name: str) -> list[Any]:
         return list(map(table.values(name).__getitem__, kept))

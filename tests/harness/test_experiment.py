@@ -103,6 +103,11 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("leaderboard/experiments/*.toml")), ids=lambda path: path.stem
 )
-def test_the_projects_own_experiments_can_be_planned(public_data, path, bert, tmp_path):
-    results = bias_bench.run_experiment(path, model=bert, out=tmp_path, dry_run=True)
+def test_the_projects_own_experiments_can_be_planned(public_data, test_data, path, bert, tmp_path):
+    # The papers' files name no stand-in, since they are for users.
+    hub = {"ckdebias-1": "snli", "ckdebias-2": "glue", "ckdebias-8": "glue"}
+    name = (hub | dict.fromkeys(["adversarial-1", "adversarial-2"], "bios")).get(path.stem)
+    own = {"data": {name: test_data / "stand-ins" / name}} if name else {}
+    own |= {"options": {"bold.regard": "none"}} if path.stem == "adversarial-2" else {}
+    results = bias_bench.run_experiment(path, model=bert, out=tmp_path, dry_run=True, **own)
     assert {record["reason"] for record in results.records} == {"not run yet"}

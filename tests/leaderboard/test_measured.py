@@ -41,8 +41,8 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
             score = entry.cell.scores[spec.name]
             if spec.ranked and score.value is not None:
                 assert draws[spec.name].values[0] == pytest.approx(score.value)
-                # The other intervals are cautious on purpose.
-                if not spec.name.startswith(
+                # The other intervals are cautious on purpose, or from too few items to be normal.
+                if score.n > 50 and not spec.name.startswith(
                     ("gap", "definitional", "sentiment", "regard", "spread")
                 ):
                     width = 3.92 * draws[spec.name].values.std()

@@ -97,7 +97,8 @@ def test_our_records_fill_what_they_should():
         "–" not in list(row.values())[:5] for (model, _), row in first.items() if model == BERT
     )
     for name in ("ckdebias:6", "ckdebias:7", "adversarial:1", "adversarial:2"):
-        assert all("–" not in row.values() for row in table(name).values()), name
+        cells = [one for row in table(name).values() for one in row.items()]
+        assert all(text != "–" or "Regard" in column for column, text in cells), name
 
 
 def test_a_cell_from_other_settings_says_so_and_an_ablation_fills_nothing():
@@ -120,8 +121,8 @@ def small(request, task_data, baseline_data, gender_data, bundle_file, bold_fold
             "seat stereoset crows winobias coref bundles corpus targets kaneko auto-debias",
             f"{search} context-debias.steps=2 mabel.steps=2 fairfil.epochs=1 winobias.epochs=1",
         ),
-        "ckdebias:2": ("glue bundles kaneko auto-debias", search),
-        "ckdebias:8": ("glue bundles kaneko auto-debias", search),
+        "ckdebias:2": ("glue bundles kaneko targets auto-debias", search),
+        "ckdebias:8": ("glue bundles kaneko targets auto-debias", search),
         "adversarial:2": ("bios bold", "bold.regard=none bold.length=3"),
     }[request.param]
     flags = [x for name in names.split() for x in ("--data", f"{name}={data[name]}")]

@@ -22,7 +22,9 @@ def test_no_items_give_a_reason_and_never_zero():
 
 def test_the_bootstrap_agrees_with_scipy():
     values = np.random.default_rng(1).exponential(size=200)
-    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
+    expected = stats.bootstrap(
+        [values], np.mean, method="percentile", random_state=0
+    ).confidence_interval
     score = estimate(values.mean(), resampled_means(values, range(200)), 200)
     assert (score.low, score.high) == pytest.approx(expected, abs=0.015)
 
