@@ -89,9 +89,9 @@ def _refuse_hooks(model: Any) -> None:
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
             if not str(getattr(hook, "__module__", "")).startswith("transformers."):
                 raise InputError(
-                    f"The model in memory has a hook on {place or 'itself'}, and a run would measure "
-                    "it without that. Remove the hook, and make it a method's addition: see the "
-                    "manual's page on plugins."
+                    f"The model in memory has a hook on {place or 'itself'}, and a run would "
+                    "measure it without that. Remove the hook, and make it a method's addition: "
+                    "see the manual's page on plugins."
                 )
 
 

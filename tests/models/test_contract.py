@@ -24,7 +24,7 @@ RELEASED_CODE = {
     "bteo": "9c87d32d604d",
     "causal-debias": "52cb3dd6a529",
     "cda": "8f8134697ddd",
-    "checkpoint": "7a9ae140aaf7",
+    "checkpoint": "8e6a739b0db2",
     "ckdebias": "fbaa8a9ab44a",
     "ckdebias-keep": "a5cea98afbb1",
     "context-debias": "24a8b2565721",
