@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -50,5 +50,5 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
             left = timedelta(seconds=state.time_remaining)
             notice(f"{title}: {state.percentage:.0f}%, {left} left")
 
-    with bar:
+    with nullcontext() if bar.disable else bar:
         yield advance
