@@ -53,6 +53,11 @@ class Filled:
     def shown(self) -> list[Record]:
         return [record for cell in self.cells for record in cell]
 
+    @property
+    def itself(self) -> list[Record]:
+        """A record that stands for the row where no score is shown, without a score's marks."""
+        return [one for one in self.stored if not one.score.marks][:1]
+
 
 class PaperResults(Results):
     """With no `budget`, it is the one of which the store has more. `models` replace the paper's."""
@@ -141,8 +146,10 @@ class PaperResults(Results):
         spec = next(one for one in self._wanted.metric(column).scores if one.name == column.score)
         notes = [x for row in self._rows for one in row.cells[index] for x in one.score.notes]
         stands_in = column.stand_in and any(column.stand_in in note for note in notes)
-        name = f"{column.stand_in}, for {column.name}" if stands_in else column.name
-        return Column(column.group, spec.model_copy(update={"name": name}))
+        title, name = (
+            (column.stand_in, f"for {column.name}") if stands_in else (column.group, column.name)
+        )
+        return Column(title, spec.model_copy(update={"name": name}))
 
     def _label(self, row: Filled) -> str:
         """A stored row with other options says so in its name."""
@@ -156,7 +163,7 @@ class PaperResults(Results):
         for index, column in enumerate(self._paper.columns):
             if column.setting:
                 line.figures[index] = Figure(self._setting(row, column.setting))
-                line = replace(line, marks=line_of("", [list(row.stored)]).marks)
+                line = replace(line, marks=line_of("", [row.itself]).marks)
             elif not row.cells[index] and self._why_not(row, column):
                 line.figures[index] = Figure(NONE)
         return line
@@ -190,7 +197,7 @@ class PaperResults(Results):
             label = self._label(row)
             model = row.block.name if label != row.block.name else ""
             for column, cell in zip(self._paper.columns, row.cells, strict=True):
-                for record in cell or (row.stored[:1] if column.setting else ()):
+                for record in cell or (row.itself if column.setting else ()):
                     named.append(replace(record, label=label, model=model))
                     titles[id(record.entry)] = title = (
                         f"{record.entry.metric}:{record.entry.protocol}"
@@ -206,9 +213,10 @@ class PaperResults(Results):
             ):
                 yield f"{label} is the stored row {row.stored[0].entry.row.label}."
         if named:
-            yield from table_notes(
-                named, titles, self._wanted.budget, bool(self._paper.columns[0].setting)
-            )
+            of_fits = bool(self._paper.columns[0].setting)
+            unshown = tuple(titles.values()) if of_fits else ()
+            notes = table_notes(named, titles, self._wanted.budget, of_fits)
+            yield from (note for note in notes if not note.startswith(unshown))
 
     def _command(self) -> str:
         words = ["bias-bench", "run", "--paper", self._paper.name]

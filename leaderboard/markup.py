@@ -6,7 +6,7 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from bias_bench.leaderboard.table import UNTESTED, Figure, Table
@@ -15,6 +15,7 @@ LEGEND = UNTESTED
 TO_FILL = "To fill the dashes, run"
 #: With more columns, a paper's table spans both columns of a page that has two.
 NARROW = 6
+NOTE_CHARACTERS = 2600
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -109,11 +110,22 @@ def to_latex(table: Table) -> str:
             r"\bottomrule",
             r"\end{tabular}}",
             r"\par\smallskip\scriptsize\raggedright",
-            *(rf"{_latex(note)}\par" for note in table.footnotes),
+            *_latex_notes(table),
             rf"\end{{{kind}}}",
             "",
         ]
     )
+
+
+def _latex_notes(table: Table) -> list[str]:
+    """A paper's table must fit a page, so its signatures and any surplus notes are comments."""
+    if not table.caption:
+        return [rf"{_latex(note)}\par" for note in table.footnotes]
+    notes = list(filter(None, [table.legend, *table.notes]))
+    fitting = sum(size <= NOTE_CHARACTERS for size in accumulate(map(len, notes)))
+    rest = ["More notes are in this table's source."] if notes[fitting:] else []
+    comments = (f"% {' '.join(note.split())}" for note in [*notes[fitting:], *table.signatures])
+    return [*map(_latex, notes[:fitting] + rest), r"\par", *comments]
 
 
 def _latex_figure(figure: Figure, is_compact: bool) -> str:

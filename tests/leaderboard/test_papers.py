@@ -90,7 +90,7 @@ def test_our_records_fill_what_they_should():
         "68.11",
         "57.25",
     ]
-    assert "LitBank, for OntoNotes" in first[BERT, "BERT"]
+    assert "LitBank for OntoNotes" in first[BERT, "BERT"]
     assert first["FacebookAI/roberta-base", "RoBERTa"]["SEAT"] == "n/a"
     assert first[BERT, "+FairFil"]["StereoSet LM"] == "n/a"
     assert all(
