@@ -60,6 +60,9 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         # Other models than the file's get every row.
         only = {} if "model" in given else own["only"]
         own["only"] = {row: [_name_or_path(x, path) for x in _listed(only[row])] for row in only}
+        if "method" in given:
+            dropped = set(_listed(own.get("method", []))) - set(_listed(given["method"]))
+            own["only"] = {row: x for row, x in own["only"].items() if row not in dropped}
         # What an override replaces may name a variable that is not set.
         replaced = given.get("data", {})
         own["data"] = {n: path_from(p, path) for n, p in own["data"].items() if n not in replaced}

@@ -147,10 +147,16 @@ def restricted(
     for model in {name for own in only.values() for name in own} - set(models):
         raise unknown("model under only", model, models)
 
-    def is_kept(recipe: Recipe, model: str) -> bool:
+    def names(recipe: Recipe) -> set[str]:
         label = recipe.label.removeprefix("control(").removesuffix(")")
-        names = recipe.label, label, label.partition("[")[0]
-        return all(model in only[name] for name in names if name in only)
+        return {recipe.label, label, label.partition("[")[0]}
+
+    rows = {name for inputs in plans.values() for recipe, _ in inputs for name in names(recipe)}
+    for row in only.keys() - rows:
+        raise unknown("row under only", row, rows)
+
+    def is_kept(recipe: Recipe, model: str) -> bool:
+        return all(model in only[name] for name in names(recipe) & only.keys())
 
     return {key: [one for one in own if is_kept(one[0], key.name)] for key, own in plans.items()}
 

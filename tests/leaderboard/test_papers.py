@@ -155,6 +155,14 @@ def test_only_keeps_a_method_to_its_models(bert, roberta, plugin):
     }
 
 
+def test_only_names_a_row_of_the_run_and_yields_to_flags(bert):
+    with pytest.raises(bias_bench.InputError, match="Unknown row under only 'cda'"):
+        bias_bench.run(suite="starter", model=bert, only={"cda": str(bert)})
+    path = load_paper("ckdebias:1").experiment
+    assert read_experiment(path, {"method": "cda,mabel"})["only"] == {"mabel": [BERT]}
+    assert read_experiment(path, {"model": "other"})["only"] == {}
+
+
 def test_every_fragment_compiles_in_article_with_no_overfull_box():
     require_program("pdflatex")
     put("odd", r"=a_b&c%d|<e>*[f]\g{h}$", crows_rows([1, 0, 1]), model="#~^")
