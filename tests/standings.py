@@ -31,7 +31,7 @@ COLUMNS = {
 BIAS = ("SEAT", "SS", "CrowS-Pairs", "WinoBias 1", "WinoBias 2", "Skew", "MAC spread")
 HEAD = ("SEAT", "SS", "ICAT", "CrowS-Pairs", "Skew", "Definitional")
 FILES = {
-    (BERT, "gender"): "gender baselines gender-adversarial gender-best",
+    (BERT, "gender"): "gender baselines gender-best",
     (BERT, "race"): "race ckdebias-6",
     (BERT, "religion"): "religion ckdebias-7",
     ("albert/albert-base-v2", "gender"): "backbones",
