@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from bias_bench.core.errors import CannotWrite
 from bias_bench.core.progress import notice
@@ -30,6 +31,11 @@ def execute(
 ) -> list[Entry]:
     began, failures = time.time(), {}
     if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
+        # Stored cells take their places first, so that a resumed run leaves the same order.
+        for entry in _entries(jobs, store, began, {}):
+            with suppress(CannotWrite):
+                if entry.key:
+                    store.put_entry(entry)
         failures = _work(steps, store, device, execution or Execution(), slurm)
     return [_kept(entry, store) for entry in _entries(jobs, store, began, failures)]
 

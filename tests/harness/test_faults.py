@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
+from bias_bench.leaderboard.store import Store
 
 from scale_support import COMMAND, plan
 
@@ -57,6 +58,19 @@ def test_twenty_kills_change_no_result(bert, bundle_file, bios_file, bold_folder
     )
     assert outputs and all(json.loads(one.read_text()) == expected for one in outputs)
     assert all(bias_bench.table(one.stem).records == expected for one in outputs)
+
+
+def test_a_kill_between_a_cell_and_its_entry_leaves_the_order(bert, plugin, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    flags = {"suite": "starter", "model": bert, "limit": 4, "plugins": plugin()}
+    real = Store.put_entry
+    for lost in (stop, lambda store, x: stop() if x.row.method == "mine" else real(store, x)):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Store, "put_entry", lost)
+            bias_bench.run("mine", **flags)
+    assert bias_bench.run("mine", **flags).records == bias_bench.table().records
 
 
 def test_the_children_of_a_killed_run_end_too(bert, plugin):
