@@ -41,7 +41,7 @@ class Resampler:
         return self.sums_by(values, keys) / self.sums_by(1, keys)
 
     def sum(self, values: ArrayLike) -> Floats:
-        return self.sums_by(values, np.zeros(len(self._member))).sum(1)
+        return np.asarray(self.sums_by(values, np.zeros(len(self._member))).sum(1))
 
     def mean(self, values: ArrayLike) -> Floats:
         return self.sum(values) / self.sum(1)
