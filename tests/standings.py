@@ -42,7 +42,7 @@ FILES = {
 INTRODUCTION = f"""\
 Every figure is at budget `quick`, in fp32 on a CPU, with default options. None is at a paper's
 scale. Rows are ranked by ICAT, with damaged ones last. ± is the sd over seeds 0, 1 and 2; other
-rows are seed 0, or have nothing random in them.
+rows are seed 0, or have nothing random in them, and their tests hold for that one fit.
 {TESTED}
 The last line of a table is the
 [smallest change that a column can detect](comparing.md#what-a-column-can-detect).
