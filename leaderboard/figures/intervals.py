@@ -78,7 +78,7 @@ def bundles(view: View) -> Figure | None:
     title = f"CK-Debias by the size of its corpus: {view.model}, {view.bias_type}"
     across = 2 if len(shown) == 4 else 3
     figure = canvas(title, caption, 0.4 + 1.8 * -(-len(shown) // across))
-    for axes, series in zip(panels(figure, len(shown), across), shown, strict=True):
+    for axes, series in zip(panels(figure, len(shown), across, sharex=True), shown, strict=True):
         own = sorted(
             ((sizes[x], one) for x, one in series.points.items() if x in sizes), key=lambda x: x[0]
         )
@@ -91,6 +91,7 @@ def bundles(view: View) -> Figure | None:
             axes.axhline(series.points["base"].value, color=GREY, ls="--", lw=0.8)
         axes.set(xscale="log", xlabel="sentences in its bundles", title=_title(series))
         axes.set_xticks(ticks := sorted(set(sizes.values())), [f"{size:,}" for size in ticks])
+        axes.tick_params(labelbottom=True)
         axes.minorticks_off()
     return figure
 

@@ -94,16 +94,26 @@ def fullest(series: Iterable[Series], name: str) -> Series | None:
 
 def conditions(series: Iterable[Series]) -> str:
     """What a caption must say of how the points were measured."""
-    records = [x for one in series for point in one.points.values() for x in point.records]
+    columns = [
+        (one.column, [x for point in one.points.values() for x in point.records])
+        for one in series
+        if one.points
+    ]
+    records = [x for _, own in columns for x in own]
     budgets = " and ".join(dict.fromkeys(one.entry.row.budget for one in records))
     said = [f"Budget {budgets}."]
     for mark, words in {"sample": "From a sample", "unchecked": "Not checked for damage"}.items():
-        marked = list(
-            dict.fromkeys(x.label for x in records if any(m.name == mark for m in x.marks))
-        )
-        if marked:
-            is_all = len(marked) == len(
-                {one.label for one in records if one.entry.row.method != BASE} | set(marked)
-            )
-            said.append(f"{words}." if is_all else f"{words}: {'; '.join(map(short, marked))}.")
+        # Where a whole column has the mark, its data is the cause, and no row is to be named.
+        whole = [column for column, own in columns if all(_has(x, mark) for x in own)]
+        rest = [x for column, own in columns if column not in whole for x in own]
+        marked = list(dict.fromkeys(x.label for x in rest if _has(x, mark)))
+        methods = {one.label for one in records if one.entry.row.method != BASE}
+        if (whole and not rest) or (marked and methods <= set(marked)):
+            said.append(f"{words}.")
+        elif names := [*(f"{x.title} {x.spec.name}" for x in whole), *map(short, marked)]:
+            said.append(f"{words}: {'; '.join(names)}.")
     return " ".join(said)
+
+
+def _has(record: Record, mark: str) -> bool:
+    return any(one.name == mark for one in record.marks)

@@ -54,6 +54,17 @@ def test_z_scores_stand_against_the_three_levels():
     assert [bar.get_height() for bar in axes.containers[0]] == stored
 
 
+def test_a_column_with_one_size_keeps_the_axis_of_the_others():
+    _, axes = drawn("bundles", "bert-base-uncased")
+    assert axes.lines[0].get_xdata().tolist() == [200, 600, 2092]
+    assert {one.get_xlim() for one in axes.figure.axes} == {axes.get_xlim()}
+
+
+def test_a_caption_names_the_column_whose_data_is_a_sample(cli):
+    _, out, _ = cli("plot", "ablations", "--out", str(MEASURED), "--format", "svg")
+    assert " ".join(texts(out.strip())).count("From a sample: glue:finetune qnli.") == 1
+
+
 def test_three_formats_in_which_a_users_text_stays_text(cli):
     put("results", "base", crows_rows([1, 1, 0]), model="../$m")
     put("results", r"$\x_&<b>$", crows_rows([1, 0, 0]), model="../$m")
