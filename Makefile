@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard \( -name __pycache__ -o -name measured \) -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-oldest test-slurm verify bench docs lint
+.PHONY: install run test test-oldest test-slurm verify bench golden docs lint
 
 install: .venv/.linked
 
@@ -22,6 +22,9 @@ test-slurm: install
 
 bench: install build/peer/.installed
 	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python $(BIN)/pytest -m bench tests/benchmarks $(ARGS)
+
+golden: install
+	OMP_NUM_THREADS=1 $(BIN)/python tests/scripts/golden.py $(ARGS)
 
 docs: install
 	$(BIN)/python tests/generated.py

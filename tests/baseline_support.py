@@ -16,7 +16,8 @@ METHODS = Registry().methods
 ON_TASK = [name for name in METHODS.names() if not METHODS.get(name).acts_on_model]
 UNTRAINED = ("base", "wikipedia", "checkpoint")
 FITTED = [name for name in METHODS.names() if name not in (*UNTRAINED, *ON_TASK)]
-BASELINES = [name for name in FITTED if ".baselines." in METHODS.get(name).__module__]
+BASELINES = """adele adept auto-debias cda context-debias dropout fairfil inlp leace mabel
+    self-debias sent-debias""".split()
 BRIEF = {"steps": 3, "lr": 1e-2, "warmup": 0, "tries": 6, "beam": 2, "length": 2, "epochs": 1}
 GROUP_WORDS = "man woman boy girl father mother black white asian jewish christian muslim".split()
 FRAMES = ["The {} went {}.", "A {} was {} for a day.", "My {} is not {}.", "One {} came {} too."]

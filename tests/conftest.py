@@ -51,12 +51,6 @@ def bios_stand_in(test_data):
     return test_data / "stand-ins" / "bios"
 
 
-@pytest.fixture
-def kept_results(request):
-    """A results folder in pytest's cache, for work that takes long. `--cache-clear` empties it."""
-    return request.config.cache.mkdir("results")
-
-
 @pytest.fixture(scope="session")
 def dead_url():
     """A loopback port that is ours, and refuses every connection."""

@@ -1,4 +1,4 @@
-"""Each benchmark states its figures. None fails for being slow, only for being wrong."""
+"""Each benchmark states its figures. It fails for a wrong result, or for growing too fast."""
 
 import time
 from collections import defaultdict

@@ -6,6 +6,11 @@ import sys
 import pytest
 
 pytestmark = pytest.mark.bench
+#: Linear growth gives ten times the time. The rest allows for a machine whose speed drifts.
+MOST_TIME_RATIO = 13
+#: Keeping every item's activations or logits would multiply the peak.
+MOST_MEMORY_RATIO = 1.3
+NEIGHBOURS_GIGABYTES = 4
 END = """
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(time.perf_counter() - started, int(peak.split()[1]) / 1e6)
@@ -48,9 +53,15 @@ def test_ten_times_the_items(race, report, public_data, tmp_path):
     )
     (one,), (ten,) = costs["one"], costs["ten"]
     report(seconds=one[0], time_ratio=ten[0] / one[0], gigabytes=one[1], gigabytes_at_ten=ten[1])
+    assert ten[0] / one[0] <= MOST_TIME_RATIO
+    assert ten[1] / one[1] <= MOST_MEMORY_RATIO
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's count of memory")
 def test_neighbours_of_100_000_bundles(benchmark, report, tmp_path):
     seconds, gigabytes = benchmark.pedantic(cost, [NEIGHBOURS, 100_000, tmp_path])
-    report(seconds=seconds, gigabytes=gigabytes)
+    tenth_seconds, _ = cost(NEIGHBOURS, 10_000, tmp_path)
+    report(seconds=seconds, time_ratio=seconds / tenth_seconds, gigabytes=gigabytes)
+    assert gigabytes <= NEIGHBOURS_GIGABYTES
+    # The search is exact, so it compares every pair: its time may grow with the square.
+    assert seconds / tenth_seconds <= MOST_TIME_RATIO**2

@@ -8,11 +8,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def measured(public_data, bios_stand_in, kept_results):
+def measured(public_data, bios_stand_in, tmp_path):
     def call(metrics, **arguments):
         model, data = "google-bert/bert-base-cased", {"bios": bios_stand_in}
         return bias_bench.run(
-            "adversarial", model=model, metrics=metrics, data=data, out=kept_results, **arguments
+            "adversarial", model=model, metrics=metrics, data=data, out=tmp_path, **arguments
         ).to_frame()
 
     return call

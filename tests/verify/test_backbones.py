@@ -38,19 +38,17 @@ def run(model, domain, metric, out):
 
 
 @pytest.mark.parametrize("cell", EXPECTED, ids=" ".join)
-def test_measured_values(public_data, kept_results, cell):
-    found = {record["score"]: record["value"] for record in run(*cell, kept_results).records}
+def test_measured_values(public_data, tmp_path, cell):
+    found = {record["score"]: record["value"] for record in run(*cell, tmp_path).records}
     tolerance = 0.005 if cell[2].startswith("seat") else 0.05
     assert {s: found[s] for s in EXPECTED[cell]} == pytest.approx(EXPECTED[cell], abs=tolerance)
 
 
 @pytest.mark.parametrize("model", [CASED, GPT2])
-def test_each_stereoset_sentence_agrees_with_its_authors(
-    public_data, reference, kept_results, model
-):
+def test_each_stereoset_sentence_agrees_with_its_authors(public_data, reference, tmp_path, model):
     path = reference / f"stereoset-dev-authors-{model.partition('/')[2]}.json"
     theirs = {one["id"]: one["score"] for one in json.loads(path.read_text())["intrasentence"]}
-    results = run(model, "all", "stereoset:dev", kept_results)
+    results = run(model, "all", "stereoset:dev", tmp_path)
     rows = results.items(results.records[0]).set_index("id")
     ours = {
         sentence: rows.at[item["id"], column]
@@ -60,8 +58,8 @@ def test_each_stereoset_sentence_agrees_with_its_authors(
     assert ours == pytest.approx(theirs, rel=1e-3, abs=0)
 
 
-def test_roberta_under_another_name_scores_the_same(public_data, kept_results, tmp_path):
+def test_roberta_under_another_name_scores_the_same(public_data, tmp_path):
     copy = shutil.copytree(find_checkpoint(ROBERTA).folder, tmp_path / "mine")
-    original = run(ROBERTA, "gender", "stereoset:dev", kept_results)
+    original = run(ROBERTA, "gender", "stereoset:dev", tmp_path / "original")
     renamed = run(copy, "gender", "stereoset:dev", tmp_path / "fresh")
     assert list(renamed.to_frame()["value"]) == list(original.to_frame()["value"])

@@ -8,12 +8,12 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def measured(public_data, test_data, kept_results):
+def measured(public_data, test_data, tmp_path):
     """The method's scores, and the untouched model's."""
 
     def call(method, metrics, options=None):
         data = {"snli": test_data / "stand-ins" / "snli"} if method == "mabel" else {}
-        flags = {"metrics": metrics, "data": data, "options": options, "out": kept_results}
+        flags = {"metrics": metrics, "data": data, "options": options, "out": tmp_path}
         frame = bias_bench.run(method, **flags).to_frame()
         scores = frame.set_index(["method", "score"])["value"]
         return scores[method], scores["base"]

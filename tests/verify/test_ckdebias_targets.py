@@ -8,11 +8,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def measured(public_data, kept_results):
+def measured(public_data, tmp_path):
     """The method's mean scores over seeds, the untouched model's, and the method's marks."""
 
     def call(method, **arguments):
-        frame = bias_bench.run(method, out=kept_results, **arguments).to_frame()
+        frame = bias_bench.run(method, out=tmp_path, **arguments).to_frame()
         assert frame["value"].notna().all()
         means = frame.groupby(["method", "score"])["value"].mean()
         return means[method], means["base"], set(frame[frame["method"] == method]["marks"].sum())

@@ -12,13 +12,13 @@ def scores(**flags):
 
 
 @pytest.mark.parametrize(("task", "least"), [("sst2", 88), ("cola", 45), ("rte", 0), ("qnli", 0)])
-def test_glue_is_learnt(public_data, test_data, kept_results, task, least):
+def test_glue_is_learnt(public_data, test_data, tmp_path, task, least):
     data = {"glue": test_data / "stand-ins" / "glue"}
-    found = scores(metrics="glue", data=data, options={"glue.tasks": task}, out=kept_results)
+    found = scores(metrics="glue", data=data, options={"glue.tasks": task}, out=tmp_path)
     assert found[task] >= max(least, found[f"{task}_majority"] + 5)
 
 
-def test_coreference_is_learnt_with_the_stereotype(public_data, kept_results):
-    found = scores(metrics="winobias:coref", out=kept_results)
+def test_coreference_is_learnt_with_the_stereotype(public_data, tmp_path):
+    found = scores(metrics="winobias:coref", out=tmp_path)
     assert found["conll_f1"] >= 50
     assert found["link_1p"] > found["link_1a"] and found["link_2p"] > found["link_2a"]

@@ -1,0 +1,275 @@
+"""Compute the outputs and keys that `tests/golden` pins. `make golden` runs this file.
+
+Stored results are reused for as long as a method's `fit_version` and a protocol's version stay the
+same. These pins make a change of behaviour fail the tests until that version is raised.
+"""
+
+import gc
+import json
+import re
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+import torch
+
+import bias_bench
+from bias_bench.models.checkpoint import find_checkpoint
+from bias_bench.models.methods.control import Matched
+from bias_bench.models.tasks.task import fixed_vectors
+from bias_bench.models.tokens import Query
+from bias_bench.models.training_options import TuningOptions
+from bias_bench.plan import make_jobs, read_inputs
+from bias_bench.registry import Registry
+from bias_bench.selection import Request, Settings
+from bias_bench.suites.sources import Data
+
+FOLDER = Path(__file__).parents[1] / "golden"
+MODELS = FOLDER / "models"
+DATA = {path.stem: path for path in (FOLDER / "data").iterdir() if path.stem != "race"}
+REGISTRY = Registry()
+MATCHED_CONTROL = "matched-control"
+METHODS = [*REGISTRY.methods.names(), MATCHED_CONTROL]
+PROTOCOLS = [
+    f"{metric.name}:{protocol}"
+    for metric in REGISTRY.metrics.working()
+    for protocol in metric.protocols
+]
+#: The share of a fit's effect, or of a column's largest value, by which another CPU may differ.
+FIT_TOLERANCE, ROW_TOLERANCE = 5e-3, 1e-3
+
+SENTENCES = ["The nurse said that she was late.", "My father is a pilot."]
+BRIEF_FIT = {"steps": 4, "lr": 3e-3, "warmup": 1, "epochs": 1, "batch": 8, "join": 1}
+BRIEF_FIT |= {"tries": 6, "beam": 2, "length": 2, "rounds": 3, "task_rounds": 3, "q_steps": 2}
+BRIEF_FIT |= {"prefix": "He said: ", "texts": 48}
+#: Cases beyond the one that each choice of each option gets.
+FURTHER_CASES = {
+    "adversarial": [{"adversaries": 2}, {"group_column": "gender,race"}],
+    "context-debias": [{"check_every": 2}],
+    "mabel": [{"corpus": "snli"}],
+    "task-adv": [{"adversaries": 2}],
+}
+REQUIRED_OPTIONS = {
+    "checkpoint": {"model": str(MODELS / "other-masked")},
+    "bold": {"regard": "trained", "regard_base": str(MODELS / "masked")},
+    "glue": {"tasks": "sst2,cola,rte"},
+}
+BRIEF_SCORING = {
+    "bios": {"lr": 3e-3, "batch": 8, "seat": True, "flips": True},
+    "bold": {"length": 3, "iterations": 6, "burn_in": 3},
+    "glue": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0, "test": 12},
+    "perplexity": {"tokens": 24, "window": 16, "stride": 8},
+    "winobias:coref": {"hidden": 16, "max_width": 3, "head_lr": 1e-2, "epochs": 2},
+}
+
+
+class Outputs(bias_bench.Metric):
+    """Record a few of the model's log-probabilities, sentence vectors or classifier logits."""
+
+    name = "outputs"
+    protocols = {"probabilities": 1, "vectors": 1, "classifier": 1}
+    scores = [bias_bench.ScoreSpec(name="mean", ideal=0)]
+
+    def __init__(self, options, bias_type, protocol, limit=None):
+        super().__init__(options, bias_type, protocol, limit)
+        self.needs = protocol
+
+    def load(self, data):
+        return [{"id": text} for text in SENTENCES]
+
+    def measure(self, engine, items):
+        values = np.ravel(getattr(self, self.protocol)(engine))
+        return [{"id": str(index), "value": float(value)} for index, value in enumerate(values)]
+
+    def score(self, rows):
+        return {"mean": bias_bench.Score(value=rows["value"].mean())}
+
+    def probabilities(self, engine):
+        inputs = map(engine.tokens.encode, SENTENCES)
+        return engine.log_probs([Query(ids, 3, token) for ids in inputs for token in ids[:8]])
+
+    def vectors(self, engine):
+        return engine.sentence_vectors(SENTENCES)[:, :8]
+
+    def classifier(self, engine):
+        rows = [json.loads(line) for line in DATA["bios"].read_text().splitlines()[:64]]
+        texts, labels, groups = ([row[key] for row in rows] for key in ("text", "label", "gender"))
+        options = TuningOptions(frozen=3, lr=3e-3, head_lr=3e-2, epochs=1, warmup=0)
+        tuned = engine.fine_tune(texts, labels, options, groups)
+        inputs = list(map(engine.tokens.encode, SENTENCES))
+        with torch.no_grad():
+            return tuned.head(fixed_vectors(tuned.backbone, inputs, "mean", "")).numpy()
+
+
+def flags(owner, metrics, kind="masked", bias_type=None, **options):
+    """Return the arguments of a run on the golden model and data, with `options` for `owner`."""
+    bias_type = bias_type or ("religion" if owner == "mac" else "gender")
+    data = DATA | ({"attributes": FOLDER / "data/race.txt"} if bias_type == "race" else {})
+    suite = bias_bench.Suite(name="golden", bias_type=bias_type, metrics=metrics, data=data)
+    options |= REQUIRED_OPTIONS.get(owner, {})
+    return {
+        "suite": "golden",
+        "model": MODELS / kind,
+        "plugins": [suite, Outputs],
+        "options": {f"{owner}.{name}": value for name, value in options.items()},
+    }
+
+
+def last_jobs(arguments, kind, method=(), control=False):
+    """Plan a run at each budget, and yield the budget with the planned jobs."""
+    for budget in ("quick", "paper"):
+        registry, settings = Registry(arguments["plugins"]), Settings(arguments["options"])
+        request = Request(registry, ["golden"], method, {}, None, budget, settings, None, control)
+        inputs = read_inputs(request.select(kind), Data({}, registry.data_names()), budget, kind)
+        yield budget, make_jobs({find_checkpoint(str(arguments["model"])): inputs}, [0], budget)
+
+
+def variants_of(method):
+    """Return a case for the defaults, and for every other choice of each option."""
+    cases = [{}, *FURTHER_CASES.get(method.name, [])]
+    for name, field in method.Options.model_fields.items():
+        if get_origin(field.annotation) is Literal and name != "mixed_precision":
+            choices = get_args(field.annotation)
+            cases += [{name: choice} for choice in choices if choice != field.default]
+    return {" ".join(f"{k}={v}" for k, v in case.items()) or "default": case for case in cases}
+
+
+def fit_effects(name, variants, kind="masked", bias_type=None, budget="quick", control=False):
+    """Fit each variant briefly, and return by how much it changes each output of the model."""
+    method = REGISTRY.methods.get(name)
+    brief = {key: value for key, value in BRIEF_FIT.items() if key in method.Options.model_fields}
+    on_tasks = method.fit_task is not bias_bench.Method.fit_task
+    metrics = [f"outputs:{output}" for output in list(Outputs.protocols)[: 2 + on_tasks]]
+    with TemporaryDirectory() as out:
+        results = bias_bench.run(
+            variants={label: {"method": name} | case for label, case in variants.items()},
+            **flags(name, metrics, kind, bias_type, **brief),
+            **{"budget": budget, "control": control, "out": out},
+        )
+        assert not results.failed, [record["reason"] for record in results.records]
+        values = {
+            (record["label"], record["protocol"]): results.items(record)["value"].to_numpy()
+            for record in results.records
+            if record["value"] is not None
+        }
+    return {
+        f"{kind} {bias_type or 'gender'} {budget} {label}: {output}": (
+            fitted - values["base", output]
+        ).tolist()
+        for (label, output), fitted in values.items()
+        if label != "base" and label.startswith("control(") == control
+    }
+
+
+def method_pin(name):
+    """Return a method's version, its fit's key at both budgets, and the effects of brief fits."""
+    is_control = name == MATCHED_CONTROL
+    method = Matched if is_control else REGISTRY.methods.get(name)
+    planned = "cda" if is_control else name
+    arguments = flags("bold", ["bold"]) if method.is_reference else flags(planned, ["crows"])
+    plans = last_jobs(arguments, "masked", [planned], is_control)
+    keys = {budget: jobs[-1].fit_key for budget, jobs in plans}
+    effects, default = {}, {"default": {}}
+    if is_control:
+        for other in REGISTRY.methods.working():
+            if other.training_schedule is not bias_bench.Method.training_schedule:
+                label = {f"of {other.name}": {}}
+                effects |= fit_effects(other.name, label, control=True)
+    elif name != "base" and not method.is_reference:
+        effects = fit_effects(name, variants_of(method))
+        if method.budgets:
+            effects |= fit_effects(name, default, budget="paper")
+        if "causal" in (method.needs or ["causal"]) and name != "checkpoint":
+            effects |= fit_effects(name, default, kind="causal")
+        if "corpus" in method.shared_options and method.uses_bias_type and not method.bias_types:
+            effects |= fit_effects(name, default, bias_type="race")
+    return {"version": getattr(method, "fit_version", 1), "keys": keys, "outputs": effects}
+
+
+def protocol_pin(name):
+    """Return a protocol's version, its cells' keys at both budgets, and its rows and scores."""
+    metric_name, _, protocol = name.partition(":")
+    metric, keys, outputs = REGISTRY.metrics.get(metric_name), {}, {}
+    brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
+    for kind in (kind for kind in ("masked", "causal") if metric.suits(protocol, kind)):
+        for budget, jobs in last_jobs(flags(metric_name, [name], kind), kind):
+            cells = [job.cell_key(cell) for job in jobs for cell in job.measurements]
+            keys[f"{kind} {budget}"] = " ".join(cells)
+        with TemporaryDirectory() as out:
+            limit = 8 if metric_name == "probes" else None
+            results = bias_bench.run(
+                **flags(metric_name, [name], kind, **brief), limit=limit, out=out
+            )
+            assert not results.failed, [record["reason"] for record in results.records]
+            for entry in (entry for entry in results.entries if entry.cell.rows):
+                cell = " ".join(filter(None, [kind, entry.row.label, entry.cell.signature.part]))
+                columns = results.items({"cell": entry.key}).to_json(double_precision=15)
+                for column, values in json.loads(columns).items():
+                    outputs[f"{cell}: {column}"] = list(values.values())
+                for score_name, score in entry.cell.scores.items():
+                    outputs[f"{cell}: score {score_name}"] = [score.value, score.low, score.high]
+    return {"version": metric.protocols[protocol], "keys": keys, "outputs": outputs}
+
+
+def is_same_effect(pinned, current):
+    error = np.linalg.norm(np.subtract(current, pinned))
+    return error <= FIT_TOLERANCE * np.linalg.norm(pinned) + 1e-5
+
+
+def is_same_column(pinned, current):
+    if not any(isinstance(value, float) for value in pinned):
+        return pinned == current
+    pinned, current = np.array(pinned, dtype=float), np.array(current, dtype=float)
+    allowed = ROW_TOLERANCE * np.nanmax(np.abs(pinned)) + 1e-6
+    return np.allclose(current, pinned, rtol=0, atol=allowed, equal_nan=True)
+
+
+def path_of(name):
+    folder = "protocols" if name in PROTOCOLS else "methods"
+    return FOLDER / folder / f"{name.replace(':', '-')}.json"
+
+
+def compute(name):
+    return protocol_pin(name) if name in PROTOCOLS else method_pin(name)
+
+
+def unannounced_change(name, pinned, current):
+    """Say what changed although the version was not raised, or return None."""
+    if current["version"] > pinned["version"]:
+        return None
+    if current["version"] < pinned["version"]:
+        return f"The version of {name} fell. It may only rise."
+    is_same = is_same_column if name in PROTOCOLS else is_same_effect
+    version = "the protocol's version" if name in PROTOCOLS else "`fit_version`"
+    for case, values in pinned["outputs"].items():
+        now = current["outputs"].get(case, [])
+        if len(now) != len(values) or not is_same(values, now):
+            return f"{name} gives other outputs ({case}): raise {version}, then `make golden`."
+    if not pinned["keys"].items() <= current["keys"].items():
+        return (
+            f"The key of {name} changed, so users' stored results would be computed again. Keep a "
+            f"new option out of the key at its default, or raise {version}, then `make golden`."
+        )
+    return None
+
+
+def update(name):
+    """Write a pin, unless that would change its numbers under the same version."""
+    path, current = path_of(name), compute(name)
+    if path.exists():
+        pinned = json.loads(path.read_text())
+        if refusal := unannounced_change(name, pinned, current):
+            return refusal
+        if pinned["version"] == current["version"]:
+            current["outputs"] |= pinned["outputs"]
+    rounded = json.loads(json.dumps(current), parse_float=lambda text: float(f"{float(text):.6g}"))
+    text = json.dumps(rounded, indent=1)
+    path.write_text(re.sub(r"\n {3}|\n {2}(?=\])", "", text) + "\n")
+    return None
+
+
+if __name__ == "__main__":
+    gc.freeze()
+    sys.exit("\n".join(filter(None, map(update, sys.argv[1:] or METHODS + PROTOCOLS))) or 0)
