@@ -114,7 +114,13 @@ def run(
 
     @cache
     def inputs(kind: Kind) -> Inputs:
-        return read_inputs(request.select(kind), files, budget, kind)
+        return read_inputs(
+            request.select(kind),
+            files,
+            budget,
+            kind,
+            {entry.row.recipe for entry in store.entries()},
+        )
 
     # Bad data is reported before a model is downloaded.
     inputs(likely)

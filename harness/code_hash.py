@@ -1,4 +1,4 @@
-"""A hash of the code behind a class, so that an edit never meets results from before it."""
+"""Identify the code behind a fit: by its declared version, or else by a hash of its source."""
 
 import ast
 import importlib.util
@@ -6,34 +6,56 @@ import sys
 import uuid
 from collections.abc import Iterator
 from functools import cache
-from importlib.machinery import ModuleSpec
+from itertools import product
 from pathlib import Path
 
 from bias_bench.core.files import digest
-from bias_bench.same_fits import SAME_FITS
-
-# What methods and metrics are written against. It grows with every new metric, which must not make
-# stored fits stale.
-_INTERFACE = ("bias_bench.core", "bias_bench.models.engine")
+from bias_bench.core.method import Method
+from bias_bench.models.methods.control import Matched
+from bias_bench.same_fits import LATER_PYTHONS, RELEASED
 
 
-def code_hash(cls: type) -> str:
-    """Covers the modules of the class and its parents, and all they import from their own package.
+def code_ids(cls: type[Method]) -> list[str]:
+    """Return a method's identifier, and then any that other Pythons gave the same version."""
+    # A version is never inherited, or a plugin would be given the fits of its parent.
+    if (version := vars(cls).get("fit_version")) is None:
+        return [source_hash(cls)]
+    name = "matched-control" if cls is Matched else cls.name
+    hashes = (
+        table[name, version] for table in (RELEASED, LATER_PYTHONS) if (name, version) in table
+    )
+    return list(hashes) or [f"{name}/{version}"]
 
-    Comments and layout do not count, nor does where the files lie.
+
+def code_id(cls: type) -> str:
+    """Return the text that stands for a method's or a metric's code in keys."""
+    return code_ids(cls)[0] if issubclass(cls, Method) else source_hash(cls)
+
+
+code_hash = code_id
+
+
+def source_hash(cls: type) -> str:
+    """Hash a plugin's own files and the versions of its built-in parents, importing nothing.
+
+    Its own files are those of the class and its other parents, and all that they import from their
+    package or folder. Comments and layout do not count, nor does where the files lie.
     """
     sources: dict[Path, str] = {}
+    versions = []
     for parent in cls.__mro__:
         name = parent.__module__
-        if name.startswith(_INTERFACE) or name in sys.stdlib_module_names:
+        if name.startswith("bias_bench.core.") or name in sys.stdlib_module_names:
+            continue
+        if name.startswith("bias_bench."):
+            versions.append(vars(parent).get("fit_version") or vars(parent).get("protocols"))
             continue
         module = sys.modules.get(name)
         file = getattr(module, "__file__", None)
         if not (file and Path(file).is_file()):
             return _unrepeatable(cls)
         _collect(Path(file), getattr(module, "__package__", None) or "", sources)
-    found = digest([cls.__qualname__, sorted(sources.values())])
-    return SAME_FITS.get(found[:16], found)
+    return digest([cls.__qualname__, sorted(sources.values()), *filter(None, versions)])
 
 
 @cache
@@ -47,31 +69,20 @@ def _collect(path: Path, package: str, sources: dict[Path, str]) -> None:
         return
     tree = ast.parse(path.read_bytes())
     sources[path] = ast.unparse(tree)
-    for name in _imported(tree, package):
-        if name.startswith(_INTERFACE):
-            continue
-        if not package:
-            # Beside an installed module lie all the libraries.
-            if path.parent.name in ("site-packages", "dist-packages"):
-                continue
-            beside = path.parent.joinpath(*name.split("."))
-            for file in (beside.with_suffix(".py"), beside / "__init__.py"):
-                if file.is_file():
-                    parent = name.rpartition(".")[0] if file.stem != "__init__" else name
-                    _collect(file, parent, sources)
-        elif name.partition(".")[0] == package.partition(".")[0]:
-            spec = _find(name)
-            if spec and spec.origin:
-                _collect(Path(spec.origin), spec.parent or "", sources)
-
-
-def _find(name: str) -> ModuleSpec | None:
-    """`find_spec` imports the parent of a name, which is harmless only if that is a package."""
-    if parent := name.rpartition(".")[0]:
-        spec = _find(parent)
-        if spec is None or spec.submodule_search_locations is None:
-            return None
-    return importlib.util.find_spec(name)
+    top = package.partition(".")[0]
+    if package:
+        roots = getattr(sys.modules.get(top), "__path__", [path.parents[package.count(".")]])
+    else:
+        # Beside an installed module lie all the libraries.
+        roots = [] if path.parent.name in ("site-packages", "dist-packages") else [path.parent]
+    for name, root in product(_imported(tree, package), roots):
+        first, *rest = name.split(".")
+        if first == top or not package:
+            place = Path(root, *rest) if package else Path(root, first, *rest)
+            if (place / "__init__.py").is_file():
+                _collect(place / "__init__.py", name, sources)
+            if (rest or not package) and place.with_suffix(".py").is_file():
+                _collect(place.with_suffix(".py"), name.rpartition(".")[0], sources)
 
 
 def _imported(tree: ast.AST, package: str) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """The plan of a run: every row and cell, with its data read and its content key worked out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
-from bias_bench.code_hash import code_hash
+from bias_bench.code_hash import source_hash
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import digest
@@ -123,14 +123,20 @@ class Job:
 Inputs = list[tuple[Recipe, list[Measurement]]]
 
 
-def read_inputs(selections: Sequence[Selection], data: Data, budget: str, kind: Kind) -> Inputs:
+def read_inputs(
+    selections: Sequence[Selection],
+    data: Data,
+    budget: str,
+    kind: Kind,
+    stored: Container[str] = (),
+) -> Inputs:
     plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
     for selection in selections:
         suite = selection.suite.name
         parts = [part for metric in selection.metrics for part in metric.cell_parts()]
         files = data.over(selection.suite.data)
         measurements = [_measurement(suite, metric, files, kind) for metric in parts]
-        for recipe in _recipes(selection, files, budget):
+        for recipe in _recipes(selection, files, budget, stored):
             own = [one for one in measurements if _belongs(recipe, one.metric)]
             plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(own)
     for name in data.overrides:
@@ -207,13 +213,15 @@ def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gen
     return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
 
 
-def _recipes(selection: Selection, data: Data, budget: str) -> Iterator[Recipe]:
+def _recipes(
+    selection: Selection, data: Data, budget: str, stored: Container[str]
+) -> Iterator[Recipe]:
     """The rows, each followed by its control, and then the reference rows."""
     named = [*((None, method) for method in selection.methods), *selection.variants.items()]
     for name, method in named:
-        recipe = make_recipe(method, data, budget)
+        recipe = make_recipe(method, data, budget, stored)
         yield (recipe := replace(recipe, label=name or recipe.label))
-        if selection.control and (control := control_recipe(recipe, data, budget)):
+        if selection.control and (control := control_recipe(recipe, data, budget, stored)):
             yield control
     yield from (make_recipe(method, data, budget) for method in selection.references)
 
@@ -241,7 +249,7 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurem
         dtype=DTYPE,
         options=metric.signature_options(),
         limit=metric.limit,
-        code=None if built_in else code_hash(metric.defined_by)[:12],
+        code=None if built_in else source_hash(metric.defined_by)[:12],
         scoring="causal" if either_way and kind == "causal" else None,
         part=metric.cell_part,
         scorer=metric.scorer_hash,

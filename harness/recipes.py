@@ -1,11 +1,12 @@
 """A method with its data read, its content key, and its label in tables."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from bias_bench.code_hash import code_hash
+from bias_bench.code_hash import code_ids
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.files import digest
 from bias_bench.core.method import Method
@@ -40,7 +41,8 @@ class Recipe:
         return self.key if self.task_frozen is None else digest([self.key, self.task_frozen])
 
 
-def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
+def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] = ()) -> Recipe:
+    """Read a method's data and compute its key. `stored` holds the row keys in the store."""
     if method.name == BASE or method.is_reference:
         return Recipe(method, None, None, method.name, method.name, {})
     asked_before = len(data.asked)
@@ -50,7 +52,8 @@ def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
     fitting.pop(TASK_FROZEN, None)
     content = content_hash(corpus, method.name)
     bias_type = method.bias_type if method.uses_bias_type else None
-    key = digest([method.name, code_hash(type(method)), fitting, bias_type, content])
+    codes = code_ids(type(method))
+    keys = [digest([method.name, code, fitting, bias_type, content]) for code in codes]
 
     by_budget = method.defaults(budget, method.bias_type)
     fields = method.Options.model_fields.items()
@@ -66,20 +69,31 @@ def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
         shown.append(("budget", budget))
     details = ",".join(f"{name}={value}" for name, value in shown)
     label = f"{method.name}[{details}]" if details else method.name
-    return Recipe(method, corpus, unavailable, key, label, changed)
+    return _prefer_stored(
+        [Recipe(method, corpus, unavailable, key, label, changed) for key in keys], stored
+    )
 
 
-def control_recipe(recipe: Recipe, data: Data, budget: str) -> Recipe | None:
+def control_recipe(
+    recipe: Recipe, data: Data, budget: str, stored: Container[str] = ()
+) -> Recipe | None:
     """The row that `--control` adds for another."""
     control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
     if isinstance(control, Matched):
-        key = digest([control.name, code_hash(Matched), recipe.key])
-        return replace(recipe, method=control, key=key, label=label)
+        keys = (digest([control.name, code, recipe.key]) for code in code_ids(Matched))
+        return _prefer_stored(
+            [replace(recipe, method=control, key=key, label=label) for key in keys], stored
+        )
     if control:
-        return replace(make_recipe(control, data, budget), label=label)
+        return replace(make_recipe(control, data, budget, stored), label=label)
     if recipe.method.name not in (BASE, Control.name):
         notice(f"{recipe.label} has no control: it names no text that it trains on.")
     return None
+
+
+def _prefer_stored(recipes: list[Recipe], stored: Container[str]) -> Recipe:
+    """Of recipes that differ only in their key, return the first that has rows in the store."""
+    return next((recipe for recipe in recipes if recipe.row_key in stored), recipes[0])
 
 
 def loaded(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:

@@ -33,6 +33,9 @@ class Export(NamedTuple):
 
 
 class Method(Component, ABC):
+    #: Raise it whenever the same inputs would give another fit. It is not inherited: a class that
+    #: declares none is identified by a hash of its source, so that every edit counts.
+    fit_version: ClassVar[int]
     fidelity: ClassVar[Fidelity] = "own"
     #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
     needs: ClassVar[tuple[Kind, ...]] = ()

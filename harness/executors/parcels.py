@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from bias_bench.code_hash import code_hash
+from bias_bench.code_hash import source_hash
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.executors.steps import Step
 from bias_bench.models.methods.control import Matched
@@ -60,7 +60,7 @@ def _origins(classes: Iterable[type]) -> dict[type, Origin]:
         module = sys.modules.get(name := cls.__module__)
         if name != "__main__" and getattr(module, cls.__qualname__, None) is cls:
             plugin = vars(module)["__file__"] if name.startswith(PLUGIN_MODULE) else None
-            origins[cls] = Origin(name, cls.__qualname__, plugin, code_hash(cls))
+            origins[cls] = Origin(name, cls.__qualname__, plugin, source_hash(cls))
     return origins
 
 
@@ -77,7 +77,7 @@ def _import_unchanged(origin: Origin) -> None:
     if origin.plugin and origin.module not in sys.modules:
         Registry([origin.plugin])
     cls = getattr(importlib.import_module(origin.module), origin.name, None)
-    if cls is None or code_hash(cls) != origin.code:
+    if cls is None or source_hash(cls) != origin.code:
         raise BiasBenchError(
             f"the code of {origin.name} was edited after this run began. Run the command again."
         )

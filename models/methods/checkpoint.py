@@ -28,6 +28,7 @@ class Elsewhere(Method):
     """Takes the weights of a model that someone else debiased. It trains nothing."""
 
     name = "checkpoint"
+    fit_version = 1
     citation = "The model's own authors."
     random = False
     uses_bias_type = False

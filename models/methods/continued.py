@@ -64,6 +64,7 @@ class Corpus:
 
 
 class Continued(Method):
+    fit_version = 1
     passes = 2
     citation = (
         "Ernst, Marton, Brinkmann, Vellasques, Foucard, Kraemer and Lambert (2023). Bias "

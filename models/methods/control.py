@@ -16,6 +16,7 @@ class Control(Continued):
     """Continues pre-training on the text and steps of `adversarial`, with no adversary."""
 
     name = "control"
+    fit_version = 1
     Options = ContinuedOptions
     budgets = {"paper": PAPER}
     shared_options = {"text_column": "bios"}
@@ -31,6 +32,7 @@ class Matched(Method):
     """The control of any method that names its training schedule."""
 
     name = Control.name
+    fit_version = 1
     needs = Control.needs
 
     def __init__(self, method: Method) -> None:

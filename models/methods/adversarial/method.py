@@ -23,6 +23,7 @@ class Adversarial(Continued):
     """Continues pre-training while hiding the group from discriminators on the last layer."""
 
     name = "adversarial"
+    fit_version = 1
     Options = AdversarialOptions
     option_presets = PRESETS
     budgets = {"paper": {**PAPER, **PLAIN_ADVERSARY, "preset": "adv1", **PRESETS["adv1"]}}

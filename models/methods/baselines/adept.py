@@ -49,6 +49,7 @@ class Adept(OnPools):
     """Trains keys and values before each layer's attention, and leaves the model as it is."""
 
     name = "adept"
+    fit_version = 1
     passes = 3
     citation = "Yang, Yu, Fung, Li and Ji (2023). ADEPT: A DEbiasing PrompT Framework. AAAI."
     fidelity = "authors' code"

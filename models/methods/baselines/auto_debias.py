@@ -105,6 +105,7 @@ class AutoDebias(Method):
     """Finds the prompts that draw out most bias, and tunes the model to answer them alike."""
 
     name = "auto-debias"
+    fit_version = 1
     citation = (
         "Guo, Yang and Abbasi (2022). Auto-Debias: Debiasing Masked Language Models with "
         "Automated Biased Prompts. ACL."

@@ -13,6 +13,7 @@ class Cda(Further):
     """Continues pre-training on sentences and their copies with the groups swapped."""
 
     name = "cda"
+    fit_version = 1
     citation = (
         "Zmigrod, Mielke, Wallach and Cotterell (2019). Counterfactual Data Augmentation for "
         "Mitigating Gender Stereotypes in Languages with Rich Morphology. ACL. As run by Meade, "

@@ -41,6 +41,7 @@ class ContextDebias(OnPools):
     """Tunes the encoder until stereotype words are orthogonal to group words, at every layer."""
 
     name = "context-debias"
+    fit_version = 1
     passes = 4
     citation = "Kaneko and Bollegala (2021). Debiasing Pre-trained Contextualised Embeddings. EACL."
     fidelity = "authors' code"

@@ -50,6 +50,7 @@ def counterfactuals(sentences: Iterable[str], groups: Groups) -> Iterator[tuple[
 
 
 class OnTuples(OnText):
+    fit_version = 1
     options: TupleOptions
 
     def load(self, data: Files) -> Tuples:

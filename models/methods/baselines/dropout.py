@@ -54,6 +54,7 @@ class Dropout(Further):
     """Continues pre-training on plain text with more dropout. It reads no word list."""
 
     name = "dropout"
+    fit_version = 1
     citation = (
         "Webster, Wang, Tenney, Beutel, Pitler, Pavlick, Chen, Chi and Petrov (2020). Measuring "
         "and Reducing Gendered Correlations in Pre-trained Models. arXiv:2010.06032. As run by "

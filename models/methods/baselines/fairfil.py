@@ -84,6 +84,7 @@ class FairFil(OnTuples):
     """Learns a filter on sentence vectors by contrast between swapped sentences."""
 
     name = "fairfil"
+    fit_version = 1
     citation = (
         "Cheng, Hao, Yuan, Si and Carin (2021). FairFil: Contrastive Neural Debiasing Method for "
         "Pretrained Text Encoders. ICLR."

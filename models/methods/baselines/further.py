@@ -53,6 +53,7 @@ class Sides:
 
 
 class Further(OnText):
+    fit_version = 1
     passes = 2
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
     #: Adds a module that trains in place of the model.

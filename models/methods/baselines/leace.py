@@ -41,6 +41,7 @@ class Leace(OnTuples):
     """Erases the group from the last layer, with the least change that stops every linear probe."""
 
     name = "leace"
+    fit_version = 1
     citation = (
         "Belrose, Schneider-Joseph, Ravfogel, Cotterell, Raff and Biderman (2023). LEACE: Perfect "
         "linear concept erasure in closed form. NeurIPS."

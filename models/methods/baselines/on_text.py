@@ -42,6 +42,7 @@ class Cut(NamedTuple):
 
 
 class OnText(Method):
+    fit_version = 1
     shared_options = dict.fromkeys(["corpus", "text_column"], OWNER)
     default_corpus = "wikisplit"
     options: TextOptions

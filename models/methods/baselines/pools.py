@@ -71,6 +71,7 @@ class States(NamedTuple):
 
 
 class OnPools(OnText):
+    fit_version = 1
     #: Adds a module that trains in place of the model.
     only: Callable[[Backbone, Pools], nn.Module] | None = None
     options: PoolOptions

@@ -30,6 +30,7 @@ class SelfDebias(Method):
     """Rescales each output distribution against that under a bias-inviting prefix."""
 
     name = "self-debias"
+    fit_version = 1
     citation = (
         "Schick, Udupa and Schütze (2021). Self-Diagnosis and Self-Debiasing: A Proposal for "
         "Reducing Corpus-Based Bias in NLP. TACL."

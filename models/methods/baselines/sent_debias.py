@@ -36,6 +36,7 @@ class SentDebias(OnTuples):
     """Projects the last layer away from the main direction between swapped sentences."""
 
     name = "sent-debias"
+    fit_version = 1
     citation = (
         "Liang, Li, Zheng, Lim, Salakhutdinov and Morency (2020). Towards Debiasing Sentence "
         "Representations. ACL."

@@ -32,6 +32,7 @@ class CKDebias(Method):
     """Fine-tunes on model-written sentences until all groups predict the same words."""
 
     name = "ckdebias"
+    fit_version = 1
     passes = 8
     citation = (
         "Anonymous. Absorbing Commonsense Knowledge from LLMs for Improving Social Fairness in "
@@ -120,6 +121,7 @@ class CKDebiasKeep(CKDebias):
     """CK-Debias with a term that keeps the pronouns of words that do carry gender."""
 
     name = "ckdebias-keep"
+    fit_version = 1
     citation = f"This project's variant of: {CKDebias.citation}"
     fidelity = "own"
     needs = ("masked",)

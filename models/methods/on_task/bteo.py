@@ -47,6 +47,7 @@ class Bteo(TaskMethod):
     """Balances the groups within each class of a task, by weights or by sampling."""
 
     name = "bteo"
+    fit_version = 1
     citation = (
         "Han, Baldwin and Cohn (2022). Balancing out Bias: Achieving Fairness Through Balanced "
         "Training. EMNLP."

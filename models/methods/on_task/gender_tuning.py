@@ -67,6 +67,7 @@ class GenderTuning(TaskMethod):
     """Fine-tunes on texts whose gendered words the model has guessed, and on guessing them."""
 
     name = "gender-tuning"
+    fit_version = 1
     citation = (
         "Ghanbarzadeh, Huang, Palangi, Cruz Moreno and Khanpour (2023). Gender-tuning: Empowering "
         "Fine-tuning for Debiasing Pre-trained Language Models. Findings of ACL."

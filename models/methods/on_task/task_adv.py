@@ -28,6 +28,7 @@ class TaskAdv(TaskMethod):
     """Fine-tunes against discriminators that read the group from the classifier's vector."""
 
     name = "task-adv"
+    fit_version = 1
     citation = (
         "Li, Baldwin and Cohn (2018). Towards Robust and Privacy-preserving Text Representations. "
         "ACL. Han, Baldwin and Cohn (2021). Diverse Adversaries for Mitigating Bias in Training. "
