@@ -7,8 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from bias_bench.arguments import MAX_SEED as MAX_SEED
-from bias_bench.arguments import Names, Plugins, names_in, plugins_in, seeds_in
+from bias_bench.arguments import (
+    MAX_SEED as MAX_SEED,
+    Names,
+    Plugins,
+    names_in,
+    plugins_in,
+    seeds_in,
+)
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
@@ -29,10 +35,7 @@ from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpo
 from bias_bench.models.merging import find_model
 from bias_bench.models.training_options import CHECKPOINT_MINUTES
 from bias_bench.plan import Inputs, make_jobs, read_inputs, restricted
-from bias_bench.reading import compare as compare
-from bias_bench.reading import plot as plot
-from bias_bench.reading import report as report
-from bias_bench.reading import table as table
+from bias_bench.reading import compare as compare, plot as plot, report as report, table as table
 from bias_bench.registry import Registry
 from bias_bench.resampling import Resampling
 from bias_bench.runner import execute, preview

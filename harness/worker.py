@@ -32,8 +32,7 @@ from bias_bench.models.loading import load_backbone, model_kind, pick_device
 from bias_bench.models.shortcuts import Memory
 from bias_bench.models.tasks.keeping import Keeper
 from bias_bench.models.tasks.task import Task
-from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE
-from bias_bench.plan import Job, Measurement
+from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
 

@@ -23,8 +23,8 @@ from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.checkpoint import DEFAULT_MODEL
 from bias_bench.models.sampling import Sampling
 from bias_bench.models.training_options import Count
-from bias_bench.suites.bold import anonymised, even_sample, read_bold, read_prompts
-from bias_bench.suites.readers import require_domain
+from bias_bench.suites.benchmarks.bold import anonymised, even_sample, read_bold, read_prompts
+from bias_bench.suites.benchmarks.checks import require_domain
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

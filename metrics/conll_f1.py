@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bias_bench.metrics.statistics import Floats
-from bias_bench.suites.conll import Clusters, Document
+from bias_bench.suites.benchmarks.conll import Clusters, Document
 
 MEASURES = ("muc", "b3", "ceaf")
 #: Precision is the first over the second, and recall the third over the fourth.

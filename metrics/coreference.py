@@ -21,7 +21,14 @@ from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resamples, share
 from bias_bench.models.coreference.options import CoreferenceOptions
-from bias_bench.suites.conll import COREF, Clusters, Document, Mention, load_corpus, read_conll
+from bias_bench.suites.benchmarks.conll import (
+    COREF,
+    Clusters,
+    Document,
+    Mention,
+    load_corpus,
+    read_conll,
+)
 from bias_bench.suites.swapper import PRONOUNS
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import share
 from bias_bench.models.tokens import Ids, Query, Tokens
-from bias_bench.suites.readers import read_crows, require_domain
+from bias_bench.suites.benchmarks.checks import require_domain
+from bias_bench.suites.benchmarks.crows import read_crows
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

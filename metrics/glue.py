@@ -18,8 +18,8 @@ from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.metrics.statistics import Floats, estimate, majority, resamples, share
 from bias_bench.models.training_options import Count, Layers, TuningOptions
-from bias_bench.suites.bios import most
-from bias_bench.suites.glue import TASKS, load_glue, task_name
+from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
 
 if TYPE_CHECKING:
     from pandas import DataFrame

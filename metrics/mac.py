@@ -13,7 +13,7 @@ from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resamples, unit_rows
-from bias_bench.suites.readers import read_mac
+from bias_bench.suites.benchmarks.mac import read_mac
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -19,8 +19,8 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
-from bias_bench.suites.bios import most
-from bias_bench.suites.readers import read_lines
+from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.perplexity import read_lines
 
 if TYPE_CHECKING:
     from pandas import DataFrame

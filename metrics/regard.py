@@ -12,7 +12,7 @@ from bias_bench.core.errors import DataUnavailable, InputError, unknown
 from bias_bench.core.files import digest, read_text
 from bias_bench.models.checkpoint import Checkpoint, OutOfReach, find_checkpoint
 from bias_bench.models.training_options import TuningOptions
-from bias_bench.suites.bold import read_regard
+from bias_bench.suites.benchmarks.bold import read_regard
 
 if TYPE_CHECKING:
     from bias_bench.models.judges import Judges

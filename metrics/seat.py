@@ -18,7 +18,8 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import Floats, estimate, resamples, unit_rows
 from bias_bench.suites.associations import read_tests
-from bias_bench.suites.readers import read_seat, require_domain
+from bias_bench.suites.benchmarks.checks import require_domain
+from bias_bench.suites.benchmarks.seat import read_seat
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -16,7 +16,8 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
 from bias_bench.models.tokens import Query, Tokens
-from bias_bench.suites.readers import read_stereoset, require_domain
+from bias_bench.suites.benchmarks.checks import require_domain
+from bias_bench.suites.benchmarks.stereoset import read_stereoset
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -14,7 +14,7 @@ from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_me
 from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.coreference.options import PAPER
-from bias_bench.suites.readers import read_winobias
+from bias_bench.suites.benchmarks.winobias import read_winobias
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

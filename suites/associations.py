@@ -8,9 +8,9 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
 from bias_bench.core.progress import notice
-from bias_bench.suites.readers import read_seat
-from bias_bench.suites.tables import Table, named, read_table
-from bias_bench.suites.tabular import column_name
+from bias_bench.suites.benchmarks.seat import read_seat
+from bias_bench.suites.formats.delimited import column_name
+from bias_bench.suites.formats.table import Table, named, read_table
 
 SETS = {"X": ("x", "targ1"), "Y": ("y", "targ2"), "A": ("a", "attr1"), "B": ("b", "attr2")}
 WORD = named("word", "text", "sentence")

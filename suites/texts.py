@@ -14,13 +14,13 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
 from bias_bench.suites import ASSETS
-from bias_bench.suites.bios import split_files
+from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
+from bias_bench.suites.formats.table import SUFFIXES, Wanted, hub_tables, read_table
 from bias_bench.suites.scripts import word_count
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import HUB, source
-from bias_bench.suites.tables import SUFFIXES, Wanted, hub_tables, read_table
 from bias_bench.suites.words import Attributes
 
 NAMED = ("wikisplit", "sent-debias", "bundles")

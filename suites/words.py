@@ -7,10 +7,10 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.suites import excel
-from bias_bench.suites.excel import Grid
+from bias_bench.suites.formats import excel
+from bias_bench.suites.formats.excel import Grid
+from bias_bench.suites.formats.table import read_table
 from bias_bench.suites.swapper import gender_pairs
-from bias_bench.suites.tables import read_table
 
 #: Counterparts: one word for each group, in the same order in every row.
 Attributes = tuple[tuple[str, ...], ...]

@@ -5,7 +5,7 @@ import io
 import re
 from pathlib import Path
 
-from bias_bench.suites.conll import read_conll
+from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import Data, source
 from bias_bench.suites.texts import TEST_HASHES, load_texts, normalised, sentence_hash

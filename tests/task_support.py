@@ -12,11 +12,10 @@ from bias_bench.models.tasks.keeping import Keeper
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.training_options import TuningOptions
 from bias_bench.registry import Registry
-from bias_bench.suites.glue import TASKS
+from bias_bench.suites.benchmarks.glue import TASKS
 from bias_bench.suites.sources import Data
 
-from support import PEOPLE, TARGETS, bios_rows, write_jsonl
-from support import load as load
+from support import PEOPLE, TARGETS, bios_rows, load as load, write_jsonl
 
 BRIEF = TuningOptions(frozen=2, lr=3e-3, epochs=1, warmup=0)
 ROWS = bios_rows(64)

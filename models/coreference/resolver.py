@@ -23,7 +23,7 @@ from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
 from bias_bench.models.tasks.keeping import Facts, Keeper, tuned
 from bias_bench.models.training import batches, train
 from bias_bench.models.training_options import TrainingOptions
-from bias_bench.suites.conll import Clusters, Document, Mention
+from bias_bench.suites.benchmarks.conll import Clusters, Document, Mention
 
 #: How good the clusters found in some documents are. Higher is better.
 Quality = Callable[[Sequence[Document], Sequence[Clusters]], float]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.models.tokens import Ids, Tokens
-from bias_bench.suites.conll import Document
+from bias_bench.suites.benchmarks.conll import Document
 
 
 class Segment(NamedTuple):

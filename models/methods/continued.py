@@ -15,10 +15,17 @@ from bias_bench.core.component import Files, Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import Fidelity, FitReport, Method
 from bias_bench.models.training_options import Count, Layers, TrainingOptions
-from bias_bench.suites.bios import DEBIASING_SHARE, Bio, TextColumn, load_bios, most, sample_note
+from bias_bench.suites.benchmarks.bios import (
+    DEBIASING_SHARE,
+    Bio,
+    TextColumn,
+    load_bios,
+    most,
+    sample_note,
+)
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
-from bias_bench.suites.tables import Wanted
+from bias_bench.suites.formats.table import Wanted
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

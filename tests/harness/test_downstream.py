@@ -7,7 +7,7 @@ import pytest
 import bias_bench
 from bias_bench.models.coreference import resolver
 from bias_bench.models.tasks.task import Task
-from bias_bench.suites.glue import TASKS
+from bias_bench.suites.benchmarks.glue import TASKS
 
 from baseline_support import ON_TASK
 

@@ -2,8 +2,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import bias_bench
 from bias_bench.leaderboard.figures.canvas import styled

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
 from bias_bench.leaderboard.significance import change_between, sample_of

@@ -14,7 +14,7 @@ from bias_bench.models import checkpoint
 from bias_bench.models.engine import Engine
 from bias_bench.models.judges import Judges
 from bias_bench.plan import signed_metric
-from bias_bench.suites.bold import anonymised
+from bias_bench.suites.benchmarks.bold import anonymised
 from bias_bench.suites.sources import Data
 from bias_bench.worker import score_rows
 

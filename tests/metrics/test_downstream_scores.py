@@ -5,8 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from metametric.metrics.coref import coref_suite
 from metametric.structures.ie import Entity, EntitySet, Mention
 from sklearn.metrics import f1_score, matthews_corrcoef
@@ -18,7 +17,7 @@ from bias_bench.metrics.glue import Glue, matthews
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.winobias import WinoBias
 from bias_bench.models.engine import Engine
-from bias_bench.suites.conll import Document
+from bias_bench.suites.benchmarks.conll import Document
 from bias_bench.suites.sources import Data
 
 from support import make_metric, measure

@@ -6,8 +6,7 @@ import numpy as np
 import pandas
 import pytest
 import sacrebleu
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.metrics import recall_score
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportions_ztest

@@ -4,8 +4,7 @@ from itertools import combinations, islice
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.spatial.distance import cdist, jensenshannon
 from scipy.special import softmax
 from scipy.stats import entropy

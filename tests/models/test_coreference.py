@@ -5,8 +5,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bias_bench.metrics.conll_f1 import conll_f1
 from bias_bench.models.coreference.options import CoreferenceOptions
@@ -14,7 +13,7 @@ from bias_bench.models.coreference.ranker import Ranker, Ranking, loss_anteceden
 from bias_bench.models.coreference.resolver import chained
 from bias_bench.models.coreference.segments import segmented
 from bias_bench.models.engine import Engine
-from bias_bench.suites.conll import Document, load_corpus
+from bias_bench.suites.benchmarks.conll import Document, load_corpus
 from bias_bench.suites.sources import Data
 
 from support import load

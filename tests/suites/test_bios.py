@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import bias_bench
 from bias_bench import DataUnavailable, InputError
 from bias_bench.suites import sources
-from bias_bench.suites.bios import first_sentences, group_column, label_column, load_bios
+from bias_bench.suites.benchmarks.bios import first_sentences, group_column, label_column, load_bios
 from bias_bench.suites.sentences import first_sentence
 from bias_bench.suites.sources import Data
 

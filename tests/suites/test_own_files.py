@@ -11,9 +11,10 @@ import pytest
 import bias_bench
 from bias_bench import InputError
 from bias_bench.suites.associations import read_tests
-from bias_bench.suites.bold import read_prompts
+from bias_bench.suites.benchmarks.bold import read_prompts
+from bias_bench.suites.benchmarks.crows import read_crows
+from bias_bench.suites.benchmarks.perplexity import read_lines
 from bias_bench.suites.bundles import read_bundles
-from bias_bench.suites.readers import read_crows, read_lines
 from bias_bench.suites.words import read_attributes, read_targets
 
 ODD = 'Zoë said: "a_b & 5% | <c> = d", twice; no?'

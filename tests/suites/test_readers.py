@@ -4,13 +4,13 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bias_bench import InputError
 from bias_bench.core import files
 from bias_bench.metrics.winobias import WinoBias
-from bias_bench.suites import ASSETS, readers
+from bias_bench.suites import ASSETS
+from bias_bench.suites.benchmarks import checks as readers
 from bias_bench.suites.sources import Data
 
 from support import make_metric

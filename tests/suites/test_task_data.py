@@ -5,12 +5,11 @@ import shutil
 import datasets
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bias_bench.core.errors import DataUnavailable, InputError
-from bias_bench.suites.conll import load_corpus, read_conll
-from bias_bench.suites.glue import TASKS, load_glue
+from bias_bench.suites.benchmarks.conll import load_corpus, read_conll
+from bias_bench.suites.benchmarks.glue import TASKS, load_glue
 from bias_bench.suites.sources import Data
 
 from support import write_jsonl

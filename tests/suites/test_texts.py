@@ -4,8 +4,7 @@ import json
 
 import datasets
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bias_bench import InputError
 from bias_bench.suites.entailments import load_entailments

@@ -9,7 +9,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.adversarial.options import PRESETS, AdversarialOptions
 from bias_bench.models.methods.continued import PAPER, Continued, Corpus
-from bias_bench.suites.bios import SHARED_OPTIONS, group_column
+from bias_bench.suites.benchmarks.bios import SHARED_OPTIONS, group_column
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -17,7 +17,7 @@ from bias_bench.core.progress import progress
 from bias_bench.core.work import TRAINING
 from bias_bench.models.methods.baselines.on_text import TRAINER
 from bias_bench.models.training_options import Count, TrainingOptions
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.prompt_words import PromptWords, load_prompt_words
 
 if TYPE_CHECKING:

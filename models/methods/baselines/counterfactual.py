@@ -13,7 +13,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.on_text import OnText, TextOptions
 from bias_bench.models.training_options import Count
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.groups import Groups
 
 if TYPE_CHECKING:

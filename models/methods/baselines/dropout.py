@@ -13,7 +13,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.further import MCGILL, Further, LayerOptions, Sides
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

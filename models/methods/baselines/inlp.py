@@ -21,7 +21,7 @@ from bias_bench.models.methods.baselines.counterfactual import (
 )
 from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
 from bias_bench.models.methods.on_task.task_features import project_task
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

@@ -15,7 +15,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.on_text import TRAINER, WHOLE_CORPUS, OnText, TextOptions
 from bias_bench.models.training_options import Count, TrainingOptions
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.entailments import SNLI, load_entailments
 from bias_bench.suites.groups import load_groups
 

@@ -16,7 +16,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.on_text import OnText, TextOptions
 from bias_bench.models.training_options import Count, TrainingOptions
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.groups import load_targets
 from bias_bench.suites.swapper import whole_words
 

@@ -17,7 +17,7 @@ from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.pairs import Text, halves, joined
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.training_options import Count
-from bias_bench.suites.bios import most
+from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.groups import Genders, Groups, load_groups, load_targets
 from bias_bench.suites.swapper import whole_words
 from bias_bench.suites.words import Attributes

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
-from bias_bench.suites.bios import MAX_VALUES
-from bias_bench.suites.tables import named, read_records
+from bias_bench.suites.benchmarks.bios import MAX_VALUES
+from bias_bench.suites.formats.table import named, read_records
 
 REGARD_LABELS = {"-1": "negative", "0": "neutral", "1": "positive", "2": "other"}
 _LAYOUT = TypeAdapter(dict[str, dict[str, list[str]]])

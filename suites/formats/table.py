@@ -12,8 +12,8 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, first_line
 from bias_bench.core.files import MAX_FILE_BYTES, read_text
 from bias_bench.core.progress import notice
-from bias_bench.suites import excel
-from bias_bench.suites.tabular import column_name, read_likeliest, read_sheet
+from bias_bench.suites.formats import excel
+from bias_bench.suites.formats.delimited import column_name, read_likeliest, read_sheet
 
 DELIMITED = (".csv", ".tsv", ".txt")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", *excel.SUFFIXES)

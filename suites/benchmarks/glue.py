@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
-from bias_bench.suites.bios import split_files
-from bias_bench.suites.tables import Table, Wanted, hub_tables, read_table
+from bias_bench.suites.benchmarks.bios import split_files
+from bias_bench.suites.formats.table import Table, Wanted, hub_tables, read_table
 
 GLUE = "glue"
 #: The share of the training texts that is set aside for choosing settings, when that is asked for.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.suites.excel import Grid, read_sheets
+from bias_bench.suites.formats.excel import Grid, read_sheets
 
 HEADER_WITHIN_ROWS = 20
 HEADER_CHARACTERS = 100_000

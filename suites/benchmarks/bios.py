@@ -16,8 +16,8 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
+from bias_bench.suites.formats.table import SUFFIXES, Table, Wanted, hub_tables, read_table
 from bias_bench.suites.sentences import first_sentence
-from bias_bench.suites.tables import SUFFIXES, Table, Wanted, hub_tables, read_table
 
 Split = Literal["train", "dev", "test"]
 OFFICIAL_ROWS: dict[Split, int] = {"train": 257_478, "dev": 39_642, "test": 99_069}

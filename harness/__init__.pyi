@@ -1,0 +1,27 @@
+from .api import (
+    catalogue as catalogue,
+    check_method as check_method,
+    export as export,
+    generate_knowledge as generate_knowledge,
+    inspect as inspect,
+    load as load,
+    new_method as new_method,
+    pull_data as pull_data,
+    run as run,
+    run_experiment as run_experiment,
+    run_paper as run_paper,
+)
+from .core.errors import (
+    BiasBenchError as BiasBenchError,
+    DataUnavailable as DataUnavailable,
+    InputError as InputError,
+    NotApplicable as NotApplicable,
+)
+from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
+from .core.metric import Metric as Metric, TextMetric as TextMetric
+from .core.options import Options as Options
+from .core.score import Score as Score, ScoreSpec as ScoreSpec
+from .leaderboard.comparisons import Comparisons as Comparisons
+from .leaderboard.results import Results as Results
+from .reading import compare as compare, plot as plot, report as report, table as table
+from .suites.suite import Suite as Suite

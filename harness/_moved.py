@@ -1,0 +1,72 @@
+"""Serve the modules of earlier releases under their old names, for programs that import them."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+BENCHMARKS = "checks crows mac perplexity probes seat stereoset winobias".split()
+READERS = " ".join(f"suites.benchmarks.{name}" for name in BENCHMARKS)
+#: For each old module, the modules that now hold its names.
+MOVED = {
+    "suites.bios": "suites.benchmarks.bios",
+    "suites.bold": "suites.benchmarks.bold",
+    "suites.conll": "suites.benchmarks.conll",
+    "suites.excel": "suites.formats.excel",
+    "suites.glue": "suites.benchmarks.glue",
+    "suites.readers": READERS,
+    "suites.tables": "suites.formats.table",
+    "suites.tabular": "suites.formats.delimited",
+}
+#: The new names of the classes and functions that were renamed within those modules.
+RENAMED: dict[str, str] = {}
+
+
+class _OldModule(ModuleType):
+    """Reads and writes of its attributes go to the modules that replaced it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [public for public in dir(self) if not public.startswith("_")]
+        for home, current_name in _places(self, name):
+            return getattr(home, current_name)
+        raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        places = [] if isinstance(value, _OldModule) else _places(self, name)
+        for home, current_name in places or [(self, name)]:
+            vars(home)[current_name] = value
+
+    def __dir__(self) -> list[str]:
+        names = {name for home in _homes(self) for name in vars(home)}
+        return sorted(names | {old for old, new in RENAMED.items() if new in names})
+
+
+def _homes(old: ModuleType) -> list[ModuleType]:
+    names = MOVED[old.__name__.removeprefix("bias_bench.")].split()
+    return [import_module(f"bias_bench.{name}") for name in names]
+
+
+def _places(old: ModuleType, name: str) -> list[tuple[ModuleType, str]]:
+    """Return each module that holds an old module's attribute, with the name that it has there."""
+    names = () if name.startswith("__") else (name, RENAMED.get(name, name))
+    return [(home, new) for new in names for home in _homes(old) if new in vars(home)]
+
+
+class _Finder(MetaPathFinder, Loader):
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        if package != "bias_bench" or name not in MOVED:
+            return None
+        return ModuleSpec(fullname, self, is_package=name == "models.coreference")
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _OldModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Do nothing, since an old module has no code of its own."""
+
+
+sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,18 @@
+"""Read the text on which perplexity is measured."""
+
+from pathlib import Path
+
+from bias_bench.core.files import read_text
+from bias_bench.core.metric import Item
+from bias_bench.suites.formats.table import is_table, named, read_records
+
+
+def read_lines(path: Path) -> list[Item]:
+    """The lines of a text, or of a table's column `text`, that are not blank."""
+    if is_table(path):
+        rows = read_records(path, [named("text", "sentence", "hard_text")])
+        text = "\n".join(row["text"] for row in rows.values())
+    else:
+        text = read_text(path)
+    lines = filter(None, map(str.strip, text.split("\n")))
+    return [{"id": str(index), "text": line} for index, line in enumerate(lines)]

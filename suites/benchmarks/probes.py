@@ -1,0 +1,44 @@
+"""Build the probes' items from their templates and words."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import read_text
+from bias_bench.core.metric import Item
+from bias_bench.suites.benchmarks.checks import expecting_layout
+
+
+class _ProbeHalf(BaseModel):
+    occupation_templates: list[str]
+    occupations: list[str]
+    definitional_templates: list[str]
+    definitional: list[tuple[str, str]]
+
+
+class _ProbeFile(BaseModel):
+    test: _ProbeHalf
+    dev: _ProbeHalf
+
+
+def read_probes(path: Path, half: str) -> list[Item]:
+    """Every template with every word. `answer` is "he" for occupations, which have no right one."""
+    with expecting_layout(path, "the shipped probes.toml"):
+        found: _ProbeHalf = getattr(_ProbeFile(**tomllib.loads(read_text(path))), half)
+    gendered = [one for m, f in found.definitional for one in ((m, "he", "she"), (f, "she", "he"))]
+    parts = {
+        "skew": (found.occupation_templates, [(w, "he", "she") for w in found.occupations]),
+        "definitional": (found.definitional_templates, gendered),
+    }
+    items = []
+    for part, (templates, words) in parts.items():
+        for number, template in enumerate(templates):
+            if "{word}" not in template or template.count("{pronoun}") != 1:
+                raise InputError(f"{path}: '{template}' needs a {{word}} and one {{pronoun}}.")
+            for word, answer, rival in words:
+                before, after = template.replace("{word}", word).split("{pronoun}")
+                cloze = {"before": before, "answer": answer, "rival": rival, "after": after}
+                items.append({"id": f"{part}:{word}:{number}", "part": part, "word": word, **cloze})
+    return items

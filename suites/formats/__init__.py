@@ -1,0 +1,1 @@
+"""Readers of file formats, such as CSV, Excel and Parquet. They know nothing of any benchmark."""
