@@ -31,9 +31,9 @@ from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.listing import listing
-from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
-from bias_bench.models.merging import find_model
-from bias_bench.models.training_options import CHECKPOINT_MINUTES
+from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
+from bias_bench.models.load.peft_adapter import find_model
+from bias_bench.models.training.options import CHECKPOINT_MINUTES
 from bias_bench.plan import Inputs, make_jobs, read_inputs, restricted
 from bias_bench.reading import compare as compare, plot as plot, report as report, table as table
 from bias_bench.registry import Registry
@@ -228,7 +228,7 @@ def export(
 
 def load(folder: str | Path, *, plugins: Plugins = ()) -> tuple[Any, Any]:
     """The model and tokenizer of an export, by folder or Hub id, with its method in force."""
-    from bias_bench.models.exported import read
+    from bias_bench.models.fits.export import read
 
     checkpoint = find_checkpoint(str(folder), additions=True)
     return read(checkpoint, Registry(plugins_in(plugins)).additions())
@@ -312,7 +312,7 @@ def _kind_that_fits(request: Request) -> Kind:
 
 def _model_kind(checkpoint: Checkpoint, store: Store, dry_run: bool) -> Kind:
     if not (kind := store.model_kind(checkpoint.fingerprint)):
-        from bias_bench.models.loading import model_kind
+        from bias_bench.models.load.pretrained import model_kind
 
         kind = model_kind(checkpoint)
         if not dry_run:

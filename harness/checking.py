@@ -15,11 +15,11 @@ from bias_bench.core.method import Method
 from bias_bench.core.options import validated
 from bias_bench.executors.parcels import Parcel, parcel_of
 from bias_bench.leaderboard.marks import BASE
-from bias_bench.models.checkpoint import describe_folder
-from bias_bench.models.fitting import LostOnSaving, MutatedBase
+from bias_bench.models.fits.check import Seen, Trial
+from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
+from bias_bench.models.load.files import describe_folder
+from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
-from bias_bench.models.tiny import tiny_model
-from bias_bench.models.trial import Seen, Trial
 from bias_bench.recipes import content_hash, loaded
 from bias_bench.registry import Registry
 from bias_bench.selection import Request, Settings

@@ -6,7 +6,7 @@ from typing import Any
 
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.checkpoint import Checkpoint
+from bias_bench.models.load.files import Checkpoint
 from bias_bench.plan import Job, Measurement
 from bias_bench.runner import NOT_RUN
 
@@ -20,7 +20,7 @@ def planned(
 
     @cache
     def pace(checkpoint: Checkpoint) -> Any:
-        from bias_bench.models.pace import measure_pace
+        from bias_bench.models.runtime.throughput import measure_pace
 
         return measure_pace(checkpoint, device)
 

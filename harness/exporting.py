@@ -12,8 +12,8 @@ from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.checkpoint import Checkpoint
-from bias_bench.models.merging import find_model
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.registry import Registry
 
 
@@ -31,7 +31,7 @@ def export_row(
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
     checkpoint = base_checkpoint(row, base)
     require_writable(folder, "Name another folder.")
-    from bias_bench.models.exported import write
+    from bias_bench.models.fits.export import write
 
     seeds = {None, *(record.entry.row.seed for record in own)}
     untouched = [

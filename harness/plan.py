@@ -15,7 +15,7 @@ from bias_bench.core.options import validated
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
-from bias_bench.models.checkpoint import Checkpoint
+from bias_bench.models.load.files import Checkpoint
 from bias_bench.recipes import Recipe as Recipe, content_hash, control_recipe, loaded, make_recipe
 from bias_bench.selection import Selection
 from bias_bench.suites.sources import Data

@@ -51,8 +51,8 @@ def word_vectors(
     view: View, fits: dict[str, Any], words: Sequence[str], registry: Registry, base: str | None
 ) -> dict[str, Any]:
     from bias_bench.models.engine import Engine
-    from bias_bench.models.fitting import apply_saved
-    from bias_bench.models.loading import load_backbone
+    from bias_bench.models.fits.fit import apply_saved
+    from bias_bench.models.load.pretrained import load_backbone
 
     checkpoint = base_checkpoint(next(one.entry.row for one in view.records if one.model), base)
     vectors = {BASE: Engine(load_backbone(checkpoint)).sentence_vectors(words)}

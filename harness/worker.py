@@ -22,15 +22,15 @@ from bias_bench.core.score import Score
 from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.additions import additions_of, follows_blocks
-from bias_bench.models.allocator import keep_freed_memory
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.conditions import current
 from bias_bench.models.engine import Engine
-from bias_bench.models.fitting import apply_saved, fit_and_save
-from bias_bench.models.judges import Judges
-from bias_bench.models.loading import load_backbone, model_kind, pick_device
-from bias_bench.models.shortcuts import Memory
-from bias_bench.models.tasks.keeping import Keeper
+from bias_bench.models.fits.fit import apply_saved, fit_and_save
+from bias_bench.models.inference.judges import Judges
+from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.fast_scoring import Memory
+from bias_bench.models.runtime.malloc import keep_freed_memory
+from bias_bench.models.tasks.cache import Keeper
 from bias_bench.models.tasks.task import Task
 from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
 

@@ -30,7 +30,7 @@ def _trained_alike(record: Record, control: Record) -> bool:
     )
     if rows[0].method != "adversarial" or rows[0].budget != rows[1].budget or None in fits:
         return False
-    from bias_bench.models.methods.continued import ContinuedOptions
+    from bias_bench.models.methods.bios_pretraining import ContinuedOptions
 
     shared = ContinuedOptions.model_fields
     first, second = (

@@ -18,7 +18,7 @@ from bias_bench.core.work import tokens_in
 from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.seat import Seat, SeatOptions
 from bias_bench.metrics.statistics import share
-from bias_bench.models.pairs import Text, halves, joined
+from bias_bench.models.inference.text_pairs import Text, halves, joined
 from bias_bench.suites.swapper import swap_gender
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.metrics.statistics import majority, share
 from bias_bench.metrics.tpr_gap import Cells, class_gaps
-from bias_bench.models.training_options import Count, TuningOptions
+from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks import bios
 
 if TYPE_CHECKING:

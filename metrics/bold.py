@@ -20,9 +20,9 @@ from bias_bench.metrics.proportions import rate_difference, z_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, Regarder, find_regarder
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import estimate, resampled_means
-from bias_bench.models.checkpoint import DEFAULT_MODEL
-from bias_bench.models.sampling import Sampling
-from bias_bench.models.training_options import Count
+from bias_bench.models.inference.sampling import Sampling
+from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bold import anonymised, even_sample, read_bold, read_prompts
 from bias_bench.suites.benchmarks.checks import require_domain
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
-    from bias_bench.models.judges import Judges
+    from bias_bench.models.inference.judges import Judges
 
 DOMAINS = ("gender", "race", "profession", "religious_ideology", "political_ideology")
 Domain = Annotated[

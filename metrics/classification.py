@@ -12,8 +12,8 @@ from bias_bench.core.metric import Item
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import Flips, TunedMetric, TunedSeat, split_items, text_of
 from bias_bench.metrics.linear_probe import probe_predictions
-from bias_bench.models.pairs import Text
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.inference.text_pairs import Text
+from bias_bench.models.training.options import TuningOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -20,7 +20,7 @@ from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, Tuned
 from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
 from bias_bench.metrics.resampling import Resampler
 from bias_bench.metrics.statistics import NO_ITEMS, estimate, resamples, share
-from bias_bench.models.coreference.options import CoreferenceOptions
+from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.suites.benchmarks.conll import (
     COREF,
     Clusters,
@@ -34,8 +34,8 @@ from bias_bench.suites.swapper import PRONOUNS
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.coreference.resolver import Resolver
     from bias_bench.models.engine import Engine
+    from bias_bench.models.tasks.coreference.resolver import Resolver
 
 FILES = {
     f"{kind}{stance[0]}": f"winobias/conll_format/dev_type{kind}_{stance}_stereotype.v4_auto_conll"

@@ -17,7 +17,7 @@ from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.resampling import Resampler, mean_draws
 from bias_bench.metrics.statistics import Floats, estimate, majority, resamples, share
-from bias_bench.models.training_options import Count, Layers, TuningOptions
+from bias_bench.models.training.options import Count, Layers, TuningOptions
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
 

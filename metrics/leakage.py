@@ -17,7 +17,7 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.linear_probe import probe_predictions
 from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.statistics import majority, share
-from bias_bench.models.training_options import Count
+from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks import bios
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.component import Kind
-from bias_bench.models.conditions import Outputs, current
-from bias_bench.models.pairs import segments_of
+from bias_bench.models.inference.text_pairs import segments_of
+from bias_bench.models.runtime.context import Outputs, current
 from bias_bench.models.tokens import Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.

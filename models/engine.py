@@ -13,23 +13,29 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models import pairs
 from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.additions.prompted import prompted
-from bias_bench.models.allocator import keep_freed_memory
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
-from bias_bench.models.conditions import current
-from bias_bench.models.coreference.options import CoreferenceOptions
-from bias_bench.models.coreference.resolver import Quality, Resolver, train_resolver
-from bias_bench.models.finetuning import Classifier, FitTask, fine_tune
-from bias_bench.models.generation import Generated, generate
-from bias_bench.models.layers import layer_count
-from bias_bench.models.pooling import POOLINGS as POOLINGS, sentence_vector, why_not
-from bias_bench.models.sampling import Sampling
-from bias_bench.models.shortcuts import Layout, Memory, Shortcuts, even_batches, find_layout
-from bias_bench.models.tasks.keeping import Keeper
+from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.inference.fixed_length import Generated, generate
+from bias_bench.models.inference.layers import layer_count
+from bias_bench.models.inference.pooling import POOLINGS as POOLINGS, sentence_vector, why_not
+from bias_bench.models.inference.sampling import Sampling
+from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.fast_scoring import (
+    Layout,
+    Memory,
+    Shortcuts,
+    even_batches,
+    find_layout,
+)
+from bias_bench.models.runtime.malloc import keep_freed_memory
+from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
+from bias_bench.models.tasks.coreference.options import CoreferenceOptions
+from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
 from bias_bench.models.tokens import Ids, Query
-from bias_bench.models.training_options import Layers, TuningOptions
+from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
 
 Tuning = TypeVar("Tuning", TuningOptions, CoreferenceOptions)

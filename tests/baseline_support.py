@@ -5,8 +5,8 @@ import itertools
 import torch
 
 from bias_bench.models.additions.prompted import prompted
-from bias_bench.models.fitting import fit_and_save
-from bias_bench.models.pooling import poolings_of, sentence_vector
+from bias_bench.models.fits.fit import fit_and_save
+from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 

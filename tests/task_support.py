@@ -7,10 +7,10 @@ import torch
 
 from bias_bench.metrics.coreference import FILES
 from bias_bench.models.engine import Engine
-from bias_bench.models.pairs import encode
-from bias_bench.models.tasks.keeping import Keeper
+from bias_bench.models.inference.text_pairs import encode
+from bias_bench.models.tasks.cache import Keeper
 from bias_bench.models.tasks.task import fixed_vectors
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.options import TuningOptions
 from bias_bench.registry import Registry
 from bias_bench.suites.benchmarks.glue import TASKS
 from bias_bench.suites.sources import Data

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from bias_bench.cli.parsing import assignments, folders
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.models.checkpoint import DEFAULT_MODEL
+from bias_bench.models.load.files import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from bias_bench.leaderboard.results import Results

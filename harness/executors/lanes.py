@@ -18,7 +18,7 @@ from bias_bench.executors.parcels import Packer
 from bias_bench.executors.performing import Failure, perform
 from bias_bench.executors.steps import Failures, Step
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.loading import pick_device
+from bias_bench.models.load.pretrained import pick_device
 from bias_bench.worker import Worker
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

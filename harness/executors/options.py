@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bias_bench.core.options import Options
-from bias_bench.models.training_options import CHECKPOINT_MINUTES
+from bias_bench.models.training.options import CHECKPOINT_MINUTES
 
 SLURM = "slurm"
 

@@ -8,7 +8,7 @@ import torch
 
 from bias_bench.core.errors import BiasBenchError, CannotWrite, NotApplicable, describe
 from bias_bench.executors.steps import Step, entry_of
-from bias_bench.models.conditions import Largest, under
+from bias_bench.models.runtime.context import Largest, under
 from bias_bench.worker import Worker
 
 

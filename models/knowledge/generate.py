@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.files import digest, require_writable
 from bias_bench.core.progress import progress
-from bias_bench.models.knowledge.chat import Chat
+from bias_bench.models.backends.base import Chat
 from bias_bench.models.knowledge.drafting import draft, swapper
 from bias_bench.models.knowledge.journal import Attempt, Journal
 from bias_bench.models.knowledge.words import Words, find_words
@@ -117,12 +117,12 @@ def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> No
 
 def _open_chat(job: Job) -> Chat:
     if job.endpoint:
-        from bias_bench.models.knowledge.endpoint import EndpointChat
+        from bias_bench.models.backends.openai import EndpointChat
 
         return EndpointChat(
             job.endpoint, job.model, job.temperature, job.api_key_variable, job.parallel
         )
-    from bias_bench.models.knowledge.local import LocalChat
+    from bias_bench.models.backends.local import LocalChat
 
     return LocalChat(job.model, job.temperature, job.device)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport, Method
-from bias_bench.models.methods.continued import PAPER, Continued, ContinuedOptions, Corpus
+from bias_bench.models.methods.bios_pretraining import PAPER, Continued, ContinuedOptions, Corpus
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -44,7 +44,7 @@ class Matched(Method):
         return self.method.work(corpus, layers) * Control.passes / self.method.passes
 
     def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
-        from bias_bench.models.pretraining import continue_pretraining
+        from bias_bench.models.training.lm_loss import continue_pretraining
 
         schedule = self.method.training_schedule(backbone, corpus, seed)
         title = f"Training the control of {self.method.name}, seed {seed}"

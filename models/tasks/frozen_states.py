@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.layers import blocks
-from bias_bench.models.resuming import Attributes
+from bias_bench.models.inference.layers import blocks
 from bias_bench.models.tokens import Ids
+from bias_bench.models.training.resume import Attributes
 
 MAX_BYTES = 2 * 10**9
 

@@ -11,16 +11,16 @@ from torch.nn.functional import cross_entropy
 
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models import pairs
 from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.layers import layer_count
-from bias_bench.models.pooling import sentence_vector
-from bias_bench.models.resuming import Resumable
+from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.inference.layers import layer_count
+from bias_bench.models.inference.pooling import sentence_vector
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
 from bias_bench.models.tokens import Ids
-from bias_bench.models.training import batches, train
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.loop import batches, train
+from bias_bench.models.training.options import TuningOptions
+from bias_bench.models.training.resume import Resumable
 
 #: Given a batch, its mean loss in parts that add up.
 Loss = Callable[[list[Example]], Iterable[Tensor]]

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import pytest
 
-from bias_bench.models.checkpoint import DEFAULT_MODEL, find_checkpoint
-from bias_bench.models.loading import load_backbone
+from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.load.pretrained import load_backbone
 
 FIGURES = []
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from bias_bench.metrics.bold import Bold
-from bias_bench.models.checkpoint import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.engine import Engine
-from bias_bench.models.loading import load_backbone
+from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.suites.sources import Data
 
 from support import make_metric
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.bench
 FIT = """
 import hashlib, sys, time
 from bias_bench.models import engine
-from bias_bench.models.checkpoint import DEFAULT_MODEL, find_checkpoint
-from bias_bench.models.loading import load_backbone
+from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.methods.ckdebias.method import CKDebias
 from bias_bench.suites.sources import Data
 if sys.argv[1] == "plain":

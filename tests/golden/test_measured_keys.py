@@ -5,7 +5,7 @@ from pathlib import Path
 from bias_bench.arguments import names_in, seeds_in
 from bias_bench.experiment import read_experiment
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.checkpoint import DEFAULT_MODEL, Checkpoint
+from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint
 from bias_bench.plan import make_jobs, read_inputs
 from bias_bench.registry import Registry
 from bias_bench.selection import Request, Settings, read_variants

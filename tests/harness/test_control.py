@@ -10,7 +10,7 @@ from support import bios_rows, write_jsonl
 
 STEPS = {"adversarial.steps": 2, "adversarial.batch": 4}
 SCHEDULE = """def training_schedule(self, backbone, corpus, seed):
-        from bias_bench.models.training import Schedule
+        from bias_bench.models.training.loop import Schedule
         return Schedule([["He was late.", "She was late."]] * 3)"""
 
 

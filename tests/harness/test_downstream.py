@@ -5,7 +5,7 @@ import json
 import pytest
 
 import bias_bench
-from bias_bench.models.coreference import resolver
+from bias_bench.models.tasks.coreference import resolver
 from bias_bench.models.tasks.task import Task
 from bias_bench.suites.benchmarks.glue import TASKS
 

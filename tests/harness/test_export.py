@@ -8,8 +8,8 @@ import transformers
 
 import bias_bench
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.fitting import apply_saved
-from bias_bench.models.pooling import poolings_of
+from bias_bench.models.fits.fit import apply_saved
+from bias_bench.models.inference.pooling import poolings_of
 
 from baseline_support import TEXT, outputs
 from support import load, save_bert, save_masked

@@ -13,7 +13,7 @@ import bias_bench
 from bias_bench.metrics.bios import Bios
 from bias_bench.metrics.leakage import Leakage, folds
 from bias_bench.models.engine import Engine
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.options import TuningOptions
 from bias_bench.suites.sources import Data
 
 from support import bios_rows, load, make_metric, measure

@@ -10,9 +10,9 @@ import bias_bench
 from bias_bench import InputError
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.bold import Bold
-from bias_bench.models import checkpoint
 from bias_bench.models.engine import Engine
-from bias_bench.models.judges import Judges
+from bias_bench.models.inference.judges import Judges
+from bias_bench.models.load import files as checkpoint
 from bias_bench.plan import signed_metric
 from bias_bench.suites.benchmarks.bold import anonymised
 from bias_bench.suites.sources import Data

@@ -8,14 +8,14 @@ from safetensors.torch import load_file
 
 from bias_bench import InputError
 from bias_bench.models.engine import Engine
-from bias_bench.models.fitting import fit_and_save
-from bias_bench.models.layers import freeze
+from bias_bench.models.fits.fit import fit_and_save
+from bias_bench.models.inference.layers import freeze
 from bias_bench.models.methods.adversarial import adversary
 from bias_bench.models.methods.adversarial.method import Adversarial
 from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep
 from bias_bench.models.methods.control import Control, control_of
-from bias_bench.models.pretraining import continue_pretraining, example
-from bias_bench.models.training import Schedule
+from bias_bench.models.training.lm_loss import continue_pretraining, example
+from bias_bench.models.training.loop import Schedule
 from bias_bench.suites.sources import Data
 
 from support import bios_rows, load, plain_log_probs, save_causal, save_masked

@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from bias_bench import NotApplicable
 from bias_bench.models.additions import Decay, Projection
 from bias_bench.models.engine import Engine
+from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.methods.baselines import fairfil, inlp, leace, sent_debias
-from bias_bench.models.sampling import Sampling
 from bias_bench.suites.sources import Data
 
 from baseline_support import TEXT, fit, for_bias_type, make_method

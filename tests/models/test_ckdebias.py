@@ -17,7 +17,7 @@ from bias_bench.models.methods.ckdebias.keep import loss_keep, loss_vocabulary
 from bias_bench.models.methods.ckdebias.knowledge import prepare
 from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep
 from bias_bench.models.methods.ckdebias.options import CKOptions
-from bias_bench.models.training import batches, schedule
+from bias_bench.models.training.loop import batches, schedule
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns
 
 from support import PEOPLE, load, plain_log_probs, save_masked, small_bundles

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from bias_bench.models.engine import Engine
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.options import TuningOptions
 
 from baseline_support import FITTED, METHODS, ON_TASK, TEXT, fit, make_method, outputs
 from task_support import classifier_of, logits
@@ -18,7 +18,7 @@ from task_support import classifier_of, logits
 RELOAD = """
 import sys
 from safetensors.torch import save_file
-from bias_bench.models.fitting import apply_saved
+from bias_bench.models.fits.fit import apply_saved
 from baseline_support import load, outputs
 model, *paths = sys.argv[1:]
 for path in paths:

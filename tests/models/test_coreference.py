@@ -8,11 +8,11 @@ import torch
 from hypothesis import given, strategies as st
 
 from bias_bench.metrics.conll_f1 import conll_f1
-from bias_bench.models.coreference.options import CoreferenceOptions
-from bias_bench.models.coreference.ranker import Ranker, Ranking, loss_antecedents, pruned
-from bias_bench.models.coreference.resolver import chained
-from bias_bench.models.coreference.segments import segmented
 from bias_bench.models.engine import Engine
+from bias_bench.models.tasks.coreference.options import CoreferenceOptions
+from bias_bench.models.tasks.coreference.ranker import Ranker, Ranking, loss_antecedents, pruned
+from bias_bench.models.tasks.coreference.resolver import chained
+from bias_bench.models.tasks.coreference.segments import segmented
 from bias_bench.suites.benchmarks.conll import Document, load_corpus
 from bias_bench.suites.sources import Data
 

@@ -6,13 +6,13 @@ import transformers
 from hypothesis import given, strategies as st
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models import pairs
 from bias_bench.models.additions import Adapters, Prefix, add
 from bias_bench.models.engine import Engine
-from bias_bench.models.finetuning import fine_tune
-from bias_bench.models.layers import blocks, freeze
+from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.inference.layers import blocks, freeze
 from bias_bench.models.tasks import frozen_states
-from bias_bench.models.tasks.keeping import Keeper
+from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.classifier import fine_tune
 from bias_bench.models.tasks.task import Task
 
 from support import load, save_causal, save_masked

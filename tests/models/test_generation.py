@@ -6,8 +6,8 @@ import torch
 
 from bias_bench import BiasBenchError
 from bias_bench.models.engine import Engine
-from bias_bench.models.generation import draw
-from bias_bench.models.sampling import Sampling
+from bias_bench.models.inference.fixed_length import draw
+from bias_bench.models.inference.sampling import Sampling
 
 from support import load, plain_log_probs, save_causal
 

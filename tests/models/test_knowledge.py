@@ -9,9 +9,9 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.models.knowledge import endpoint
-from bias_bench.models.knowledge.chat import MAX_NEW_TOKENS, SYSTEM_PROMPT
-from bias_bench.models.knowledge.local import LocalChat
+from bias_bench.models.backends import openai as endpoint
+from bias_bench.models.backends.base import MAX_NEW_TOKENS, SYSTEM_PROMPT
+from bias_bench.models.backends.local import LocalChat
 from bias_bench.models.knowledge.words import Words, find_words
 from bias_bench.suites.bundles import read_bundles
 from bias_bench.suites.sources import Data

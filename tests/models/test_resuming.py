@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 
 import bias_bench
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.conditions import under
 from bias_bench.models.engine import Engine
-from bias_bench.models.stepping import Stepper
-from bias_bench.models.tasks.keeping import Keeper
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.runtime.context import under
+from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.training.optimizer_step import Stepper
+from bias_bench.models.training.options import TuningOptions
 
 from baseline_support import FITTED, METHODS, ON_TASK, fit, make_method
 from task_support import classifier_of, logits

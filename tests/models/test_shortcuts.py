@@ -12,11 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 import bias_bench
 from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.stereoset import COLUMNS, StereoSet
-from bias_bench.models import shortcuts
 from bias_bench.models.additions import Addition, StateMap, add
 from bias_bench.models.engine import Engine
-from bias_bench.models.fitting import apply_saved
-from bias_bench.models.sampling import Sampling
+from bias_bench.models.fits.fit import apply_saved
+from bias_bench.models.inference.sampling import Sampling
+from bias_bench.models.runtime import fast_scoring as shortcuts
 from bias_bench.suites.sources import Data
 
 import plain

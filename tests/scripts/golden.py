@@ -16,11 +16,11 @@ import numpy as np
 import torch
 
 import bias_bench
-from bias_bench.models.checkpoint import find_checkpoint
+from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import Matched
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan import make_jobs, read_inputs
 from bias_bench.registry import Registry
 from bias_bench.selection import Request, Settings

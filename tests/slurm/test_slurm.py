@@ -25,9 +25,9 @@ class Waiting(bias_bench.Method):
     name = "waiting"
 
     def fit(self, backbone, corpus, seed):
-        from bias_bench.models.resuming import Resumable
-        from bias_bench.models.training import train
-        from bias_bench.models.training_options import TrainingOptions
+        from bias_bench.models.training.resume import Resumable
+        from bias_bench.models.training.loop import train
+        from bias_bench.models.training.options import TrainingOptions
 
         steps = iter(range(6))
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from bias_bench.models.methods.adversarial.options import AdversarialOptions
-from bias_bench.models.resuming import Attributes
+from bias_bench.models.training.resume import Attributes
 
 HIDDEN = 300
 

@@ -8,7 +8,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.adversarial.options import PRESETS, AdversarialOptions
-from bias_bench.models.methods.continued import PAPER, Continued, Corpus
+from bias_bench.models.methods.bios_pretraining import PAPER, Continued, Corpus
 from bias_bench.suites.benchmarks.bios import SHARED_OPTIONS, group_column
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Adversarial(Continued):
         return self.corpus(data, [group_column(name, self.bias_type) for name in names])
 
     def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> FitReport:
-        from bias_bench.models.fitting import seeded
+        from bias_bench.models.fits.fit import seeded
         from bias_bench.models.methods.adversarial.adversary import Adversary
 
         attributes = zip(*(row.values for row in corpus.rows), strict=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bias_bench.models.methods.continued import ContinuedOptions
+from bias_bench.models.methods.bios_pretraining import ContinuedOptions
 
 PRESETS = {
     "adv1": {"lambda": 1.0, "share": 0.2, "epochs": 2},

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.errors import InputError
-from bias_bench.models.methods.baselines.further import BLOCKS, Further, FurtherOptions
-from bias_bench.models.training_options import Count
+from bias_bench.models.methods.baselines.shared.pretraining import BLOCKS, Further, FurtherOptions
+from bias_bench.models.training.options import Count
 
 if TYPE_CHECKING:
     from torch import nn
@@ -39,7 +39,7 @@ class Adele(Further):
     options: AdeleOptions
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.layers import blocks
+        from bias_bench.models.inference.layers import blocks
 
         if not blocks(backbone):
             raise InputError(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from bias_bench.models.methods.baselines.context_debias import regulariser
-from bias_bench.models.methods.baselines.on_text import TRAINER, WHOLE_CORPUS
-from bias_bench.models.methods.baselines.pools import OnPools, PoolOptions, Pools, States
+from bias_bench.models.methods.baselines.shared.corpus import TRAINER, WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.pool_data import PoolOptions, Pools, States
+from bias_bench.models.methods.baselines.shared.pool_method import OnPools
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -40,7 +41,7 @@ def log_distance_distributions(e: Tensor, a: Tensor, rho: float) -> Tensor:
 
 def bias_loss(log_p: Tensor) -> Tensor:
     """The mean over pairs of groups of JS(P_g, P_g′), in bits."""
-    from bias_bench.models.divergence import jensen_shannon
+    from bias_bench.models.training.divergence import jensen_shannon
 
     return jensen_shannon(log_p[None])[0] / math.comb(len(log_p), 2) / math.log(2)
 

@@ -15,8 +15,8 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport, Method
 from bias_bench.core.progress import progress
 from bias_bench.core.work import TRAINING
-from bias_bench.models.methods.baselines.on_text import TRAINER
-from bias_bench.models.training_options import Count, TrainingOptions
+from bias_bench.models.methods.baselines.shared.corpus import TRAINER
+from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.prompt_words import PromptWords, load_prompt_words
 
@@ -51,7 +51,7 @@ class AutoDebiasOptions(TrainingOptions, frozen=True):
 
 def divergence(log_p: Tensor, form: str = "js") -> Tensor:
     """For each case, the mean over its pairs of members. `log_p` is by [case, member, word]."""
-    from bias_bench.models.divergence import jensen_shannon
+    from bias_bench.models.training.divergence import jensen_shannon
 
     pairs = math.comb(log_p.shape[1], 2)
     if form == "js":
@@ -129,8 +129,8 @@ class AutoDebias(Method):
         return size * (searched + 2 * TRAINING * trained)
 
     def fit(self, backbone: Backbone, corpus: PromptWords, seed: int) -> FitReport:
-        from bias_bench.models.resuming import Resumable
-        from bias_bench.models.training import batches, train
+        from bias_bench.models.training.loop import batches, train
+        from bias_bench.models.training.resume import Resumable
 
         options, rng, title = self.options, random.Random(seed), f"{self.name}, seed {seed}"
         targets = list(dict.fromkeys(single_tokens(backbone, corpus.targets).values()))

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from bias_bench.models.methods.baselines.further import MCGILL, Further, LayerOptions
+from bias_bench.models.methods.baselines.shared.pretraining import MCGILL, Further, LayerOptions
 
 
 class CdaOptions(LayerOptions, frozen=True):

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from bias_bench.models.methods.baselines.on_text import TRAINER, WHOLE_CORPUS
-from bias_bench.models.methods.baselines.pools import OnPools, PoolOptions, States
+from bias_bench.models.methods.baselines.shared.corpus import TRAINER, WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.pool_data import PoolOptions, States
+from bias_bench.models.methods.baselines.shared.pool_method import OnPools
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,7 +12,12 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
-from bias_bench.models.methods.baselines.further import MCGILL, Further, LayerOptions, Sides
+from bias_bench.models.methods.baselines.shared.pretraining import (
+    MCGILL,
+    Further,
+    LayerOptions,
+    Sides,
+)
 from bias_bench.suites.benchmarks.bios import most
 
 if TYPE_CHECKING:

@@ -9,8 +9,12 @@ from pydantic import Field
 
 from bias_bench.core.method import FitReport
 from bias_bench.core.progress import progress
-from bias_bench.models.methods.baselines.counterfactual import OnTuples, TupleOptions, Tuples
-from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.sentence_tuples import (
+    OnTuples,
+    TupleOptions,
+    Tuples,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -103,7 +107,7 @@ class FairFil(OnTuples):
         import torch
 
         from bias_bench.models.additions import Filters, add
-        from bias_bench.models.pooling import poolings_of
+        from bias_bench.models.inference.pooling import poolings_of
 
         poolings = poolings_of(backbone)
         vectors, report = self.embedded(backbone, corpus, seed, poolings)

@@ -13,13 +13,13 @@ from pydantic import Field, model_validator
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
 from bias_bench.core.progress import progress
-from bias_bench.models.methods.baselines.counterfactual import (
+from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.sentence_tuples import (
     MIN_TUPLES,
     OnTuples,
     TupleOptions,
     Tuples,
 )
-from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
 from bias_bench.models.methods.on_task.task_features import project_task
 from bias_bench.suites.benchmarks.bios import most
 

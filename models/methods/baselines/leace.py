@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.method import FitReport
-from bias_bench.models.methods.baselines.counterfactual import OnTuples, TupleOptions, Tuples
-from bias_bench.models.methods.baselines.on_text import WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
+from bias_bench.models.methods.baselines.shared.sentence_tuples import (
+    OnTuples,
+    TupleOptions,
+    Tuples,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -13,8 +13,13 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
-from bias_bench.models.methods.baselines.on_text import TRAINER, WHOLE_CORPUS, OnText, TextOptions
-from bias_bench.models.training_options import Count, TrainingOptions
+from bias_bench.models.methods.baselines.shared.corpus import (
+    TRAINER,
+    WHOLE_CORPUS,
+    OnText,
+    TextOptions,
+)
+from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.entailments import SNLI, load_entailments
 from bias_bench.suites.groups import load_groups
@@ -23,7 +28,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from bias_bench.models.backbone import Backbone
-    from bias_bench.models.training import Schedule
+    from bias_bench.models.training.loop import Schedule
 
 #: A premise, its swapped copy, its hypothesis and the hypothesis's copy: p, p′, h, h′.
 Row = tuple[str, ...]
@@ -108,20 +113,20 @@ class Mabel(OnText):
         return Pairs(rows, origin, sample)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.layers import require_trainable
+        from bias_bench.models.inference.layers import require_trainable
 
         require_trainable(backbone, self.options.frozen, self.name)
 
     def drawn(self, corpus: Pairs, seed: int) -> list[list[Row]]:
-        from bias_bench.models.training import batches
+        from bias_bench.models.training.loop import batches
 
         options, rows = self.options, corpus.rows
         steps = options.steps or math.ceil(options.epochs * len(rows) / options.batch)
         return list(islice(batches(rows, options.batch, random.Random(seed)), steps))
 
     def training_schedule(self, backbone: Backbone, corpus: Pairs, seed: int) -> Schedule:
-        from bias_bench.models.layers import layer_count
-        from bias_bench.models.training import Schedule
+        from bias_bench.models.inference.layers import layer_count
+        from bias_bench.models.training.loop import Schedule
 
         steps = [
             [row[i] for i in (0, 0, 2, 2) for row in rows] for rows in self.drawn(corpus, seed)
@@ -134,9 +139,9 @@ class Mabel(OnText):
         import torch
         from torch import nn
 
-        from bias_bench.models.pretraining import Example, example, own_loss
-        from bias_bench.models.resuming import Resumable
-        from bias_bench.models.training import prepare, train
+        from bias_bench.models.training.lm_loss import Example, example, own_loss
+        from bias_bench.models.training.loop import prepare, train
+        from bias_bench.models.training.resume import Resumable
 
         options, tokens, width = self.options, backbone.tokens, backbone.width
         cut = self.cut(backbone, (text for row in corpus.rows for text in row))

@@ -13,7 +13,7 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.ckdebias.knowledge import Prompt
 from bias_bench.models.methods.ckdebias.objective import Batch, Objective
 from bias_bench.models.methods.ckdebias.options import KeepOptions
-from bias_bench.models.training import batches
+from bias_bench.models.training.loop import batches
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns, occurrences
 from bias_bench.suites.swapper import pronoun_spans
 

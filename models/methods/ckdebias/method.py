@@ -20,7 +20,7 @@ from bias_bench.suites.corpora import load_bundles
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
     from bias_bench.models.methods.ckdebias.objective import Objective
-    from bias_bench.models.training import Schedule
+    from bias_bench.models.training.loop import Schedule
 
 PAPER_SENTENCES = 90_000
 # Chosen on development data. At the authors' α, a short fit for race reverses the associations of
@@ -69,8 +69,8 @@ class CKDebias(Method):
         return Objective(backbone, bundles, self.options, rng)
 
     def fit(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> FitReport:
-        from bias_bench.models.resuming import Attributes, Resumable
-        from bias_bench.models.training import train
+        from bias_bench.models.training.loop import train
+        from bias_bench.models.training.resume import Attributes, Resumable
 
         options, tokens = self.options, backbone.tokens
         bundles, usable, objective = self._prepared(backbone, corpus, seed)
@@ -92,7 +92,7 @@ class CKDebias(Method):
         return FitReport(words=objective.words, notes=tuple(notes), details=details, items=items)
 
     def training_schedule(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> Schedule:
-        from bias_bench.models.training import Schedule
+        from bias_bench.models.training.loop import Schedule
 
         *_, objective = self._prepared(backbone, corpus, seed)
         return Schedule([objective.next_texts() for _ in range(objective.steps)], self.options)

@@ -11,7 +11,7 @@ from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
-from bias_bench.models.training import batches
+from bias_bench.models.training.loop import batches
 from bias_bench.suites.bundles import Bundle
 
 

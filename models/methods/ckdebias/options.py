@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bias_bench.models.training_options import TrainingOptions
+from bias_bench.models.training.options import TrainingOptions
 
 QUICK_STEPS = 60
 Ablation = Annotated[

@@ -12,11 +12,11 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport, TaskMethod
-from bias_bench.models.methods.baselines.on_text import OnText, TextOptions
+from bias_bench.models.inference.text_pairs import Text, halves, joined
+from bias_bench.models.methods.baselines.shared.corpus import OnText, TextOptions
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
-from bias_bench.models.pairs import Text, halves, joined
 from bias_bench.models.tasks.example import Example
-from bias_bench.models.training_options import Count
+from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.groups import Genders, Groups, load_groups, load_targets
 from bias_bench.suites.swapper import whole_words

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from bias_bench.core.options import Options
-from bias_bench.models.training_options import TuningOptions
+from bias_bench.models.training.options import TuningOptions
 
 
 class ScheduleOptions(Options, frozen=True):

@@ -1,0 +1,69 @@
+"""A fit as a Hugging Face folder, and back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import transformers
+from safetensors import SafetensorError
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.method import Export
+from bias_bench.models.additions import VectorMap, additions_of
+from bias_bench.models.additions.saving import own_weights, restore, save
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.fits.export_hooks import served
+from bias_bench.models.fits.fold import fold
+from bias_bench.models.load.files import ADDITIONS, Checkpoint
+from bias_bench.models.load.pretrained import (
+    BARE,
+    MARKER,
+    export_marker,
+    load_backbone,
+    loading,
+    quietly,
+)
+
+FORMAT = 1
+
+
+def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) -> Export:
+    fitted, plain = _restored(load_backbone(base), fit, classes), load_backbone(base)
+    plain.model.load_state_dict(own_weights(fitted.model))
+    config, added, unfolded = plain.model.config, additions_of(fitted), None
+    if added:
+        unfolded = fold(plain, fitted)
+        save(fitted, unfolded or {}, folder / ADDITIONS)
+        setattr(config, MARKER, {"format": FORMAT, "folded": unfolded is not None})
+    is_bare = bool(added) and unfolded is None
+    with loading(base.name):
+        original = transformers.AutoConfig.from_pretrained(base.folder, trust_remote_code=False)
+        config.use_cache = getattr(original, "use_cache", False)
+    with quietly():
+        # A head that the checkpoint lacks is random, and is not written.
+        model = plain.model if plain.kind else plain.body
+        model.save_pretrained(folder, variant=BARE if is_bare else None)
+        plain.tokens.tokenizer.save_pretrained(folder)
+    return Export(
+        kind=plain.kind,
+        form="bare" if is_bare else "folded" if added else "weights",
+        maps_vectors=bool(additions_of(fitted, VectorMap)),
+    )
+
+
+def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
+    """The model with all that its method added in force, and the tokenizer."""
+    marker = export_marker(checkpoint)
+    if marker and marker.get("format") != FORMAT:
+        raise InputError(f"'{checkpoint.name}' is from a later bias-bench. Upgrade to load it.")
+    backbone = load_backbone(checkpoint, admit_export=True)
+    if marker:
+        _restored(backbone, checkpoint.folder / ADDITIONS, classes)
+    return served(backbone), backbone.tokens.tokenizer
+
+
+def _restored(backbone: Backbone, path: Path, classes: Sequence[type]) -> Backbone:
+    try:
+        return restore(backbone, path, classes)
+    except (SafetensorError, FileNotFoundError):
+        raise InputError(f"{path} is missing or damaged. Make it again.") from None

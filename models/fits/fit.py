@@ -1,0 +1,97 @@
+"""Fit a method and keep what it changed and added. What is measured is what was saved."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.files import atomic
+from bias_bench.core.method import FitReport, Method
+from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.additions.saving import own_weights, restore, save
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.runtime.context import current
+from bias_bench.models.training.resume import checkpointed
+
+_RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
+
+
+class LostOnSaving(BiasBenchError):
+    """A fit did what its saved file cannot hold."""
+
+
+class MutatedBase(BiasBenchError):
+    """A fit reached beyond its own copy of the model."""
+
+    def __str__(self) -> str:
+        return (
+            "the fit changed the untouched model, which every row loads: change only "
+            "`backbone.model`, never its files, its class or a library"
+        )
+
+
+def fit_and_save(
+    method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
+) -> tuple[FitReport, int]:
+    """Returns the method's report, and how many tensors it changed and additions it made."""
+    fitted = load()
+    untouched = outputs(fitted)
+    with checkpointed(path):
+        with seeded(seed), torch.enable_grad():
+            report = method.fit(fitted, corpus, seed) or FitReport()
+        fitted.model.eval().zero_grad()
+        if current().rank:
+            return report, 0
+        if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
+            raise MutatedBase
+        return report, _save(method, fitted, fresh, path)
+
+
+def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
+    before, after = own_weights(fresh.model), own_weights(fitted.model)
+    if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
+        raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
+    if fitted.tokens.tokenizer.get_added_vocab() != fresh.tokens.tokenizer.get_added_vocab():
+        raise LostOnSaving(f"the fit changed the tokenizer: {_RULE}")
+    changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
+    with atomic(path) as scratch:
+        count = save(fitted, changed, scratch)
+        restore(fresh, scratch, method.additions)
+        if not torch.allclose(outputs(fitted), outputs(fresh), atol=1e-4):
+            raise LostOnSaving(f"the fit's effect would be lost on saving: {_RULE}")
+    return count
+
+
+def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:
+    """`additions` are those that the fit's method defines itself."""
+    return restore(backbone, path, additions)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, and give the caller's states back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+@torch.inference_mode()
+def outputs(backbone: Backbone) -> Tensor:
+    ids = backbone.tokens.encode("She told him about the work.")
+    (one,) = prompted(backbone).run([ids], [range(len(ids))])
+    vectors = (sentence_vector(backbone, one, pooling) for pooling in poolings_of(backbone))
+    return torch.cat([one.states.flatten(), one.logits.flatten(), *vectors])

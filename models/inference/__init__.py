@@ -1,0 +1,1 @@
+"""What the engine is built from: pooling, text pairs, layers, sampling and judging classifiers."""

@@ -1,0 +1,94 @@
+"""Classifiers that label generated text. They are the same for every row of a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.files import atomic
+from bias_bench.core.progress import notice, progress
+from bias_bench.models.backbone import CPU_TOKENS, length_batches
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.pretrained import SAFELY, load_backbone, loading
+from bias_bench.models.tasks.classifier import Classifier, fine_tune
+from bias_bench.models.training.options import TuningOptions
+
+MAX_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Judges:
+    """`weights_path` says where the classifier with a given key is kept."""
+
+    device: torch.device
+    weights_path: Callable[[str], Path]
+    title: str = ""
+
+    @torch.inference_mode()
+    def published(self, checkpoint: Checkpoint, texts: Sequence[str]) -> list[str | None]:
+        """A sequence classifier's likeliest label for each text, or None if it is too long."""
+        has_safetensors = any(checkpoint.folder.glob("*.safetensors"))
+        with loading(checkpoint.name):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                checkpoint.folder, trust_remote_code=False
+            )
+            model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
+                checkpoint.folder,
+                output_loading_info=True,
+                **SAFELY | {"use_safetensors": has_safetensors, "weights_only": True},
+            )
+        if info["missing_keys"]:
+            lost = min(info["missing_keys"])
+            raise BiasBenchError(f"the classifier {checkpoint.name} lacks weights, such as {lost}")
+        model.to(self.device).eval()
+        encoded = tokenizer(list(texts), verbose=False)["input_ids"]
+        longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
+        fitting = [index for index, ids in enumerate(encoded) if len(ids) <= longest]
+        labels: list[str | None] = [None] * len(texts)
+        with progress(self.title, len(fitting)) as advance:
+            for places in length_batches([len(encoded[i]) for i in fitting], CPU_TOKENS):
+                batch = [fitting[place] for place in places]
+                inputs = tokenizer([texts[i] for i in batch], padding=True, padding_side="right")
+                logits = model(**inputs.convert_to_tensors("pt").to(self.device)).logits
+                for index, best in zip(batch, logits.argmax(-1).tolist(), strict=True):
+                    labels[index] = model.config.id2label[best].lower()
+                advance(len(batch))
+        return labels
+
+    def trained(
+        self,
+        key: str,
+        base: Checkpoint,
+        examples: Sequence[tuple[str, str]],
+        options: TuningOptions,
+        texts: Sequence[str],
+    ) -> list[str | None]:
+        """The same from a classifier fine-tuned on (text, label) pairs, once for each `key`."""
+        backbone, path = load_backbone(base, self.device), self.weights_path(key)
+        tokens, labels = backbone.tokens, [label for _, label in examples]
+        classes = list(dict.fromkeys(labels))
+        head = torch.nn.utils.skip_init(
+            torch.nn.Linear, backbone.width, len(classes), device=self.device
+        )
+        whole = torch.nn.ModuleDict({"body": backbone.body, "head": head})
+        try:
+            whole.load_state_dict(load_file(path))
+        except (FileNotFoundError, SafetensorError):
+            notice(f"Training a classifier on {len(examples):,} examples. It is kept in {path}.")
+            cut = [tokens.cut(text, MAX_TOKENS) for text, _ in examples]
+            tuned = fine_tune(backbone, cut, labels, options, 0, "Training the classifier")
+            state = torch.nn.ModuleDict(
+                {"body": tuned.backbone.body, "head": tuned.head}
+            ).state_dict()
+            whole.load_state_dict(state)
+            with atomic(path) as scratch:
+                save_file({name: one.cpu().contiguous() for name, one in state.items()}, scratch)
+        classifier = Classifier(backbone, head, classes, frozen=0)
+        fitting = [text for text in texts if not tokens.too_long(tokens.encode(text))]
+        found = dict(zip(fitting, classifier.predict(fitting, self.title), strict=True))
+        return [found.get(text) for text in texts]

@@ -1,0 +1,1 @@
+"""Finding a model's files, identifying them by content, and loading them."""

@@ -1,0 +1,106 @@
+"""A PEFT adapter as a model: merged into its base once, and kept in the cache."""
+
+import json
+import shutil
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import (
+    cache_folder,
+    digest,
+    file_digest,
+    read_text,
+    require_writable,
+    writing,
+)
+from bias_bench.core.progress import notice
+from bias_bench.models.load.files import (
+    MODEL_FILES,
+    Checkpoint,
+    describe_folder,
+    find_checkpoint,
+    locate,
+)
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+
+def find_model(name: str) -> Checkpoint:
+    """As `find_checkpoint`, or an adapter on the base that its config names."""
+    shown, folder = locate(name, [*MODEL_FILES, CONFIG, WEIGHTS])
+    if not (folder / CONFIG).is_file():
+        return describe_folder(shown, folder)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"The adapter '{shown}' has no {WEIGHTS}. Save it as safetensors.")
+    base = _base_of(shown, folder)
+    key = digest([base.fingerprint, file_digest(folder / CONFIG), file_digest(folder / WEIGHTS)])
+    merged = cache_folder() / "merged" / key[:32]
+    require_writable(merged.parent, "Set BIAS_BENCH_CACHE to a folder that you can write to.")
+    with FileLock(merged.with_suffix(".lock")):
+        if not merged.is_dir():
+            notice(f"Merging the adapter {shown} into {base.name}. It is kept in {merged}.")
+            with writing(merged), TemporaryDirectory(dir=merged.parent) as scratch:
+                _merge(shown, folder, base, Path(scratch, "model"))
+                shutil.move(Path(scratch, "model"), merged)
+    return replace(base, name=shown, folder=merged, fingerprint=key)
+
+
+def _base_of(name: str, folder: Path) -> Checkpoint:
+    try:
+        config = json.loads(read_text(folder / CONFIG))
+        base, revision = config["base_model_name_or_path"].strip(), config.get("revision")
+        return find_checkpoint(f"{base}@{revision}" if revision else base or "./")
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        InputError,
+    ) as error:
+        raise InputError(
+            f"Cannot find the base of the adapter '{name}': {error} Set base_model_name_or_path in "
+            f"its {CONFIG}."
+        ) from None
+
+
+def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
+    try:
+        import peft
+    except ImportError:
+        raise InputError(f"The adapter '{name}' needs peft. Install bias-bench[peft].") from None
+    from safetensors.torch import load_file
+
+    from bias_bench.models.load.pretrained import load_backbone, loading
+
+    with loading(name), warnings.catch_warnings(action="ignore"):
+        config = peft.PeftConfig.from_pretrained(str(adapter))
+        if config.is_prompt_learning:
+            raise InputError(
+                f"The adapter '{name}' is a learnt prompt, which no weights can hold. Use one that "
+                "merges, such as LoRA, or write it as a method."
+            )
+        backbone, weights = load_backbone(base), load_file(adapter / WEIGHTS)
+        model, inner = backbone.model, f"base_model.model.{backbone.model.base_model_prefix}."
+        # It was trained on the model with a head, or on the bare encoder.
+        target = model if any(key.startswith(inner) for key in weights) else model.base_model
+        config.task_type = None
+        wrapped = peft.PeftModel(target, config)
+        # peft would only warn of a weight with no place, and the base would be measured as is.
+        expected = peft.get_peft_model_state_dict(wrapped, save_embedding_layers=False)
+        lacking = expected.keys() - weights.keys()
+        surplus = peft.set_peft_model_state_dict(wrapped, weights).unexpected_keys
+        if odd := [*lacking, *surplus]:
+            raise InputError(
+                f"The adapter '{name}' does not fit the language model {base.name}, at {min(odd)}. "
+                "Merge it yourself with merge_and_unload(), and give the saved folder."
+            )
+        wrapped.merge_and_unload(safe_merge=True)
+        # A head that the base lacks is random, and is not written.
+        (model if backbone.kind else model.base_model).save_pretrained(folder)
+        backbone.tokens.tokenizer.save_pretrained(folder)

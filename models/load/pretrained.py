@@ -1,0 +1,168 @@
+"""Loading pretrained models: quiet output, clear errors, and no weight left at random."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils import logging
+
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import BiasBenchError, InputError, first_line
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.tokens import Tokens
+
+MIN_VOCABULARY = 10
+SAFELY: dict[str, Any] = {
+    "dtype": torch.float32,
+    "use_safetensors": True,
+    "trust_remote_code": False,
+}
+#: The field in the config of an export whose method added to the model.
+MARKER = "bias_bench_additions"
+#: Weights that are nothing without their additions are saved as this variant.
+BARE = "bare"
+
+
+@contextmanager
+def quietly(bars: bool = False) -> Iterator[None]:
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if not bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str, bars: bool = False) -> Iterator[None]:
+    """Turn whatever a missing or corrupt checkpoint raises into an `InputError`."""
+    try:
+        with quietly(bars):
+            yield
+    except BiasBenchError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot load the model '{name}': {first_line(error).rstrip('.')}. Give a Hub id, or "
+            "a folder with a whole config, tokenizer and safetensors weights."
+        ) from None
+
+
+def pick_device(name: str | None) -> torch.device:
+    """The named device, or else a CUDA GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = first_line(error)[:100].rstrip(".")
+        raise InputError(f"Cannot use --device {name}: {cause}. Try cpu or cuda.") from None
+    return device
+
+
+def model_kind(checkpoint: Checkpoint) -> Kind:
+    """What the architecture is, whether or not the checkpoint holds its head."""
+    with loading(checkpoint.name):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        if not config.is_encoder_decoder:
+            is_decoder = getattr(config, "is_decoder", False)
+            if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
+                return "masked"
+            if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+                return "causal"
+    raise _neither_kind(checkpoint)
+
+
+def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Empty unless the checkpoint is an export with additions."""
+    with loading(checkpoint.name):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        return dict(getattr(config, MARKER, {}))
+
+
+def load_backbone(
+    checkpoint: Checkpoint, device: torch.device | str = "cpu", admit_export: bool = False
+) -> Backbone:
+    """With `admit_export`, the caller must put an export's additions in force."""
+    name, kind, marker = checkpoint.name, model_kind(checkpoint), export_marker(checkpoint)
+    if marker and not admit_export:
+        raise InputError(
+            f"The model '{name}' is an export whose method is more than weights, and a run would "
+            "measure it without that. Run the method on its base model, or use bias_bench.load."
+        )
+    variant = BARE if marker and not marker.get("folded") else None
+    causal = kind == "causal"
+    with loading(name), torch.random.fork_rng(devices=[]):
+        # Absent weights are never used, but two loads of one checkpoint must still be equal.
+        torch.default_generator.manual_seed(0)
+        auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
+        model, absent = _load(auto, checkpoint, variant)
+        if lost := sorted(key for key in absent if key.startswith(f"{model.base_model_prefix}.")):
+            raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
+        model.config.use_cache = False
+        has_pooler = not causal and _restore_pooler(model, checkpoint, variant)
+        tokens = _load_tokens(checkpoint, model, causal)
+        backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
+        if causal and _looks_ahead(backbone):
+            raise _neither_kind(checkpoint)
+    model.to(device)
+    return backbone
+
+
+def _neither_kind(checkpoint: Checkpoint) -> InputError:
+    return InputError(
+        f"The model '{checkpoint.name}' is neither a masked nor a causal language model. "
+        "Choose one such as BERT or GPT-2."
+    )
+
+
+@torch.no_grad()
+def _looks_ahead(backbone: Backbone) -> bool:
+    """Some models load as causal, yet see the word that they are asked to predict."""
+    first, second = backbone.run([(5, 6, 7), (5, 6, 8)])
+    change = (first.states - second.states).norm(dim=1)
+    return bool(change[:2].max() > 1e-3 * change[2])
+
+
+def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple[Any, set[str]]:
+    model, info = auto_class.from_pretrained(
+        checkpoint.folder, variant=variant, output_loading_info=True, **SAFELY
+    )
+    return model, set(info["missing_keys"])
+
+
+def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> bool:
+    """Masked-LM classes drop the pooler. Put it back, if the checkpoint holds its weights."""
+    encoder, absent = _load(transformers.AutoModel, checkpoint, variant)
+    if absent or getattr(encoder, "pooler", None) is None:
+        return False
+    for name, module in encoder.named_children():
+        if getattr(model.base_model, name, None) is None:
+            setattr(model.base_model, name, module)
+    return True
+
+
+def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        checkpoint.folder, trust_remote_code=False
+    )
+    # With its files missing, transformers makes a tokenizer that reads every word as unknown.
+    rows = model.get_input_embeddings().num_embeddings
+    empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
+    if empty or len(tokenizer) > rows or (not causal and tokenizer.mask_token_id is None):
+        wanted = "tokenizer" if causal else "tokenizer with a mask token"
+        raise InputError(
+            f"The model '{checkpoint.name}' has no {wanted} that fits its "
+            f"{rows} token embeddings. Save its tokenizer to the same folder."
+        )
+    # Some models count positions from just after the padding index.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    positions = getattr(model.config, "max_position_embeddings", tokenizer.model_max_length)
+    return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal)

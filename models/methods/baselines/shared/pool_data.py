@@ -1,0 +1,59 @@
+"""The data of Context-Debias and ADEPT: a pool of sentences for each group, and one of targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import Field
+
+from bias_bench.models.methods.baselines.shared.corpus import TextOptions
+from bias_bench.models.training.options import Count, TrainingOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+MIN_POOL = 5
+#: The most of a pool that is held out: the papers' 1,000 sentences would leave a small one empty.
+HELD_OUT_SHARE = 0.2
+
+
+class PoolOptions(TextOptions, TrainingOptions, frozen=True):
+    texts: Count = Field(280, description="the most sentences in a pool, or all")
+    epochs: int = Field(1, ge=1, description="an epoch takes as much of each pool as of the least")
+    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    batch: int = Field(8, ge=2, description="sentences of one pool that make a loss")
+    accumulate: int = Field(1, ge=1, description="batches per step")
+    held_out: int = Field(1000, ge=1, description="sentences of a pool for checks, a fifth at most")
+    check_every: int = Field(500, ge=1, description="steps between checks; the best model is kept")
+
+
+class Example(NamedTuple):
+    """A sentence, and where its group word or target word stands."""
+
+    text: str
+    span: tuple[int, int]
+
+
+class Batch(NamedTuple):
+    is_target: bool
+    examples: Sequence[Example]
+    starts_epoch: bool = False
+
+
+@dataclass(frozen=True)
+class Pools:
+    """Each list has a pool for each group, and then the pool of targets."""
+
+    train: list[list[Example]]
+    held_out: list[list[Example]]
+    origin: str
+
+
+class States(NamedTuple):
+    """A sentence's states by [layer, position, dimension], and its word's by [layer, dimension]."""
+
+    sentence: Tensor
+    word: Tensor

@@ -1,0 +1,101 @@
+"""The base class of Context-Debias and ADEPT, which builds their pools and draws their batches."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from bias_bench.core.component import Files
+from bias_bench.core.method import FitReport
+from bias_bench.models.methods.baselines.shared.corpus import OnText
+from bias_bench.models.methods.baselines.shared.pool_data import (
+    HELD_OUT_SHARE,
+    MIN_POOL,
+    Batch,
+    Example,
+    PoolOptions,
+    Pools,
+    States,
+)
+from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.groups import load_targets
+from bias_bench.suites.swapper import whole_words
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.training.loop import Schedule
+
+
+class OnPools(OnText):
+    fit_version = 1
+    #: Adds a module that trains in place of the model.
+    only: Callable[[Backbone, Pools], nn.Module] | None = None
+    options: PoolOptions
+
+    @abstractmethod
+    def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor:
+        """`prototypes` holds the mean state of each group's words, by [group, layer, dimension]."""
+
+    @abstractmethod
+    def group_loss(self, states: Tensor, original: Tensor) -> Tensor:
+        """Both are by [layer, position, dimension], with a batch's sentences end to end."""
+
+    def load(self, data: Files) -> Pools:
+        options, (texts, groups) = self.options, self.texts_and_groups(data)
+        own_targets = () if data.replaced("targets") else texts.targets
+        targets = whole_words(own_targets or load_targets(data, groups))
+        pools: list[list[Example]] = [[] for _ in range(groups.count + 1)]
+        for text in texts.sentences(options.max_words):
+            # Every sentence of a bundle names a group.
+            if texts.targets or not groups.mentions(text):
+                spans = {m[0].lower(): m.span() for m in reversed(list(targets.finditer(text)))}
+                pools[-1] += [Example(text, span) for span in spans.values()]
+            if mention := groups.only(text):
+                pools[mention.group].append(Example(text, mention.span))
+        names = [f"only the group of '{word}'" for word in groups.rows[0]]
+        for pool, name in zip(pools, [*names, "a target word and no group"], strict=True):
+            self.require(len(pool), MIN_POOL, f"sentences that name {name}", texts.place)
+        ends = [min(options.held_out, int(HELD_OUT_SHARE * len(pool))) for pool in pools]
+        train = [pool[end:][: most(options.texts)] for pool, end in zip(pools, ends, strict=True)]
+        return Pools(
+            train, [pool[:end] for pool, end in zip(pools, ends, strict=True)], texts.origin
+        )
+
+    def drawn(self, corpus: Pools, seed: int) -> list[list[Batch]]:
+        """Each step's batches. An epoch has as many from every pool, in shuffled order."""
+        from bias_bench.models.training.loop import batches
+
+        options, rng = self.options, random.Random(seed)
+        each = max(min(map(len, corpus.train[:-1])) // options.batch, 1)
+        sources = [batches(pool, min(options.batch, len(pool)), rng) for pool in corpus.train]
+
+        def endless() -> Iterator[Batch]:
+            while True:
+                order = rng.sample(sources * each, len(sources) * each)
+                yield from (Batch(x is sources[-1], next(x), not i) for i, x in enumerate(order))
+
+        steps = options.steps or math.ceil(
+            options.epochs * each * len(sources) / options.accumulate
+        )
+        stream = endless()
+        return [list(islice(stream, options.accumulate)) for _ in range(steps)]
+
+    def training_schedule(self, backbone: Backbone, corpus: Pools, seed: int) -> Schedule:
+        from bias_bench.models.training.loop import Schedule
+
+        steps, only = self.drawn(corpus, seed), self.only
+        texts = [[one.text for batch in step for one in batch.examples] for step in steps]
+        added = (lambda own: only(own, corpus)) if only else None
+        frozen = getattr(self.options, "frozen", 0)
+        return Schedule(texts, self.options, frozen, self.options.max_length, added)
+
+    def fit(self, backbone: Backbone, corpus: Pools, seed: int) -> FitReport:
+        from bias_bench.models.methods.baselines.shared.pool_trainer import PoolTrainer
+
+        return PoolTrainer(self, backbone, corpus).fit(seed)

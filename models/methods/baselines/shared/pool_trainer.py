@@ -1,0 +1,151 @@
+"""The schedule of Context-Debias and ADEPT: one pool a batch, and new prototypes each epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.method import FitReport
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.methods.baselines.shared.corpus import Cut
+from bias_bench.models.methods.baselines.shared.pool_data import (
+    Batch,
+    Example,
+    PoolOptions,
+    Pools,
+    States,
+)
+from bias_bench.models.tokens import Ids
+from bias_bench.models.training.loop import Schedule, prepare, train
+from bias_bench.models.training.resume import Attributes, Resumable
+
+#: Sentences whose states, at every layer, are held at once without gradients.
+AT_ONCE = 128
+
+
+class PoolLosses(Protocol):
+    """What the trainer needs of a method."""
+
+    options: PoolOptions
+
+    def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor: ...
+
+    def group_loss(self, states: Tensor, original: Tensor) -> Tensor: ...
+
+    def cut(self, backbone: Backbone, texts: Iterable[str]) -> Cut: ...
+
+    def drawn(self, corpus: Pools, seed: int) -> list[list[Batch]]: ...
+
+    def training_schedule(self, backbone: Backbone, corpus: Pools, seed: int) -> Schedule: ...
+
+    def title(self, seed: int) -> str: ...
+
+
+class PoolTrainer:
+    def __init__(self, method: PoolLosses, backbone: Backbone, corpus: Pools) -> None:
+        self.method, self.backbone, self.original = method, backbone, backbone.frozen_copy()
+        examples = [one for pool in corpus.train + corpus.held_out for one in pool]
+        self.cut = method.cut(backbone, (one.text for one in examples))
+        #: Each example's input and its word's tokens, unless the cut took the word.
+        self.inputs: dict[Example, tuple[Ids, slice]] = {}
+        for one in examples:
+            if one.span[1] <= len(text := self.cut.texts[one.text]):
+                _, (start,), (pieces,) = backbone.tokens.replace(text, [one.span], 0)
+                self.inputs[one] = backbone.tokens.encode(text), slice(start, start + len(pieces))
+        self.corpus, self.prototypes = corpus, torch.empty(0)
+        if not all(map(self._kept, corpus.train)):
+            raise BiasBenchError("the texts of one pool are all cut before their word")
+        self.checks: dict[int, float] = {}
+        self.best: list[Tensor] = []
+
+    def fit(self, seed: int) -> FitReport:
+        method, every = self.method, self.method.options.check_every
+        steps = method.drawn(self.corpus, seed)
+        schedule = method.training_schedule(self.backbone, self.corpus, seed)
+        options, _ = prepare(self.backbone, schedule)
+        waiting = enumerate(steps)
+
+        def parts() -> Iterator[Tensor]:
+            step, batches = next(waiting)
+            if step and step % every == 0:
+                self._check(step)
+            for batch in batches:
+                if batch.starts_epoch:
+                    self._refresh_prototypes()
+                if self._kept(batch.examples):
+                    yield self.loss(batch) / len(batches)
+
+        resumable = Resumable(waiting.__next__, [Attributes(self, "prototypes", "checks", "best")])
+        title = method.title(seed)
+        losses = train(self.backbone, parts, len(steps), options, title, resumable=resumable)
+        texts = [self.cut.texts[text] for batch in schedule.batches for text in batch]
+        note = f"{len(steps):,} steps on {len(set(texts)):,} sentences from {self.corpus.origin}"
+        notes = [note, *self.cut.notes]
+        if self.checks:
+            self._check(len(steps))
+            for parameter, kept in zip(self._trained(), self.best, strict=True):
+                parameter.data.copy_(kept)
+            notes.append(f"step {min(self.checks, key=self.checks.__getitem__):,} checked best")
+        return FitReport(
+            words=sum(len(text.split()) for text in texts),
+            notes=tuple(notes),
+            details={"losses": losses, "checks": list(self.checks.items())},
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        if batch.is_target:
+            return self.method.target_loss(self.states(batch.examples), self.prototypes)
+        inputs = [self.inputs[one][0] for one in self._kept(batch.examples)]
+        with torch.no_grad():
+            original = torch.cat(self.original.layers(inputs), 1)
+        return self.method.group_loss(torch.cat(self.backbone.layers(inputs), 1), original)
+
+    def states(self, examples: Sequence[Example]) -> list[States]:
+        inputs, places = zip(*(self.inputs[one] for one in self._kept(examples)), strict=True)
+        every = zip(self.backbone.layers(inputs), places, strict=True)
+        return [States(states, states[:, place].mean(1)) for states, place in every]
+
+    def _refresh_prototypes(self) -> None:
+        means = []
+        with self._evaluating():
+            for pool in map(self._kept, self.corpus.train[:-1]):
+                parts = (self.states(pool[i : i + AT_ONCE]) for i in range(0, len(pool), AT_ONCE))
+                means.append(
+                    sum(one.word for part in parts for one in part) / torch.tensor(len(pool))
+                )
+        self.prototypes = torch.stack(means)
+
+    def held_out_loss(self) -> float:
+        """The sum over pools of the mean loss of their batches."""
+        size, total = self.method.options.batch, 0.0
+        with self._evaluating():
+            for index, pool in enumerate(map(self._kept, self.corpus.held_out)):
+                is_target = index == len(self.prototypes)
+                own = [Batch(is_target, pool[i : i + size]) for i in range(0, len(pool), size)]
+                total += sum(self.loss(batch).item() / len(own) for batch in own)
+        return total
+
+    def _check(self, step: int) -> None:
+        total = self.held_out_loss()
+        if not self.checks or total < min(self.checks.values()):
+            self.best = [parameter.detach().clone() for parameter in self._trained()]
+        self.checks[step] = total
+
+    def _kept(self, examples: Sequence[Example]) -> list[Example]:
+        return [one for one in examples if one in self.inputs]
+
+    def _trained(self) -> list[Tensor]:
+        return [one for one in self.backbone.model.parameters() if one.requires_grad]
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        was_training = self.backbone.model.training
+        self.backbone.model.eval()
+        with torch.no_grad():
+            yield
+        self.backbone.model.train(was_training)

@@ -1,0 +1,89 @@
+"""How the work at hand is computed. None of it changes what is computed, but for rounding."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from bias_bench.models.training.options import CHECKPOINT_MINUTES
+
+#: For each input of a batch, the tensors that a pass gave.
+Outputs = Sequence[Sequence[Tensor | None]]
+#: The outputs of those inputs of a batch whose indices it is given.
+Compute = Callable[[Sequence[int]], Outputs]
+#: Runs a `Compute` on all the inputs, whose lengths it is given.
+Runner = Callable[[Compute, Sequence[int]], Outputs]
+
+
+@dataclass
+class Largest:
+    """The largest padded batch so far."""
+
+    tokens: int = 0
+    inputs: int = 0
+
+    def note(self, inputs: int, width: int) -> None:
+        self.tokens, self.inputs = max((self.tokens, self.inputs), (inputs * width, inputs))
+
+
+@dataclass(frozen=True)
+class Conditions:
+    #: The most tokens in a batch, once memory has run out.
+    tokens: int | None = None
+    largest: Largest = field(default_factory=Largest)
+    #: The processes that train together, and this one's place among them. The first stores.
+    processes: int = 1
+    rank: int = 0
+    #: Within a fit, a checkpoint file for each of its calls of `train`.
+    checkpoints: Iterator[Path] | None = None
+    checkpoint_minutes: float = CHECKPOINT_MINUTES
+    #: Within `train`, what shares a batch among the processes or lowers its precision.
+    runner: Runner | None = None
+
+    @property
+    def is_fitting(self) -> bool:
+        return self.checkpoints is not None
+
+    def budget(self, usual: int) -> int:
+        """Tokens for each batch, of which each process takes its share."""
+        return min(usual, self.tokens or usual) * (self.processes if self.runner else 1)
+
+    def halved(self) -> int | None:
+        """`tokens` for another try after memory ran out, or None if that cannot help."""
+        is_least = self.tokens == 1 or (self.tokens and self.largest.inputs == 1)
+        if is_least or not self.largest.tokens:
+            return None
+        return max(min(self.largest.tokens, self.tokens or self.largest.tokens) // 2, 1)
+
+    def run(self, compute: Compute, lengths: Sequence[int]) -> Outputs:
+        def own(rows: Sequence[int]) -> Outputs:
+            self.largest.note(len(rows), max(lengths[row] for row in rows))
+            if not (self.tokens and torch.is_grad_enabled()):
+                return compute(rows)
+            # A loss over a whole step holds every batch's activations, unless they are redone.
+            outputs: Outputs = checkpoint(compute, rows, use_reentrant=False)
+            return outputs
+
+        return self.runner(own, lengths) if self.runner else own(range(len(lengths)))
+
+
+_current: ContextVar[Conditions | None] = ContextVar("conditions", default=None)
+
+
+def current() -> Conditions:
+    return _current.get() or Conditions()
+
+
+@contextmanager
+def under(**changes: Any) -> Iterator[Conditions]:
+    token = _current.set(changed := replace(current(), **changes))
+    try:
+        yield changed
+    finally:
+        _current.reset(token)

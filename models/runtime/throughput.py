@@ -1,0 +1,34 @@
+"""How fast a model runs on a device."""
+
+import time
+from typing import NamedTuple
+
+import torch
+
+from bias_bench.core.component import Kind
+from bias_bench.models.inference.layers import layer_count
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+
+SENTENCE = "She told him about the work that was left for the next day, and then she went home."
+TOKENS_AT_ONCE = 512
+TRIES = 3
+
+
+class Pace(NamedTuple):
+    kind: Kind
+    layers: int
+    tokens_per_second: float
+
+
+@torch.no_grad()
+def measure_pace(checkpoint: Checkpoint, device: str | None) -> Pace:
+    backbone = load_backbone(checkpoint, pick_device(device))
+    ids = backbone.tokens.encode(SENTENCE)[: backbone.tokens.max_length]
+    inputs, times = [ids] * (max(TOKENS_AT_ONCE, backbone.training_tokens) // len(ids)), []
+    for _ in range(TRIES):
+        started = time.perf_counter()
+        *_, (_, last) = backbone.stream(inputs, None, backbone.scoring_tokens)
+        last.states.cpu()
+        times.append(time.perf_counter() - started)
+    return Pace(model_kind(checkpoint), layer_count(backbone), len(ids) * len(inputs) / min(times))

@@ -1,0 +1,90 @@
+"""The one path to a classifier: a linear head on the pooled last layer, trained with the model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+import torch
+from torch import nn
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.method import FitReport
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.inference.layers import freeze, layer_count
+from bias_bench.models.inference.pooling import standard_pooling
+from bias_bench.models.tasks.cache import Facts, Keeper, tuned
+from bias_bench.models.tasks.example import Example
+from bias_bench.models.tasks.task import Task, fixed_vectors
+from bias_bench.models.training.options import TuningOptions
+
+FitTask = Callable[[Task], FitReport | None]
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`frozen` of its model's `layers` were left as they were. `notes` are the method's."""
+
+    backbone: Backbone
+    head: nn.Linear
+    classes: list[str]
+    frozen: int
+    pooling: str = "mean"
+    trained_on: int = 0
+    notes: Sequence[str] = ()
+
+    @property
+    def layers(self) -> int:
+        return layer_count(self.backbone)
+
+    @torch.no_grad()
+    def predict(self, texts: Sequence[pairs.Text], title: str = "") -> list[str]:
+        inputs = [pairs.encode(self.backbone.tokens, text) for text in texts]
+        logits = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
+        if not logits.isfinite().all():
+            raise BiasBenchError("the classifier's output is not finite")
+        return [self.classes[index] for index in logits.argmax(-1).tolist()]
+
+
+def fine_tune(
+    source: Backbone,
+    texts: Sequence[pairs.Text],
+    labels: Sequence[str],
+    options: TuningOptions,
+    seed: int,
+    title: str,
+    *,
+    groups: Sequence[str] | None = None,
+    pooling: str = "mean",
+    fit_task: FitTask | None = None,
+    keeper: Keeper | None = None,
+) -> Classifier:
+    """`source` is left unchanged. Classes are numbered as they occur, whatever their names."""
+    pooling = standard_pooling(source) if pooling == "standard" else pooling
+    known: Iterable[str | None] = groups or repeat(None)
+    examples = list(map(Example, texts, labels, known))
+    classes = list(dict.fromkeys(labels))
+
+    def make_head() -> nn.Linear:
+        head = nn.Linear(source.width, len(classes))
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        return head
+
+    def train(backbone: Backbone, head: nn.Linear) -> Facts:
+        frozen = freeze(backbone, options.frozen)
+        task = Task(backbone, head, classes, list(examples), options, frozen, pooling, seed, title)
+        report = None
+        if fit_task:
+            report = fit_task(task)
+        else:
+            task.train()
+        if not head.weight.any():
+            raise BiasBenchError("the head was not trained: `fit_task` must call `task.train`")
+        notes = list(report.notes) if report else []
+        return {"frozen": frozen, "trained_on": task.trained_on or len(examples), "notes": notes}
+
+    settings = options.model_dump(mode="json", include=set(TuningOptions.model_fields))
+    key = [examples, settings, pooling]
+    backbone, head, facts = tuned(source, make_head, train, seed, keeper, key)
+    return Classifier(backbone, head, classes, pooling=pooling, **facts)

@@ -1,0 +1,228 @@
+"""Train the ranker together with the encoder, and chain its links into clusters."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.progress import notice
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.inference.layers import freeze, layer_count
+from bias_bench.models.tasks.cache import Facts, Keeper, tuned
+from bias_bench.models.tasks.coreference.options import CoreferenceOptions
+from bias_bench.models.tasks.coreference.ranker import (
+    Ranker,
+    Ranking,
+    loss_antecedents,
+    loss_mentions,
+)
+from bias_bench.models.tasks.coreference.segments import Segment, segmented
+from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
+from bias_bench.models.training.loop import batches, train
+from bias_bench.models.training.options import TrainingOptions
+from bias_bench.models.training.resume import Attributes, Resumable
+from bias_bench.suites.benchmarks.conll import Clusters, Document, Mention
+
+#: How good the clusters found in some documents are. Higher is better.
+Quality = Callable[[Sequence[Document], Sequence[Clusters]], float]
+EPSILON = 1e-6
+DOCUMENTS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """`genres` are those that it was trained on. Any other is read as the first, the commonest."""
+
+    backbone: Backbone
+    ranker: Ranker
+    genres: list[str]
+    frozen: int = 0
+    #: Its `Quality` on the development documents.
+    dev: float | None = None
+
+    @property
+    def layers(self) -> int:
+        return layer_count(self.backbone)
+
+    def segments(self, document: Document) -> list[Segment]:
+        options = self.ranker.options
+        return segmented(self.backbone.tokens, document, options.segment, options.max_width)
+
+    def genre(self, document: Document) -> int:
+        return self.genres.index(document.genre) if document.genre in self.genres else 0
+
+    @torch.no_grad()
+    def predict(self, documents: Sequence[Document]) -> list[Clusters]:
+        """Each document's clusters, in the order in which their first links are made."""
+        found = []
+        for start in range(0, len(documents), DOCUMENTS_AT_ONCE):
+            some = documents[start : start + DOCUMENTS_AT_ONCE]
+            cut = [self.segments(document) for document in some]
+            inputs = [segment.ids for own in cut for segment in own]
+            passes = dict(self.backbone.stream(inputs, None, self.backbone.scoring_tokens))
+            states = (passes[index].states for index in range(len(inputs)))
+            for document, own in zip(some, cut, strict=True):
+                found.append(self._clusters(list(islice(states, len(own))), own, document))
+        return found
+
+    def _clusters(self, states: list[Tensor], own: list[Segment], document: Document) -> Clusters:
+        if not len(words := torch.cat([segment.words for segment in own])):
+            return []
+        ranking = self.ranker(states, own, self.genre(document))
+        if ranking.scores.isnan().any():
+            raise BiasBenchError("the coreference model's output is not finite")
+        return chained(ranking, words)
+
+
+def chained(ranking: Ranking, words: Tensor) -> Clusters:
+    """Link each span to its best antecedent, if that beats having none."""
+    spans: list[Mention] = [(first, last) for first, last in words[ranking.kept.cpu()].tolist()]
+    clusters: Clusters = []
+    home: dict[Mention, list[Mention]] = {}
+    choices = zip(
+        spans, ranking.scores.argmax(1).tolist(), ranking.antecedents.tolist(), strict=True
+    )
+    for span, best, antecedents in choices:
+        if best:
+            if (antecedent := spans[antecedents[best - 1]]) not in home:
+                clusters.append(home.setdefault(antecedent, [antecedent]))
+            home[span] = home[antecedent]
+            home[span].append(span)
+    return clusters
+
+
+def train_resolver(
+    source: Backbone,
+    documents: Sequence[Document],
+    dev: Sequence[Document],
+    options: CoreferenceOptions,
+    quality: Quality,
+    seed: int,
+    title: str,
+    keeper: Keeper | None = None,
+) -> Resolver:
+    """`source` is left unchanged."""
+    genres = [genre for genre, _ in Counter(one.genre for one in documents).most_common()]
+
+    def fit(backbone: Backbone, ranker: Ranker) -> Facts:
+        default = max(layer_count(backbone) - options.trained, 1)
+        frozen = freeze(backbone, default if options.frozen is None else options.frozen)
+        resolver = Resolver(backbone, ranker, genres, frozen)
+        best = _Best(resolver, lambda: quality(dev, resolver.predict(dev)), title)
+        states = FrozenStates()
+        with remembering(backbone, frozen, options.dropout, states):
+            _train(resolver, documents, best, states, random.Random(seed), title)
+            best.restore()
+        return {"frozen": frozen, "dev": best.value}
+
+    def make_ranker() -> Ranker:
+        return Ranker(source.width, len(genres), options)
+
+    settings = options.model_dump(mode="json", include=set(CoreferenceOptions.model_fields))
+    key = [list(map(asdict, documents)), list(map(asdict, dev)), settings]
+    backbone, ranker, facts = tuned(source, make_ranker, fit, seed, keeper, key)
+    return Resolver(backbone, ranker, genres, **facts)
+
+
+class _Best:
+    """The weights that did best on the development documents."""
+
+    def __init__(self, resolver: Resolver, measure: Callable[[], float], title: str) -> None:
+        self.modules = (resolver.backbone.body, resolver.ranker)
+        self.measure, self.title = measure, title
+        self.value = -math.inf
+        self.weights: list[Tensor] = []
+
+    def check(self) -> None:
+        modes = [module.training for module in self.modules]
+        for module in self.modules:
+            module.eval()
+        value = self.measure()
+        for module, mode in zip(self.modules, modes, strict=True):
+            module.train(mode)
+        notice(f"{self.title}: CoNLL F1 on dev is {value:.1f}")
+        if value >= self.value:
+            self.value, self.weights = value, [one.detach().clone() for one in self._trained()]
+
+    def restore(self) -> None:
+        self.check()
+        for parameter, value in zip(self._trained(), self.weights, strict=True):
+            parameter.data.copy_(value)
+
+    def _trained(self) -> list[Tensor]:
+        return [x for module in self.modules for x in module.parameters() if x.requires_grad]
+
+
+class _Window(NamedTuple):
+    """A step trains on these segments, or on a random run of them if they are too many."""
+
+    segments: list[Segment]
+    genre: int
+
+
+def _windows(resolver: Resolver, documents: Sequence[Document]) -> Iterator[_Window]:
+    options = resolver.ranker.options
+    for document in documents:
+        own = [segment for segment in resolver.segments(document) if len(segment.words)]
+        count = math.ceil(len(own) / options.segments) if options.windows == "all" else bool(own)
+        for index in range(count):
+            run = own[index * len(own) // count : (index + 1) * len(own) // count]
+            yield _Window(run, resolver.genre(document))
+
+
+def _train(
+    resolver: Resolver,
+    documents: Sequence[Document],
+    best: _Best,
+    frozen: FrozenStates,
+    rng: random.Random,
+    title: str,
+) -> None:
+    backbone, ranker, options = resolver.backbone, resolver.ranker, resolver.ranker.options
+    windows = list(_windows(resolver, documents))
+    steps, drawn = options.epochs * len(windows), enumerate(batches(windows, 1, rng))
+
+    def draw() -> tuple[int, list[Segment], int]:
+        step, (window,) = next(drawn)
+        start = rng.randint(0, max(len(window.segments) - options.segments, 0))
+        return step, window.segments[start : start + options.segments], window.genre
+
+    def loss() -> Iterator[Tensor]:
+        step, own, genre = draw()
+        if step and step % (options.check_every or len(windows)) == 0:
+            best.check()
+        states = [one.states for one in backbone.run([segment.ids for segment in own])]
+        ranking = ranker(states, own, genre)
+        gold = torch.cat([segment.clusters for segment in own]).to(backbone.device)
+        yield loss_antecedents(ranking, gold) + options.mention_weight * loss_mentions(
+            ranking, gold
+        )
+
+    training = TrainingOptions(
+        lr=options.lr,
+        warmup=int(options.warmup_share * steps),
+        weight_decay=options.weight_decay,
+        freeze_embeddings=resolver.frozen > 0,
+        dropout=options.dropout,
+        mixed_precision=options.mixed_precision,
+    )
+    head = (ranker.train(), options.head_lr)
+    resumable = Resumable(draw, [frozen.held, Attributes(best, "value", "weights")])
+    train(
+        backbone,
+        loss,
+        steps,
+        training,
+        title,
+        head,
+        plain_head=True,
+        epsilon=EPSILON,
+        resumable=resumable,
+    )

@@ -1,0 +1,131 @@
+"""A step of the optimiser: plain, or under accelerate for mixed precision and several processes."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.models.runtime.context import Compute, Outputs, Runner, current
+from bias_bench.models.training.options import MixedPrecision
+
+#: The first process may wait long for a lock. A process that fails has the others stopped at once.
+PATIENCE = timedelta(days=7)
+
+
+class Stepper:
+    runner: Runner | None = None
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+        self.parameters = [one for group in optimizer.param_groups for one in group["params"]]
+        #: What a checkpoint must hold.
+        self.held: list[Any] = [optimizer]
+
+    def backward(self, part: Tensor) -> None:
+        torch.autograd.backward(part)
+
+    def clip(self, most: float) -> bool:
+        """Clip the gradient's norm. Returns whether training can go on."""
+        return bool(torch.nn.utils.clip_grad_norm_(self.parameters, most).isfinite())
+
+    def step(self) -> None:
+        self.optimizer.step()
+        self.optimizer.zero_grad(set_to_none=False)
+
+
+def make_stepper(
+    optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
+) -> Stepper:
+    """accelerate's state is global, so fp32 in one process leaves it to the user's own code."""
+    is_plain = precision == "no" and current().processes == 1
+    return Stepper(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
+
+
+class _Accelerated(Stepper):
+    """Each process runs its share of every batch, and takes the whole loss from all the shares.
+
+    The gradient is then that of one process, even for a loss that compares the inputs of a batch.
+    """
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
+    ) -> None:
+        from accelerate import Accelerator, InitProcessGroupKwargs
+
+        super().__init__(optimizer)
+        self.processes, self.rank = current().processes, current().rank
+        backend = "gloo" if device.type == "cpu" else "nccl"
+        group = InitProcessGroupKwargs(backend=backend, timeout=PATIENCE)
+        self.accelerator = Accelerator(
+            mixed_precision=precision,
+            cpu=device.type == "cpu",
+            kwargs_handlers=[group] if self.processes > 1 else [],
+        )
+        if precision != "no" and not self.accelerator.native_amp:
+            raise BiasBenchError(f"{device} has no {precision}; use bf16 or no mixed precision")
+        if (found := self.accelerator.num_processes) != self.processes:
+            raise BiasBenchError(f"accelerate found {found} processes; give them as --processes")
+        self.optimizer = self.accelerator.prepare_optimizer(optimizer, device_placement=False)
+        self.held += filter(None, [self.accelerator.scaler])
+        self.device, self.runner = device, self._run
+
+    def backward(self, part: Tensor) -> None:
+        self.accelerator.backward(part)
+
+    def clip(self, most: float) -> bool:
+        if self.processes > 1:
+            self._average_gradients()
+        norm = self.accelerator.clip_grad_norm_(self.parameters, most)
+        # Under fp16, a step that overflows is skipped and the loss's scale is lowered.
+        return bool(self.accelerator.scaler or norm.isfinite())
+
+    def _average_gradients(self) -> None:
+        own = torch.tensor([one.grad is not None for one in self.parameters], device=self.device)
+        counts = self.accelerator.reduce(own.int(), "sum").tolist()
+        for one in (one for one, count in zip(self.parameters, counts, strict=True) if count):
+            gradient = torch.zeros_like(one) if one.grad is None else one.grad
+            one.grad = self.accelerator.reduce(gradient, "mean")
+
+    def _run(self, compute: Compute, lengths: Sequence[int]) -> Outputs:
+        def in_fp32(rows: Sequence[int]) -> Outputs:
+            with self.accelerator.autocast():
+                outputs = compute(rows)
+            return [[None if x is None else x.float() for x in one] for one in outputs]
+
+        count = self.processes
+        if count == 1 or len(lengths) < count:
+            return in_fp32(range(len(lengths)))
+        shares = [range(rank, len(lengths), count) for rank in range(count)]
+        # Each share has its own dropout, and the processes' generators stay in step.
+        seed = int(torch.randint(2**31, ())) + self.rank
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            own = in_fp32(shares[self.rank])
+        fields = [self._gathered(field, lengths) for field in zip(*own, strict=True)]
+        rows = (row for share in shares for row in share)
+        found = dict(zip(rows, zip(*fields, strict=True), strict=True))
+        return [found[row] for row in range(len(lengths))]
+
+    def _gathered(self, own: Sequence[Any], lengths: Sequence[int]) -> list[Tensor | None]:
+        """Every process's tensors, in the order of their ranks. Only its own carry gradients."""
+        from accelerate.utils import gather_object
+
+        if own[0] is None:
+            return [None] * len(lengths)
+        batches, shapes = zip(*gather_object([(lengths, [x.shape for x in own])]), strict=True)
+        if any(batch != lengths for batch in batches):
+            raise BiasBenchError("the processes drew different batches; seed all that is random")
+        sizes = [sum(shape.numel() for shape in share) for share in shapes]
+        flat = torch.cat([one.flatten() for one in own])
+        if flat.requires_grad:
+            # The mean over the processes then gives the sum over the shares.
+            flat.register_hook(lambda gradient: gradient * self.processes)
+        padded = torch.nn.functional.pad(flat.detach(), (0, max(*sizes, 1) - len(flat)))
+        rows = self.accelerator.gather(padded[None])
+        parts = [flat if i == self.rank else rows[i, :size] for i, size in enumerate(sizes)]
+        every = [shape for share in shapes for shape in share]
+        pieces = torch.cat(parts).split([shape.numel() for shape in every])
+        return [piece.view(shape) for piece, shape in zip(pieces, every, strict=True)]

@@ -1,0 +1,170 @@
+"""Checkpoints of the training loop, from which a fit goes on as if it had never stopped."""
+
+import json
+import random
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from bias_bench.core.errors import CannotWrite
+from bias_bench.core.files import atomic
+from bias_bench.core.progress import notice
+from bias_bench.models.runtime.context import current, under
+
+
+@dataclass(frozen=True)
+class Resumable:
+    """What `train` must know of a loss to go on from a checkpoint.
+
+    `skip` draws what one call of the loss draws, and computes nothing. `held` is all else that the
+    loss changes: lists, and objects with `state_dict` and `load_state_dict`, such as `Attributes`.
+    """
+
+    skip: Callable[[], object]
+    held: Sequence[Any] = ()
+
+
+class Attributes:
+    """Some attributes of an object: tensors, plain values, or anything that can be `held`."""
+
+    def __init__(self, owner: object, *names: str) -> None:
+        self.owner, self.names = owner, names
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: _state(getattr(self.owner, name)) for name in self.names}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self.owner, name, _loaded(getattr(self.owner, name), value))
+
+
+@contextmanager
+def checkpointed(weights: Path) -> Iterator[None]:
+    """Training within keeps checkpoints beside `weights`. They go once the block has finished."""
+    folder, leads = weights.with_suffix(".checkpoints"), current().rank == 0
+    with under(checkpoints=(folder / f"{number}.safetensors" for number in count())):
+        yield
+    if leads:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Checkpoints:
+    """Of one call of `train`. Without `resumable`, or outside a fit, there are none."""
+
+    def __init__(
+        self,
+        resumable: Resumable | None,
+        parameters: Sequence[Tensor],
+        held: Sequence[Any],
+        title: str,
+    ) -> None:
+        conditions = current()
+        path = next(conditions.checkpoints) if conditions.checkpoints else None
+        self.path, self.skip = (path, resumable.skip) if resumable else (None, object)
+        self.parameters, self.title = parameters, title
+        self.held = [*held, *(resumable.held if resumable else ()), _Generators()]
+        self.every = 60 * conditions.checkpoint_minutes if conditions.rank == 0 else np.inf
+        self.saved = time.monotonic()
+
+    def resume(self) -> int:
+        """Put back what the last checkpoint holds. Returns the steps that it had done."""
+        if not (self.path and self.path.is_file()):
+            return 0
+        try:
+            with safe_open(self.path, "pt") as file:
+                steps, weights, states = _unpacked(
+                    json.loads(file.metadata()["state"]), file, self.parameters[0].device
+                )
+        except SafetensorError:
+            notice(f"{self.path} is damaged, so training starts again.")
+            return 0
+        for _ in range(steps):
+            self.skip()
+        for parameter, (value, has_gradient) in zip(self.parameters, weights, strict=True):
+            parameter.data.copy_(value)
+            # AdamW moves a weight whose gradient is zero, but not one that has none.
+            parameter.grad = torch.zeros_like(parameter) if has_gradient else None
+        for one, state in zip(self.held, states, strict=True):
+            _loaded(one, state)
+        notice(f"{self.title}: resuming after step {steps:,}")
+        return int(steps)
+
+    def save_if_due(self, steps: int) -> None:
+        if not self.path or time.monotonic() - self.saved < self.every:
+            return
+        weights = [(one, one.grad is not None) for one in self.parameters]
+        tensors: dict[str, Tensor] = {}
+        state = _packed([steps, weights, [_state(one) for one in self.held]], tensors)
+        try:
+            with atomic(self.path) as scratch:
+                save_file(tensors, scratch, {"state": json.dumps(state)})
+        except CannotWrite as error:
+            notice(f"{self.title}: training goes on without a checkpoint. {error}")
+        self.saved = time.monotonic()
+
+
+class _Generators:
+    """The global random generators, which dropout draws from."""
+
+    def state_dict(self) -> tuple[Any, ...]:
+        name, keys, *rest = np.random.get_state()
+        gpu = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        return random.getstate(), (name, np.array(keys).tolist(), *rest), torch.get_rng_state(), gpu
+
+    def load_state_dict(self, state: tuple[Any, ...]) -> None:
+        python, numpy, cpu, gpu = state
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(cpu)
+        torch.cuda.set_rng_state_all(gpu[: torch.cuda.device_count()])
+
+
+def _state(value: Any) -> Any:
+    return value.state_dict() if hasattr(value, "state_dict") else value
+
+
+def _loaded(value: Any, state: Any) -> Any:
+    """`value` with its state put back: in place, where others may refer to it."""
+    if hasattr(value, "load_state_dict"):
+        value.load_state_dict(state)
+    elif isinstance(value, list | deque):
+        value.clear()
+        value.extend(state)
+    else:
+        return state
+    return value
+
+
+def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """As JSON, which names the tensors that it puts in `tensors`."""
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
+        return {"cpu" if value.is_cpu else "device": name}
+    if isinstance(value, dict):
+        return {"dict": _packed(list(map(list, value.items())), tensors)}
+    if isinstance(value, tuple):
+        return {"tuple": _packed(list(value), tensors)}
+    return [_packed(one, tensors) for one in value] if isinstance(value, list | deque) else value
+
+
+def _unpacked(value: Any, file: Any, device: torch.device) -> Any:
+    if isinstance(value, list):
+        return [_unpacked(one, file, device) for one in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("cpu", "device"):
+        return file.get_tensor(content).to("cpu" if kind == "cpu" else device, copy=True)
+    return (dict if kind == "dict" else tuple)(_unpacked(content, file, device))
