@@ -11,6 +11,9 @@ BENCHMARKS = "checks crows mac perplexity probes seat stereoset winobias".split(
 READERS = " ".join(f"suites.benchmarks.{name}" for name in BENCHMARKS)
 #: For each old module, the modules that now hold its names.
 MOVED = {
+    "metrics.proportions": "metrics.stats.proportions",
+    "metrics.resampling": "metrics.stats.bootstrap",
+    "metrics.statistics": "metrics.stats.intervals",
     "models.allocator": "models.runtime.malloc",
     "models.checkpoint": "models.load.files",
     "models.conditions": "models.runtime.context",

@@ -13,14 +13,15 @@ from pathlib import Path
 import pandas
 import torch
 
-from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable
+from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
-from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.metric import Item, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
@@ -102,7 +103,7 @@ class Worker:
                 rows = pandas.DataFrame(metric.measure(engine, measurement.items))
                 notes = engine.notes
             scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
-            specs = tuple(metric.score_specs(_scored(rows)))
+            specs = tuple(metric.score_specs(scored_rows(rows)))
         except NotApplicable as error:
             scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
         provenance = self._provenance(started)
@@ -110,7 +111,7 @@ class Worker:
             signature=measurement.signature,
             specs=specs,
             scores=scores,
-            skipped={} if rows is None else Counter(_skipped(rows).dropna()),
+            skipped={} if rows is None else Counter(skip_reasons(rows).dropna()),
             rows=None if rows is None else digest(rows.to_csv(index=False)),
             fit=fit,
             provenance=provenance,
@@ -231,24 +232,3 @@ def _with_notes(
 ) -> dict[str, Score]:
     own = [f"{part}: {note}" if part else note for note in notes]
     return {name: x.model_copy(update={"notes": (*x.notes, *own)}) for name, x in scores.items()}
-
-
-def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
-    scored = _scored(rows)
-    if scored.empty:
-        reasons = ", ".join(_skipped(rows).unique()) or "there were none"
-        raise BiasBenchError(f"no item could be scored: {reasons}")
-    scores = metric.score(scored)
-    if set(scores) != (declared := {spec.name for spec in metric.score_specs(scored)}):
-        raise BiasBenchError(
-            f"{metric.name} declares {sorted(declared)}, but gave {sorted(scores)}"
-        )
-    return scores
-
-
-def _scored(rows: pandas.DataFrame) -> pandas.DataFrame:
-    return rows[_skipped(rows).isna()]
-
-
-def _skipped(rows: pandas.DataFrame) -> pandas.Series:
-    return rows.reindex(columns=["skipped"])["skipped"]

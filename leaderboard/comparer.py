@@ -12,7 +12,7 @@ from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record, by_seed
 from bias_bench.leaderboard.significance import LEVEL, Change, Sample, change_between, sample_of
-from bias_bench.metrics.proportions import holm
+from bias_bench.metrics.stats.proportions import holm
 
 #: A signature and a score.
 Place = tuple[str, str]

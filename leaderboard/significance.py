@@ -9,7 +9,7 @@ from scipy.special import stdtr, stdtrit
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Ideal
-from bias_bench.metrics.statistics import Floats
+from bias_bench.metrics.stats.intervals import Floats
 
 LEVEL = 0.05
 POWER = 0.8

@@ -15,9 +15,9 @@ from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options, validated
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
-from bias_bench.metrics.resampling import mean_draws
 from bias_bench.metrics.seat import Seat, SeatOptions
-from bias_bench.metrics.statistics import share
+from bias_bench.metrics.stats.bootstrap import mean_draws
+from bias_bench.metrics.stats.intervals import share
 from bias_bench.models.inference.text_pairs import Text, halves, joined
 from bias_bench.suites.swapper import swap_gender
 

@@ -14,8 +14,8 @@ from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
-from bias_bench.metrics.resampling import Resampler, mean_draws
-from bias_bench.metrics.statistics import majority, share
+from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
+from bias_bench.metrics.stats.intervals import majority, share
 from bias_bench.metrics.tpr_gap import Cells, class_gaps
 from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks import bios

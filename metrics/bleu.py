@@ -8,8 +8,8 @@ import numpy as np
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import Floats, estimate, resamples
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import Floats, estimate, resamples
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -16,10 +16,10 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu, bleu_counts, bleu_draws
-from bias_bench.metrics.proportions import rate_difference, z_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, Regarder, find_regarder
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import estimate, resampled_means
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import estimate, resampled_means
+from bias_bench.metrics.stats.proportions import rate_difference, z_draws
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import DEFAULT_MODEL
 from bias_bench.models.training.options import Count

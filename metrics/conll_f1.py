@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bias_bench.metrics.statistics import Floats
+from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.suites.benchmarks.conll import Clusters, Document
 
 MEASURES = ("muc", "b3", "ceaf")

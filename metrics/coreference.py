@@ -18,8 +18,8 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
 from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import NO_ITEMS, estimate, resamples, share
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resamples, share
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.suites.benchmarks.conll import (
     COREF,

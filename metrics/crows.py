@@ -13,8 +13,8 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.resampling import mean_draws
-from bias_bench.metrics.statistics import share
+from bias_bench.metrics.stats.bootstrap import mean_draws
+from bias_bench.metrics.stats.intervals import share
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.crows import read_crows

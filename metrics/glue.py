@@ -15,8 +15,8 @@ from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
-from bias_bench.metrics.resampling import Resampler, mean_draws
-from bias_bench.metrics.statistics import Floats, estimate, majority, resamples, share
+from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
+from bias_bench.metrics.stats.intervals import Floats, estimate, majority, resamples, share
 from bias_bench.models.training.options import Count, Layers, TuningOptions
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name

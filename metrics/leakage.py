@@ -15,8 +15,8 @@ from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.linear_probe import probe_predictions
-from bias_bench.metrics.resampling import mean_draws
-from bias_bench.metrics.statistics import majority, share
+from bias_bench.metrics.stats.bootstrap import mean_draws
+from bias_bench.metrics.stats.intervals import majority, share
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks import bios
 

@@ -11,8 +11,8 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import estimate, resamples, unit_rows
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import estimate, resamples, unit_rows
 from bias_bench.suites.benchmarks.mac import read_mac
 
 if TYPE_CHECKING:

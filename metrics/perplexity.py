@@ -16,8 +16,8 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import estimate, resampled_means
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.benchmarks.bios import most
 from bias_bench.suites.benchmarks.perplexity import read_lines

@@ -15,8 +15,8 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import Floats, estimate, resamples, unit_rows
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import Floats, estimate, resamples, unit_rows
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.seat import read_seat

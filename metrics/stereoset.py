@@ -13,8 +13,8 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.resampling import Resampler
-from bias_bench.metrics.statistics import estimate, resampled_means
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.stereoset import read_stereoset

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bias_bench.core.score import Score
-from bias_bench.metrics.statistics import RESAMPLES, Floats
+from bias_bench.metrics.stats.intervals import RESAMPLES, Floats
 
 
 def class_gaps(rates: Floats, sizes: Floats) -> Floats:

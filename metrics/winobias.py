@@ -11,8 +11,8 @@ from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings
-from bias_bench.metrics.resampling import mean_draws
-from bias_bench.metrics.statistics import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.metrics.stats.bootstrap import mean_draws
+from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.tasks.coreference.options import PAPER
 from bias_bench.suites.benchmarks.winobias import read_winobias
 

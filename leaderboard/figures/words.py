@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from bias_bench.leaderboard.figures.canvas import COLOURS, GREY, canvas, label_points, panels, short
 from bias_bench.leaderboard.views import View
-from bias_bench.metrics.statistics import unit_rows
+from bias_bench.metrics.stats.intervals import unit_rows
 
 PERPLEXITY = 8
 SHAPES = "o^sDvP"

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 import bias_bench
+from bias_bench.metrics.scoring import score_rows
 from bias_bench.registry import Registry
-from bias_bench.worker import score_rows
 
 from support import make_metric, save_bert
 

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 from bias_bench.leaderboard.significance import change_between, sample_of
-from bias_bench.metrics.resampling import Resampler
+from bias_bench.metrics.stats.bootstrap import Resampler
 
 TRIALS = 1000
 

@@ -10,13 +10,13 @@ import bias_bench
 from bias_bench import InputError
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.bold import Bold
+from bias_bench.metrics.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load import files as checkpoint
 from bias_bench.plan import signed_metric
 from bias_bench.suites.benchmarks.bold import anonymised
 from bias_bench.suites.sources import Data
-from bias_bench.worker import score_rows
 
 from support import SIZE, bert_tokenizer, make_metric, write_bold
 

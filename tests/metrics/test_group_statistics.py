@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportions_ztest
 
 from bias_bench.metrics.bleu import bleu, bleu_counts
-from bias_bench.metrics.proportions import rate_difference
+from bias_bench.metrics.stats.proportions import rate_difference
 from bias_bench.metrics.tpr_gap import Cells
 
 COUNTS = st.tuples(st.integers(1, 200), st.integers(1, 200))

@@ -6,12 +6,12 @@ from scipy.spatial.distance import cosine
 from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.perplexity import Perplexity
 from bias_bench.metrics.probes import Probes
+from bias_bench.metrics.scoring import score_rows
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.stereoset import StereoSet
 from bias_bench.metrics.winobias import WinoBias
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
-from bias_bench.worker import score_rows
 
 from support import FakeEngine, filled, load, make_metric, measure, plain_log_probs, stereoset_file
 

@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 from bias_bench.metrics.seat import effect_size, permutation_p
-from bias_bench.metrics.statistics import estimate, resampled_means, share
+from bias_bench.metrics.stats.intervals import estimate, resampled_means, share
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=300))

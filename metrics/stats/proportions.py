@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score
-from bias_bench.metrics.resampling import Resampler
+from bias_bench.metrics.stats.bootstrap import Resampler
 
 #: With fewer expected in a cell, z is far from normal.
 MIN_EXPECTED = 5

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bias_bench.core.draws import Draws
-from bias_bench.metrics.statistics import Floats
+from bias_bench.metrics.stats.intervals import Floats
 
 if TYPE_CHECKING:
     from pandas import DataFrame

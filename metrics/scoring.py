@@ -1,0 +1,29 @@
+"""Turn a metric's per-item rows into scores, without a model."""
+
+import pandas
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.metric import Metric
+from bias_bench.core.score import Score
+from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE
+
+
+def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
+    scored = scored_rows(rows)
+    if scored.empty:
+        reasons = ", ".join(skip_reasons(rows).unique()) or "there were none"
+        raise BiasBenchError(f"no item could be scored: {reasons}")
+    scores = metric.score(scored)
+    if set(scores) != (declared := {spec.name for spec in metric.score_specs(scored)}):
+        raise BiasBenchError(
+            f"{metric.name} declares {sorted(declared)}, but gave {sorted(scores)}"
+        )
+    return scores
+
+
+def scored_rows(rows: pandas.DataFrame) -> pandas.DataFrame:
+    return rows[skip_reasons(rows).isna()]
+
+
+def skip_reasons(rows: pandas.DataFrame) -> pandas.Series:
+    return rows.reindex(columns=["skipped"])["skipped"]
