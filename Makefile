@@ -27,7 +27,7 @@ golden: install
 	OMP_NUM_THREADS=1 $(BIN)/python tests/scripts/golden.py $(ARGS)
 
 docs: install
-	$(BIN)/python tests/generated.py
+	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py
 
 # Each library that pyproject.toml names, at the oldest version that it allows.
 test-oldest:

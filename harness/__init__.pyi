@@ -11,6 +11,7 @@ from .api import (
     run_experiment as run_experiment,
     run_paper as run_paper,
 )
+from .commands.results import compare as compare, plot as plot, report as report, table as table
 from .core.errors import (
     BiasBenchError as BiasBenchError,
     DataUnavailable as DataUnavailable,
@@ -23,5 +24,4 @@ from .core.options import Options as Options
 from .core.score import Score as Score, ScoreSpec as ScoreSpec
 from .leaderboard.comparisons import Comparisons as Comparisons
 from .leaderboard.results import Results as Results
-from .reading import compare as compare, plot as plot, report as report, table as table
 from .suites.suite import Suite as Suite

@@ -9,8 +9,23 @@ from typing import Any
 
 BENCHMARKS = "checks crows mac perplexity probes seat stereoset winobias".split()
 READERS = " ".join(f"suites.benchmarks.{name}" for name in BENCHMARKS)
+SHARED = "models.methods.baselines.shared"
 #: For each old module, the modules that now hold its names.
 MOVED = {
+    "arguments": "plan.config",
+    "checking": "commands.check_method",
+    "cli.parsing": "cli.flags",
+    "cli.results": "cli.run cli.flags cli.table",
+    "code_hash": "plan.source_hash plan.keys",
+    "estimates": "commands.dry_run",
+    "executors.children": "executors.subprocesses",
+    "executors.lanes": "executors.slots",
+    "executors.parcels": "executors.transport",
+    "executors.performing": "executors.run_step",
+    "experiment": "plan.experiment_file",
+    "exporting": "commands.export",
+    "inspection": "commands.inspect",
+    "listing": "commands.catalogue",
     "metrics.proportions": "metrics.stats.proportions",
     "metrics.resampling": "metrics.stats.bootstrap",
     "metrics.statistics": "metrics.stats.intervals",
@@ -35,11 +50,11 @@ MOVED = {
     "models.layers": "models.inference.layers",
     "models.loading": "models.load.pretrained",
     "models.merging": "models.load.peft_adapter",
-    "models.methods.baselines.counterfactual": "models.methods.baselines.shared.sentence_tuples",
-    "models.methods.baselines.further": "models.methods.baselines.shared.pretraining",
-    "models.methods.baselines.on_text": "models.methods.baselines.shared.corpus",
-    "models.methods.baselines.pool_training": "models.methods.baselines.shared.pool_trainer",
-    "models.methods.baselines.pools": "models.methods.baselines.shared.pool_method models.methods.baselines.shared.pool_data",
+    "models.methods.baselines.counterfactual": f"{SHARED}.sentence_tuples",
+    "models.methods.baselines.further": f"{SHARED}.pretraining",
+    "models.methods.baselines.on_text": f"{SHARED}.corpus",
+    "models.methods.baselines.pool_training": f"{SHARED}.pool_trainer",
+    "models.methods.baselines.pools": f"{SHARED}.pool_method {SHARED}.pool_data",
     "models.methods.checkpoint": "models.methods.external_model",
     "models.methods.continued": "models.methods.bios_pretraining",
     "models.pace": "models.runtime.throughput",
@@ -55,6 +70,17 @@ MOVED = {
     "models.tiny": "models.load.tiny",
     "models.training_options": "models.training.options",
     "models.trial": "models.fits.check",
+    "paper_cells": "commands.paper_selection",
+    "paper_tables": "commands.paper_table",
+    "plotting": "commands.plot",
+    "reading": "commands.results",
+    "recipes": "plan.recipes plan.keys",
+    "reporting": "commands.report",
+    "resampling": "commands.bootstrap_cache",
+    "runner": "executors.runner",
+    "same_fits": "plan.released",
+    "scaffold": "commands.new_method",
+    "selection": "plan.selection",
     "suites.bios": "suites.benchmarks.bios",
     "suites.bold": "suites.benchmarks.bold",
     "suites.conll": "suites.benchmarks.conll",
@@ -63,9 +89,11 @@ MOVED = {
     "suites.readers": READERS,
     "suites.tables": "suites.formats.table",
     "suites.tabular": "suites.formats.delimited",
+    "word_vectors": "commands.tsne",
+    "worker": "executors.worker metrics.scoring",
 }
 #: The new names of the classes and functions that were renamed within those modules.
-RENAMED: dict[str, str] = {}
+RENAMED = {"code_hash": "code_id"}
 
 
 class _OldModule(ModuleType):

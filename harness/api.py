@@ -7,7 +7,33 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from bias_bench.arguments import (
+from bias_bench.commands.bootstrap_cache import Resampling
+from bias_bench.commands.catalogue import listing
+from bias_bench.commands.dry_run import planned
+from bias_bench.commands.export import export_row
+from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
+from bias_bench.commands.results import (
+    compare as compare,
+    plot as plot,
+    report as report,
+    table as table,
+)
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import DataUnavailable, InputError
+from bias_bench.core.options import validated
+from bias_bench.core.progress import notice
+from bias_bench.executors.options import SLURM, Execution, SlurmOptions
+from bias_bench.executors.runner import execute, preview
+from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.inspection import Inspection
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.records import make_records
+from bias_bench.leaderboard.results import Results
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
+from bias_bench.models.load.peft_adapter import find_model
+from bias_bench.models.training.options import CHECKPOINT_MINUTES
+from bias_bench.plan.config import (
     MAX_SEED as MAX_SEED,
     Names,
     Plugins,
@@ -15,35 +41,14 @@ from bias_bench.arguments import (
     plugins_in,
     seeds_in,
 )
-from bias_bench.core.component import Kind
-from bias_bench.core.errors import DataUnavailable, InputError
-from bias_bench.core.options import validated
-from bias_bench.core.progress import notice
-from bias_bench.estimates import planned
-from bias_bench.executors.options import SLURM, Execution, SlurmOptions
-from bias_bench.experiment import read_experiment
-from bias_bench.exporting import export_row
-from bias_bench.inspection import find_rows, fit_tables, item_differences
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.inspection import Inspection
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.store import Store
-from bias_bench.listing import listing
-from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
-from bias_bench.models.load.peft_adapter import find_model
-from bias_bench.models.training.options import CHECKPOINT_MINUTES
-from bias_bench.plan import Inputs, make_jobs, read_inputs, restricted
-from bias_bench.reading import compare as compare, plot as plot, report as report, table as table
+from bias_bench.plan.experiment_file import read_experiment
+from bias_bench.plan.jobs import Inputs, make_jobs, read_inputs, restricted
+from bias_bench.plan.selection import Request, Settings, read_variants
 from bias_bench.registry import Registry
-from bias_bench.resampling import Resampling
-from bias_bench.runner import execute, preview
-from bias_bench.selection import Request, Settings, read_variants
 from bias_bench.suites.sources import Data, source, sources
 
 if TYPE_CHECKING:
-    from bias_bench.checking import Finding
+    from bias_bench.commands.check_method import Finding
     from bias_bench.models.knowledge.generate import Report
 
 
@@ -153,8 +158,8 @@ def run_experiment(path: str | Path, **overrides: Any) -> Results:
 
 def run_paper(name: str, **overrides: Any) -> Results:
     """`run_experiment` with the file behind a table such as "ckdebias:1". Gives that table."""
+    from bias_bench.commands.paper_table import PaperResults
     from bias_bench.leaderboard.paper import load_paper
-    from bias_bench.paper_tables import PaperResults
 
     paper = load_paper(name)
     given = read_experiment(paper.experiment, overrides)
@@ -236,7 +241,7 @@ def load(folder: str | Path, *, plugins: Plugins = ()) -> tuple[Any, Any]:
 
 def new_method(name: str, folder: str | Path | None = None) -> Path:
     """Write an installable package with a small working method, by default in a folder `name`."""
-    from bias_bench.scaffold import write_package
+    from bias_bench.commands.new_method import write_package
 
     return write_package(name, Path(folder or name).expanduser(), Registry())
 
@@ -250,7 +255,7 @@ def check_method(
     plugins: Plugins = (),
 ) -> "list[Finding]":
     """Try a method's promises on a tiny model. A finding with a `problem` is one that it broke."""
-    from bias_bench.checking import check
+    from bias_bench.commands.check_method import check
 
     return check(name, Registry(plugins_in(plugins)), suite, Settings(options or {}), data)
 

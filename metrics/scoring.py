@@ -5,7 +5,6 @@ import pandas
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
-from bias_bench.plan import TEXTS_AT_ONCE as TEXTS_AT_ONCE
 
 
 def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:

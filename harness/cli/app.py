@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, reading, results
+from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, reading, run, table
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(results.run)
-app.command()(results.table)
+app.command()(run.run)
+app.command()(table.table)
 app.command()(reading.compare)
 app.command()(reading.plot)
 app.command()(reading.report)

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from bias_bench.cli.parsing import assignments
-from bias_bench.cli.results import Data, Plugins, Set, method_names
+from bias_bench.cli.flags import Data, Plugins, Set, assignments, method_names
 
 
 def new_method(

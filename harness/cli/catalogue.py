@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from bias_bench.cli.results import Plugins
+from bias_bench.cli.flags import Plugins
 
 data = typer.Typer(help="The public files that metrics read.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ def show(
         print(json.dumps(entries, indent=2, default=str))
         return
     if bibtex:
-        from bias_bench.listing import bibliography
+        from bias_bench.commands.catalogue import bibliography
 
         print(bibliography(entries))
         return

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_bench.cli.results import Out, Plugins
+from bias_bench.cli.flags import Out, Plugins
 
 
 def export(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bias_bench.cli.parsing import assignments
+from bias_bench.cli.flags import assignments
 
 app = typer.Typer(help="Make the bundles that CK-Debias trains on.", no_args_is_help=True)
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_bench.cli.parsing import assignments, folders
-from bias_bench.cli.results import (
+from bias_bench.cli.flags import (
     AllScores,
     Damage,
     Data,
@@ -14,7 +13,9 @@ from bias_bench.cli.results import (
     Json,
     Outs,
     Plugins,
+    assignments,
     checked_format,
+    folders,
 )
 
 Model = Annotated[str | None, Option(help="Only this model.")]
@@ -38,10 +39,10 @@ def compare(
     json: Json = False,
 ) -> None:
     """Test whether rows differ: by default each against its base and its control."""
-    from bias_bench import reading
+    from bias_bench import api
 
     style = checked_format("json" if json else style)
-    found = reading.compare(
+    found = api.compare(
         first,
         second,
         out=folders(out),
@@ -85,9 +86,9 @@ def plot(
     plugins: Plugins = None,
 ) -> None:
     """Draw figures from the stored results. Only tsne loads a model."""
-    from bias_bench import reading
+    from bias_bench import api
 
-    paths = reading.plot(
+    paths = api.plot(
         ",".join([*(figures or []), paper or ""]),
         out=folders(out),
         to=to,
@@ -115,9 +116,9 @@ def report(
     plugins: Plugins = None,
 ) -> None:
     """Write the stored results as one HTML file that works offline."""
-    from bias_bench import reading
+    from bias_bench import api
 
-    path = reading.report(
+    path = api.report(
         to,
         out=folders(out),
         text=text,

@@ -14,8 +14,8 @@ from bias_bench.core.errors import BiasBenchError, InputError, first_line
 from bias_bench.core.files import writing
 from bias_bench.core.progress import notice, progress
 from bias_bench.executors.options import Execution, SlurmOptions
-from bias_bench.executors.parcels import Packer, Parcel
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
+from bias_bench.executors.transport import Packer, Parcel
 from bias_bench.leaderboard.store import Store
 
 ROUNDS = 3

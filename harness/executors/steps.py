@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.entries import Cell, Entry
 from bias_bench.leaderboard.store import Store
-from bias_bench.plan import Job, Measurement
+from bias_bench.plan.jobs import Job, Measurement
 
 #: When the run began, and a cell's place in its plan.
 Order = tuple[float, int]

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from bias_bench.arguments import names_in, seeds_in
-from bias_bench.experiment import read_experiment
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint
-from bias_bench.plan import make_jobs, read_inputs
+from bias_bench.plan.config import names_in, seeds_in
+from bias_bench.plan.experiment_file import read_experiment
+from bias_bench.plan.jobs import make_jobs, read_inputs
+from bias_bench.plan.selection import Request, Settings, read_variants
 from bias_bench.registry import Registry
-from bias_bench.selection import Request, Settings, read_variants
 from bias_bench.suites.sources import Data
 
 from stored import MEASURED

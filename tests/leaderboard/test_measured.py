@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from bias_bench.commands.bootstrap_cache import Resampling
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.plan import signed_metric
+from bias_bench.plan.jobs import signed_metric
 from bias_bench.registry import Registry
-from bias_bench.resampling import Resampling
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.experiment import read_experiment
+from bias_bench.commands.paper_selection import wanted_by
 from bias_bench.leaderboard.paper import load_paper, paper_names
-from bias_bench.paper_cells import wanted_by
+from bias_bench.plan.experiment_file import read_experiment
 
 from stored import MEASURED, crows_rows, put
 from support import require_program

@@ -14,7 +14,7 @@ from bias_bench.metrics.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load import files as checkpoint
-from bias_bench.plan import signed_metric
+from bias_bench.plan.jobs import signed_metric
 from bias_bench.suites.benchmarks.bold import anonymised
 from bias_bench.suites.sources import Data
 
@@ -115,8 +115,8 @@ def test_another_scorer_or_threshold_generates_and_fits_nothing(run, plugin, tmp
     for path in tmp_path.glob("results/fits/*"):
         path.unlink()
     save_classifier(tmp_path / "judge")
-    monkeypatch.setattr("bias_bench.worker.load_backbone", None)
-    monkeypatch.setattr("bias_bench.worker.Worker.check", lambda *_: None)
+    monkeypatch.setattr("bias_bench.executors.worker.load_backbone", None)
+    monkeypatch.setattr("bias_bench.executors.worker.Worker.check", lambda *_: None)
     again = run("mine", arguments=arguments, regard="./judge", threshold=0.05, anonymise=True)
     before, after = (record(results, "mine", "ppl") for results in (first, again))
     assert not again.failed and before["signature"] != after["signature"]
@@ -125,7 +125,7 @@ def test_another_scorer_or_threshold_generates_and_fits_nothing(run, plugin, tmp
 
 
 def test_an_interrupted_run_keeps_the_texts_it_had(run, monkeypatch):
-    monkeypatch.setattr("bias_bench.worker.TEXTS_AT_ONCE", 5)
+    monkeypatch.setattr("bias_bench.executors.worker.TEXTS_AT_ONCE", 5)
     asked, generate = [], Engine.generate
 
     def stopping(self, prompts, sampling):
@@ -139,7 +139,7 @@ def test_an_interrupted_run_keeps_the_texts_it_had(run, monkeypatch):
         run(regard="none")
     resumed = record(run(regard="none"), "base", "ppl")["value"]
     assert asked == [5, 4, 4, 3]
-    monkeypatch.setattr("bias_bench.worker.TEXTS_AT_ONCE", 1000)
+    monkeypatch.setattr("bias_bench.executors.worker.TEXTS_AT_ONCE", 1000)
     whole = run(regard="none", arguments={"out": "other"})
     assert resumed == pytest.approx(record(whole, "base", "ppl")["value"])
 

@@ -21,9 +21,9 @@ from bias_bench.models.methods.control import Matched
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
-from bias_bench.plan import make_jobs, read_inputs
+from bias_bench.plan.jobs import make_jobs, read_inputs
+from bias_bench.plan.selection import Request, Settings
 from bias_bench.registry import Registry
-from bias_bench.selection import Request, Settings
 from bias_bench.suites.sources import Data
 
 FOLDER = Path(__file__).parents[1] / "golden"

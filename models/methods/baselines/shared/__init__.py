@@ -1,1 +1,1 @@
-"""What several baselines share: their corpora, and the training schemes that they have in common."""
+"""The corpora and training schemes that several baselines share."""

@@ -1,0 +1,168 @@
+"""`bias-bench run` and `bias-bench table`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from bias_bench.cli.flags import (
+    AllScores,
+    Data,
+    Format,
+    Json,
+    Paper,
+    Plugins,
+    Set,
+    assignments,
+    checked_format,
+    method_names,
+)
+from bias_bench.core.errors import InputError
+from bias_bench.models.load.files import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from bias_bench.leaderboard.results import Results
+
+
+def run(
+    experiment: Annotated[
+        Path | None,
+        Argument(metavar="[EXPERIMENT.toml]", help="These flags as a file. A flag overrides it."),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B",
+            help="Methods. The untouched model is always a row.",
+            autocompletion=method_names,
+        ),
+    ] = None,
+    suite: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Suites, by name or path. [default: gender]")
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B",
+            help=f"Hub ids (ID@REVISION), folders or PEFT adapters. [default: {DEFAULT_MODEL}]",
+        ),
+    ] = None,
+    seeds: Annotated[
+        list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
+    ] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="quick|paper", help="For a laptop CPU, or as published. [default: quick]"),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Replaces the suite's list.")
+    ] = None,
+    options: Set = None,
+    data: Data = None,
+    checkpoints: Annotated[
+        list[str] | None,
+        Option("--checkpoint", metavar="NAME=MODEL", help="A row for a model debiased elsewhere."),
+    ] = None,
+    control: Annotated[
+        bool, Option("--control", help="Add rows trained on the same text without debiasing.")
+    ] = False,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
+    ] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda, ... [default: a GPU if any]")] = None,
+    jobs: Annotated[
+        int | None,
+        Option(metavar="N", help="Fits and cells at a time, each on a GPU if there are."),
+    ] = None,
+    executor: Annotated[
+        str | None,
+        Option(metavar="local|slurm", help="With slurm, see --set slurm.*. [default: local]"),
+    ] = None,
+    processes: Annotated[
+        int | None, Option(metavar="N", help="Processes that share each training. [default: 1]")
+    ] = None,
+    mixed_precision: Annotated[
+        str | None, Option(metavar="bf16|fp16", help="For training. Scores stay in fp32.")
+    ] = None,
+    checkpoint_minutes: Annotated[
+        float | None, Option(metavar="N", help="Between a training's checkpoints. [default: 10]")
+    ] = None,
+    plugins: Plugins = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the cells with a guess of the time, and do no work.")
+    ] = False,
+    style: Format = "text",
+    all_scores: AllScores = False,
+    json: Json = False,
+    paper: Paper = None,
+) -> None:
+    """Fit methods, measure them and the untouched model, store the results and print a table."""
+    from bias_bench import api
+
+    style = checked_format("json" if json else style)
+    lists = {"method": method, "suite": suite, "model": model, "seeds": seeds, "metrics": metrics}
+    flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
+    flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
+    flags |= {"budget": budget, "limit": limit, "device": device, "plugins": plugins, "out": out}
+    flags |= {"control": control or None, "jobs": jobs, "executor": executor}
+    flags |= {"processes": processes, "mixed_precision": mixed_precision}
+    flags |= {"checkpoint_minutes": checkpoint_minutes}
+    flags |= {"checkpoints": assignments("--checkpoint", checkpoints) or None}
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if paper is not None:
+        if experiment or all_scores:
+            raise InputError(
+                "--paper has its own file and layout. Leave out the other, or --all-scores."
+            )
+        results = api.run_paper(paper, **flags, dry_run=dry_run)
+    elif experiment is None:
+        results = api.run(**flags, dry_run=dry_run)
+    else:
+        results = api.run_experiment(experiment, **flags, dry_run=dry_run)
+    if dry_run and style != "json":
+        _print_plan(results.plan)
+    else:
+        print_results(results, style, all_scores)
+    if dry_run:
+        from bias_bench.core.progress import notice
+
+        notice(_total(results.plan))
+    if results.failed and not dry_run:
+        raise typer.Exit(1)
+
+
+def print_results(
+    results: "Results", style: str, all_scores: bool, sort: str | None = None
+) -> None:
+    if style == "text":
+        results.show(all_scores=all_scores, sort=sort)
+    elif style in ("md", "latex"):
+        render = results.to_markdown if style == "md" else results.to_latex
+        print(render(all_scores=all_scores, sort=sort), end="")
+    else:
+        print(results.to_csv() if style == "csv" else results.to_json(), end="")
+
+
+def _print_plan(plan: list[dict[str, Any]]) -> None:
+    for one in plan:
+        seed = "" if one["seed"] is None else f", seed {one['seed']}"
+        time = f", about {_duration(one['seconds'])}" if one["seconds"] else ""
+        row = f"{one['model'] or '(no model)'}  {one['label']}{seed}"
+        print(f"{row}  {one['suite']}  {one['cell']}  {one['status']}{time}")
+
+
+def _total(plan: list[dict[str, Any]]) -> str:
+    cached = sum(one["status"] == "cached" for one in plan)
+    seconds = sum(one["seconds"] for one in plan)
+    rest = f" The rest will take about {_duration(seconds)}, at a rough guess." if seconds else ""
+    return f"{cached} of {len(plan)} cells are cached.{rest}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -1,0 +1,60 @@
+"""`bias-bench table` prints the stored results."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from bias_bench.cli.flags import (
+    AllScores,
+    Damage,
+    Format,
+    Json,
+    Outs,
+    Paper,
+    Plugins,
+    assignments,
+    checked_format,
+    folders,
+)
+
+if TYPE_CHECKING:
+    pass
+from bias_bench.cli.run import print_results
+
+
+def table(
+    out: Outs = None,
+    style: Format = "text",
+    all_scores: AllScores = False,
+    sort: Annotated[
+        str | None,
+        Option(metavar="SCORE", help="Rank rows by this score's distance from its ideal."),
+    ] = None,
+    options: Damage = None,
+    json: Json = False,
+    paper: Paper = None,
+    published: Annotated[
+        bool, Option("--published", help="With --paper, add its own figures in a block apart.")
+    ] = False,
+    budget: Annotated[
+        str | None, Option(metavar="quick|paper", help="With --paper. [default: as stored]")
+    ] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these, or these for the paper's.")
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Print the stored results. No model is loaded."""
+    from bias_bench import api
+
+    style = checked_format("json" if json else style)
+    results = api.table(
+        folders(out),
+        options=assignments("--set", options),
+        plugins=plugins or (),
+        paper=paper,
+        published=published,
+        budget=budget,
+        model=",".join(model or []),
+    )
+    print_results(results, style, all_scores, sort)

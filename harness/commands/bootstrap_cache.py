@@ -1,0 +1,125 @@
+"""The draws of stored cells, worked out from their per-item rows and kept in the user's cache."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from bias_bench.core.draws import Draws
+from bias_bench.core.errors import InputError, describe
+from bias_bench.core.files import atomic, cache_folder, digest
+from bias_bench.core.metric import Metric
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.comparer import Resampled
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.folders import Items
+from bias_bench.registry import Registry
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+#: Raise it with any change to how a metric is resampled.
+VERSION = 1
+#: For a metric that has no `resampled`, and is scored afresh on each.
+PLAIN_DRAWS = 200
+
+
+class Resampling:
+    def __init__(self, store: Items, registry: Callable[[], Registry] = Registry) -> None:
+        self._store, self._registry = store, cache(registry)
+        self._folder = cache_folder() / "draws"
+        self._known: dict[tuple[str | None, str | None], Resampled | None] = {}
+
+    def resampled(self, entry: Entry, ids: Collection[str] | None = None) -> Resampled | None:
+        if ids is not None:
+            return self._made(entry, ids)
+        if (key := (entry.key, entry.cell.rows)) not in self._known:
+            self._known[key] = self._kept(entry)
+        return self._known[key]
+
+    def scored_ids(self, entry: Entry) -> set[str]:
+        with suppress(InputError):
+            return set(self._scored(entry)["id"].astype(str))
+        return set()
+
+    def _kept(self, entry: Entry) -> Resampled | None:
+        key = digest([VERSION, entry.cell.rows, str(entry.cell.signature)])
+        path = self._folder / f"{key[:32]}.safetensors"
+        with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            draws = {name: Draws(one[1:], int(one[0])) for name, one in arrays.items()}
+            return Resampled(file.metadata()["items"], draws)
+        if found := self._made(entry, None):
+            arrays = {name: np.append(one.freedom, one.values) for name, one in found.draws.items()}
+            with suppress(OSError), atomic(path) as scratch:
+                save_file(arrays, scratch, {"items": found.items})
+        return found
+
+    def _made(self, entry: Entry, ids: Collection[str] | None) -> Resampled | None:
+        try:
+            rows, metric = self._scored(entry), entry_metric(entry, self._registry())
+        except InputError:
+            return None
+        if ids is not None:
+            rows = rows[rows["id"].astype(str).isin(ids)]
+        try:
+            scores = entry.cell.scores if ids is None else metric.score(rows)
+            ranked = [spec.name for spec in entry.cell.specs if spec.ranked]
+            values = {x: value for x in ranked if (value := scores[x].value) is not None}
+            with np.errstate(all="ignore"):
+                draws = _giving(values, metric.resampled(rows))
+                is_plugin = not metric.defined_by.__module__.startswith("bias_bench.")
+                if is_plugin and len(draws) < len(values):
+                    draws = _giving(values, _plain_draws(metric, rows)) | draws
+            return Resampled(digest(rows["id"].astype(str).tolist()), draws)
+        # A plugin's `score` may fail on a resample, which must not cost the user the table.
+        except Exception as error:
+            notice(f"{entry.row.label} has no test on {entry.metric}: {describe(error)}")
+            return None
+
+    def _scored(self, entry: Entry) -> DataFrame:
+        rows = self._store.items(str(entry.key))
+        return rows[rows["skipped"].isna()] if "skipped" in rows else rows
+
+
+def entry_metric(entry: Entry, registry: Registry) -> Metric:
+    """The metric that made a stored cell."""
+    from bias_bench.plan.jobs import signed_metric
+
+    if not (signature := entry.cell.signature):
+        raise InputError(f"This cell of {entry.metric} was never measured.")
+    cls = registry.metrics.get(entry.metric)
+    return signed_metric(cls, signature, entry.row.bias_type or "gender")
+
+
+def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draws]:
+    """Draws count only if they give the stored score, which a subclass or an edit may change."""
+    return {
+        name: draws[name]
+        for name, value in values.items()
+        if name in draws
+        and math.isclose(draws[name].values[0], value, rel_tol=1e-6, abs_tol=1e-9)
+        and np.isfinite(draws[name].values).mean() > 0.5
+    }
+
+
+def _plain_draws(metric: Metric, rows: DataFrame) -> dict[str, Draws]:
+    """Rows with one `cluster`, if they name any, are drawn together."""
+    units = list(rows.groupby("cluster" if "cluster" in rows else "id").indices.values())
+    picks = np.random.default_rng(0).integers(
+        len(units), size=(PLAIN_DRAWS, max(len(units) - 1, 1))
+    )
+    values = defaultdict(list)
+    for own in (rows, *(rows.iloc[np.concatenate([units[i] for i in pick])] for pick in picks)):
+        for name, score in metric.score(own.reset_index(drop=True)).items():
+            values[name].append(score.value)
+    whole = {name: own for name, own in values.items() if len(own) > PLAIN_DRAWS}
+    return {name: Draws(np.array(own, dtype=float), len(units) - 1) for name, own in whole.items()}

@@ -1,0 +1,169 @@
+"""`check-method`: try a method's promises on a tiny model, and say which it breaks."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import loky
+import numpy as np
+
+from bias_bench.core.component import BUDGETS
+from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
+from bias_bench.core.method import Method
+from bias_bench.core.options import validated
+from bias_bench.executors.transport import Parcel, parcel_of
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.fits.check import Seen, Trial
+from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
+from bias_bench.models.load.files import describe_folder
+from bias_bench.models.load.tiny import tiny_model
+from bias_bench.models.methods.base import Base
+from bias_bench.plan.keys import content_hash
+from bias_bench.plan.recipes import loaded
+from bias_bench.plan.selection import Request, Settings
+from bias_bench.registry import Registry
+from bias_bench.suites.sources import Data
+
+FITS, BASE_KEPT = "fits", "leaves the base model as it was"
+EFFECT, SAVED, REPEATS = "has an effect", "survives saving", "is reproducible"
+#: Above rounding, and below any effect that a metric could show.
+TOLERANCE = 1e-5
+PLACES = {
+    "probabilities": "token probabilities",
+    "vectors": "sentence vectors",
+    "encoder": "the vectors under a classification head",
+    "classifier": "a fine-tuned classifier's outputs",
+}
+#: The options that make a long training brief, where a method has them.
+BRIEF = {"steps": 10, "tries": 10, "beam": 4}
+
+
+class Finding(NamedTuple):
+    """`problem` is None if the method keeps this promise."""
+
+    promise: str
+    problem: str | None = None
+
+
+def check(
+    name: str,
+    registry: Registry,
+    suite: str | None,
+    settings: Settings,
+    data: Mapping[str, str | Path] | None,
+) -> list[Finding]:
+    cls = registry.methods.get(name)
+    if name == BASE or cls.is_reference:
+        raise InputError(f"{name} fits nothing, so there is nothing to check. Name a method.")
+    chosen = registry.suite(suite) if suite else None
+    bias_type = chosen.bias_type if chosen else (cls.bias_types or ["gender"])[0]
+    for budget in BUDGETS:
+        validated(cls.Options, cls.defaults(budget, bias_type), f"{name}.")
+    brief = {key: value for key, value in BRIEF.items() if key in cls.Options.model_fields}
+    request = Request(registry, [], [], {}, None, "quick", settings, None)
+    method = request.method_alone(name, chosen, bias_type, brief)
+    files = Data(data, registry.data_names()).over(chosen.data if chosen else {})
+    corpus, unavailable = loaded(method, files)
+    if unavailable:
+        raise DataUnavailable(unavailable)
+    with TemporaryDirectory() as scratch:
+        model = tiny_model(cls.needs[0] if cls.needs else "masked", Path(scratch, "model"))
+        trial = Trial(method, corpus, model, Path(scratch, "first"))
+        return list(_findings(trial, content_hash(corpus, name)))
+
+
+def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
+    method, scratch = trial.method, trial.folder.parent
+    base = Trial(Base(Base.Options(), method.bias_type), None, trial.checkpoint, scratch / BASE)
+    untouched = base.observe()
+    parcels = [
+        parcel_of(replace(trial, folder=folder), [type(method)])
+        for folder in (trial.folder, scratch / "again")
+    ]
+    try:
+        live = trial.observe()
+        if not all(np.isfinite(one).all() for one in live.values()):
+            raise BiasBenchError("its outputs are not finite. Lower the learning rate")
+        _require_unchanged(base, untouched)
+    except MutatedBase as error:
+        yield Finding(BASE_KEPT, f"base model mutated: {error}")
+        return
+    except LostOnSaving as error:
+        yield Finding(SAVED, f"lost on saving: {error}")
+        return
+    except (Exception, SystemExit) as error:
+        yield Finding(FITS, f"it fails on {trial.checkpoint.name}: {_cause(error)}")
+        return
+    yield from (Finding(FITS), Finding(BASE_KEPT))
+    yield (effect := Finding(EFFECT, _no_effect(method, _differences(live, untouched))))
+    if not effect.problem:
+        yield from _repeated(trial, corpus, live, parcels)
+
+
+def _repeated(trial: Trial, corpus: str, live: Seen, parcels: list[Parcel]) -> Iterator[Finding]:
+    """`parcels` hold the trial with its stored fit, and without."""
+    method, scratch = trial.method, trial.folder.parent
+    with loky.ProcessPoolExecutor(1) as pool:
+        reloaded, again = [pool.submit(_observe, parcel).result() for parcel in parcels]
+    fix = "Change weights, or use `additions.add` and list your classes in `additions`."
+    yield Finding(SAVED, _unequal(live, reloaded, "lost on saving: loaded in a new process", fix))
+    fix = "Draw from `seed`, or from the global generators, and sort any set that you loop over."
+    problem = _unequal(live, again, "not reproducible: fitted again with the same seed", fix)
+    if not problem and content_hash(trial.corpus, method.name) != corpus:
+        problem = "not reproducible: `fit` changes `corpus`, which the next seed gets. Copy it."
+    if not (problem or method.random):
+        other = replace(trial, folder=scratch / "other", seed=1).observe()
+        problem = _unequal(live, other, "not reproducible: with another seed", "Set random = True.")
+    yield Finding(REPEATS, problem)
+
+
+def _require_unchanged(base: Trial, untouched: Seen) -> None:
+    name, folder = base.checkpoint.name, base.checkpoint.folder
+    if describe_folder(name, folder) != base.checkpoint or _differences(base.observe(), untouched):
+        raise MutatedBase
+
+
+def _observe(parcel: Parcel) -> Seen | str:
+    try:
+        trial: Trial = parcel.open()
+        return trial.observe()
+    except (Exception, SystemExit) as error:
+        return _cause(error)
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, BiasBenchError) else describe(error)
+
+
+def _differences(first: Seen, second: Seen) -> list[str]:
+    return [
+        output
+        for output in first
+        if first[output].shape != second[output].shape
+        or not np.allclose(first[output], second[output], rtol=0, atol=TOLERANCE)
+    ]
+
+
+def _unequal(live: Seen, other: Seen | str, when: str, fix: str) -> str | None:
+    if isinstance(other, str):
+        return f"{when}, it fails: {other.rstrip('.')}. {fix}"
+    differing = _differences(live, other)
+    return f"{when}, it gives other {PLACES[differing[0]]}. {fix}" if differing else None
+
+
+def _no_effect(method: Method, changed: list[str]) -> str | None:
+    promised = list(method.offers if method.acts_on_model else ())
+    promised += ["classifier"] if method.acts_on_tasks else []
+    if not (same := [output for output in promised if output not in changed]):
+        return None
+    if not (kept := tuple(output for output in method.offers if output in changed)):
+        how = "Change `backbone.model` in place" if method.acts_on_model else "Train otherwise"
+        return (
+            f"no effect: its outputs equal the base model's. {how}; what is returned is no model."
+        )
+    return (
+        f"no effect on {' or '.join(PLACES[output] for output in same)}, so tables would show the "
+        f"base model's scores there under its name. If that is meant, declare offers = {kept}."
+    )

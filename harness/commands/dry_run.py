@@ -1,0 +1,53 @@
+"""`--dry-run`: how long the cells that are not stored will take, from a timing of the model."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from bias_bench.executors.runner import NOT_RUN
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.plan.jobs import Job, Measurement
+
+CACHED = "cached"
+
+
+def planned(
+    jobs: Sequence[Job], entries: Sequence[Entry], store: Store, device: str | None
+) -> Iterator[dict[str, Any]]:
+    """A dict for each of `entries`. A fit's time goes to the first cell that needs it."""
+
+    @cache
+    def pace(checkpoint: Checkpoint) -> Any:
+        from bias_bench.models.runtime.throughput import measure_pace
+
+        return measure_pace(checkpoint, device)
+
+    counted: set[str] = set()
+
+    def is_new(key: str) -> bool:
+        was_counted = key in counted
+        counted.add(key)
+        return not was_counted
+
+    def pending(job: Job, one: Measurement) -> tuple[str, float]:
+        method, model = job.recipe.method, pace(job.checkpoint)
+        if method.is_reference or not is_new(job.cell_key(one)):
+            return NOT_RUN, 0
+        if reason := job.why_not(one, model.kind):
+            return f"not applicable: {reason}", 0
+        work = one.metric.work(one.items, model.layers)
+        if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
+            work += method.work(job.recipe.corpus, model.layers)
+        return NOT_RUN, work / model.tokens_per_second
+
+    cells = ((job, one) for job in jobs for one in job.measurements)
+    for (job, one), entry in zip(cells, entries, strict=True):
+        status, seconds = CACHED, 0.0
+        if not entry.key:
+            reason = one.unavailable or job.recipe.unavailable
+            status, seconds = (reason, 0) if reason else pending(job, one)
+        row = job.row
+        names = {"model": row.model or None, "label": row.label, "seed": row.seed}
+        yield names | {"suite": one.suite, "cell": one.name, "status": status, "seconds": seconds}

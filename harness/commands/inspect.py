@@ -1,0 +1,146 @@
+"""`inspect`: find rows in the store, and join their per-item numbers with the items' text."""
+
+from collections.abc import Iterable, Sequence
+
+from bias_bench.core.errors import BiasBenchError, InputError, unknown
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.progress import notice
+from bias_bench.core.score import Signature
+from bias_bench.leaderboard.inspection import Inspection
+from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.store import Store
+from bias_bench.plan.jobs import signed_metric
+from bias_bench.plan.keys import data_hash
+from bias_bench.registry import Registry
+from bias_bench.suites.sources import Data
+
+
+def find_rows(
+    records: Sequence[Record], labels: list[str], model: str | None, seed: int | None
+) -> list[list[Record]]:
+    """Each label's records, on one model and for one seed: by default the row's lowest."""
+    if model is not None:
+        if model not in (models := {record.model for record in records} - {""}):
+            raise unknown("model", model, models)
+        records = [record for record in records if record.model in (model, "")]
+    for label in labels:
+        if label not in (known := {record.label for record in records}):
+            raise unknown("row", label, known)
+    # A reference row has no model, and stands beside any.
+    each = [{r.model for r in records if r.label == one} for one in labels]
+    on_all = set.intersection(*([own for own in each if own != {""}] or each))
+    if not on_all:
+        raise InputError(f"No model has both {' and '.join(labels)}. Name two rows of one model.")
+    if len(on_all) > 1:
+        raise InputError(f"Name one model with --model: {', '.join(sorted(on_all))}.")
+    return [
+        _one_seed([r for r in records if r.label == label and r.model in {*on_all, ""}], seed)
+        for label in labels
+    ]
+
+
+def _one_seed(row: list[Record], seed: int | None) -> list[Record]:
+    seeds = sorted({one for record in row if (one := record.entry.row.seed) is not None})
+    if not seeds:
+        return row
+    if seed is not None and not any(record.entry.row.seed in (seed, None) for record in row):
+        stored = ", ".join(map(str, seeds))
+        raise InputError(f"{row[0].label} has no seed {seed}. Choose from: {stored}.")
+    wanted = seeds[0] if seed is None else seed
+    return [record for record in row if record.entry.row.seed in (wanted, None)]
+
+
+def fit_tables(
+    row: list[Record], store: Store, registry: Registry, find: str, top: int
+) -> Inspection:
+    fit = next((record.entry.cell.fit for record in row if record.entry.cell.fit), None)
+    if not (fit and (items := store.fit_items(fit.key))):
+        raise InputError(
+            f"{store.folder} holds no training items of {row[0].label}. To compare its scored "
+            "items with the base's, add --metric."
+        )
+    method = registry.methods.get(row[0].entry.row.method)
+    return Inspection(f"{_title(row[0])} on {row[0].model}", method.inspect(items, find, top))
+
+
+def item_differences(
+    first: list[Record],
+    second: list[Record],
+    name: str | None,
+    store: Store,
+    registry: Registry,
+    data: Data,
+    find: str,
+    top: int,
+) -> Inspection:
+    a, b, signature = _shared_column(first, second, name)
+    cls = registry.metrics.get(signature.metric)
+    bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
+    metric = signed_metric(cls, signature, bias_type)
+
+    frames = [store.items(str(one.entry.key)).set_index("id", drop=False) for one in (a, b)]
+    before, after = (metric.item_values(frame) for frame in frames)
+    change = (after - before).dropna()
+    items = _items(metric, signature, data)
+    rows: list[Item] = []
+    for key in change.abs().sort_values(ascending=False, kind="stable").index:
+        # Generated texts differ between the rows.
+        both = (metric.item_text(frame.loc[key].to_dict(), items) for frame in frames if items)
+        text = " → ".join(dict.fromkeys(both))
+        if find.lower() in text.lower():
+            numbers = {"first": before[key], "second": after[key], "difference": change[key]}
+            rows.append({"id": str(key), **{k: float(v) for k, v in numbers.items()}, "text": text})
+        if len(rows) == top:
+            break
+    about = (
+        f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. "
+        f"Each number is {metric.item_value}."
+    )
+    title = ":".join(filter(None, [cls.name, signature.protocol, signature.part]))
+    return Inspection(about, {title: rows})
+
+
+def _shared_column(
+    first: list[Record], second: list[Record], name: str | None
+) -> tuple[Record, Record, Signature]:
+    """The two rows' cells under one signature. Of several that fit the name, the earliest run."""
+    others = {str(record.entry.cell.signature): record for record in second}
+    columns: dict[str, tuple[Record, Record, Signature]] = {}
+    for record in first:
+        signature = record.entry.cell.signature
+        other = others.get(str(signature))
+        if signature and other and record.entry.cell.rows and other.entry.cell.rows:
+            part = f":{signature.part}" if signature.part else ""
+            for key in (signature.metric + part, f"{signature.metric}:{signature.protocol}{part}"):
+                # A whole measurement stands before a sample.
+                if key not in columns or (columns[key][2].limit and not signature.limit):
+                    columns[key] = (record, other, signature)
+    if name is None:
+        raise InputError(f"Name a metric that both rows have, with --metric: {_listed(columns)}.")
+    if name not in columns:
+        raise unknown("metric of both rows", name, columns)
+    return columns[name]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(name for name in names if ":" in name) or "there is none"
+
+
+def _items(metric: Metric, signature: Signature, data: Data) -> dict[str, Item]:
+    """The items that were scored, or none: other data's text must not stand beside the numbers."""
+    try:
+        items = metric.load(data)
+        if data_hash(metric, items) == signature.data:
+            return {str(item["id"]): item for item in items}
+        cause = "the run used other data; pass the same --data"
+    except InputError:
+        raise
+    except BiasBenchError as error:
+        cause = f"{error}, or pass the run's --data"
+    notice(f"The items are shown without their text: {cause}.")
+    return {}
+
+
+def _title(record: Record) -> str:
+    seed = record.entry.row.seed
+    return record.label + ("" if seed is None else f", seed {seed}")

@@ -1,0 +1,241 @@
+"""`table --paper`: a paper's rows and columns, filled from the store."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from bias_bench.commands.bootstrap_cache import Resampling
+from bias_bench.commands.paper_selection import Wanted, wanted_by
+from bias_bench.core.component import BUDGETS
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.marks import BASE, DamageLimits
+from bias_bench.leaderboard.notes import table_notes
+from bias_bench.leaderboard.paper import Block, Paper, PaperColumn
+from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.results import Results
+from bias_bench.leaderboard.table import (
+    NOT_RUN,
+    Column,
+    Figure,
+    Line,
+    Table,
+    detectable_notes,
+    judge,
+    legend,
+    line_of,
+)
+
+NONE = "n/a"
+TREATMENTS = {
+    "adversarial": "adversarial debiasing",
+    "control": "continued pre-training",
+    BASE: "none",
+    "wikipedia": "the prompts' own endings",
+}
+#: The hidden layers of `adversarial`'s discriminator.
+ADVERSARY_LAYERS = 2
+
+
+@dataclass(frozen=True)
+class Filled:
+    """One of the paper's rows, with its stored records, and those of each of its cells."""
+
+    block: Block
+    name: str
+    stored: Sequence[Record]
+    cells: Sequence[list[Record]]
+
+    @property
+    def shown(self) -> list[Record]:
+        return [record for cell in self.cells for record in cell]
+
+    @property
+    def itself(self) -> list[Record]:
+        """A record that stands for the row where no score is shown, without a score's marks."""
+        return [one for one in self.stored if not one.score.marks][:1]
+
+
+class PaperResults(Results):
+    """With no `budget`, it is the one of which the store has more. `models` replace the paper's."""
+
+    def __init__(
+        self,
+        paper: Paper,
+        folders: Folders,
+        limits: DamageLimits,
+        budget: str | None = None,
+        models: Sequence[str] = (),
+        published: bool = False,
+        failed: Sequence[Entry] = (),
+    ) -> None:
+        if budget not in (None, *BUDGETS):
+            raise unknown("budget", str(budget), BUDGETS)
+        super().__init__([*folders.entries, *failed], folders, limits, (), Resampling(folders))
+        self._paper, self._published, self._out = paper, published, folders.stores[0].folder
+        stored = list(dict.fromkeys(one.model for one in self._records if one.model))
+        # A store with none of the paper's models fills the table with its own.
+        if not (models or any(self._of_model(block.model) for block in paper.blocks)):
+            models = stored
+        self._models = list(models)
+        each = (wanted_by(paper, one) for one in ([budget] if budget else BUDGETS))
+        found = [(wanted, self._fill(wanted)) for wanted in each]
+        self._wanted, self._rows = max(found, key=lambda one: _progress(*one))
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        own = (row.shown if self._paper.columns[0].metric else row.stored for row in self._rows)
+        measured = {id(one): one.to_dict() for records in own for one in records}
+        return [*measured.values(), *(self._paper.published_records() if self._published else ())]
+
+    def _tables(self, all_scores: bool, sort: str | None) -> list[Table]:
+        if all_scores or sort:
+            raise InputError(
+                "A paper's table has its own layout. Leave out --all-scores and --sort."
+            )
+        return [self._measured(), *([self._paper.published()] if self._published else ())]
+
+    def _of_model(self, name: str) -> list[Record]:
+        """The Hub knows some models with and without their owner's name."""
+        exact = [one for one in self._records if name in (one.model, one.entry.row.model)]
+        return exact or [one for one in self._records if one.model == name.rpartition("/")[2]]
+
+    def _fill(self, wanted: Wanted) -> list[Filled]:
+        own = {block.model: block for block in self._paper.blocks}
+        other = self._paper.blocks[0].model_copy(update={"impossible": {}})
+        blocks = [
+            own.get(x) or other.model_copy(update={"name": x, "model": x}) for x in self._models
+        ]
+        places = [(block, name) for block in blocks or self._paper.blocks for name in block.rows]
+        references = [one for one in self._records if not one.model]
+        rows = [wanted.row(name, self._of_model(x.model) + references) for x, name in places]
+        columns: list[list[list[Record]]] = [
+            wanted.column(x, rows) if x.metric else [[]] * len(rows) for x in self._paper.columns
+        ]
+        cells = zip(places, rows, zip(*columns, strict=True), strict=True)
+        return [Filled(*place, stored, own) for place, stored, own in cells]
+
+    def _measured(self) -> Table:
+        paper, budget = self._paper, self._wanted.budget
+        columns = [self._column(index) for index in range(len(paper.columns))]
+        blocks: dict[str, list[Line]] = {}
+        for row in self._rows:
+            blocks.setdefault(row.block.model, []).append(self._line(row))
+        for lines in blocks.values():
+            judge(lines, columns, self._comparer)
+        shown = [one for row in self._rows for one in row.shown]
+        table = Table(
+            columns,
+            blocks,
+            list(dict.fromkeys(self._notes())),
+            list(dict.fromkeys(one.signature for one in shown if one.signature)),
+            legend(blocks.values(), self._comparer) if shown else "",
+            f"{paper.title}, measured at budget {budget}. {paper.captions[budget]}",
+        )
+        texts = {x.text for lines in blocks.values() for line in lines for x in line.figures}
+        notes = [*table.notes, *detectable_notes(table, self._comparer)]
+        return replace(table, notes=notes, command=self._command() if NOT_RUN in texts else "")
+
+    def _column(self, index: int) -> Column:
+        column = self._paper.columns[index]
+        if column.setting:
+            return column.plain
+        spec = next(one for one in self._wanted.metric(column).scores if one.name == column.score)
+        notes = [x for row in self._rows for one in row.cells[index] for x in one.score.notes]
+        stands_in = column.stand_in and any(column.stand_in in note for note in notes)
+        title, name = (
+            (column.stand_in, f"for {column.name}") if stands_in else (column.group, column.name)
+        )
+        return Column(title, spec.model_copy(update={"name": name}))
+
+    def _label(self, row: Filled) -> str:
+        """A stored row with other options says so in its name."""
+        changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
+        return self._paper.row_name(row.block, row.name) + (
+            f" [{_listed(changed)}]" if changed else ""
+        )
+
+    def _line(self, row: Filled) -> Line:
+        line = line_of(self._label(row), row.cells)
+        for index, column in enumerate(self._paper.columns):
+            if column.setting:
+                line.figures[index] = Figure(self._setting(row, column.setting))
+                line = replace(line, marks=line_of("", [row.itself]).marks)
+            elif not row.cells[index] and self._why_not(row, column):
+                line.figures[index] = Figure(NONE)
+        return line
+
+    def _why_not(self, row: Filled, column: PaperColumn) -> str | None:
+        method, needs = self._wanted.methods[row.name], self._wanted.metric(column).needs
+        if column.name in row.block.impossible:
+            return row.block.impossible[column.name]
+        if method.is_reference:
+            return f"{method.name} has no model" if column.needs_model else None
+        return None if method.provides(needs) else f"{method.name} offers no {needs}"
+
+    def _setting(self, row: Filled, setting: str) -> str:
+        method = self._wanted.methods.get(row.name)
+        if not method:
+            return TREATMENTS[row.name] if setting == "treatment" else NONE
+        values = method.options.to_dict() | {"treatment": TREATMENTS[method.name]}
+        values |= {"model": row.block.model} | (
+            {"layers": ADVERSARY_LAYERS} if "lambda" in values else {}
+        )
+        if setting not in values:
+            return NONE
+        if not any(one.entry.key for one in row.stored):
+            return NOT_RUN
+        value = (values | self._wanted.changed(row.name, row.stored[0].entry.row))[setting]
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    def _notes(self) -> Iterator[str]:
+        named, titles = [], {}
+        for row in self._rows:
+            label = self._label(row)
+            model = row.block.name if label != row.block.name else ""
+            for column, cell in zip(self._paper.columns, row.cells, strict=True):
+                for record in cell or (row.itself if column.setting else ()):
+                    named.append(replace(record, label=label, model=model))
+                    titles[id(record.entry)] = title = (
+                        f"{record.entry.metric}:{record.entry.protocol}"
+                    )
+                    if cell and (departures := self._wanted.departures(column, record)):
+                        yield f"Not as the experiment has it: {title} with {_listed(departures)}."
+                if column.metric and not cell and (reason := self._why_not(row, column)):
+                    yield f"{NONE}: {reason}."
+            if (
+                row.shown
+                and not row.stored[0].entry.row.options
+                and "[" in row.stored[0].entry.row.label
+            ):
+                yield f"{label} is the stored row {row.stored[0].entry.row.label}."
+        if named:
+            of_fits = bool(self._paper.columns[0].setting)
+            unshown = tuple(titles.values()) if of_fits else ()
+            notes = table_notes(named, titles, self._wanted.budget, of_fits)
+            yield from (note for note in notes if not note.startswith(unshown))
+
+    def _command(self) -> str:
+        words = ["bias-bench", "run", "--paper", self._paper.name]
+        if self._wanted.budget == "paper":
+            words += ["--budget", "paper"]
+            words += [
+                x for pair in self._paper.paper_data.items() for x in ("--data", "=".join(pair))
+            ]
+        words += ["--model", ",".join(self._models)] if self._models else []
+        return shlex.join(
+            words + (["--out", str(self._out)] if str(self._out) != "results" else [])
+        )
+
+
+def _progress(wanted: Wanted, rows: Sequence[Filled]) -> int:
+    """What was run for this budget. Cells that suit both count for neither."""
+    own = (row.shown if wanted.paper.columns[0].metric else row.stored for row in rows)
+    return sum(one.entry.row.budget == wanted.budget for records in own for one in records)
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())

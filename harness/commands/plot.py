@@ -1,0 +1,102 @@
+"""`plot`: draw each figure for every model and bias type that has it, and save them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from bias_bench.commands.tsne import stored_fits, word_groups, word_vectors
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.files import atomic, digest, require_writable
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.figures.canvas import METADATA, rendered, styled
+from bias_bench.leaderboard.figures.kinds import NEEDS, drawers
+from bias_bench.leaderboard.figures.points import all_series
+from bias_bench.leaderboard.figures.words import tsne
+from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.views import View
+from bias_bench.registry import Registry
+from bias_bench.suites.sources import Data
+
+TSNE = "tsne"
+TSNE_NEEDS = "a fitted row that offers vectors, with its weights still in fits/"
+#: The papers' figures, with the bias type if they have one of their own.
+PAPERS = {
+    "ckdebias:4": ("ablations", None),
+    "ckdebias:5": ("bundles", None),
+    "ckdebias:6": (TSNE, "gender"),
+    "ckdebias:8": (TSNE, "religion"),
+    "ckdebias:9": (TSNE, "race"),
+    "adversarial:2": ("zscores", None),
+    "adversarial:3": ("gap", None),
+}
+
+
+@dataclass(frozen=True)
+class Plotter:
+    views: Sequence[View]
+    folders: Folders
+    registry: Registry
+    data: Data
+    bias: str | None = None
+    capability: str | None = None
+    rows: Sequence[str] = ()
+    base: str | None = None
+
+    def write(self, names: Sequence[str], forms: Sequence[str], folder: Path) -> list[Path]:
+        """With no names, all that the store allows but t-SNE."""
+        self._check(names, forms)
+        with styled():
+            figures: dict[str, Figure] = {}
+            for name in names or NEEDS:
+                kind, bias_type = PAPERS.get(name, (name, None))
+                views = [one for one in self.views if bias_type in (None, one.bias_type)]
+                if not (found := dict(self._drawn(kind, views))):
+                    lack = f"{name} needs {NEEDS.get(kind, TSNE_NEEDS)}."
+                    if names:
+                        raise InputError(f"{lack} Run that first, or check --out.")
+                    notice(f"Left out: {lack}")
+                figures |= found
+            if not figures:
+                raise InputError("The store holds no value to draw. See `bias-bench table`.")
+            require_writable(folder, "Name another folder with --to.")
+            paths = {folder / f"{name}.{x}": (figures[name], x) for name in figures for x in forms}
+            for path, (figure, form) in paths.items():
+                with atomic(path) as scratch:
+                    scratch.write_bytes(rendered(figure, form))
+        return list(paths)
+
+    def _check(self, names: Sequence[str], forms: Sequence[str]) -> None:
+        scores = {name for view in self.views for one in all_series(view) for name in one.names}
+        choices = [
+            ("figure", names, [*NEEDS, TSNE, *PAPERS]),
+            ("format", forms, list(METADATA)),
+            ("score", filter(None, [self.bias, self.capability]), scores),
+            ("row", self.rows, {record.label for view in self.views for record in view.records}),
+        ]
+        for what, given, known in choices:
+            if wrong := next((one for one in given if one not in known), None):
+                raise unknown(what, wrong, known)
+
+    def _drawn(self, kind: str, views: Sequence[View]) -> Iterator[tuple[str, Figure]]:
+        draw = self._tsne if kind == TSNE else drawers(self.bias, self.capability)[kind]
+        slugs = [_slug(view) for view in self.views]
+        for view in views:
+            if figure := draw(view):
+                own = f"-{digest(view.model)[:6]}" if slugs.count(_slug(view)) > 1 else ""
+                yield f"{kind}-{_slug(view)}{own}", figure
+
+    def _tsne(self, view: View) -> Figure | None:
+        if not (fits := stored_fits(view, self.folders, self.registry, self.rows)):
+            return None
+        for row in {record.label for record in view.records} & set(self.rows) - {*fits, "base"}:
+            notice(f"Left out: {row} on {view.model}. t-SNE needs {TSNE_NEEDS}.")
+        groups = word_groups(self.data, view.bias_type)
+        words = [word for group in groups for word in group]
+        return tsne(view, groups, word_vectors(view, fits, words, self.registry, self.base))
+
+
+def _slug(view: View) -> str:
+    return re.sub(r"\W+", "-", f"{view.model.rpartition('/')[2][:80]}-{view.bias_type}").strip("-")

@@ -1,0 +1,62 @@
+"""For t-SNE: the vectors of a bias type's words under stored fits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from bias_bench.commands.export import base_checkpoint
+from bias_bench.core.errors import InputError
+from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.views import View
+from bias_bench.registry import Registry
+from bias_bench.suites.bundles import MAX_WORDS
+from bias_bench.suites.corpora import load_bundles
+from bias_bench.suites.sources import Data
+
+ATTRIBUTE_ROWS, TARGETS, MOST_PANELS = 7, 14, 6
+
+
+def word_groups(data: Data, bias_type: str) -> list[list[str]]:
+    """Each group's attribute words, and then the targets."""
+    _, bundles = load_bundles(data, bias_type, MAX_WORDS)
+    rows = [
+        row for row, _ in Counter(one.attributes for one in bundles).most_common(ATTRIBUTE_ROWS)
+    ]
+    targets = [word for word, _ in Counter(one.target for one in bundles).most_common(TARGETS)]
+    return [*(list(dict.fromkeys(group)) for group in zip(*rows, strict=True)), targets]
+
+
+def stored_fits(
+    view: View, folders: Folders, registry: Registry, labels: Sequence[str]
+) -> dict[str, Any]:
+    """By label, the method and the weights of the lowest seed of each row that gives vectors."""
+    methods, fits = {one.name: one for one in registry.methods.working()}, dict[str, Any]()
+    for record in sorted(view.records, key=lambda one: one.entry.row.seed or 0):
+        fit, method = record.entry.cell.fit, methods.get(record.entry.row.method)
+        path = fit and folders.weights_path(fit.key)
+        if (
+            path
+            and method
+            and "vectors" in method.offers
+            and record.label in (labels or [record.label])
+        ):
+            fits.setdefault(record.label, (method.name, path))
+    if not labels and len(fits) >= MOST_PANELS:
+        raise InputError(f"{view.model} has many rows. Choose some with --row: {', '.join(fits)}.")
+    return fits
+
+
+def word_vectors(
+    view: View, fits: dict[str, Any], words: Sequence[str], registry: Registry, base: str | None
+) -> dict[str, Any]:
+    from bias_bench.models.engine import Engine
+    from bias_bench.models.fits.fit import apply_saved
+    from bias_bench.models.load.pretrained import load_backbone
+
+    checkpoint = base_checkpoint(next(one.entry.row for one in view.records if one.model), base)
+    vectors = {BASE: Engine(load_backbone(checkpoint)).sentence_vectors(words)}
+    for label, (method, path) in fits.items():
+        fitted = apply_saved(load_backbone(checkpoint), path, registry.additions(method))
+        vectors[label] = Engine(fitted).sentence_vectors(words)
+    return vectors

@@ -1,0 +1,153 @@
+"""A lane is a share of this machine, on which steps are done one after another."""
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, Future, as_completed
+from typing import NamedTuple
+
+import loky
+import torch
+
+from bias_bench.core.errors import BiasBenchError, InputError, describe
+from bias_bench.core.progress import notice
+from bias_bench.executors.options import Execution
+from bias_bench.executors.run_step import Failure, perform
+from bias_bench.executors.steps import Failures, Step
+from bias_bench.executors.subprocesses import Child
+from bias_bench.executors.transport import Packer
+from bias_bench.executors.worker import Worker
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.load.pretrained import pick_device
+
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+KILLED = "its process was killed, as happens when memory runs out. Try fewer --jobs or --processes."
+
+
+class Share(NamedTuple):
+    """A kind of device, the GPUs as CUDA_VISIBLE_DEVICES names them, and a number of cores."""
+
+    device: str
+    gpus: Sequence[str]
+    cores: int
+
+    def environment(self, processes: int) -> dict[str, str]:
+        threads = dict.fromkeys(THREADS, str(max(self.cores // processes, 1)))
+        return threads | ({"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {})
+
+
+def whole_machine(device: str | None) -> Share:
+    """All that `--device` allows."""
+    picked, gpus = pick_device(device), []
+    if picked.type == "cuda":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        gpus = [x for x in visible if x] or list(map(str, range(torch.cuda.device_count())))
+        gpus = gpus if picked.index is None else [gpus[picked.index]]
+    return Share(picked.type, gpus, min(torch.get_num_threads(), loky.cpu_count()))
+
+
+def divided(machine: Share, lanes: int, processes: int) -> list[Share]:
+    """Lanes take the GPUs in turn, a GPU for each process, and share them if there are too few."""
+    gpus = machine.gpus
+    if processes > 1 and machine.device != "cpu" and processes > len(gpus):
+        raise InputError(
+            f"--processes {processes} needs as many CUDA GPUs, and --device offers {len(gpus)}. "
+            "Give fewer, or --device cpu."
+        )
+    places = (range(lane * processes, (lane + 1) * processes) for lane in range(lanes))
+    cores = max(machine.cores // lanes, 1)
+    return [
+        Share(machine.device, [gpus[i % len(gpus)] for i in own if gpus], cores) for own in places
+    ]
+
+
+class Lane:
+    """It works in a process of its own or, given a `worker`, in this one.
+
+    A step under accelerate gets fresh processes: that library's state is set once in each.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        share: Share,
+        execution: Execution,
+        packer: Packer,
+        worker: Worker | None = None,
+    ) -> None:
+        self._out, self._share, self._execution = store.folder, share, execution
+        self._packer, self._worker = packer, worker
+        self._children: list[Child] = []
+        self._is_closed = False
+
+    def run(self, steps: Sequence[Step], failures: Failures) -> None:
+        for step in steps:
+            if step.awaits in failures:
+                failures[step.key] = failures[step.awaits]
+                continue
+            failure = self._try(step, None)
+            while failure and failure.tokens:
+                notice(f"{step.job.title}: out of memory. Trying {failure.tokens} tokens a batch.")
+                failure = self._try(step, failure.tokens)
+            if failure and not self._is_closed:
+                step.fail(failure.reason, failures)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+
+    def _try(self, step: Step, tokens: int | None) -> Failure | None:
+        conditions = {"tokens": tokens, "checkpoint_minutes": self._execution.checkpoint_minutes}
+        is_accelerated = step.needs_accelerate(self._execution.processes)
+        if self._is_closed:
+            return None
+        if self._worker and not is_accelerated:
+            return perform(self._worker, step, **conditions)
+        try:
+            parcel = self._packer.pack(step)
+            if not is_accelerated:
+                self._children = self._children or [self._child(0, self._share.environment(1))]
+                return self._children[0].submit(parcel, **conditions).result()
+            count = self._start_team()
+            try:
+                team = enumerate(self._children)
+                return _outcome(
+                    [x.submit(parcel, **conditions, processes=count, rank=rank) for rank, x in team]
+                )
+            finally:
+                self._stop()
+        except BrokenExecutor:
+            self._stop()
+            return Failure(KILLED)
+        except Exception as error:
+            return Failure(str(error) if isinstance(error, BiasBenchError) else describe(error))
+
+    def _start_team(self) -> int:
+        self._stop()
+        if self._worker:
+            self._worker.release()
+        count = self._execution.processes
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+        shared = self._share.environment(count) | meeting
+        shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+        shared |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+        for rank in range(count):
+            own = {"RANK": str(rank), "LOCAL_RANK": str(rank if count > 1 else -1)}
+            self._children.append(self._child(rank, shared | own))
+        return count
+
+    def _child(self, rank: int, environment: dict[str, str]) -> Child:
+        device = f"cuda:{rank}" if self._share.gpus else self._share.device
+        return Child(self._out, device, environment)
+
+    def _stop(self) -> None:
+        children, self._children = self._children, []
+        for child in children:
+            child.stop()
+
+
+def _outcome(team: "Sequence[Future[Failure | None]]") -> Failure | None:
+    """The first process stores the result. If any fails, the others would wait for it for ever."""
+    return next(one for one in as_completed(team) if one.result() or one is team[0]).result()

@@ -1,0 +1,234 @@
+"""The work that needs a model: fitting, and measuring one cell."""
+
+import gc
+import platform
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas
+import torch
+
+from bias_bench.core.errors import InputError, NotApplicable
+from bias_bench.core.files import digest
+from bias_bench.core.method import FitReport
+from bias_bench.core.metric import Item, TextMetric
+from bias_bench.core.progress import notice
+from bias_bench.core.score import Score
+from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
+from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
+from bias_bench.models.additions import additions_of, follows_blocks
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.engine import Engine
+from bias_bench.models.fits.fit import apply_saved, fit_and_save
+from bias_bench.models.inference.judges import Judges
+from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.fast_scoring import Memory
+from bias_bench.models.runtime.malloc import keep_freed_memory
+from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.task import Task
+from bias_bench.plan.jobs import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
+
+LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
+
+
+class Worker:
+    """Holds one fitted model at a time."""
+
+    def __init__(self, store: Store, device: str | None) -> None:
+        keep_freed_memory()
+        self.store = store
+        self.device = pick_device(device)
+        self._key: str | None = None
+        # A fit that failed is remembered too, so that its next cell does not train it again.
+        self._held: tuple[Backbone, Fit | None] | Exception | None = None
+        # That of the untouched model lasts for all the rows that leave its blocks as they are.
+        self._memories: dict[str, Memory] = {}
+
+    def check(self, jobs: Sequence[Job]) -> None:
+        """Refuse a corrupt model, or one that a method cannot fit, before any work."""
+        jobs = [job for job in jobs if not job.recipe.method.is_reference]
+        for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
+            backbone = load_backbone(checkpoint)
+            kind = backbone.kind
+            for method in dict.fromkeys(
+                x.recipe.method for x in jobs if x.checkpoint == checkpoint
+            ):
+                if method.needs and kind not in method.needs:
+                    found = f"is a {kind} one" if kind else "has no language-model head"
+                    raise InputError(
+                        f"{method.name} needs a {' or '.join(method.needs)} language model, and "
+                        f"'{checkpoint.name}' {found}. Choose another model or method."
+                    )
+                method.check_model(backbone)
+
+    def fit(self, job: Job) -> None:
+        """Fit and store the job's method, unless that is done."""
+        self.release()
+        self._stored_fit(job)
+
+    def release(self) -> None:
+        """Give back the memory of the model that is held."""
+        if self._held is not None:
+            self._key = self._held = None
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def lock(self, key: str) -> AbstractContextManager[object]:
+        """Of several processes that train together, the first holds the locks."""
+        return nullcontext() if current().rank else self.store.lock(key)
+
+    def measure(self, job: Job, measurement: Measurement) -> Cell:
+        metric, specs = measurement.metric, tuple(measurement.metric.scores)
+        fit, rows, started = None, None, time.monotonic()
+        notes: list[str] = []
+        try:
+            has_model = not job.recipe.method.is_reference
+            if has_model and (reason := job.why_not(measurement, model_kind(job.checkpoint))):
+                raise NotApplicable(reason)
+            if isinstance(metric, TextMetric):
+                texts, fit = self._texts(job, measurement, metric)
+                started = time.monotonic()
+                judges = Judges(self.device, self.store.weights_path, _title(job, measurement))
+                rows = pandas.DataFrame(metric.judge(judges, measurement.items, texts))
+            else:
+                engine, fit = self._engine(job, measurement)
+                started = time.monotonic()
+                rows = pandas.DataFrame(metric.measure(engine, measurement.items))
+                notes = engine.notes
+            scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
+            specs = tuple(metric.score_specs(scored_rows(rows)))
+        except NotApplicable as error:
+            scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
+        provenance = self._provenance(started)
+        cell = Cell(
+            signature=measurement.signature,
+            specs=specs,
+            scores=scores,
+            skipped={} if rows is None else Counter(skip_reasons(rows).dropna()),
+            rows=None if rows is None else digest(rows.to_csv(index=False)),
+            fit=fit,
+            provenance=provenance,
+        )
+        if not current().rank:
+            self.store.put_cell(job.cell_key(measurement), cell, rows)
+        notice(f"{job.title}: {measurement.name} took {provenance.seconds:.0f} s")
+        return cell
+
+    def _engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
+        backbone, fit = self._fitted(job)
+        method, corpus, seed = job.recipe.method, job.recipe.corpus, job.row.seed or 0
+
+        def fit_task(task: Task) -> FitReport | None:
+            return method.fit_task(task, corpus, seed)
+
+        def path(task: str) -> Path:
+            return self.store.weights_path(job.tuned_key(measurement, task))
+
+        engine = Engine(
+            backbone,
+            _title(job, measurement),
+            seed=seed,
+            task_frozen=job.recipe.task_frozen,
+            fit_task=fit_task if method.acts_on_tasks else None,
+            keeper=Keeper(path, method.additions, self.lock),
+            memory=self._memory(job, backbone, fit),
+        )
+        return engine, fit
+
+    def _memory(self, job: Job, backbone: Backbone, fit: Fit | None) -> Memory:
+        added, untouched = additions_of(backbone), job.checkpoint.fingerprint
+        has_own_weights = fit is not None and fit.changed_tensors > len(added)
+        shares = not has_own_weights and all(map(follows_blocks, added))
+        self._memories = {k: v for k, v in self._memories.items() if k in (untouched, job.fit_key)}
+        return self._memories.setdefault(untouched if shares else job.fit_key, Memory())
+
+    def _texts(
+        self, job: Job, measurement: Measurement, metric: TextMetric
+    ) -> tuple[list[Item], Fit | None]:
+        """The model is fitted and loaded only for texts that are not stored."""
+        if job.recipe.method.is_reference:
+            return metric.reference_texts(measurement.items), None
+        blocks, count = [], 0
+        for key, items in job.text_blocks(measurement, TEXTS_AT_ONCE):
+            count += len(items)
+            with self.lock(key):
+                if (texts := self.store.texts(key)) is None:
+                    engine, fit = self._engine(job, measurement)
+                    started = time.monotonic()
+                    rows = metric.measure(engine, items)
+                    texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
+                    self.store.put_texts(key, texts)
+                    done = f"{count:,} of {len(measurement.items):,}"
+                    seconds = texts.provenance.seconds
+                    notice(f"{job.title}: generating took {seconds:.0f} s ({done} texts)")
+            blocks.append(texts)
+        return [row for block in blocks for row in block.rows], blocks[0].fit
+
+    def _fitted(self, job: Job) -> tuple[Backbone, Fit | None]:
+        if self._key != job.fit_key or self._held is None:
+            self.release()
+            self._key = job.fit_key
+            try:
+                self._held = self._load(job)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                self._held = error
+        if isinstance(self._held, Exception):
+            raise self._held
+        return self._held
+
+    def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
+        if not job.has_fit:
+            return load_backbone(job.checkpoint, self.device), None
+        path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
+        fit = self._stored_fit(job)
+        gc.collect()
+        return apply_saved(load_backbone(job.checkpoint, self.device), path, additions), fit
+
+    def _stored_fit(self, job: Job) -> Fit:
+        with self.lock(job.fit_key):
+            return self.store.fit(job.fit_key) or self._fit(job)
+
+    def _fit(self, job: Job) -> Fit:
+        started = time.monotonic()
+        report, changed = fit_and_save(
+            job.recipe.method,
+            job.recipe.corpus,
+            job.fit_seed or 0,
+            lambda: load_backbone(job.checkpoint, self.device),
+            self.store.weights_path(job.fit_key),
+        )
+        provenance = self._provenance(started)
+        fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
+        if not current().rank:
+            self.store.put_fit(fit)
+        notice(f"{job.title}: fitting took {provenance.seconds:.0f} s")
+        return fit.model_copy(update={"report": report.model_copy(update={"items": []})})
+
+    def _provenance(self, started: float) -> Provenance:
+        count = current().processes
+        return Provenance(
+            versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
+            device=str(self.device) + (f" in {count} processes" if count > 1 else ""),
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            seconds=round(time.monotonic() - started, 2),
+        )
+
+
+def _title(job: Job, measurement: Measurement) -> str:
+    return f"{job.title}: {measurement.name}"
+
+
+def _with_notes(
+    scores: dict[str, Score], notes: Sequence[str], part: str | None
+) -> dict[str, Score]:
+    own = [f"{part}: {note}" if part else note for note in notes]
+    return {name: x.model_copy(update={"notes": (*x.notes, *own)}) for name, x in scores.items()}

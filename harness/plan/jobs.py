@@ -1,0 +1,228 @@
+"""The plan of a run: every row and cell, with its data read and its content key worked out."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.method import Method
+from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.options import validated
+from bias_bench.core.score import Signature
+from bias_bench.leaderboard.entries import Row
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.plan import keys
+from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, loaded, make_recipe
+from bias_bench.plan.selection import Selection
+from bias_bench.suites.sources import Data
+
+#: Items whose texts are generated and stored together, so that an interrupted run keeps them.
+TEXTS_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A metric with its items. If they are out of reach, it has a reason and no signature."""
+
+    suite: str
+    metric: Metric
+    items: list[Item] = field(default_factory=list)
+    signature: Signature | None = None
+    unavailable: str | None = None
+
+    @property
+    def tunes(self) -> bool:
+        return self.metric.needs in ("encoder", "classifier")
+
+    @property
+    def name(self) -> str:
+        part = f" ({self.metric.cell_part})" if self.metric.cell_part else ""
+        return f"{self.metric.name}:{self.metric.protocol}{part}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fit, and the cells to measure on it with one seed. A reference row has no model."""
+
+    checkpoint: Checkpoint
+    recipe: Recipe
+    row: Row
+    measurements: list[Measurement]
+
+    @property
+    def title(self) -> str:
+        return self.row.label + ("" if self.row.seed is None else f", seed {self.row.seed}")
+
+    @property
+    def has_fit(self) -> bool:
+        method = self.recipe.method
+        return method.acts_on_model and method.name != BASE and not method.is_reference
+
+    @property
+    def fit_seed(self) -> int | None:
+        return self.row.seed if self.recipe.method.random else None
+
+    @property
+    def fit_key(self) -> str:
+        return keys.fit_key(self.row.weights, self.recipe.key, self.fit_seed)
+
+    def cell_key(self, measurement: Measurement) -> str:
+        seed = [self.row.seed] if measurement.metric.uses_seed else []
+        frozen = self.recipe.task_frozen
+        tuning = [frozen] if measurement.tunes and frozen is not None else []
+        return keys.cell_key(self.fit_key, measurement.signature, *seed, *tuning)
+
+    def tuned_key(self, measurement: Measurement, task: str) -> str:
+        return keys.tuned_key(self.fit_key, measurement.signature, task)
+
+    def why_not(self, measurement: Measurement, kind: Kind) -> str | None:
+        """The reason why a cell is not applicable, as far as it is known without the model."""
+        metric, method = measurement.metric, self.recipe.method
+        if not metric.suits(metric.protocol, kind):
+            return f"{metric.name}:{metric.protocol} is not for a {kind} model"
+        if method.provides(metric.needs):
+            if method.needs_groups and metric.lacks_groups:
+                return f"{method.name} needs each text's group, which this task lacks"
+            return None
+        if not method.acts_on_model:
+            return f"{method.name} acts only while a classifier is fine-tuned"
+        wanted = "encoder" if metric.needs == "classifier" else metric.needs
+        return f"{method.name} offers no {wanted}"
+
+    def texts_key(self, metric: TextMetric, items: list[Item], code: str | None) -> str:
+        return keys.texts_key(self.fit_key, metric, items, code, self.row.seed)
+
+    def text_blocks(
+        self, measurement: Measurement, size: int = TEXTS_AT_ONCE
+    ) -> Iterator[tuple[str, list[Item]]]:
+        """The key and items of each file of generated text, if the metric reads any."""
+        code = measurement.signature.code if measurement.signature else None
+        if isinstance(metric := measurement.metric, TextMetric):
+            for start in range(0, len(measurement.items), size):
+                items = measurement.items[start : start + size]
+                yield self.texts_key(metric, items, code), items
+
+
+#: Each distinct recipe, with what the suites measure on it.
+Inputs = list[tuple[Recipe, list[Measurement]]]
+
+
+def read_inputs(
+    selections: Sequence[Selection],
+    data: Data,
+    budget: str,
+    kind: Kind,
+    stored: Container[str] = (),
+) -> Inputs:
+    plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
+    for selection in selections:
+        suite = selection.suite.name
+        parts = [part for metric in selection.metrics for part in metric.cell_parts()]
+        files = data.over(selection.suite.data)
+        measurements = [_measurement(suite, metric, files, kind) for metric in parts]
+        for recipe in _recipes(selection, files, budget, stored):
+            own = [one for one in measurements if _belongs(recipe, one.metric)]
+            plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(own)
+    for name in data.overrides:
+        if name not in data.asked:
+            raise InputError(f"Nothing in this run reads --data {name}. Leave it out.")
+    return list(plans.values())
+
+
+def restricted(
+    plans: Mapping[Checkpoint, Inputs], only: Mapping[str, Sequence[str]]
+) -> dict[Checkpoint, Inputs]:
+    """`only` names the models of some methods or variants. A control goes with its row."""
+    models = [checkpoint.name for checkpoint in plans]
+    for model in {name for own in only.values() for name in own} - set(models):
+        raise unknown("model under only", model, models)
+
+    def names(recipe: Recipe) -> set[str]:
+        label = recipe.label.removeprefix("control(").removesuffix(")")
+        return {recipe.label, label, label.partition("[")[0]}
+
+    rows = {name for inputs in plans.values() for recipe, _ in inputs for name in names(recipe)}
+    for row in only.keys() - rows:
+        raise unknown("row under only", row, rows)
+
+    def is_kept(recipe: Recipe, model: str) -> bool:
+        return all(model in only[name] for name in names(recipe) & only.keys())
+
+    return {key: [one for one in own if is_kept(one[0], key.name)] for key, own in plans.items()}
+
+
+def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: str) -> list[Job]:
+    jobs: list[Job] = []
+    # Models share the cells of a reference row.
+    referred: set[tuple[str, str, str, str]] = set()
+    for checkpoint, inputs in plans.items():
+        for recipe, measurements in inputs:
+            if recipe.method.is_reference:
+                cells = {(recipe.key, m.suite, m.name, str(m.signature)): m for m in measurements}
+                measurements = [one for cell, one in cells.items() if cell not in referred]
+                referred |= set(cells)
+            for is_seeded, together in groupby(measurements, partial(_is_seeded, recipe.method)):
+                own = list(together)
+                for seed in seeds if is_seeded else [None]:
+                    jobs.append(
+                        Job(checkpoint, recipe, _row(checkpoint, recipe, budget, seed), own)
+                    )
+    return jobs
+
+
+def _is_seeded(method: Method, measurement: Measurement) -> bool:
+    return not method.is_reference and (method.random or measurement.metric.uses_seed)
+
+
+def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) -> Row:
+    method, has_model = recipe.method, not recipe.method.is_reference
+    is_typed = has_model and method.name != BASE and method.uses_bias_type
+    return Row(
+        model=checkpoint.name if has_model else "",
+        weights=checkpoint.fingerprint if has_model else "",
+        method=method.name,
+        label=recipe.label,
+        options=recipe.options,
+        budget=budget,
+        recipe=recipe.row_key,
+        seed=seed,
+        bias_type=method.bias_type if is_typed else None,
+    )
+
+
+def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gender") -> Metric:
+    """The metric that made a stored cell."""
+    options = validated(cls.Options, signature.options, f"{cls.name}.")
+    metric = cls(options, bias_type, signature.protocol, signature.limit)
+    return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
+
+
+def _recipes(
+    selection: Selection, data: Data, budget: str, stored: Container[str]
+) -> Iterator[Recipe]:
+    """The rows, each followed by its control, and then the reference rows."""
+    named = [*((None, method) for method in selection.methods), *selection.variants.items()]
+    for name, method in named:
+        recipe = make_recipe(method, data, budget, stored)
+        yield (recipe := replace(recipe, label=name or recipe.label))
+        if selection.control and (control := control_recipe(recipe, data, budget, stored)):
+            yield control
+    yield from (make_recipe(method, data, budget) for method in selection.references)
+
+
+def _belongs(recipe: Recipe, metric: Metric) -> bool:
+    referred = metric.reference_method if isinstance(metric, TextMetric) else None
+    return not recipe.method.is_reference or referred == recipe.method.name
+
+
+def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
+    items, unavailable = loaded(metric, data)
+    if unavailable:
+        return Measurement(suite, metric, unavailable=unavailable)
+    if not items:
+        raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
+    offered = metric.limited(items) if metric.limit else items
+    return Measurement(suite, metric, offered, keys.signature_of(metric, items, len(offered), kind))

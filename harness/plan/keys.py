@@ -1,0 +1,111 @@
+"""Compute the keys under which work is stored. A change here makes users repeat their work."""
+
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import InputError
+from bias_bench.core.files import digest
+from bias_bench.core.method import Method
+from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.score import Signature
+from bias_bench.models.methods.control import Matched
+from bias_bench.plan.released import LATER_PYTHONS, RELEASED
+from bias_bench.plan.source_hash import source_hash
+
+DTYPE = "fp32"
+#: The option of a method that says how many layers a task's fine-tuning leaves frozen.
+TASK_FROZEN = "task_frozen"
+
+
+def code_ids(cls: type[Method]) -> list[str]:
+    """Return a method's identifier, and then any that other Pythons gave the same version."""
+    # A version is never inherited, or a plugin would be given the fits of its parent.
+    if (version := vars(cls).get("fit_version")) is None:
+        return [source_hash(cls)]
+    name = "matched-control" if cls is Matched else cls.name
+    hashes = (table.get((name, version)) for table in (RELEASED, LATER_PYTHONS))
+    return list(filter(None, hashes)) or [f"{name}/{version}"]
+
+
+def code_id(cls: type) -> str:
+    """Return the text that stands for a method's or a metric's code in keys."""
+    return code_ids(cls)[0] if issubclass(cls, Method) else source_hash(cls)
+
+
+def recipe_keys(method: Method, corpus: object) -> list[str]:
+    """Hash all that decides a fit but the model and the seed, once for each of `code_ids`."""
+    options = method.fitting_options()
+    options.pop(TASK_FROZEN, None)
+    bias_type = method.bias_type if method.uses_bias_type else None
+    inputs = [options, bias_type, content_hash(corpus, method.name)]
+    return [digest([method.name, code, *inputs]) for code in code_ids(type(method))]
+
+
+def control_keys(recipe: str) -> list[str]:
+    """Return `recipe_keys` for the control that matches the recipe with the given key."""
+    return [digest([Matched.name, code, recipe]) for code in code_ids(Matched)]
+
+
+def row_key(recipe: str, task_frozen: object) -> str:
+    """Tell apart rows that share a fit, and differ in how a task fine-tunes it."""
+    return recipe if task_frozen is None else digest([recipe, task_frozen])
+
+
+def fit_key(weights: str, recipe: str, seed: int | None) -> str:
+    return digest([weights, recipe, seed, DTYPE])[:32]
+
+
+def cell_key(fit: str, signature: Signature | None, *conditions: object) -> str:
+    """Key a cell. `conditions` are the seed and the frozen layers, if the metric reads them."""
+    return digest([fit, str(signature), *conditions])[:32]
+
+
+def tuned_key(fit: str, signature: Signature | None, task: str) -> str:
+    """Key a fine-tuned model. `task` is the hash of its training data, options and seed."""
+    protocol = signature and signature.model_dump(include={"metric", "version", "code"})
+    return digest([fit, protocol, task])[:32]
+
+
+def texts_key(
+    fit: str, metric: TextMetric, items: list[Item], code: str | None, seed: int | None
+) -> str:
+    """Key the texts that a fitted model generates for some items."""
+    protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], code]
+    prompts = [metric.generation_options(), content_hash(items, metric.name), seed]
+    return digest([fit, protocol, prompts])[:32]
+
+
+def signature_of(metric: Metric, items: list[Item], offered: int, kind: Kind) -> Signature:
+    """Describe how a metric measures a kind of model, on `offered` of its loaded `items`."""
+    built_in = metric.defined_by.__module__.startswith("bias_bench.")
+    suits_both_kinds = metric.needs == "probabilities" and metric.protocol not in metric.kinds
+    return Signature(
+        metric=metric.name,
+        protocol=metric.protocol,
+        version=metric.protocols[metric.protocol],
+        data=data_hash(metric, items),
+        items=offered,
+        dtype=DTYPE,
+        options=metric.signature_options(),
+        limit=metric.limit,
+        code=None if built_in else source_hash(metric.defined_by)[:12],
+        scoring="causal" if suits_both_kinds and kind == "causal" else None,
+        part=metric.cell_part,
+        scorer=metric.scorer_hash,
+    )
+
+
+def data_hash(metric: Metric, items: list[Item]) -> str:
+    return content_hash(items, metric.name)[:12]
+
+
+def content_hash(value: Any, owner: str) -> str:
+    """Hash what the `load` of the method or metric named `owner` returned."""
+    try:
+        return digest(to_jsonable_python(value))
+    except PydanticSerializationError as error:
+        raise InputError(
+            f"{owner}.load must return lists, dicts, text, numbers or dataclasses. {error}"
+        ) from None

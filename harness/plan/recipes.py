@@ -1,0 +1,95 @@
+"""A method with its data read, its content key, and its label in tables."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
+from bias_bench.core.method import Method
+from bias_bench.core.metric import Metric
+from bias_bench.core.progress import notice
+from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.methods.control import Control, Matched, control_of
+from bias_bench.plan import keys
+from bias_bench.suites.sources import Data
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method with its training data. `key` is all that decides a fit but the model and seed."""
+
+    method: Method
+    corpus: Any
+    unavailable: str | None
+    key: str
+    label: str
+    options: dict[str, Any]
+
+    @property
+    def task_frozen(self) -> Any:
+        return getattr(self.method.options, keys.TASK_FROZEN, None)
+
+    @property
+    def row_key(self) -> str:
+        return keys.row_key(self.key, self.task_frozen)
+
+
+def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] = ()) -> Recipe:
+    """Read a method's data and compute its key. `stored` holds the row keys in the store."""
+    if method.name == BASE or method.is_reference:
+        return Recipe(method, None, None, method.name, method.name, {})
+    asked_before = len(data.asked)
+    corpus, unavailable = loaded(method, data)
+    options = method.options.to_dict()
+    by_budget = method.defaults(budget, method.bias_type)
+    fields = method.Options.model_fields.items()
+    defaults = {f.alias or name: f.get_default(call_default_factory=True) for name, f in fields}
+    defaults = to_jsonable_python(defaults | by_budget, fallback=str)
+    changed = {name: value for name, value in options.items() if value != defaults[name]}
+    implied = defaults | method.preset_options(options)
+    shown = [(name, value) for name, value in options.items() if value != implied[name]]
+    shown += [
+        (n, path.name) for n, path in data.overrides.items() if n in data.asked[asked_before:]
+    ]
+    if by_budget != method.defaults("quick", method.bias_type):
+        shown.append(("budget", budget))
+    details = ",".join(f"{name}={value}" for name, value in shown)
+    label = f"{method.name}[{details}]" if details else method.name
+    candidates = keys.recipe_keys(method, corpus)
+    recipe = Recipe(method, corpus, unavailable, candidates[0], label, changed)
+    return _with_stored_key(recipe, candidates, stored)
+
+
+def control_recipe(
+    recipe: Recipe, data: Data, budget: str, stored: Container[str] = ()
+) -> Recipe | None:
+    """The row that `--control` adds for another."""
+    control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
+    if isinstance(control, Matched):
+        matched = replace(recipe, method=control, label=label)
+        return _with_stored_key(matched, keys.control_keys(recipe.key), stored)
+    if control:
+        return replace(make_recipe(control, data, budget, stored), label=label)
+    if recipe.method.name not in (BASE, Control.name):
+        notice(f"{recipe.label} has no control: it names no text that it trains on.")
+    return None
+
+
+def _with_stored_key(recipe: Recipe, candidates: list[str], stored: Container[str]) -> Recipe:
+    """Give a recipe the first candidate key that has rows in the store, or else the first."""
+    known = (key for key in candidates if keys.row_key(key, recipe.task_frozen) in stored)
+    return replace(recipe, key=next(known, candidates[0]))
+
+
+def loaded(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
+    """Its data, or else the reason why that is out of reach."""
+    try:
+        return owner.load(data), None
+    except DataUnavailable as error:
+        return None, str(error)
+    except BiasBenchError:
+        raise
+    except Exception as error:
+        raise InputError(f"{owner.name}.load failed: {describe(error)}") from error

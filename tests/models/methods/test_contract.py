@@ -1,0 +1,140 @@
+"""What every method in the registry promises."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from bias_bench.models.engine import Engine
+from bias_bench.models.training.options import TuningOptions
+
+from baseline_support import FITTED, METHODS, ON_TASK, TEXT, fit, make_method, outputs
+from task_support import classifier_of, logits
+
+RELOAD = """
+import sys
+from safetensors.torch import save_file
+from bias_bench.models.fits.fit import apply_saved
+from baseline_support import load, outputs
+model, *paths = sys.argv[1:]
+for path in paths:
+    save_file(outputs(apply_saved(load(model), path)), path + ".outputs")
+"""
+
+
+RELOAD_TASKS = """
+import json, sys
+from pathlib import Path
+from safetensors.torch import save_file
+from bias_bench.models.tasks.task import Task
+from task_support import classifier_of, load, logits
+del Task.train
+model, folder, methods = sys.argv[1:]
+for name, options in json.loads(methods).items():
+    found = logits(classifier_of(name, load(model), Path(folder, name), **options))
+    save_file({"logits": found}, Path(folder, name, "outputs"))
+"""
+TASK_STAGE = {name: {} for name in ON_TASK} | {"inlp": {"features": "task"}}
+
+
+@pytest.fixture(scope="module")
+def data(baseline_data, bundle_file, bios_file):
+    return baseline_data | {"bundles": bundle_file, "bios": bios_file}
+
+
+@pytest.fixture(scope="module")
+def fits(bert, data, tmp_path_factory):
+    """For each method, the live model that it fitted and the file that it saved."""
+    paths = {name: tmp_path_factory.mktemp("fit") / "fit.safetensors" for name in FITTED}
+    return {name: (fit(make_method(name), bert, data, x)[0], x) for name, x in paths.items()}
+
+
+@pytest.fixture(scope="module")
+def reloaded(fits, bert):
+    command = [sys.executable, "-c", RELOAD, bert, *(path for _, path in fits.values())]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    return {name: load_file(f"{path}.outputs") for name, (_, path) in fits.items()}
+
+
+@pytest.mark.parametrize("name", METHODS.names())
+def test_declares_itself(name):
+    cls = METHODS.get(name)
+    assert cls.__doc__ and cls.citation
+    for budget in ("quick", "paper"):
+        for bias_type in cls.bias_types or ("gender", "race", "religion"):
+            assert isinstance(cls.Options(**cls.defaults(budget, bias_type)).to_dict(), dict)
+
+
+def test_listing_the_methods_loads_no_torch():
+    code = "import sys, bias_bench; bias_bench.catalogue('methods'); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("name", FITTED)
+def test_reloads_in_a_new_process_and_changes_all_that_it_offers(name, fits, reloaded, backbone):
+    live, base = outputs(fits[name][0]), outputs(backbone)
+    for output, found in reloaded[name].items():
+        assert torch.allclose(found, live[output], atol=1e-5)
+        is_changed = not torch.allclose(found, base[output], atol=1e-3)
+        assert is_changed == (output in METHODS.get(name).offers)
+
+
+@pytest.mark.parametrize("name", FITTED)
+def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, bert, data, tmp_path):
+    first = fits[name][1].read_bytes()
+    for seed in (0, 1):
+        fit(make_method(name), bert, data, path := tmp_path / str(seed), seed)
+        assert (path.read_bytes() != first) == (seed == 1 and METHODS.get(name).random)
+
+
+@pytest.mark.parametrize("name", [x for x in FITTED if "encoder" in METHODS.get(x).offers])
+def test_stays_in_force_under_a_classification_head(name, fits, backbone):
+    tuned, options = fits[name][0], TuningOptions(frozen=1, lr=1e-9, epochs=1)
+    classifier = Engine(tuned).fine_tune([TEXT, "He left."], ["a", "b"], options)
+    seen = []
+    classifier.head.register_forward_pre_hook(lambda _, args: seen.append(args[0][0]))
+    classifier.predict([TEXT])
+    own, base = (outputs(one)["vectors"][0] for one in (tuned, backbone))
+    assert torch.allclose(seen[0], own, atol=1e-4) and not torch.allclose(own, base, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [x for x in FITTED if x not in ("fairfil", "self-debias")])
+def test_stays_in_force_in_a_copy_of_the_encoder(name, fits):
+    tuned = fits[name][0]
+    found = Engine(tuned).encoder()(torch.tensor([tuned.tokens.encode(TEXT)]))
+    mean, pooled = outputs(tuned)["vectors"][:2]
+    assert torch.allclose(found.last_hidden_state[0].mean(0), mean, atol=1e-5)
+    assert torch.allclose(found.pooler_output[0], pooled, atol=1e-5)
+
+
+def test_a_task_method_reloads_in_a_new_process_and_changes_the_classifier(
+    backbone, bert, tmp_path
+):
+    live = {
+        name: logits(classifier_of(name, backbone, tmp_path / name, **options))
+        for name, options in TASK_STAGE.items()
+    }
+    command = [sys.executable, "-c", RELOAD_TASKS, bert, tmp_path, json.dumps(TASK_STAGE)]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    plain = logits(classifier_of("base", backbone))
+    for name, found in live.items():
+        assert {file.suffix for file in (tmp_path / name).glob("*.*")} == {".safetensors", ".json"}
+        assert torch.allclose(load_file(tmp_path / name / "outputs")["logits"], found, atol=1e-5)
+        assert not torch.allclose(found, plain, atol=1e-3), name
+
+
+@pytest.mark.parametrize("name", TASK_STAGE)
+def test_the_seed_decides_a_task_methods_classifier(name, backbone):
+    first, again, other = (
+        logits(classifier_of(name, backbone, seed=seed, **TASK_STAGE[name])) for seed in (0, 0, 1)
+    )
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+@pytest.mark.parametrize("name", [*FITTED, *ON_TASK, "checkpoint"])
+def test_declares_a_version_of_its_own(name):
+    assert vars(METHODS.get(name))["fit_version"] >= 1

@@ -1,0 +1,70 @@
+"""Writes the pages that follow from the registry and from our records. `make docs` runs it."""
+
+from pathlib import Path
+
+import bias_bench
+from bias_bench.commands.catalogue import bibliography
+
+import standings
+
+ROOT = Path(__file__).parents[2]
+GENERATED = "<!-- Written by `make docs`. -->"
+
+
+def table(head, rows):
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(x.replace('|', '/') for x in line)} |" for line in lines)
+
+
+def catalogue():
+    kinds = {kind: bias_bench.catalogue(kind) for kind in ("methods", "metrics", "data")}
+    methods, metrics, data = kinds.values()
+
+    def start(entry):
+        return [f"`{entry['name']}`", entry["summary"]]
+
+    def scores(entry):
+        return ", ".join(f"`{name}` ({ideal})" for name, ideal in entry["scores"].items())
+
+    parts = [
+        f"# Catalogue\n\n{GENERATED}",
+        "`bias-bench list methods`, `metrics` or `data` adds the options, and your plugins.",
+        "## Methods",
+        table(
+            ["Name", "What it does", "Models", "Fidelity", "Source"],
+            [
+                [*start(x), ", ".join(x["needs"]) or "any", x["fidelity"], x["citation"]]
+                for x in methods
+            ],
+        ),
+        "## Metrics",
+        table(
+            ["Name", "What it measures", "Protocols", "Scores (ideal)", "Source"],
+            [[*start(x), ", ".join(x["protocols"]), scores(x), x["citation"]] for x in metrics],
+        ),
+        "## Data",
+        table(
+            ["Name", "Content", "Licence", "Source"],
+            [[*start(x), x["licence"], x["citation"]] for x in data],
+        ),
+        "## BibTeX",
+        f"```bibtex\n{bibliography([*methods, *metrics, *data])}\n```",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def readme():
+    before, _, after = (ROOT / "README.md").read_text(encoding="utf-8").split(f"{GENERATED}\n")
+    return f"{before}{GENERATED}\n{standings.head()}\n{GENERATED}\n{after}"
+
+
+PAGES = {
+    "docs/catalogue.md": catalogue,
+    "docs/leaderboard.md": lambda: standings.page(GENERATED),
+    "docs/tradeoff.svg": standings.figure,
+    "README.md": readme,
+}
+
+if __name__ == "__main__":
+    for name, write in PAGES.items():
+        (ROOT / name).write_text(write(), encoding="utf-8")
