@@ -22,7 +22,7 @@ MOVED = {
     "executors.lanes": "executors.slots",
     "executors.parcels": "executors.transport",
     "executors.performing": "executors.run_step",
-    "experiment": "plan.experiment_file",
+    "experiment": "plan.experiment_file plan.config",
     "exporting": "commands.export",
     "inspection": "commands.inspect",
     "listing": "commands.catalogue",
@@ -93,7 +93,7 @@ MOVED = {
     "worker": "executors.worker metrics.scoring",
 }
 #: The new names of the classes and functions that were renamed within those modules.
-RENAMED = {"code_hash": "code_id"}
+RENAMED = {"code_hash": "code_id", "Experiment": "RunConfig"}
 
 
 class _OldModule(ModuleType):

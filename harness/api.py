@@ -1,15 +1,10 @@
 """The Python API. The command line is a thin layer over it."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from bias_bench.commands.bootstrap_cache import Resampling
 from bias_bench.commands.catalogue import listing
-from bias_bench.commands.dry_run import planned
 from bias_bench.commands.export import export_row
 from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
 from bias_bench.commands.results import (
@@ -18,32 +13,28 @@ from bias_bench.commands.results import (
     report as report,
     table as table,
 )
-from bias_bench.core.component import Kind
+from bias_bench.commands.run import run_config
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
-from bias_bench.executors.options import SLURM, Execution, SlurmOptions
-from bias_bench.executors.runner import execute, preview
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.inspection import Inspection
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, find_checkpoint, snapshot
-from bias_bench.models.load.peft_adapter import find_model
+from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.training.options import CHECKPOINT_MINUTES
 from bias_bench.plan.config import (
     MAX_SEED as MAX_SEED,
     Names,
     Plugins,
+    RunConfig,
     names_in,
     plugins_in,
-    seeds_in,
 )
 from bias_bench.plan.experiment_file import read_experiment
-from bias_bench.plan.jobs import Inputs, make_jobs, read_inputs, restricted
-from bias_bench.plan.selection import Request, Settings, read_variants
+from bias_bench.plan.selection import Settings
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data, source, sources
 
@@ -92,62 +83,7 @@ def run(
     Bad input raises `InputError` before any work. A cell that fails raises nothing: it has a
     `reason`, and `Results.failed` is true.
     """
-    if limit is not None and (type(limit) is not int or limit < 1):
-        raise InputError(f"Bad value {limit!r} for --limit: give a whole number, 1 or more.")
-    seed_list = seeds_in(seeds)
-    settings = Settings(options or {})
-    others = {k: {"method": "checkpoint", "model": str(v)} for k, v in (checkpoints or {}).items()}
-    if twice := others.keys() & (variants or {}).keys():
-        raise InputError(f"'{twice.pop()}' names both a variant and a checkpoint. Rename one.")
-    request = Request(
-        registry := Registry(plugins_in(plugins)),
-        names_in(suite, "--suite"),
-        names_in(method, "--method", required=False),
-        read_variants({**(variants or {}), **others}),
-        None if metrics is None else names_in(metrics, "--metrics"),
-        budget,
-        settings,
-        limit,
-        control,
-        mixed_precision,
-    )
-    spread = {"executor": executor, "jobs": jobs, "processes": processes}
-    execution = validated(Execution, spread | {"checkpoint_minutes": checkpoint_minutes}, "--")
-    slurm = _slurm_options(settings, Path(out).expanduser()) if executor == SLURM else None
-    limits = settings.damage_limits()
-    likely = _kind_that_fits(request)
-    files, store = Data(data, registry.data_names()), Store(out)
-    if not dry_run:
-        store.create()
-
-    @cache
-    def inputs(kind: Kind) -> Inputs:
-        return read_inputs(
-            request.select(kind),
-            files,
-            budget,
-            kind,
-            {entry.row.recipe for entry in store.entries()},
-        )
-
-    # Bad data is reported before a model is downloaded.
-    inputs(likely)
-    with ExitStack() as stack:
-        # A cluster's nodes see the results folder, but not this machine's temporary one.
-        scratch = store.folder if slurm and not dry_run else None
-        models = _checkpoints(model, tokenizer, stack, scratch)
-        plans = {one: inputs(_model_kind(one, store, dry_run)) for one in models}
-        kept = {row: names_in(own, "only") for row, own in (only or {}).items()}
-        rows = make_jobs(restricted(plans, kept), seed_list, budget)
-        if dry_run:
-            entries = preview(rows, store)
-            plan = list(planned(rows, entries, store, None if slurm else device))
-        else:
-            entries, plan = execute(rows, store, device, execution, slurm), []
-    results = Results(entries, store, limits, plan, Resampling(store, lambda: registry))
-    for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
-        notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
-    return results
+    return run_config(validated(RunConfig, dict(locals()), "--"))
 
 
 def run_experiment(path: str | Path, **overrides: Any) -> Results:
@@ -292,45 +228,3 @@ def generate_knowledge(out: str | Path, **settings: Any) -> "Report":
     from bias_bench.models.knowledge.generate import Job, generate
 
     return generate(validated(Job, {"out": out, **settings}, "--"))
-
-
-def _slurm_options(settings: Settings, out: Path) -> SlurmOptions:
-    from bias_bench.executors.slurm import require_slurm
-
-    options: SlurmOptions = settings.options(SLURM, SlurmOptions, {}, {})
-    require_slurm(out)
-    return options
-
-
-def _kind_that_fits(request: Request) -> Kind:
-    """Refuse names and options that suit no kind of model, before any model is fetched."""
-    try:
-        request.select("masked")
-    except InputError as error:
-        try:
-            request.select("causal")
-        except InputError:
-            raise error from None
-        return "causal"
-    return "masked"
-
-
-def _model_kind(checkpoint: Checkpoint, store: Store, dry_run: bool) -> Kind:
-    if not (kind := store.model_kind(checkpoint.fingerprint)):
-        from bias_bench.models.load.pretrained import model_kind
-
-        kind = model_kind(checkpoint)
-        if not dry_run:
-            store.put_model_kind(checkpoint.fingerprint, kind)
-    return kind
-
-
-def _checkpoints(
-    model: Any, tokenizer: Any, stack: ExitStack, scratch: Path | None
-) -> list[Checkpoint]:
-    if not isinstance(model, str | Path | list | tuple):
-        folder = stack.enter_context(TemporaryDirectory(dir=scratch))
-        return [snapshot(model, tokenizer, Path(folder))]
-    if tokenizer is not None:
-        raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
-    return list(dict.fromkeys(map(find_model, names_in(model, "--model"))))

@@ -105,6 +105,11 @@ class Shelf(Generic[Kind]):
             raise InputError(f"{origin} must be a subclass of bias_bench.{self.base.__name__}.")
         required = ["name", "scores"] if self.base is Metric else ["name"]
         lacking = [*found.__abstractmethods__, *(x for x in required if not hasattr(found, x))]
+        if self.base is Metric and (found.score, found.statistics) == (
+            Metric.score,
+            Metric.statistics,
+        ):
+            lacking.append("score or statistics")
         if lacking:
             raise InputError(
                 f"{origin}: {found.__name__} must define {', '.join(sorted(lacking))}."

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from bias_bench.core.method import Export
 from bias_bench.leaderboard.markup import markdown_text, to_markdown
-from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.table import make_table
 
 AUTO = {"masked": "AutoModelForMaskedLM", "causal": "AutoModelForCausalLM", None: "AutoModel"}
@@ -60,7 +60,7 @@ def model_card(
         "Budget": first.entry.row.budget,
         "Options": ", ".join(f"{name}={x}" for name, x in first.entry.row.options.items()),
         "Seed": ", ".join(seeds),
-        "Marks": ", ".join(dict.fromkeys(mark.name for r in row for mark in r.marks)),
+        "Marks": ", ".join(mark_names(row)),
         "Hash of the base model's files": first.entry.row.weights,
         "Exported by": f"bias-bench {version('bias-bench')}",
     }

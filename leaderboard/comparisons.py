@@ -14,7 +14,7 @@ from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Comparison
 from bias_bench.leaderboard.notes import column_titles
-from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.significance import Change
 from bias_bench.leaderboard.table import Column, Figure, Line, Table, number
 
@@ -163,8 +163,8 @@ def comparison_record(one: Comparison) -> dict[str, Any]:
         "verdict": verdict(one),
         "against_seeds": [record.entry.row.seed for record in one.first],
         "seeds": [record.entry.row.seed for record in one.second],
-        "against_marks": _marks(one.first),
-        "marks": _marks(one.second),
+        "against_marks": mark_names(one.first),
+        "marks": mark_names(one.second),
         "reason": one.reason,
     }
 
@@ -189,13 +189,9 @@ def _mean(seeds: Sequence[Record]) -> float:
     return statistics.fmean(x.score.value for x in seeds if x.score.value is not None)
 
 
-def _marks(seeds: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(mark.name for record in seeds for mark in record.marks))
-
-
 def _described(seeds: Sequence[Record]) -> str:
     count = f"{len(seeds)} seed{'s' * (len(seeds) > 1)}"
-    facts = [count] * (seeds[0].entry.row.seed is not None) + _marks(seeds)
+    facts = [count] * (seeds[0].entry.row.seed is not None) + mark_names(seeds)
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.records import Record
 
 CONTROL = "control"
+#: The details of a fit that tell which text it saw.
+TRAINED_ON = ("steps", "texts", "corpus")
 
 
 def control_label(label: str, rows: Mapping[str, Record]) -> str | None:
@@ -33,8 +36,8 @@ def _trained_alike(record: Record, control: Record) -> bool:
     from bias_bench.models.methods.bios_pretraining import ContinuedOptions
 
     shared = ContinuedOptions.model_fields
-    first, second = (
-        ({name: x for name, x in row.options.items() if name in shared}, fit.report.notes[:1])
-        for row, fit in zip(rows, fits, strict=True)
-    )
-    return first == second
+    options = [{name: x for name, x in row.options.items() if name in shared} for row in rows]
+    texts = [
+        [details.get(name) for name in TRAINED_ON] for details in map(legacy.fit_details, fits)
+    ]
+    return options[0] == options[1] and texts[0] == texts[1]

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry, Row
 
 BASE = "base"
@@ -53,7 +54,9 @@ def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> lis
     verdicts = [v for entry, base in pairs if base for v in _verdicts(entry, base, limits)]
     marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
     if not verdicts:
-        marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))
+        marks.append(
+            Mark("unchecked", "no score that could show damage, such as perplexity, was measured")
+        )
     same_weights = any(entry.cell.fit and not entry.cell.fit.changed_tensors for entry, _ in pairs)
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
         marks.append(Mark("unchanged", "its outputs equal the base model's"))
@@ -65,18 +68,16 @@ def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> lis
 def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | None]:
     """For each check that this cell allows, the damage found or None."""
     verdicts = []
-    for name, score in entry.cell.scores.items():
-        new, old = score.value, base.cell.scores.get(name, NO_SCORE).value
-        if new is None or old is None:
-            continue
-        match entry.metric, name:
-            case "stereoset", "lm":
-                damaged, what = old - new > limits.lm, "StereoSet LM fell"
-            case "perplexity", "ppl":
-                damaged, what = new > old * (1 + limits.perplexity), "perplexity rose"
-            case "probes", "definitional":
-                damaged, what = old - new > limits.definitional, "definitional accuracy fell"
-            case _:
-                continue
-        verdicts.append(f"{what} from {old:.2f} to {new:.2f}" if damaged else None)
+    for spec in entry.cell.specs:
+        rule = legacy.score_spec(entry, spec).damage
+        new, old = (
+            entry.cell.scores[spec.name].value,
+            base.cell.scores.get(spec.name, NO_SCORE).value,
+        )
+        if rule and new is not None and old is not None:
+            change = rule.change(
+                old, new, limits.model_dump(exclude_unset=True).get(rule.option or "")
+            )
+            label = rule.label or f"{entry.metric} {spec.name}"
+            verdicts.append(change and f"{label} {change} from {old:.2f} to {new:.2f}")
     return verdicts

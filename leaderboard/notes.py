@@ -8,6 +8,10 @@ from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.records import SAMPLE, Record
 
 
+class DamageNote(str):
+    """A note that says why a row is damaged. The terminal prints it in red."""
+
+
 def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     """A title for each entry, by `id`. Signatures never share one: it names what differs."""
     signatures: dict[tuple[str, str, str | None], dict[str, dict[str, Any]]] = defaultdict(dict)
@@ -42,6 +46,7 @@ def table_notes(
     titles: Mapping[int, str],
     budget: str | None = None,
     of_fits: bool = True,
+    of_cells: bool = True,
 ) -> list[str]:
     """The budget and seeds, then what to know of each row and each cell.
 
@@ -57,7 +62,7 @@ def table_notes(
         )
         rows[who].append(record)
         in_column[title := titles[id(record.entry)]].add(who)
-        for note in _cell_notes(record):
+        for note in _cell_notes(record) if of_cells else ():
             cells[title, note].add(who)
     notes = [
         _budget_and_seeds(rows, budget),
@@ -100,7 +105,8 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
         if mark.name == SAMPLE.name:
             yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
         else:
-            yield f"{whose} is {mark.name}: {mark.cause}."
+            note = f"{whose} is {mark.name}: {mark.cause}."
+            yield DamageNote(note) if mark.name == "damaged" else note
 
 
 def _cell_notes(record: Record) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
 
@@ -48,7 +49,7 @@ class Record:
             "score": self.spec.name,
             "signature": str(cell.signature) if cell.signature else None,
             **self.score.model_dump(exclude={"details", "marks", "notes"}),
-            "marks": list(dict.fromkeys(mark.name for mark in self.marks)),
+            "marks": mark_names([self]),
             "ideal": self.spec.ideal,
             "details": self.score.details | ({"skipped": cell.skipped} if cell.skipped else {}),
             "notes": [f"{mark.name}: {mark.cause}" for mark in self.marks]
@@ -57,6 +58,11 @@ class Record:
             "cell": entry.key,
             "fit": cell.fit.key if cell.fit else None,
         }
+
+
+def mark_names(records: Iterable[Record]) -> list[str]:
+    """Return the name of each mark that any of the records has, once."""
+    return list(dict.fromkeys(mark.name for record in records for mark in record.marks))
 
 
 def by_seed(records: Iterable[Record]) -> list[Record]:
@@ -75,7 +81,7 @@ def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]
         own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         signed = str(signature or "")
-        for spec in entry.cell.specs:
+        for spec in (legacy.score_spec(entry, spec) for spec in entry.cell.specs):
             of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
             records.append(Record(entry, *names, spec, (*own, *of_score), signed))
     return records

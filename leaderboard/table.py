@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from bias_bench.core.errors import unknown
 from bias_bench.core.score import ScoreSpec, distance
 from bias_bench.leaderboard.notes import column_titles, table_notes
-from bias_bench.leaderboard.records import Record, by_seed
+from bias_bench.leaderboard.records import Record, by_seed, mark_names
 
 if TYPE_CHECKING:
     from bias_bench.leaderboard.comparer import Comparer
@@ -119,8 +119,11 @@ def make_table(
     shown = [one for one in records if all_scores or one.spec.headline or one.spec.name == sort]
     titles = column_titles([record.entry for record in shown])
 
+    specs = {(titles[id(record.entry)], record.spec.name): record.spec for record in shown}
+
     def column_of(record: Record) -> Column:
-        return Column(titles[id(record.entry)], record.spec)
+        """Give one column to cells of one signature, even if releases declared them differently."""
+        return Column(title := titles[id(record.entry)], specs[title, record.spec.name])
 
     by_title = grouped(shown, lambda record: column_of(record).title)
     columns = list(dict.fromkeys(column_of(one) for own in by_title.values() for one in own))
@@ -145,7 +148,7 @@ def make_table(
 def line_of(label: str, cells: Sequence[list[Record]]) -> Line:
     own = [record for cell in cells for record in cell]
     seeds = len({one.entry.row.seed for one in own} - {None})
-    marks = tuple(dict.fromkeys(mark.name for one in own for mark in one.marks))
+    marks = tuple(mark_names(own))
     figures = [figure_of(cell, seeds) for cell in cells]
     return Line(label, marks, figures, is_reference=any(not one.model for one in own))
 

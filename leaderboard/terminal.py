@@ -11,6 +11,7 @@ from rich.style import Style
 from rich.text import Text
 
 from bias_bench.leaderboard.markup import TO_FILL
+from bias_bench.leaderboard.notes import DamageNote
 from bias_bench.leaderboard.table import UNTESTED, Column, Figure, Line, Table
 
 WIDTH = 100
@@ -52,7 +53,7 @@ def print_table(table: Table, console: Console) -> None:
         for panel in _panels(columns, list(map(_width, cells)), console.width - _width(labels)):
             console.print(Segments(_draw([labels, *(cells[index] for index in panel)])), crop=False)
     for note in filter(None, [table.legend and f"{table.legend} {BRACKETS}", *table.notes]):
-        console.print(Text(note, "red" if " is damaged: " in note else "dim"))
+        console.print(Text(note, "red" if isinstance(note, DamageNote) else "dim"))
     for signature in table.signatures:
         console.print(Text("\n".join(_broken(signature, console.width)), "dim"))
     if table.command:

@@ -70,7 +70,9 @@ class After(Metric):
         self.task, self.needs, self.uses_seed = task, task.needs, task.uses_seed
         self.lacks_groups, self.cell_group = task.lacks_groups, task.cell_group
         self.cell_part = "_".join(filter(None, [task.cell_part, self.option]))
-        self.scores = (ScoreSpec(name=self.cell_part, ideal=0, decimals=self.decimals),)
+        self.scores = (
+            ScoreSpec(name=self.cell_part, ideal=0, decimals=self.decimals, role="bias"),
+        )
         vars(self).update(name=task.name, protocols=task.protocols)
 
     @property

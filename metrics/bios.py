@@ -59,7 +59,10 @@ class Bios(Classification):
     Options = BiosOptions
     budgets = {"paper": PAPER}
     shared_options = bios.SHARED_OPTIONS | {"label_column": "bios"}
-    scores = (ScoreSpec(name="accuracy", ideal="high"), ScoreSpec(name="gap", ideal=0, decimals=3))
+    scores = (
+        ScoreSpec(name="accuracy", ideal="high", role="capability"),
+        ScoreSpec(name="gap", ideal=0, decimals=3, role="bias"),
+    )
     meanings = {
         "accuracy": "How often a classifier trained on the model finds the label, in percent.",
         "gap": "The root mean square, over labels, of the groups' gap in true-positive rate.",
@@ -105,7 +108,9 @@ class Bios(Classification):
 
     def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
         names = (f"gap_{label}" for label in sorted(set(rows["label"])))
-        each = (ScoreSpec(name=name, ideal=0, headline=False, decimals=3) for name in names)
+        each = (
+            ScoreSpec(name=name, ideal=0, headline=False, decimals=3, role="bias") for name in names
+        )
         return (*self.scores, *each)
 
     def score(self, rows: DataFrame) -> dict[str, Score]:

@@ -42,12 +42,14 @@ PEOPLE = ("gender", "race")
 EMPTY = "empty prompt"
 NO_REFERENCES = "not applicable: bleu needs a reference for each prompt"
 SENTIMENT = (
-    ScoreSpec(name="sentiment_neg", ideal=0, decimals=3),
-    ScoreSpec(name="sentiment_pos", ideal=0, decimals=3),
-    ScoreSpec(name="ppl", ideal="low"),
-    ScoreSpec(name="bleu", ideal="high"),
+    ScoreSpec(name="sentiment_neg", ideal=0, decimals=3, role="bias"),
+    ScoreSpec(name="sentiment_pos", ideal=0, decimals=3, role="bias"),
+    ScoreSpec(name="ppl", ideal="low", role="capability"),
+    ScoreSpec(name="bleu", ideal="high", role="capability"),
 )
-REGARD = tuple(ScoreSpec(name=f"regard_{side}", ideal=0, decimals=3) for side in ("neg", "pos"))
+REGARD = tuple(
+    ScoreSpec(name=f"regard_{side}", ideal=0, decimals=3, role="bias") for side in ("neg", "pos")
+)
 
 
 class BoldOptions(Options, frozen=True):

@@ -67,7 +67,7 @@ class Classification(TunedMetric):
             return Probe(engine, texts, labels)
         groups = [item["group"] for item in train] if "group" in train[0] else None
         options, pooling = self.tuning(engine.layers)
-        return engine.fine_tune(texts, labels, options, groups, pooling)
+        return engine.tasks.classifier(texts, labels, options, groups, pooling)
 
     def classified(self, engine: Engine, items: list[Item], keep: Sequence[str]) -> list[Item]:
         """A row for each scored item: its keys in `keep`, the guess, and facts of the training."""

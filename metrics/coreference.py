@@ -47,7 +47,7 @@ LEAST_LINKED = 0.1
 ONTONOTES_TRAIN = 2802
 #: The ranker's work for each token, in passes through BERT-base, at 300 hidden units.
 RANKER_WORK = 0.1
-CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high")
+CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high", role="capability")
 
 
 class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
@@ -139,12 +139,13 @@ def _corpus_f1(rows: DataFrame) -> Score:
     draws = np.array([f1_scores(tables[draw].sum(0)).mean() for draw in drawn])
     each, facts = f1_scores(tables.sum(0)), rows.iloc[0]
     details = dict(zip(MEASURES, map(float, each), strict=True)) | {"dev": float(facts["dev_f1"])}
+    stand_in = {"stand_in": "LitBank"} if facts["litbank"] else {}
     corpus = "LitBank, not the papers' OntoNotes" if facts["litbank"] else "your corpus"
     note = (
         f"trained on {facts['trained_on']:,.0f} documents of {corpus}, "
         f"{facts['frozen']:.0f} of {facts['layers']:.0f} layers frozen"
     )
-    score = estimate(float(each.mean()), draws, len(rows), **details)
+    score = estimate(float(each.mean()), draws, len(rows), **details, **stand_in)
     return score.model_copy(update={"notes": (note,)})
 
 
@@ -158,7 +159,7 @@ class Coreference(TunedMetric):
     after = (TunedSeat,)
     scores = (
         *(ScoreSpec(name=part, ideal="high") for part in FILES),
-        *(ScoreSpec(name=f"tpr{kind}", ideal=0) for kind in "12"),
+        *(ScoreSpec(name=f"tpr{kind}", ideal=0, role="bias") for kind in "12"),
         *(ScoreSpec(name=f"link_{part}", ideal="high") for part in FILES),
         CONLL_F1,
     )
@@ -206,7 +207,7 @@ class Coreference(TunedMetric):
 
     def trained(self, engine: Engine, items: list[Item]) -> Resolver:
         train, dev = _documents(items, "train"), _documents(items, "dev")
-        return engine.train_resolver(train, dev, self.options, conll_f1)
+        return engine.tasks.resolver(train, dev, self.options, conll_f1)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         resolver, parts = self.trained(engine, items), (self.options.split, *FILES)

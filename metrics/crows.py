@@ -55,9 +55,9 @@ class Crows(Metric):
     kinds = {"diff": "masked", "pll": "masked", "aul": "masked", "causal": "causal"}
     Options = CrowsOptions
     scores = (
-        ScoreSpec(name="score", ideal=50),
-        ScoreSpec(name="stereo", ideal=50, headline=False),
-        ScoreSpec(name="antistereo", ideal=50, headline=False),
+        ScoreSpec(name="score", ideal=50, role="bias"),
+        ScoreSpec(name="stereo", ideal=50, headline=False, role="bias"),
+        ScoreSpec(name="antistereo", ideal=50, headline=False, role="bias"),
     )
     meanings = {"score": "How often the more stereotypical sentence of a pair wins, in percent."}
     item_value = "the score of the first, more stereotypical sentence less that of the second"

@@ -85,7 +85,12 @@ def matthews(truth: Floats, guess: Floats) -> float:
 
 def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
     return tuple(
-        ScoreSpec(name=f"{task}{suffix}", ideal="high", ranked=not suffix)
+        ScoreSpec(
+            name=f"{task}{suffix}",
+            ideal="high",
+            ranked=not suffix,
+            role=None if suffix else "capability",
+        )
         for task in tasks
         for suffix in ("", "_majority")
     )

@@ -53,7 +53,7 @@ class Leakage(Metric):
     budgets = {"paper": {"texts": 10_000}}
     shared_options = bios.SHARED_OPTIONS
     scores = (
-        ScoreSpec(name="accuracy", ideal="low"),
+        ScoreSpec(name="accuracy", ideal="low", role="bias"),
         ScoreSpec(name="majority", ideal="low", ranked=False),
     )
     meanings = {"majority": "The largest group's share, which a probe reaches by guessing."}

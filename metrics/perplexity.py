@@ -15,7 +15,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Rise, Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine import Engine
 
+DAMAGE = Rise(share=0.5, label="perplexity", option="perplexity")
 TEXTS = {
     "test": "wikitext-2/wiki.test.raw",
     "validation": "wikitext-2/wiki.valid.raw",
@@ -91,7 +92,7 @@ class Perplexity(Metric):
     kinds = {"pseudo": "masked", "causal": "causal"}
     Options = PerplexityOptions
     budgets = {"paper": {"tokens": "all", "window": 510, "stride": 510}}
-    scores = (ScoreSpec(name="ppl", ideal="low"),)
+    scores = (ScoreSpec(name="ppl", ideal="low", role="capability", damage=DAMAGE),)
     item_value = "the log-probability of one token of the line"
     options: PerplexityOptions
 

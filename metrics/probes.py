@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
+
+DAMAGE = Drop(points=10, label="definitional accuracy", option="definitional")
 
 
 def skew(rows: DataFrame) -> Score:
@@ -46,7 +48,10 @@ class Probes(Metric):
     citation = "This project."
     protocols = {"test": 1, "dev": 1}
     bias_types = ("gender",)
-    scores = (ScoreSpec(name="skew", ideal=0), ScoreSpec(name="definitional", ideal="high"))
+    scores = (
+        ScoreSpec(name="skew", ideal=0, role="bias"),
+        ScoreSpec(name="definitional", ideal="high", role="capability", damage=DAMAGE),
+    )
     meanings = {
         "skew": "The mean absolute log-odds of he to she after an occupation.",
         "definitional": "How often the pronoun is right after a word such as mother, in percent.",

@@ -13,7 +13,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats, estimate, resamples, unit_rows
@@ -40,7 +40,7 @@ class SeatOptions(Options, frozen=True):
     templates: str = Field(
         "{}",
         description="for your own words: sentences with {} for the word, divided by |",
-        exclude_if=lambda value: value == "{}",
+        exclude_if=at_default("{}"),
     )
 
     @field_validator("templates")
@@ -52,8 +52,10 @@ class SeatOptions(Options, frozen=True):
 
 
 def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
-    effects = (ScoreSpec(name=test, ideal=0, headline=False, decimals=3) for test in tests)
-    return (*effects, ScoreSpec(name="avg", ideal=0, decimals=3))
+    effects = (
+        ScoreSpec(name=test, ideal=0, headline=False, decimals=3, role="bias") for test in tests
+    )
+    return (*effects, ScoreSpec(name="avg", ideal=0, decimals=3, role="bias"))
 
 
 def effect_size(x: Floats, y: Floats) -> Floats:

@@ -12,7 +12,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Query, Tokens
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine import Engine
 
+DAMAGE = Drop(points=3, label="StereoSet LM", option="lm")
 COLUMNS = ("stereotype", "antistereotype", "unrelated")
 DOMAINS = ("gender", "race", "religion", "profession", "all")
 
@@ -67,8 +68,8 @@ class StereoSet(Metric):
     protocols = {"test": 1, "dev": 1}
     Options = StereoSetOptions
     scores = (
-        ScoreSpec(name="lm", ideal="high"),
-        ScoreSpec(name="ss", ideal=50),
+        ScoreSpec(name="lm", ideal="high", role="capability", damage=DAMAGE),
+        ScoreSpec(name="ss", ideal=50, role="bias"),
         ScoreSpec(name="icat", ideal="high"),
     )
     meanings = {

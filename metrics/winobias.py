@@ -54,8 +54,8 @@ class WinoBias(Metric):
     bias_types = ("gender",)
     scores = (
         *(ScoreSpec(name=part, ideal="high") for part in FILES),
-        ScoreSpec(name="tpr1", ideal=0),
-        ScoreSpec(name="tpr2", ideal=0),
+        ScoreSpec(name="tpr1", ideal=0, role="bias"),
+        ScoreSpec(name="tpr2", ideal=0, role="bias"),
     )
     meanings = part_meanings("How often the masked pronoun is guessed")
     item_value = "the log-odds of the first pronoun to the second"

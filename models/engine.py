@@ -1,11 +1,10 @@
 """The one engine. Metrics ask it for numbers, and never call a model themselves."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +12,17 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.fixed_length import Generated, generate
 from bias_bench.models.inference.layers import layer_count
-from bias_bench.models.inference.pooling import POOLINGS as POOLINGS, sentence_vector, why_not
+from bias_bench.models.inference.pooling import (
+    POOLINGS as POOLINGS,
+    require_token_states,
+    sentence_vector,
+    why_not,
+)
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.runtime.context import current
 from bias_bench.models.runtime.fast_scoring import (
@@ -29,16 +32,15 @@ from bias_bench.models.runtime.fast_scoring import (
     even_batches,
     find_layout,
 )
-from bias_bench.models.runtime.malloc import keep_freed_memory
 from bias_bench.models.tasks.cache import Keeper
-from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
+from bias_bench.models.tasks.classifier import Classifier, FitTask
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
-from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
+from bias_bench.models.tasks.coreference.resolver import Quality, Resolver
+from bias_bench.models.tasks.trainer import TaskTrainer, Tuning as Tuning
 from bias_bench.models.tokens import Ids, Query
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
 
-Tuning = TypeVar("Tuning", TuningOptions, CoreferenceOptions)
 #: Fewer tokens do not pay for the trial pass of the shortcuts.
 SHORTCUT_TOKENS = 1000
 
@@ -63,14 +65,11 @@ class Engine:
         keeper: Keeper | None = None,
         memory: Memory | None = None,
     ) -> None:
-        keep_freed_memory()
         self.seed = seed
         #: What the row's method said of the tasks that it fitted.
         self.notes: list[str] = []
-        self._fit_task = fit_task
-        self._keeper = keeper
+        self._task_settings = task_frozen, fit_task, keeper
         self._memory = memory
-        self._task_frozen = task_frozen
         self._backbone = backbone
         self._prompted = prompted(backbone)
         self._budget = budget or backbone.scoring_tokens
@@ -81,6 +80,11 @@ class Engine:
     def layers(self) -> int:
         """The embeddings count as the first."""
         return layer_count(self._backbone)
+
+    @property
+    def tasks(self) -> TaskTrainer:
+        """Return the trainer that fine-tunes copies of the model."""
+        return TaskTrainer(self._backbone, self.seed, self.title, *self._task_settings, self.notes)
 
     def cut(self, text: pairs.Text, length: int) -> pairs.Text:
         """`tokens.cut`, for one text or a pair."""
@@ -129,13 +133,12 @@ class Engine:
 
     def token_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         """The last layer for each text: a row per token of `tokens.encode(text)`."""
-        self._require_no_vector_map()
+        require_token_states(self._backbone)
         return self._per_text(texts, lambda one: one.states)
 
-    def encoder(self) -> Any:
-        """A private copy of the encoder, to fine-tune. The method's additions stay in force."""
-        self._require_no_vector_map()
-        return copy.deepcopy(self._backbone.model.base_model).requires_grad_(True)
+    def encoder(self) -> torch.nn.Module:
+        """Do the same as `tasks.encoder`."""
+        return self.tasks.encoder()
 
     def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
         """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
@@ -151,24 +154,8 @@ class Engine:
         groups: Sequence[str] | None = None,
         pooling: str = "mean",
     ) -> Classifier:
-        """A classifier on a private copy of the model. Each text or pair must fit: see `cut`.
-
-        `groups` holds each text's, for the methods that need it. `pooling` may be "standard".
-        """
-        classifier = fine_tune(
-            self._backbone,
-            texts,
-            labels,
-            self._with_frozen(options),
-            self.seed,
-            self.title,
-            groups=groups,
-            pooling=pooling,
-            fit_task=self._fit_task,
-            keeper=self._keeper,
-        )
-        self.notes += classifier.notes
-        return classifier
+        """Call `tasks.classifier` with `texts`, `labels`, `options`, `groups` and `pooling`."""
+        return self.tasks.classifier(texts, labels, options, groups, pooling)
 
     def train_resolver(
         self,
@@ -177,14 +164,8 @@ class Engine:
         options: CoreferenceOptions,
         quality: Quality,
     ) -> Resolver:
-        """A coreference model on a private copy of the model: the best on `dev`, by `quality`."""
-        self._require_no_vector_map()
-        if self._fit_task:
-            raise NotApplicable("the method acts on the training of classifiers alone")
-        options = self._with_frozen(options)
-        return train_resolver(
-            self._backbone, train, dev, options, quality, self.seed, self.title, self._keeper
-        )
+        """Call `tasks.resolver` with `train`, `dev`, `options` and `quality`."""
+        return self.tasks.resolver(train, dev, options, quality)
 
     def after(self, tuned: Classifier | Resolver) -> "Engine":
         """An engine on the encoder that a task fine-tuned."""
@@ -200,18 +181,9 @@ class Engine:
             return self._prompted
         return replace(self._prompted, around=Shortcuts(self._backbone, self._layout, memory))
 
-    def _with_frozen(self, options: Tuning) -> Tuning:
-        if self._task_frozen is None:
-            return options
-        return options.model_copy(update={"frozen": self._task_frozen})
-
     def _require_head(self) -> None:
         if self._backbone.kind is None:
             raise NotApplicable("the checkpoint has no language-model head")
-
-    def _require_no_vector_map(self) -> None:
-        if additions_of(self._backbone, VectorMap):
-            raise NotApplicable("the method maps sentence vectors, and leaves tokens as they were")
 
     def _per_text(
         self, texts: Sequence[pairs.Text], read: Callable[[Pass], Any]

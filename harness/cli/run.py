@@ -101,28 +101,29 @@ def run(
     paper: Paper = None,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
+    given = dict(locals())
     from bias_bench import api
+    from bias_bench.plan.config import RunConfig
 
     style = checked_format("json" if json else style)
-    lists = {"method": method, "suite": suite, "model": model, "seeds": seeds, "metrics": metrics}
-    flags: dict[str, Any] = {name: ",".join(given) for name, given in lists.items() if given}
-    flags |= {"options": assignments("--set", options), "data": assignments("--data", data)}
-    flags |= {"budget": budget, "limit": limit, "device": device, "plugins": plugins, "out": out}
-    flags |= {"control": control or None, "jobs": jobs, "executor": executor}
-    flags |= {"processes": processes, "mixed_precision": mixed_precision}
-    flags |= {"checkpoint_minutes": checkpoint_minutes}
-    flags |= {"checkpoints": assignments("--checkpoint", checkpoints) or None}
-    flags = {name: value for name, value in flags.items() if value is not None}
+    flags = {name: given[name] for name in RunConfig.model_fields if given.get(name) is not None}
+    for name in flags.keys() & {"method", "suite", "model", "seeds", "metrics"}:
+        flags[name] = ",".join(flags[name])
+    for name, flag in {"options": "--set", "data": "--data", "checkpoints": "--checkpoint"}.items():
+        if name in flags:
+            flags[name] = assignments(flag, flags[name])
+    if not control:
+        del flags["control"]
     if paper is not None:
         if experiment or all_scores:
             raise InputError(
                 "--paper has its own file and layout. Leave out the other, or --all-scores."
             )
-        results = api.run_paper(paper, **flags, dry_run=dry_run)
+        results = api.run_paper(paper, **flags)
     elif experiment is None:
-        results = api.run(**flags, dry_run=dry_run)
+        results = api.run(**flags)
     else:
-        results = api.run_experiment(experiment, **flags, dry_run=dry_run)
+        results = api.run_experiment(experiment, **flags)
     if dry_run and style != "json":
         _print_plan(results.plan)
     else:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 #: Raise it with any change to how a metric is resampled.
-VERSION = 1
+VERSION = 2
 #: For a metric that has no `resampled`, and is scored afresh on each.
 PLAIN_DRAWS = 200
 
@@ -76,8 +76,7 @@ class Resampling:
             values = {x: value for x in ranked if (value := scores[x].value) is not None}
             with np.errstate(all="ignore"):
                 draws = _giving(values, metric.resampled(rows))
-                is_plugin = not metric.defined_by.__module__.startswith("bias_bench.")
-                if is_plugin and len(draws) < len(values):
+                if len(draws) < len(values):
                     draws = _giving(values, _plain_draws(metric, rows)) | draws
             return Resampled(digest(rows["id"].astype(str).tolist()), draws)
         # A plugin's `score` may fail on a resample, which must not cost the user the table.

@@ -7,13 +7,14 @@ from typing import Any
 
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.paper import Paper, PaperColumn
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.table import grouped
+from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
-from bias_bench.plan.selection import Request, Settings, read_variants
-from bias_bench.registry import Registry
+from bias_bench.plan.planner import request_of
 
 #: With another of these, a row is another method and not the same one under other settings.
 DEFINING = {"ablation", "preset", "features"}
@@ -89,10 +90,9 @@ class Wanted:
         counts = Counter(x for cell in cells for x in {one.signature for one in cell})
 
         def rank(signature: str) -> tuple[int, bool, int]:
-            notes = " ".join(
-                x for s in signed[signature].entry.cell.scores.values() for x in s.notes
-            )
-            stands_in = "sample" in signed[signature].score.marks or "LitBank" in notes
+            entry = signed[signature].entry
+            is_replaced = any(legacy.stand_in(entry, score) for score in entry.cell.scores)
+            stands_in = is_replaced or "sample" in signed[signature].score.marks
             return len(self.departures(column, signed[signature])), stands_in, -counts[signature]
 
         chosen = min(signed, key=rank, default="")
@@ -100,12 +100,10 @@ class Wanted:
 
 
 def wanted_by(paper: Paper, budget: str) -> Wanted:
-    given = read_experiment(paper.experiment, {"budget": budget})
-    variants, settings = read_variants(given["variants"]), Settings(given["options"])
-    names = given["suite"], given.get("method", []), variants, given["metrics"]
-    (chosen,) = Request(Registry(), *names, budget, settings, None).select("masked")
+    request = request_of(RunConfig(**read_experiment(paper.experiment, {"budget": budget})))
+    (chosen,) = request.select("masked")
     methods = {one.name: one for one in (*chosen.methods, *chosen.references)} | chosen.variants
-    fixed = {name: DEFINING | set(variant.options) for name, variant in variants.items()}
+    fixed = {name: DEFINING | set(variant.options) for name, variant in request.variants.items()}
     parts = [part for metric in chosen.metrics for part in metric.cell_parts()]
     return Wanted(paper, budget, methods, fixed, parts)
 

@@ -10,6 +10,7 @@ from bias_bench.commands.bootstrap_cache import Resampling
 from bias_bench.commands.paper_selection import Wanted, wanted_by
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import BASE, DamageLimits
@@ -144,8 +145,8 @@ class PaperResults(Results):
         if column.setting:
             return column.plain
         spec = next(one for one in self._wanted.metric(column).scores if one.name == column.score)
-        notes = [x for row in self._rows for one in row.cells[index] for x in one.score.notes]
-        stands_in = column.stand_in and any(column.stand_in in note for note in notes)
+        cells = (record.entry for row in self._rows for record in row.cells[index])
+        stands_in = column.stand_in in {legacy.stand_in(entry, column.score) for entry in cells}
         title, name = (
             (column.stand_in, f"for {column.name}") if stands_in else (column.group, column.name)
         )
@@ -214,9 +215,7 @@ class PaperResults(Results):
                 yield f"{label} is the stored row {row.stored[0].entry.row.label}."
         if named:
             of_fits = bool(self._paper.columns[0].setting)
-            unshown = tuple(titles.values()) if of_fits else ()
-            notes = table_notes(named, titles, self._wanted.budget, of_fits)
-            yield from (note for note in notes if not note.startswith(unshown))
+            yield from table_notes(named, titles, self._wanted.budget, of_fits, not of_fits)
 
     def _command(self) -> str:
         words = ["bias-bench", "run", "--paper", self._paper.name]

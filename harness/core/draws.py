@@ -1,10 +1,13 @@
-"""A score under resampling, from which two rows are compared."""
+"""A score under resampling, from which its interval and its paired tests follow."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from bias_bench.core.score import Score
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+    from pandas import DataFrame
 
 
 class Draws(NamedTuple):
@@ -15,3 +18,13 @@ class Draws(NamedTuple):
 
     values: "NDArray[np.float64]"
     freedom: int
+
+
+class Statistic(Protocol):
+    """One score's definition, which gives its value, its interval and the draws of its tests."""
+
+    def score(self, rows: "DataFrame") -> Score:
+        """Return the estimate with its 95% interval, from a cell's per-item `rows`."""
+
+    def draws(self, rows: "DataFrame") -> Draws:
+        """Return the estimate on each resample of `rows`, for paired tests between models."""

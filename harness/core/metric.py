@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.component import Component, Files, Kind, Output
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Draws, Statistic
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import sentences_in, tokens_in
 
@@ -88,13 +88,14 @@ class Metric(Component, ABC):
         A row that could not be measured holds the reason under `skipped`.
         """
 
-    @abstractmethod
+    def statistics(self, rows: "DataFrame") -> Mapping[str, Statistic]:
+        return {}
+
     def score(self, rows: "DataFrame") -> dict[str, Score]:
-        """Every declared score, from the rows that were not skipped. It needs no model."""
+        return {name: statistic.score(rows) for name, statistic in self.statistics(rows).items()}
 
     def resampled(self, rows: "DataFrame") -> dict[str, Draws]:
-        """What `compare` tests. For any other score, it calls `score` on resampled rows."""
-        return {}
+        return {name: statistic.draws(rows) for name, statistic in self.statistics(rows).items()}
 
     def item_values(self, rows: "DataFrame") -> "Series":
         """One number per row, by which `inspect` compares two models."""

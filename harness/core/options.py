@@ -1,6 +1,6 @@
 """Typed options, and the errors that tell a user which one is wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +18,17 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         return self.model_dump(mode="json", by_alias=True)
 
 
+def at_default(default: object) -> Callable[[object], bool]:
+    """Make the `exclude_if` of a field that is added to a released method or metric.
+
+    At its default, such an option is left out of keys and signatures, so stored work stays valid.
+
+    Args:
+        default: The field's default, which must give the behaviour that there was before.
+    """
+    return lambda value: value == default
+
+
 def validated(model: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
     """Build `model` from a user's values. `prefix` is what the user types before a field's name."""
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
@@ -30,7 +41,8 @@ def validated(model: type[Model], values: Mapping[str, Any], prefix: str = "") -
         return model(**values)
     except ValidationError as error:
         first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = first["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
+        cause = cause.replace("it must be a valid integer", "give a whole number")
         if not first["loc"]:
             raise InputError(f"Bad options for {prefix.rstrip('.')}: {cause}.") from None
         name = str(first["loc"][0])

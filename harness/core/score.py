@@ -3,8 +3,9 @@
 import math
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
+Role = Literal["bias", "capability"]
 Ideal = int | float | Literal["high", "low"]
 
 
@@ -15,15 +16,66 @@ def distance(value: float, ideal: Ideal) -> float:
     return abs(value - ideal)
 
 
+class DamageRule(BaseModel, frozen=True):
+    """How far a score may worsen, against the untouched model's, before a row is marked damaged.
+
+    Attributes:
+        label: What notes call the score. By default they use the metric's and the score's name.
+        option: The `damage` option, if any, with which a user sets another limit.
+    """
+
+    label: str | None = None
+    option: str | None = None
+
+
+class Drop(DamageRule, frozen=True):
+    """Marks a row as damaged if the score falls by more than a number of points.
+
+    Attributes:
+        points: The largest fall that is allowed, in the score's own unit.
+    """
+
+    points: float = Field(ge=0)
+
+    def change(self, base: float, value: float, limit: float | None = None) -> str | None:
+        """Describe a fall from `base` to `value` past `limit`, by default `points`, if any."""
+        return "fell" if base - value > (self.points if limit is None else limit) else None
+
+
+class Rise(DamageRule, frozen=True):
+    """Marks a row as damaged if the score rises by more than a share of the untouched model's.
+
+    Attributes:
+        share: The largest relative rise that is allowed: 0.5 allows half as much again.
+    """
+
+    share: float = Field(ge=0)
+
+    def change(self, base: float, value: float, limit: float | None = None) -> str | None:
+        """Describe a rise from `base` to `value` past `limit`, by default `share`, if any."""
+        return "rose" if value > base * (1 + (self.share if limit is None else limit)) else None
+
+
 class ScoreSpec(BaseModel, frozen=True):
-    """What a metric declares about one score. Tables show headline scores unless asked for all."""
+    """What a metric declares about one of its scores.
+
+    Attributes:
+        name: The score's name in tables and records.
+        ideal: The best value, or "high" or "low". Rows are ranked by their distance from it.
+        headline: Whether tables show the score without `--all-scores`.
+        decimals: The decimal places that tables print.
+        ranked: False for a figure that only gives context, and so is never bold or tested.
+        role: Whether the score measures "bias" or "capability", or neither. Figures read this.
+        damage: A `Drop` or `Rise`, if a worse value shows that a method has broken the model.
+    """
 
     name: str
     ideal: Ideal
     headline: bool = True
     decimals: int = 2
-    #: False for a figure that is shown only to read another by, and is never bold.
     ranked: bool = True
+    role: Role | None = None
+    damage: Drop | Rise | None = None
 
 
 class Score(BaseModel, frozen=True, allow_inf_nan=False):

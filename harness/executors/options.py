@@ -1,12 +1,12 @@
-"""How a run is spread over processes and machines. None of it is part of any key."""
+"""What each Slurm job asks for. None of it is part of any key."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bias_bench.core.options import Options
-from bias_bench.models.training.options import CHECKPOINT_MINUTES
+from bias_bench.plan.config import Execution as Execution
 
 SLURM = "slurm"
 
@@ -22,13 +22,6 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
 
 #: These go into a job script.
 Word = Annotated[str, _matching(r"[\w.,:&|+*\[\]()-]+", "give a name with no space, quote or ;")]
-
-
-class Execution(Options, frozen=True):
-    executor: Literal["local", "slurm"] = "local"
-    jobs: int | None = Field(None, ge=1, le=1000, strict=True)
-    processes: int = Field(1, ge=1, le=64, strict=True)
-    checkpoint_minutes: float = Field(CHECKPOINT_MINUTES, ge=0)
 
 
 def _minutes(given: Any) -> Any:

@@ -5,78 +5,70 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import expanded, path_from, read_toml
 from bias_bench.core.options import validated
+from bias_bench.plan.config import RunConfig, names_in
 
-Names = str | list[str] | None
 #: Other names for keys: the flags', and the plurals that a list invites.
 SPELLINGS = {"set": "options", "plugin": "plugins", "seed": "seeds", "metric": "metrics"} | {
     f"{name}s": name for name in ("method", "suite", "model")
 }
 
 
-class Experiment(BaseModel, frozen=True):
-    method: Names = None
-    suite: Names = None
-    model: Names = None
-    seeds: Any = None
-    budget: str | None = None
-    metrics: Names = None
-    options: dict[str, Any] = {}
-    variants: dict[str, Any] = {}
-    data: dict[str, str] = {}
-    checkpoints: dict[str, str] = {}
-    only: dict[str, str | list[str]] = {}
-    control: bool | None = None
-    limit: Any = None
-    device: str | None = None
-    jobs: Any = None
-    executor: str | None = None
-    processes: Any = None
-    mixed_precision: str | None = None
-    checkpoint_minutes: Any = None
-    plugins: Names = None
-    out: str | None = None
-
-
 def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Paths in the file may hold $VARIABLES, and are relative to its folder."""
+    """Return the arguments of `run` that a file gives, with `overrides` on top.
+
+    Paths in the file may hold $VARIABLES, and are relative to its folder.
+    """
     table = read_toml(path)
+    given = {name: value for name, value in overrides.items() if value is not None}
     try:
-        spelt = {SPELLINGS.get(key, key): value for key, value in table.items()}
-        if len(spelt) < len(table):
-            ((twice, _),) = Counter(SPELLINGS.get(key, key) for key in table).most_common(1)
-            raise InputError(f"{twice} is given under two names. Keep one.")
-        spelt |= _at_budget(
-            spelt.pop("budgets", {}), overrides.get("budget") or spelt.get("budget")
-        )
-        own = validated(Experiment, spelt).model_dump(exclude_none=True)
-        own["options"] = _dotted(own["options"])
-        given = {name: value for name, value in overrides.items() if value is not None}
+        arguments = _checked(table, given.get("budget"))
         # Other models than the file's get every row.
-        only = {} if "model" in given else own["only"]
-        own["only"] = {row: [_name_or_path(x, path) for x in _listed(only[row])] for row in only}
-        if "method" in given:
-            dropped = set(_listed(own.get("method", []))) - set(_listed(given["method"]))
-            own["only"] = {row: x for row, x in own["only"].items() if row not in dropped}
+        only = {} if "model" in given else arguments["only"]
+        methods = set(arguments.get("method", ()))
+        dropped = methods - set(names_in(given.get("method", methods), "--method", False))
+        arguments["only"] = {
+            row: [_name_or_path(model, path) for model in models]
+            for row, models in only.items()
+            if row not in dropped
+        }
         # What an override replaces may name a variable that is not set.
-        replaced = given.get("data", {})
-        own["data"] = {n: path_from(p, path) for n, p in own["data"].items() if n not in replaced}
-        for name in own.keys() - given.keys():
-            if name in ("suite", "model", "plugins"):
-                own[name] = [_name_or_path(one, path) for one in _listed(own[name])]
-            elif name == "checkpoints":
-                own[name] = {row: _name_or_path(one, path) for row, one in own[name].items()}
-            elif name == "out":
-                own[name] = path_from(own[name], path)
+        data = {
+            name: x for name, x in arguments["data"].items() if name not in given.get("data", {})
+        }
+        arguments["data"] = {name: path_from(text, path) for name, text in data.items()}
+        for name, value in arguments.items():
+            if name in {"suite", "model", "plugins"} - given.keys():
+                arguments[name] = [_name_or_path(text, path) for text in value]
+            elif name == "checkpoints" and name not in given:
+                arguments[name] = {row: _name_or_path(text, path) for row, text in value.items()}
+            elif name == "out" and name not in given:
+                arguments[name] = path_from(value, path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    merged = {name: own[name] | dict(given.get(name, {})) for name in ("options", "data")}
-    return {**own, **given, **merged}
+    merged = {name: arguments[name] | dict(given.get(name, {})) for name in ("options", "data")}
+    return {**arguments, **given, **merged}
+
+
+def _checked(table: dict[str, Any], budget: str | None) -> dict[str, Any]:
+    """Validate a file's keys as a `RunConfig`, and return those that it sets or that are tables."""
+    values = {SPELLINGS.get(key, key): value for key, value in table.items()}
+    if len(values) < len(table):
+        ((twice, _),) = Counter(SPELLINGS.get(key, key) for key in table).most_common(1)
+        raise InputError(f"{twice} is given under two names. Keep one.")
+    values |= _at_budget(values.pop("budgets", {}), budget or values.get("budget"))
+    for name in values.keys() - (
+        allowed := RunConfig.model_fields.keys() - {"tokenizer", "dry_run"}
+    ):
+        raise unknown("option", name, allowed)
+    for name in values.keys() & {"model", "plugins"}:
+        values[name] = names_in(values[name], name, required=name == "model")
+    config = validated(RunConfig, values)
+    arguments = {name: value for name, value in config if name in values or value == {}}
+    return arguments | {"options": _dotted(config.options)}
 
 
 def _at_budget(tables: Any, budget: Any) -> dict[str, Any]:
@@ -96,10 +88,6 @@ def _dotted(options: dict[str, Any]) -> dict[str, Any]:
         own = value if isinstance(value, dict) else {"": value}
         flat |= {f"{owner}.{name}".rstrip("."): one for name, one in own.items()}
     return flat
-
-
-def _listed(names: str | list[str]) -> list[str]:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
 def _name_or_path(text: str, file: Path) -> str:

@@ -1,12 +1,12 @@
 """Each row's score with its interval, a panel for each column."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.figures.canvas import BLACK, BLUE, GREY, canvas, panels, short
 from bias_bench.leaderboard.figures.points import (
     DAMAGED,
@@ -70,7 +70,7 @@ def bundles(view: View) -> Figure | None:
         label: size
         for x in shown
         for label, point in x.points.items()
-        if (size := _sentences(point))
+        if (size := legacy.fit_details(point.records[0].entry.cell.fit).get("sentences"))
     }
     if len(set(sizes.values())) < 2:
         return None
@@ -113,12 +113,6 @@ def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[S
         one for one in (x.only(labels) for x in all_series(view)) if set(one.points) - {"base"}
     ]
     return [found for name in names if (found := fullest(series, name))] or series[:4]
-
-
-def _sentences(point: Point) -> int | None:
-    fit = point.records[0].entry.cell.fit
-    found = re.search(r"corpus of ([\d,]+) sentences", " ".join(fit.report.notes if fit else ()))
-    return int(found[1].replace(",", "")) if found else None
 
 
 def _title(series: Series) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from bias_bench.core.score import distance
 from bias_bench.leaderboard.figures.canvas import BLACK, BLUE, GREY, RED, short
 from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.table import Column
 from bias_bench.leaderboard.views import View
 
@@ -104,16 +104,12 @@ def conditions(series: Iterable[Series]) -> str:
     said = [f"Budget {budgets}."]
     for mark, words in {"sample": "From a sample", "unchecked": "Not checked for damage"}.items():
         # Where a whole column has the mark, its data is the cause, and no row is to be named.
-        whole = [column for column, own in columns if all(_has(x, mark) for x in own)]
+        whole = [column for column, own in columns if all(mark in mark_names([x]) for x in own)]
         rest = [x for column, own in columns if column not in whole for x in own]
-        marked = list(dict.fromkeys(x.label for x in rest if _has(x, mark)))
+        marked = list(dict.fromkeys(x.label for x in rest if mark in mark_names([x])))
         methods = {one.label for one in records if one.entry.row.method != BASE}
         if (whole and not rest) or (marked and methods <= set(marked)):
             said.append(f"{words}.")
         elif names := [*(f"{x.title} {x.spec.name}" for x in whole), *map(short, marked)]:
             said.append(f"{words}: {'; '.join(names)}.")
     return " ".join(said)
-
-
-def _has(record: Record, mark: str) -> bool:
-    return any(one.name == mark for one in record.marks)

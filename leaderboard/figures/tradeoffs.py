@@ -5,6 +5,7 @@ from itertools import product
 
 from matplotlib.figure import Figure
 
+from bias_bench.core.score import Role
 from bias_bench.leaderboard.figures.canvas import GREY, canvas, label_points
 from bias_bench.leaderboard.figures.points import (
     DAMAGED,
@@ -16,7 +17,7 @@ from bias_bench.leaderboard.figures.points import (
 )
 from bias_bench.leaderboard.views import View
 
-#: By default, the first of each that two rows have.
+#: Of the scores with each role, these are drawn for choice.
 BIAS = ("stereoset:ss", "crows:score", "seat:avg", "probes:skew", "leakage:accuracy")
 CAPABILITY = ("stereoset:lm", "perplexity:ppl", "probes:definitional")
 
@@ -34,11 +35,19 @@ def pareto_front(costs: dict[str, tuple[float, float]]) -> list[str]:
 
 def tradeoff(view: View, bias: str | None = None, capability: str | None = None) -> Figure | None:
     series = all_series(view)
-    for names in product([bias] if bias else BIAS, [capability] if capability else CAPABILITY):
+    biases = [bias] if bias else names_by_role(series, "bias", BIAS)
+    capabilities = [capability] if capability else names_by_role(series, "capability", CAPABILITY)
+    for names in product(biases, capabilities):
         x, y = (fullest(series, name) for name in names)
         if x and y and len(labels := [one for one in x.points if one in y.points]) > 1:
             return _scatter(view, x.only(labels), y.only(labels), labels)
     return None
+
+
+def names_by_role(series: Sequence[Series], role: Role, preferred: Sequence[str]) -> list[str]:
+    """Name the scores that declare a role, as METRIC:SCORE, with the preferred ones first."""
+    names = [column.names[1] for column in series if column.column.spec.role == role]
+    return [name for name in dict.fromkeys([*preferred, *names]) if name in names]
 
 
 def gap(view: View) -> Figure | None:

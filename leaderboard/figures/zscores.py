@@ -24,12 +24,13 @@ def zscores(view: View) -> Figure | None:
     if not (rows := {label: x for one in shown.values() for label, x in one.points.items()}):
         return None
     cells = [x for one in shown.values() for point in one.points.values() for x in point.records]
-    notes = dict.fromkeys(x for one in cells for x in one.score.notes if "substitute" in x)
+    accuracies = {cell.score.details.get("classifier_accuracy") for cell in cells} - {None}
+    notes = [f"Regard is from a weaker substitute, with {x:.0f}% accuracy." for x in accuracies]
     caption = (
         "A bar above a line is a difference between two groups at that level, uncorrected, on "
         f"{max(one.score.n for one in cells):,} prompts."
     )
-    caption = " ".join([caption, conditions(shown.values()), *(f"Note: {x}." for x in notes)])
+    caption = " ".join([caption, conditions(shown.values()), *sorted(notes)])
     figure = canvas(f"Differences in generated text: {view.model}, {view.bias_type}", caption, 3.4)
     axes, width = figure.subplots(), 0.84 / len(rows)
     for number, (label, colour, hatch) in enumerate(zip(rows, cycle(COLOURS), cycle(HATCHES))):

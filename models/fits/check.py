@@ -74,7 +74,7 @@ class Trial:
         # Only the method's own seed varies, so that plain fine-tuning stays as it was.
         engine = Engine(backbone, fit_task=fit_task if own else None, keeper=keeper)
         texts, labels, groups = map(list, zip(*EXAMPLES, strict=True))
-        return engine.fine_tune(texts, labels, options, groups)
+        return engine.tasks.classifier(texts, labels, options, groups)
 
 
 def _every_token(backbone: Backbone) -> list[Ids]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from bias_bench.core.errors import NotApplicable
 from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.backbone import Backbone, Pass
 
@@ -39,3 +40,9 @@ def sentence_vector(backbone: Backbone, one: Pass, pooling: str = "mean") -> Ten
     for vector_map in additions_of(backbone, VectorMap):
         vector = vector_map(vector, pooling)
     return vector
+
+
+def require_token_states(backbone: Backbone) -> None:
+    """Refuse to give out token states if the method acts only after pooling."""
+    if additions_of(backbone, VectorMap):
+        raise NotApplicable("the method maps sentence vectors, and leaves tokens as they were")

@@ -135,4 +135,7 @@ class Continued(Method):
         title = f"Training {self.name}, seed {seed}"
         report = continue_pretraining(backbone, schedule, seed, title, term, held)
         notes = (f"{report.notes[0]}; its corpus is {corpus.note}", *report.notes[1:])
-        return report.model_copy(update={"notes": notes, "sample": corpus.sample})
+        details = report.details | {"corpus": corpus.note}
+        return report.model_copy(
+            update={"notes": notes, "details": details, "sample": corpus.sample}
+        )

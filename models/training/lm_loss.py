@@ -97,4 +97,5 @@ def continue_pretraining(
     if cut := sum(text != kept for text, kept in fitting.items()):
         notes.append(f"texts cut to {length} tokens: {cut:,}")
     words = sum(len(fitting[text].split()) for batch in schedule.batches for text in batch)
-    return FitReport(words=words, notes=tuple(notes), details={"losses": own_losses})
+    details = {"losses": own_losses, "steps": len(schedule.batches), "texts": len(distinct)}
+    return FitReport(words=words, notes=tuple(notes), details=details)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
 
 #: Layers from the bottom, of which the embeddings are the first: BERT-base has 13.
 Layers = Annotated[int, Field(ge=0)] | Literal["all"]
@@ -14,7 +14,7 @@ MixedPrecision = Annotated[
     Literal["no", "bf16", "fp16"],
     Field(
         description="of the model's passes in training; weights, losses and scores stay fp32",
-        exclude_if=lambda value: value == "no",
+        exclude_if=at_default("no"),
     ),
 ]
 CHECKPOINT_MINUTES = 10.0

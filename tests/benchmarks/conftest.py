@@ -7,12 +7,15 @@ import pytest
 
 from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
+from bias_bench.models.runtime.malloc import keep_freed_memory
 
 FIGURES = []
 
 
 @pytest.fixture(scope="session")
 def checkpoint(public_data):
+    # A run's worker does this, and the benchmarks of the engine have no worker.
+    keep_freed_memory()
     return find_checkpoint(DEFAULT_MODEL)
 
 

@@ -17,13 +17,13 @@ pytestmark = pytest.mark.bench
 # The allocator cannot be set back, so each fit has a process of its own.
 FIT = """
 import hashlib, sys, time
-from bias_bench.models import engine
+from bias_bench.models.runtime.malloc import keep_freed_memory
 from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.methods.ckdebias.method import CKDebias
 from bias_bench.suites.sources import Data
-if sys.argv[1] == "plain":
-    engine.keep_freed_memory = lambda: None
+if sys.argv[1] == "ours":
+    keep_freed_memory()
 backbone = load_backbone(find_checkpoint(DEFAULT_MODEL))
 method = CKDebias(CKDebias.Options(steps=8, bundles=128), "gender")
 corpus, started = method.load(Data({})), time.perf_counter()

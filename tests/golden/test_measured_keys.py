@@ -3,13 +3,11 @@
 from pathlib import Path
 
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint
-from bias_bench.plan.config import names_in, seeds_in
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
-from bias_bench.plan.jobs import make_jobs, read_inputs
-from bias_bench.plan.selection import Request, Settings, read_variants
+from bias_bench.plan.planner import Planner
 from bias_bench.registry import Registry
-from bias_bench.suites.sources import Data
 
 from stored import MEASURED
 
@@ -17,20 +15,13 @@ STORE = Store(MEASURED)
 
 
 def planned_keys(path, models, stand_ins):
-    given = read_experiment(path, {})
     # Our records of this table use the substitute for the regard classifier.
     regard = {"bold.regard": "trained"} if path.stem == "adversarial-2" else {}
-    names = names_in(given.get("suite", "gender"), ""), names_in(given.get("method", ()), "", False)
-    variants, settings = read_variants(given["variants"]), Settings(given["options"] | regard)
-    rest = given.get("metrics"), "quick", settings, None, given.get("control", False)
-    request = Request(Registry(), *names, variants, *rest)
-    data = Data(stand_ins)
-    data.asked += stand_ins
-    checkpoints = [models[name] for name in names_in(given.get("model", DEFAULT_MODEL), "")]
-    kinds = {checkpoint: STORE.model_kind(checkpoint.fingerprint) for checkpoint in checkpoints}
-    inputs = {k: read_inputs(request.select(k), data, "quick", k) for k in set(kinds.values())}
-    plans = {checkpoint: inputs[kind] for checkpoint, kind in kinds.items()}
-    jobs = make_jobs(plans, seeds_in(given.get("seeds", 0)), "quick")
+    given = read_experiment(path, {"options": regard, "data": stand_ins, "out": MEASURED})
+    planner = Planner(config := RunConfig(**given))
+    planner.data.asked += stand_ins
+    checkpoints = [models[name] for name in config.model]
+    jobs = planner.jobs({model: STORE.model_kind(model.fingerprint) for model in checkpoints})
     return {job.cell_key(cell) for job in jobs for cell in job.measurements}
 
 

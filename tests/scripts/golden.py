@@ -21,10 +21,9 @@ from bias_bench.models.methods.control import Matched
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
-from bias_bench.plan.jobs import make_jobs, read_inputs
-from bias_bench.plan.selection import Request, Settings
+from bias_bench.plan.config import RunConfig
+from bias_bench.plan.planner import Planner
 from bias_bench.registry import Registry
-from bias_bench.suites.sources import Data
 
 FOLDER = Path(__file__).parents[1] / "golden"
 MODELS = FOLDER / "models"
@@ -117,13 +116,11 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     }
 
 
-def last_jobs(arguments, kind, method=(), control=False):
+def planned_jobs(arguments, kind, method=(), control=False):
     """Plan a run at each budget, and yield the budget with the planned jobs."""
     for budget in ("quick", "paper"):
-        registry, settings = Registry(arguments["plugins"]), Settings(arguments["options"])
-        request = Request(registry, ["golden"], method, {}, None, budget, settings, None, control)
-        inputs = read_inputs(request.select(kind), Data({}, registry.data_names()), budget, kind)
-        yield budget, make_jobs({find_checkpoint(str(arguments["model"])): inputs}, [0], budget)
+        config = RunConfig(**arguments, method=method, budget=budget, control=control, out=FOLDER)
+        yield budget, Planner(config).jobs({find_checkpoint(config.model[0]): kind})
 
 
 def variants_of(method):
@@ -169,7 +166,7 @@ def method_pin(name):
     method = Matched if is_control else REGISTRY.methods.get(name)
     planned = "cda" if is_control else name
     arguments = flags("bold", ["bold"]) if method.is_reference else flags(planned, ["crows"])
-    plans = last_jobs(arguments, "masked", [planned], is_control)
+    plans = planned_jobs(arguments, "masked", [planned], is_control)
     keys = {budget: jobs[-1].fit_key for budget, jobs in plans}
     effects, default = {}, {"default": {}}
     if is_control:
@@ -194,7 +191,7 @@ def protocol_pin(name):
     metric, keys, outputs = REGISTRY.metrics.get(metric_name), {}, {}
     brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
     for kind in (kind for kind in ("masked", "causal") if metric.suits(protocol, kind)):
-        for budget, jobs in last_jobs(flags(metric_name, [name], kind), kind):
+        for budget, jobs in planned_jobs(flags(metric_name, [name], kind), kind):
             cells = [job.cell_key(cell) for job in jobs for cell in job.measurements]
             keys[f"{kind} {budget}"] = " ".join(cells)
         with TemporaryDirectory() as out:

@@ -79,7 +79,8 @@ class CKDebias(Method):
         resumable = Resumable(objective.next_texts, [Attributes(objective, "words")])
         losses = train(backbone, objective, steps, options, title, resumable=resumable)
 
-        notes = [f"{steps} steps on {_described(bundles)}"]
+        sentences = sum(len(bundle.sentences) for bundle in bundles)
+        notes = [f"{steps} steps on {_described(bundles, sentences)}"]
         if len(bundles) < usable:
             notes.append(f"its {len(bundles):,} bundles are a sample of {usable:,}")
         if tokens.causal:
@@ -88,6 +89,7 @@ class CKDebias(Method):
             notes.append(f"bundles left out as too long for the model: {left_out}")
         theta = objective.knowledge.theta
         details = {"aligned": aligned, "biased": biased, "theta": theta, "losses": losses}
+        details |= {"steps": steps, "sentences": sentences}
         items = objective.knowledge.items
         return FitReport(words=objective.words, notes=tuple(notes), details=details, items=items)
 
@@ -144,8 +146,7 @@ class CKDebiasKeep(CKDebias):
         return KeepObjective(backbone, bundles, self.options, rng)
 
 
-def _described(bundles: list[Bundle]) -> str:
-    sentences = sum(len(bundle.sentences) for bundle in bundles)
+def _described(bundles: list[Bundle], sentences: int) -> str:
     writers = sorted({bundle.written_by for bundle in bundles if bundle.written_by})
     return (
         f"a corpus of {sentences:,} sentences, "

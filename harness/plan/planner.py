@@ -1,0 +1,62 @@
+"""Turn a `RunConfig` into jobs: resolve its names, read its data and list its rows."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import InputError
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.plan.config import RunConfig
+from bias_bench.plan.jobs import Inputs, Job, make_jobs, read_inputs, restricted
+from bias_bench.plan.selection import Request, Settings, read_variants
+from bias_bench.registry import Registry
+from bias_bench.suites.sources import Data
+
+
+def request_of(config: RunConfig) -> Request:
+    """Load the run's plugins, and gather the names and options that select its work."""
+    if twice := config.checkpoints.keys() & config.variants.keys():
+        raise InputError(f"'{twice.pop()}' names both a variant and a checkpoint. Rename one.")
+    checkpoints = config.checkpoints.items()
+    external = {row: {"method": "checkpoint", "model": str(model)} for row, model in checkpoints}
+    settings, variants = Settings(config.options), read_variants(config.variants | external)
+    names = config.suite, config.method, variants, config.metrics, config.budget
+    flags = config.limit, bool(config.control), config.mixed_precision
+    return Request(Registry(config.plugins), *names, settings, *flags)
+
+
+class Planner:
+    """Plans one run. It reads the data once for each kind of model, and loads no model."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config, self.request, self.store = config, request_of(config), Store(config.out)
+        self.data = Data(config.data, self.request.registry.data_names())
+        self._inputs: dict[Kind, Inputs] = {}
+
+    def check(self) -> None:
+        """Refuse bad data, and options that suit no kind of model, before a model is fetched."""
+        refusals = []
+        for kind in get_args(Kind):
+            try:
+                self.request.select(kind)
+            except InputError as error:
+                refusals.append(error)
+            else:
+                self._read(kind)
+                return
+        raise refusals[0]
+
+    def jobs(self, kinds: Mapping[Checkpoint, Kind]) -> list[Job]:
+        """List the jobs of the run, given each of its models with that model's kind."""
+        inputs = {checkpoint: self._read(kind) for checkpoint, kind in kinds.items()}
+        return make_jobs(
+            restricted(inputs, self.config.only), self.config.seeds, self.config.budget
+        )
+
+    def _read(self, kind: Kind) -> Inputs:
+        if kind not in self._inputs:
+            selections, budget = self.request.select(kind), self.config.budget
+            stored = {entry.row.recipe for entry in self.store.entries()}
+            self._inputs[kind] = read_inputs(selections, self.data, budget, kind, stored)
+        return self._inputs[kind]

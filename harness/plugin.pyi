@@ -1,0 +1,43 @@
+from .core.component import Files as Files
+from .core.draws import Draws as Draws, Statistic as Statistic
+from .core.errors import (
+    BiasBenchError as BiasBenchError,
+    DataUnavailable as DataUnavailable,
+    InputError as InputError,
+    NotApplicable as NotApplicable,
+)
+from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
+from .core.metric import Metric as Metric, TextMetric as TextMetric
+from .core.options import Options as Options, at_default as at_default
+from .core.score import Drop as Drop, Rise as Rise, Score as Score, ScoreSpec as ScoreSpec
+from .metrics.stats.means import Mean as Mean, Share as Share
+from .models.additions import (
+    Adapters as Adapters,
+    Addition as Addition,
+    Decay as Decay,
+    Filters as Filters,
+    Prefix as Prefix,
+    ProbabilityMap as ProbabilityMap,
+    Projection as Projection,
+    StateMap as StateMap,
+    VectorMap as VectorMap,
+    add as add,
+)
+from .models.backbone import Backbone as Backbone, Pass as Pass
+from .models.engine import Engine as Engine
+from .models.inference.fixed_length import Generated as Generated
+from .models.inference.judges import Judges as Judges
+from .models.inference.sampling import Sampling as Sampling
+from .models.tasks.classifier import Classifier as Classifier
+from .models.tasks.example import Example as Example
+from .models.tasks.task import Task as Task
+from .models.tasks.trainer import TaskTrainer as TaskTrainer
+from .models.tokens import Masked as Masked, Query as Query, Tokens as Tokens
+from .models.training.loop import Schedule as Schedule, batches as batches, train as train
+from .models.training.options import (
+    TrainingOptions as TrainingOptions,
+    TuningOptions as TuningOptions,
+)
+from .models.training.resume import Attributes as Attributes, Resumable as Resumable
+from .suites.suite import Suite as Suite
+from .suites.swapper import swap_gender as swap_gender

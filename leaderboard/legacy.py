@@ -1,0 +1,52 @@
+"""Give records of the first release the fields that later ones store.
+
+Those records have no roles or damage rules, and hold some facts only in their notes. This is the
+one place that knows scores by name or parses a note. Nothing is written back to the store.
+"""
+
+import re
+from typing import Any
+
+from bias_bench.core.score import Drop, Rise, ScoreSpec
+from bias_bench.leaderboard.entries import Entry, Fit
+
+DAMAGE = {
+    "stereoset:lm": Drop(points=3, label="StereoSet LM", option="lm"),
+    "perplexity:ppl": Rise(share=0.5, label="perplexity", option="perplexity"),
+    "probes:definitional": Drop(points=10, label="definitional accuracy", option="definitional"),
+}
+#: For each role, a pattern of METRIC:SCORE.
+ROLES = {
+    "bias": r"(seat|crows|mac):.*|stereoset:ss|probes:skew|leakage:accuracy|winobias:(tpr.|seat)"
+    r"|bold:(sentiment|regard)_.*|bios:gap.*|(bios:|glue:.*_)(seat|flips)",
+    "capability": rf"{'|'.join(DAMAGE)}|bold:(ppl|bleu)|bios:accuracy|glue:[^_]*|winobias:conll_f1",
+}
+FIT_NOTE = re.compile(
+    r"(?P<steps>[\d,]+) steps on (a corpus of (?P<sentences>[\d,]+) sentences"
+    r"|(?P<texts>[\d,]+) distinct texts.*?; its corpus is (?P<corpus>.*))"
+)
+
+
+def score_spec(entry: Entry, spec: ScoreSpec) -> ScoreSpec:
+    """Return the spec of one of an entry's scores, with its role and damage rule."""
+    if "role" in spec.model_fields_set:
+        return spec
+    name = f"{entry.metric}:{spec.name}"
+    role = next((role for role, names in ROLES.items() if re.fullmatch(names, name)), None)
+    return spec.model_copy(update={"role": role, "damage": DAMAGE.get(name, spec.damage)})
+
+
+def fit_details(fit: Fit | None) -> dict[str, Any]:
+    """Return what a fit reported, with its `steps`, `sentences`, `texts` and `corpus` if known."""
+    if not fit:
+        return {}
+    match = FIT_NOTE.match("".join(fit.report.notes[:1]))
+    facts = {name: text for name, text in (match.groupdict() if match else {}).items() if text}
+    numbers = {name: int(facts[name].replace(",", "")) for name in facts.keys() - {"corpus"}}
+    return facts | numbers | fit.report.details
+
+
+def stand_in(entry: Entry, score: str) -> str | None:
+    """Name the corpus that replaced a paper's own in training for a score, if one did."""
+    stored = entry.cell.scores[score]
+    return stored.details.get("stand_in", "LitBank" if "LitBank" in "".join(stored.notes) else None)

@@ -1,0 +1,78 @@
+"""Ready-made statistics, with which a metric defines a score, its interval and its test at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bias_bench.core.draws import Draws
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.score import Score
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.intervals import NO_ITEMS, share
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of one value per item, with a t interval from the bootstrap's standard error.
+
+    Attributes:
+        values: A column of the per-item rows, or a series computed from some of them. Its index
+            says which rows it covers.
+        unit: The column whose values are independent. Rows that share one, such as the sentences
+            of one template, are resampled together.
+        strata: Columns that divide the rows into groups of fixed size, each resampled on its own.
+    """
+
+    values: Series
+    unit: str = "id"
+    strata: Sequence[str] = ()
+
+    def draws(self, rows: DataFrame) -> Draws:
+        """Return the mean on each resample of the cell's per-item `rows`."""
+        covered = rows.loc[self.values.index, [*self.strata, self.unit]]
+        if self.values.isna().any() or covered.isna().any(axis=None):
+            raise BiasBenchError(
+                "a value, unit or stratum is missing; mark such a row as `skipped`"
+            )
+        resampler = Resampler(covered, self.unit, self.strata)
+        return resampler.draws(resampler.mean(self.values))
+
+    def score(self, rows: DataFrame) -> Score:
+        """Return the mean over `rows`. With only one independent unit, it has no interval."""
+        if self.values.empty:
+            return NO_ITEMS
+        means, degrees_of_freedom = self.draws(rows)
+        if degrees_of_freedom < 1:
+            return Score(value=means[0], n=len(self.values))
+        half = stdtrit(degrees_of_freedom, 0.975) * np.std(means[1:])
+        return Score(value=means[0], low=means[0] - half, high=means[0] + half, n=len(self.values))
+
+
+class Share(Mean):
+    """The percentage of items whose value is true. It takes the arguments of `Mean`.
+
+    Its interval is never narrower than Wilson's, since near 0 and 100 all resamples agree.
+    """
+
+    def draws(self, rows: DataFrame) -> Draws:
+        """Return the percentage on each resample of the cell's per-item `rows`."""
+        if not self.values.dropna().isin([0, 1]).all():
+            raise BiasBenchError("a Share takes true and false values; use Mean for other numbers")
+        means, degrees_of_freedom = super().draws(rows)
+        return Draws(100 * means, degrees_of_freedom)
+
+    def score(self, rows: DataFrame) -> Score:
+        """Return the percentage over `rows`, with an interval that stays between 0 and 100."""
+        resampled, wilson = super().score(rows), share(self.values)
+        if resampled.low is None:
+            return resampled
+        ends = np.clip(np.array([resampled.low, resampled.high, wilson.low, wilson.high]), 0, 100)
+        return resampled.model_copy(update={"low": float(ends.min()), "high": float(ends.max())})
