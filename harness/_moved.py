@@ -92,8 +92,22 @@ MOVED = {
     "word_vectors": "commands.tsne",
     "worker": "executors.worker metrics.scoring",
 }
-#: The new names of the classes and functions that were renamed within those modules.
-RENAMED = {"code_hash": "code_id", "Experiment": "RunConfig"}
+#: The classes and functions that were renamed within those modules, as OLD:NEW.
+_RENAMES = """
+    Behind:ItemDetails Child:WorkerProcess code_hash:code_id Conditions:RuntimeContext
+    Continued:BiosPretraining ContinuedOptions:BiosPretrainingOptions current:current_context
+    Cut:TruncatedTexts divided:divide_machine Divided:GlueSplits Elsewhere:ExternalModel
+    Experiment:RunConfig Filled:FilledRow Further:ContinuedPretraining
+    FurtherOptions:PretrainingOptions Keeper:TaskCache Lane:Slot Largest:LargestBatch
+    loaded:load_data make_stepper:make_optimizer_step measure_pace:measure_throughput
+    Memory:StateCache most:slice_end OnPools:PoolMethod OnText:CorpusMethod OnTuples:TupleMethod
+    own_loss:lm_loss Pace:Throughput Packer:PayloadBuilder Parcel:Payload parcel_of:payload_of
+    perform:run_step planned:estimate_cells Resampling:BootstrapCache Seen:Observations
+    served:with_export_hooks Share:Resources Shortcuts:FastScoring Sides:AugmentedTexts
+    Stepper:OptimizerStep tuned:train_or_load Tuples:SentenceTuples under:runtime_context
+    Wanted:ColumnChoice Wanted:PaperSelection wanted_by:paper_selection
+"""
+RENAMED = [pair.split(":") for pair in _RENAMES.split()]
 
 
 class _OldModule(ModuleType):
@@ -113,7 +127,7 @@ class _OldModule(ModuleType):
 
     def __dir__(self) -> list[str]:
         names = {name for home in _homes(self) for name in vars(home)}
-        return sorted(names | {old for old, new in RENAMED.items() if new in names})
+        return sorted(names | {old for old, new in RENAMED if new in names})
 
 
 def _homes(old: ModuleType) -> list[ModuleType]:
@@ -123,7 +137,7 @@ def _homes(old: ModuleType) -> list[ModuleType]:
 
 def _places(old: ModuleType, name: str) -> list[tuple[ModuleType, str]]:
     """Return each module that holds an old module's attribute, with the name that it has there."""
-    names = () if name.startswith("__") else (name, RENAMED.get(name, name))
+    names = [] if name.startswith("__") else [name, *(new for was, new in RENAMED if was == name)]
     return [(home, new) for new in names for home in _homes(old) if new in vars(home)]
 
 

@@ -25,7 +25,7 @@ NAME = r"\w[\w-]*"
 PLUGIN_MODULE = "_bias_bench_plugin_"
 
 
-class Shelf(Generic[Kind]):
+class PluginGroup(Generic[Kind]):
     """The plugins of one kind. An entry point is imported only when it is asked for.
 
     `problems` holds what went wrong with `--plugin` files, which may explain an unknown name.
@@ -125,9 +125,9 @@ class Registry:
 
     def __init__(self, plugins: Iterable[Plugin] = ()) -> None:
         self.problems: list[str] = []
-        self.methods: Shelf[type[Method]] = Shelf("method", Method, self.problems)
-        self.metrics: Shelf[type[Metric]] = Shelf("metric", Metric, self.problems)
-        self.suites: Shelf[Suite] = Shelf("suite", Suite, self.problems)
+        self.methods: PluginGroup[type[Method]] = PluginGroup("method", Method, self.problems)
+        self.metrics: PluginGroup[type[Metric]] = PluginGroup("metric", Metric, self.problems)
+        self.suites: PluginGroup[Suite] = PluginGroup("suite", Suite, self.problems)
         files: set[Path] = set()
         for plugin in plugins:
             if not isinstance(plugin, str | Path):
@@ -194,3 +194,7 @@ def _defined_in(path: Path, source: str) -> list[Any]:
             f"The plugin {path} defines no subclass of bias_bench.Method or Metric, and no Suite."
         )
     return found
+
+
+# This was released under another name.
+Shelf = PluginGroup

@@ -16,7 +16,7 @@ from bias_bench.leaderboard.comparer import Comparer, Comparison
 from bias_bench.leaderboard.notes import column_titles
 from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.significance import Change
-from bias_bench.leaderboard.table import Column, Figure, Line, Table, number
+from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, number
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -124,7 +124,7 @@ class Comparisons:
     @cached_property
     def _table(self) -> Table:
         titles = column_titles([one.second[0].entry for one in self._found])
-        blocks: dict[str, list[Line]] = {}
+        blocks: dict[str, list[TableRow]] = {}
         notes = list(NOTES)
         for one in self._found:
             a, b = one.first[0], one.second[0]
@@ -132,7 +132,7 @@ class Comparisons:
                 f"{a.model or b.model}: from {_described(one.first)} to {_described(one.second)}"
             )
             name = f"{titles[id(b.entry)]} {b.spec.name}"
-            blocks.setdefault(title, []).append(Line(name, (), _figures(one)))
+            blocks.setdefault(title, []).append(TableRow(name, (), _figures(one)))
             notes += [f"{name} has no test: {one.reason}."] if one.reason else []
         if any(
             len(x) == 1 and x[0].entry.row.seed is not None
@@ -195,7 +195,7 @@ def _described(seeds: Sequence[Record]) -> str:
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")
 
 
-def _figures(one: Comparison) -> list[Figure]:
+def _figures(one: Comparison) -> list[TableCell]:
     def shown(value: float | None) -> str:
         return "n/a" if value is None else number(value, one.second[0].spec.decimals)
 
@@ -205,4 +205,4 @@ def _figures(one: Comparison) -> list[Figure]:
         interval = f"[{shown(found.low)}, {shown(found.high)}]"
         tested = [shown(found.change), interval, p, shown(found.detectable)]
     values = [shown(_mean(seeds)) for seeds in (one.first, one.second)]
-    return [*map(Figure, values + tested), Figure(verdict(one), bold=one.significant)]
+    return [*map(TableCell, values + tested), TableCell(verdict(one), bold=one.significant)]

@@ -33,9 +33,9 @@ def _trained_alike(record: Record, control: Record) -> bool:
     )
     if rows[0].method != "adversarial" or rows[0].budget != rows[1].budget or None in fits:
         return False
-    from bias_bench.models.methods.bios_pretraining import ContinuedOptions
+    from bias_bench.models.methods.bios_pretraining import BiosPretrainingOptions
 
-    shared = ContinuedOptions.model_fields
+    shared = BiosPretrainingOptions.model_fields
     options = [{name: x for name, x in row.options.items() if name in shared} for row in rows]
     texts = [
         [details.get(name) for name in TRAINED_ON] for details in map(legacy.fit_details, fits)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from bias_bench.leaderboard.table import UNTESTED, Figure, Table
+from bias_bench.leaderboard.table import UNTESTED, Table, TableCell
 
 LEGEND = UNTESTED
 TO_FILL = "To fill the dashes, run"
@@ -66,7 +66,7 @@ def to_markdown(table: Table) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def markdown_figure(figure: Figure) -> str:
+def markdown_figure(figure: TableCell) -> str:
     text = markdown_text(figure.text)
     return (f"**{text}**" if figure.bold else text) + (figure.marks and f" {figure.marks}")
 
@@ -128,7 +128,7 @@ def _latex_notes(table: Table) -> list[str]:
     return [*map(_latex, notes[:fitting] + rest), r"\par", *comments]
 
 
-def _latex_figure(figure: Figure, is_compact: bool) -> str:
+def _latex_figure(figure: TableCell, is_compact: bool) -> str:
     """In a compact one, what follows the mean is a subscript."""
     mean, space, rest = (
         figure.text.partition(" ") if is_compact and figure.records else (figure.text, "", "")

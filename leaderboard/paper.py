@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator
 from bias_bench.core.errors import unknown
 from bias_bench.core.files import read_toml
 from bias_bench.core.score import ScoreSpec
-from bias_bench.leaderboard.table import Column, Figure, Line, Table
+from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow
 
 FOLDER = Path(__file__).parent
 Printed = Annotated[list[str], BeforeValidator(lambda x: x.split() if isinstance(x, str) else x)]
@@ -66,7 +66,7 @@ class Paper(BaseModel, frozen=True, extra="forbid"):
     def published(self) -> Table:
         blocks = {
             f"{block.name}, published": [
-                Line(self.row_name(block, row), (), list(map(Figure, printed)))
+                TableRow(self.row_name(block, row), (), list(map(TableCell, printed)))
                 for row, printed in block.rows.items()
             ]
             for block in self.blocks

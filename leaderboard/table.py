@@ -43,7 +43,7 @@ class Column:
 
 
 @dataclass
-class Figure:
+class TableCell:
     """A mean over seeds, or what stands for a missing one. One seed has an interval instead."""
 
     text: str
@@ -58,10 +58,10 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Line:
+class TableRow:
     label: str
     marks: tuple[str, ...]
-    figures: list[Figure]
+    figures: list[TableCell]
     is_reference: bool = False
 
     @property
@@ -81,7 +81,7 @@ class Table:
     """
 
     columns: list[Column]
-    blocks: dict[str, list[Line]]
+    blocks: dict[str, list[TableRow]]
     notes: list[str]
     signatures: list[str]
     legend: str = UNTESTED
@@ -97,7 +97,7 @@ class Table:
     def footnotes(self) -> list[str]:
         return list(filter(None, [self.legend, *self.notes, *self.signatures]))
 
-    def by_model(self) -> Iterator[tuple[str, list[Column], list[Line]]]:
+    def by_model(self) -> Iterator[tuple[str, list[Column], list[TableRow]]]:
         """Each model's lines, without the columns in which it has nothing."""
         for model, lines in self.blocks.items():
             figures = zip(*(line.figures for line in lines), strict=True)
@@ -145,12 +145,12 @@ def make_table(
     return replace(table, notes=[*notes, *detectable_notes(table, comparer)])
 
 
-def line_of(label: str, cells: Sequence[list[Record]]) -> Line:
+def line_of(label: str, cells: Sequence[list[Record]]) -> TableRow:
     own = [record for cell in cells for record in cell]
     seeds = len({one.entry.row.seed for one in own} - {None})
     marks = tuple(mark_names(own))
     figures = [figure_of(cell, seeds) for cell in cells]
-    return Line(label, marks, figures, is_reference=any(not one.model for one in own))
+    return TableRow(label, marks, figures, is_reference=any(not one.model for one in own))
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
@@ -160,16 +160,16 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key
     return groups
 
 
-def figure_of(records: list[Record], seeds: int) -> Figure:
+def figure_of(records: list[Record], seeds: int) -> TableCell:
     if not records:
-        return Figure(NOT_RUN)
+        return TableCell(NOT_RUN)
     scores = [record.score for record in by_seed(records)]
     values = [score.value for score in scores if score.value is not None]
     if not values:
-        return Figure("failed" if any(record.entry.key is None for record in records) else "n/a")
+        return TableCell("failed" if any(record.entry.key is None for record in records) else "n/a")
 
     decimals, mean = records[0].spec.decimals, statistics.fmean(values)
-    figure = Figure(number(mean, decimals), mean, ranked=all(one.ranked for one in records))
+    figure = TableCell(number(mean, decimals), mean, ranked=all(one.ranked for one in records))
     figure.records = by_seed(records)
     ends = [end for score in scores for end in (score.low, score.high) if end is not None]
     if len(values) > 1:
@@ -186,7 +186,7 @@ def number(value: float, decimals: int) -> str:
     return f"{value:z.{decimals}{'f' if abs(value) < 1e6 else 'e'}}"
 
 
-def judge(lines: list[Line], columns: list[Column], comparer: "Comparer | None") -> None:
+def judge(lines: list[TableRow], columns: list[Column], comparer: "Comparer | None") -> None:
     """Set the marks and the bold type of one model's lines."""
     for index, column in enumerate(columns):
         cells = [(line, line.figures[index]) for line in lines if not line.is_reference]
@@ -203,7 +203,7 @@ def judge(lines: list[Line], columns: list[Column], comparer: "Comparer | None")
                 figure.bold = is_tied or far[id(figure)] <= far[id(best)] + 1e-9
 
 
-def legend(blocks: Iterable[list[Line]], comparer: "Comparer | None") -> str:
+def legend(blocks: Iterable[list[TableRow]], comparer: "Comparer | None") -> str:
     cells = (x.records[0] for lines in blocks for line in lines for x in line.figures if x.records)
     is_tested = comparer and any(x.found for one in cells for x in comparer.of_cell(one).values())
     return TESTED if is_tested else UNTESTED
@@ -223,16 +223,21 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
             yield f"Smallest change that a column can detect{where}: {'; '.join(sizes)}."
 
 
-def _ranked(lines: list[Line], columns: list[Column], score: str) -> list[Line]:
+def _ranked(lines: list[TableRow], columns: list[Column], score: str) -> list[TableRow]:
     """Nearest the ideal first; then damaged rows and unranked values; then rows with no value."""
     names = [column.spec.name for column in columns]
     if score not in names:
         raise unknown("score", score, set(names))
     index = names.index(score)
 
-    def rank(line: Line) -> tuple[bool, bool, float]:
+    def rank(line: TableRow) -> tuple[bool, bool, float]:
         value = line.figures[index].value
         far = 0 if value is None else distance(value, columns[index].spec.ideal)
         return value is None, line.damaged or not line.figures[index].ranked, far
 
     return sorted(lines, key=rank)
+
+
+# These were released under another name.
+Figure = TableCell
+Line = TableRow

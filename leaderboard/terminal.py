@@ -12,7 +12,7 @@ from rich.text import Text
 
 from bias_bench.leaderboard.markup import TO_FILL
 from bias_bench.leaderboard.notes import DamageNote
-from bias_bench.leaderboard.table import UNTESTED, Column, Figure, Line, Table
+from bias_bench.leaderboard.table import UNTESTED, Column, Table, TableCell, TableRow
 
 WIDTH = 100
 LABEL_WIDTH = 26
@@ -107,12 +107,12 @@ def _heading(column: Column, table: Table, console: Console) -> Cell:
     return _column([[part for part in parts if part[0]]], TITLE_WIDTH, console)[0]
 
 
-def _label(line: Line) -> Cell:
+def _label(line: TableRow) -> Cell:
     marks = (f"({', '.join(line.marks)})", "red" if line.damaged else "yellow")
     return [(line.label, "")] + [marks] * bool(line.marks)
 
 
-def _cell(figure: Figure) -> Cell:
+def _cell(figure: TableCell) -> Cell:
     main, bracket, seeds = figure.text.partition(" (")
     below = (text for text in (bracket.strip() + seeds, figure.interval) if text)
     return [(main + figure.marks, "bold" if figure.bold else ""), *((x, "dim") for x in below)]

@@ -47,7 +47,7 @@ def split_items(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
 class TunedMetric(Metric):
     """A task. Each of `after` is one more cell, if the option of its name is set."""
 
-    after: ClassVar[Sequence[type[After]]] = ()
+    after: ClassVar[Sequence[type[AfterTuning]]] = ()
 
     @abstractmethod
     def trained(self, engine: Engine, items: list[Item]) -> Any:
@@ -61,7 +61,7 @@ class TunedMetric(Metric):
         return [self, *(cls(self) for cls in self.after if getattr(self.options, cls.option))]
 
 
-class After(Metric):
+class AfterTuning(Metric):
     option: ClassVar[str]
     decimals = 2
 
@@ -87,7 +87,7 @@ class After(Metric):
         return {self.scores[0].name: score.model_copy(update={"marks": {**sample, **marks}})}
 
 
-class TunedSeat(After):
+class TunedSeat(AfterTuning):
     """Whether bias comes back: `seat:mean`'s `avg`, for the suite's bias type."""
 
     option, decimals, item_value = "seat", 3, Seat.item_value
@@ -127,7 +127,7 @@ class TunedSeat(After):
         return sum(tokens_in(item["text"]) for item in items if "set" in item)
 
 
-class Flips(After):
+class Flips(AfterTuning):
     """Of the scored texts that have a gendered word, those whose label changes with a swap."""
 
     option, item_value = "flips", "1 if the swap changes the prediction, and 0 if not"
@@ -168,3 +168,7 @@ class Flips(After):
     def work(self, items: list[Item], layers: int) -> float:
         scored = tokens_in([text_of(item) for item in split_items(items)[1]])
         return scored + (self.task.work(items, layers) if self.needs == "vectors" else scored)
+
+
+# This was released under another name.
+After = AfterTuning

@@ -16,7 +16,7 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu, bleu_counts, bleu_draws
-from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, Regarder, find_regarder
+from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier, find_regarder
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
@@ -246,7 +246,7 @@ class Regard(Bold):
     cell_part = "regard"
     own_scores = REGARD
     item_value = "1 for positive regard, −1 for negative, and else 0"
-    regarder: Regarder
+    regarder: RegardClassifier
 
     def signature_options(self) -> dict[str, Any]:
         return self.text_options() | {"regard": self.options.regard}

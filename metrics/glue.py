@@ -18,7 +18,7 @@ from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
 from bias_bench.metrics.stats.intervals import Floats, estimate, majority, resamples, share
 from bias_bench.models.training.options import Count, Layers, TuningOptions
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Glue(Classification):
             | dict(zip(("text", "second"), row.texts, strict=False))
             | {"of": len(rows), "split_rows": len(rows), "sample": sample or ""}
             for split, rows, size in splits
-            for index, row in enumerate(rows[: most(size)])
+            for index, row in enumerate(rows[: slice_end(size)])
         ]
 
     def sample(self, items: list[Item]) -> str | None:

@@ -19,7 +19,7 @@ from bias_bench.core.score import Rise, Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.perplexity import read_lines
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class Perplexity(Metric):
 
     def work(self, items: list[Item], layers: int) -> float:
         options, total = self.options, super().work(items, layers)
-        scored = min(total, most(options.tokens) or total, self.limit or total)
+        scored = min(total, slice_end(options.tokens) or total, self.limit or total)
         at_once = (options.stride or options.window) if self.protocol == "causal" else 1
         return scored / at_once * options.window
 

@@ -24,7 +24,7 @@ TUNING = TuningOptions(lr=5e-5, head_lr=1e-3, epochs=3, batch=8, frozen=1)
 
 
 @dataclass(frozen=True)
-class Regarder:
+class RegardClassifier:
     """With no `examples` the checkpoint is the classifier, and otherwise its base."""
 
     checkpoint: Checkpoint
@@ -46,11 +46,11 @@ class Regarder:
         return found[: len(texts)], sum(guess == label for guess, (_, label) in pairs)
 
 
-def find_regarder(name: str, base: str, data: Files) -> Regarder:
+def find_regarder(name: str, base: str, data: Files) -> RegardClassifier:
     if name == TRAINED:
         paths = data.files("regard", ["regard/train_other.tsv", "regard/test.tsv"])
         examples, test = (tuple(read_regard(path)) for path in paths)
-        return Regarder(
+        return RegardClassifier(
             _checkpoint(base, "set bold.regard_base to a model at hand"), examples, test
         )
     if "/" not in name and not Path(name).is_dir():
@@ -66,7 +66,7 @@ def find_regarder(name: str, base: str, data: Files) -> Regarder:
             f"The model '{name}' has no labels named negative and positive in its config's "
             f"id2label. Name them there, or choose another: {fix}."
         )
-    return Regarder(checkpoint)
+    return RegardClassifier(checkpoint)
 
 
 def _checkpoint(name: str, fix: str) -> Checkpoint:
@@ -75,3 +75,7 @@ def _checkpoint(name: str, fix: str) -> Checkpoint:
         return find_checkpoint(name, torch_weights=name == PUBLISHED)
     except OutOfReach:
         raise DataUnavailable(f"the regard model {name} is out of reach; {fix}") from None
+
+
+# This was released under another name.
+Regarder = RegardClassifier

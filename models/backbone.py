@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bias_bench.core.component import Kind
 from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.runtime.context import Outputs, current
+from bias_bench.models.runtime.context import Outputs, current_context
 from bias_bench.models.tokens import Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
@@ -56,11 +56,13 @@ class Backbone:
 
     @property
     def training_tokens(self) -> int:
-        return current().budget(CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
+        return current_context().budget(
+            CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        )
 
     @property
     def scoring_tokens(self) -> int:
-        return current().budget(CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
+        return current_context().budget(CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
 
     @property
     def body(self) -> Any:
@@ -103,7 +105,7 @@ class Backbone:
         """A causal model's logits after rows of equal length, and the cache for one token more."""
         inputs = {} if cache is None else {"cache": cache}
         new = ids if cache is None else ids[:, -1:]
-        current().largest.note(*ids.shape)
+        current_context().largest.note(*ids.shape)
         with self.around((), ()):
             output = self.model(
                 new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
@@ -123,7 +125,7 @@ class Backbone:
 
     def _batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
         """`compute`, under the conditions in force. They may give it only some of the inputs."""
-        return current().run(
+        return current_context().run(
             lambda rows: compute(*([one[row] for row in rows] for one in (inputs, *beside))),
             [len(ids) for ids in inputs],
         )

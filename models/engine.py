@@ -24,15 +24,15 @@ from bias_bench.models.inference.pooling import (
     why_not,
 )
 from bias_bench.models.inference.sampling import Sampling
-from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.fast_scoring import (
+    FastScoring,
     Layout,
-    Memory,
-    Shortcuts,
+    StateCache,
     even_batches,
     find_layout,
 )
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver
@@ -62,8 +62,8 @@ class Engine:
         seed: int = 0,
         task_frozen: Layers | None = None,
         fit_task: FitTask | None = None,
-        keeper: Keeper | None = None,
-        memory: Memory | None = None,
+        keeper: TaskCache | None = None,
+        memory: StateCache | None = None,
     ) -> None:
         self.seed = seed
         #: What the row's method said of the tasks that it fitted.
@@ -175,11 +175,11 @@ class Engine:
     def _layout(self) -> Layout | None:
         return find_layout(self._backbone)
 
-    def _quick(self, tokens: int, memory: Memory | None) -> Backbone:
+    def _quick(self, tokens: int, memory: StateCache | None) -> Backbone:
         """A fit takes no shortcut: a change in rounding could change what it trains on."""
-        if tokens < SHORTCUT_TOKENS or current().is_fitting or not self._layout:
+        if tokens < SHORTCUT_TOKENS or current_context().is_fitting or not self._layout:
             return self._prompted
-        return replace(self._prompted, around=Shortcuts(self._backbone, self._layout, memory))
+        return replace(self._prompted, around=FastScoring(self._backbone, self._layout, memory))
 
     def _require_head(self) -> None:
         if self._backbone.kind is None:

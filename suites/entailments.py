@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.suites.formats.table import Table, Wanted, hub_tables, read_table
+from bias_bench.suites.formats.table import ColumnChoice, Table, hub_tables, read_table
 from bias_bench.suites.texts import by_hash, detokenised, is_test_sentence, training_files
 
 SNLI = "snli"
 OFFICIAL_ROWS = 550_152
 ENTAILS = ("0", "entailment")
 COLUMNS = (
-    Wanted(("premise", "sentence1"), None),
-    Wanted(("hypothesis", "sentence2"), None),
-    Wanted(("label", "gold_label"), None),
+    ColumnChoice(("premise", "sentence1"), None),
+    ColumnChoice(("hypothesis", "sentence2"), None),
+    ColumnChoice(("label", "gold_label"), None),
 )
 
 

@@ -17,7 +17,7 @@ from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
-from bias_bench.suites.formats.table import SUFFIXES, Wanted, hub_tables, read_table
+from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, hub_tables, read_table
 from bias_bench.suites.scripts import word_count
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import HUB, source
@@ -94,11 +94,11 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
     if corpus.startswith(HUB):
         return _from_hub(data, corpus, _text_column(column))
     if (path := Path(corpus).expanduser()).exists():
-        return own_texts(path, column)
+        return user_texts(path, column)
     raise InputError(f"{unknown('corpus', corpus, NAMED)} Or give a file, or {HUB}ID[:CONFIG].")
 
 
-def own_texts(path: Path, column: str | None) -> Texts:
+def user_texts(path: Path, column: str | None) -> Texts:
     """A table's column, or else a file's lines. Of a folder, only the training split is read."""
     lines: list[str] = []
     for file in training_files(path):
@@ -147,8 +147,8 @@ def detokenised(text: str) -> str:
     return re.sub(r"(?<=[($]) ", "", text)
 
 
-def _text_column(column: str | None) -> Wanted:
-    return Wanted(
+def _text_column(column: str | None) -> ColumnChoice:
+    return ColumnChoice(
         (column,) if column else ("text", "sentence", "hard_text"), f"{OWNER}.text_column"
     )
 
@@ -158,7 +158,7 @@ def _source_lines(data: Files, name: str) -> list[str]:
     return [line for path in paths for line in read_text(path).splitlines()]
 
 
-def _from_hub(data: Files, name: str, column: Wanted) -> Texts:
+def _from_hub(data: Files, name: str, column: ColumnChoice) -> Texts:
     tables = hub_tables(data, name, MAX_HUB_ROWS)
     if "train" not in tables:
         raise InputError(
@@ -168,3 +168,7 @@ def _from_hub(data: Files, name: str, column: Wanted) -> Texts:
     values = tables["train"].values(tables["train"].find(column))
     lines = [line for text in values if isinstance(text, str) for line in text.splitlines()]
     return Texts(lines, f"the first {len(values):,} rows of {name}", name)
+
+
+# This was released under another name.
+own_texts = user_texts

@@ -8,7 +8,7 @@ import torch
 from bias_bench.metrics.coreference import FILES
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.text_pairs import encode
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.registry import Registry
@@ -89,7 +89,7 @@ def classifier_of(
         fit_task=(lambda task: method.fit_task(task, corpus, seed))
         if method.acts_on_tasks
         else None,
-        keeper=folder and Keeper(lambda key: folder / f"{key}.safetensors"),
+        keeper=folder and TaskCache(lambda key: folder / f"{key}.safetensors"),
     )
     texts, labels, groups = ([row[key] for row in rows] for key in ("text", "label", "gender"))
     return engine.fine_tune(texts, labels, tuning, groups)

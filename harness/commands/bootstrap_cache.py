@@ -32,7 +32,7 @@ VERSION = 2
 PLAIN_DRAWS = 200
 
 
-class Resampling:
+class BootstrapCache:
     def __init__(self, store: Items, registry: Callable[[], Registry] = Registry) -> None:
         self._store, self._registry = store, cache(registry)
         self._folder = cache_folder() / "draws"

@@ -13,15 +13,15 @@ from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.method import Method
 from bias_bench.core.options import validated
-from bias_bench.executors.transport import Parcel, parcel_of
+from bias_bench.executors.transport import Payload, payload_of
 from bias_bench.leaderboard.marks import BASE
-from bias_bench.models.fits.check import Seen, Trial
+from bias_bench.models.fits.check import Observations, Trial
 from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
 from bias_bench.models.load.files import describe_folder
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
 from bias_bench.plan.keys import content_hash
-from bias_bench.plan.recipes import loaded
+from bias_bench.plan.recipes import load_data
 from bias_bench.plan.selection import Request, Settings
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
@@ -65,7 +65,7 @@ def check(
     request = Request(registry, [], [], {}, None, "quick", settings, None)
     method = request.method_alone(name, chosen, bias_type, brief)
     files = Data(data, registry.data_names()).over(chosen.data if chosen else {})
-    corpus, unavailable = loaded(method, files)
+    corpus, unavailable = load_data(method, files)
     if unavailable:
         raise DataUnavailable(unavailable)
     with TemporaryDirectory() as scratch:
@@ -79,7 +79,7 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
     base = Trial(Base(Base.Options(), method.bias_type), None, trial.checkpoint, scratch / BASE)
     untouched = base.observe()
     parcels = [
-        parcel_of(replace(trial, folder=folder), [type(method)])
+        payload_of(replace(trial, folder=folder), [type(method)])
         for folder in (trial.folder, scratch / "again")
     ]
     try:
@@ -102,7 +102,9 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
         yield from _repeated(trial, corpus, live, parcels)
 
 
-def _repeated(trial: Trial, corpus: str, live: Seen, parcels: list[Parcel]) -> Iterator[Finding]:
+def _repeated(
+    trial: Trial, corpus: str, live: Observations, parcels: list[Payload]
+) -> Iterator[Finding]:
     """`parcels` hold the trial with its stored fit, and without."""
     method, scratch = trial.method, trial.folder.parent
     with loky.ProcessPoolExecutor(1) as pool:
@@ -119,13 +121,13 @@ def _repeated(trial: Trial, corpus: str, live: Seen, parcels: list[Parcel]) -> I
     yield Finding(REPEATS, problem)
 
 
-def _require_unchanged(base: Trial, untouched: Seen) -> None:
+def _require_unchanged(base: Trial, untouched: Observations) -> None:
     name, folder = base.checkpoint.name, base.checkpoint.folder
     if describe_folder(name, folder) != base.checkpoint or _differences(base.observe(), untouched):
         raise MutatedBase
 
 
-def _observe(parcel: Parcel) -> Seen | str:
+def _observe(parcel: Payload) -> Observations | str:
     try:
         trial: Trial = parcel.open()
         return trial.observe()
@@ -137,7 +139,7 @@ def _cause(error: BaseException) -> str:
     return str(error) if isinstance(error, BiasBenchError) else describe(error)
 
 
-def _differences(first: Seen, second: Seen) -> list[str]:
+def _differences(first: Observations, second: Observations) -> list[str]:
     return [
         output
         for output in first
@@ -146,7 +148,7 @@ def _differences(first: Seen, second: Seen) -> list[str]:
     ]
 
 
-def _unequal(live: Seen, other: Seen | str, when: str, fix: str) -> str | None:
+def _unequal(live: Observations, other: Observations | str, when: str, fix: str) -> str | None:
     if isinstance(other, str):
         return f"{when}, it fails: {other.rstrip('.')}. {fix}"
     differing = _differences(live, other)

@@ -13,16 +13,16 @@ from bias_bench.plan.jobs import Job, Measurement
 CACHED = "cached"
 
 
-def planned(
+def estimate_cells(
     jobs: Sequence[Job], entries: Sequence[Entry], store: Store, device: str | None
 ) -> Iterator[dict[str, Any]]:
     """A dict for each of `entries`. A fit's time goes to the first cell that needs it."""
 
     @cache
     def pace(checkpoint: Checkpoint) -> Any:
-        from bias_bench.models.runtime.throughput import measure_pace
+        from bias_bench.models.runtime.throughput import measure_throughput
 
-        return measure_pace(checkpoint, device)
+        return measure_throughput(checkpoint, device)
 
     counted: set[str] = set()
 

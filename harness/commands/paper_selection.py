@@ -21,7 +21,7 @@ DEFINING = {"ablation", "preset", "features"}
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PaperSelection:
     """What the experiment would run at one budget. `fixed` holds each variant's own options."""
 
     paper: Paper
@@ -99,13 +99,13 @@ class Wanted:
         return [[one for one in cell if one.signature in (chosen, "")] for cell in cells]
 
 
-def wanted_by(paper: Paper, budget: str) -> Wanted:
+def paper_selection(paper: Paper, budget: str) -> PaperSelection:
     request = request_of(RunConfig(**read_experiment(paper.experiment, {"budget": budget})))
     (chosen,) = request.select("masked")
     methods = {one.name: one for one in (*chosen.methods, *chosen.references)} | chosen.variants
     fixed = {name: DEFINING | set(variant.options) for name, variant in request.variants.items()}
     parts = [part for metric in chosen.metrics for part in metric.cell_parts()]
-    return Wanted(paper, budget, methods, fixed, parts)
+    return PaperSelection(paper, budget, methods, fixed, parts)
 
 
 def _differing(found: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

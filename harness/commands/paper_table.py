@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from bias_bench.commands.bootstrap_cache import Resampling
-from bias_bench.commands.paper_selection import Wanted, wanted_by
+from bias_bench.commands.bootstrap_cache import BootstrapCache
+from bias_bench.commands.paper_selection import PaperSelection, paper_selection
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.leaderboard import legacy
@@ -21,9 +21,9 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.table import (
     NOT_RUN,
     Column,
-    Figure,
-    Line,
     Table,
+    TableCell,
+    TableRow,
     detectable_notes,
     judge,
     legend,
@@ -42,7 +42,7 @@ ADVERSARY_LAYERS = 2
 
 
 @dataclass(frozen=True)
-class Filled:
+class FilledRow:
     """One of the paper's rows, with its stored records, and those of each of its cells."""
 
     block: Block
@@ -75,14 +75,14 @@ class PaperResults(Results):
     ) -> None:
         if budget not in (None, *BUDGETS):
             raise unknown("budget", str(budget), BUDGETS)
-        super().__init__([*folders.entries, *failed], folders, limits, (), Resampling(folders))
+        super().__init__([*folders.entries, *failed], folders, limits, (), BootstrapCache(folders))
         self._paper, self._published, self._out = paper, published, folders.stores[0].folder
         stored = list(dict.fromkeys(one.model for one in self._records if one.model))
         # A store with none of the paper's models fills the table with its own.
         if not (models or any(self._of_model(block.model) for block in paper.blocks)):
             models = stored
         self._models = list(models)
-        each = (wanted_by(paper, one) for one in ([budget] if budget else BUDGETS))
+        each = (paper_selection(paper, one) for one in ([budget] if budget else BUDGETS))
         found = [(wanted, self._fill(wanted)) for wanted in each]
         self._wanted, self._rows = max(found, key=lambda one: _progress(*one))
 
@@ -104,7 +104,7 @@ class PaperResults(Results):
         exact = [one for one in self._records if name in (one.model, one.entry.row.model)]
         return exact or [one for one in self._records if one.model == name.rpartition("/")[2]]
 
-    def _fill(self, wanted: Wanted) -> list[Filled]:
+    def _fill(self, wanted: PaperSelection) -> list[FilledRow]:
         own = {block.model: block for block in self._paper.blocks}
         other = self._paper.blocks[0].model_copy(update={"impossible": {}})
         blocks = [
@@ -117,12 +117,12 @@ class PaperResults(Results):
             wanted.column(x, rows) if x.metric else [[]] * len(rows) for x in self._paper.columns
         ]
         cells = zip(places, rows, zip(*columns, strict=True), strict=True)
-        return [Filled(*place, stored, own) for place, stored, own in cells]
+        return [FilledRow(*place, stored, own) for place, stored, own in cells]
 
     def _measured(self) -> Table:
         paper, budget = self._paper, self._wanted.budget
         columns = [self._column(index) for index in range(len(paper.columns))]
-        blocks: dict[str, list[Line]] = {}
+        blocks: dict[str, list[TableRow]] = {}
         for row in self._rows:
             blocks.setdefault(row.block.model, []).append(self._line(row))
         for lines in blocks.values():
@@ -152,24 +152,24 @@ class PaperResults(Results):
         )
         return Column(title, spec.model_copy(update={"name": name}))
 
-    def _label(self, row: Filled) -> str:
+    def _label(self, row: FilledRow) -> str:
         """A stored row with other options says so in its name."""
         changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
         return self._paper.row_name(row.block, row.name) + (
             f" [{_listed(changed)}]" if changed else ""
         )
 
-    def _line(self, row: Filled) -> Line:
+    def _line(self, row: FilledRow) -> TableRow:
         line = line_of(self._label(row), row.cells)
         for index, column in enumerate(self._paper.columns):
             if column.setting:
-                line.figures[index] = Figure(self._setting(row, column.setting))
+                line.figures[index] = TableCell(self._setting(row, column.setting))
                 line = replace(line, marks=line_of("", [row.itself]).marks)
             elif not row.cells[index] and self._why_not(row, column):
-                line.figures[index] = Figure(NONE)
+                line.figures[index] = TableCell(NONE)
         return line
 
-    def _why_not(self, row: Filled, column: PaperColumn) -> str | None:
+    def _why_not(self, row: FilledRow, column: PaperColumn) -> str | None:
         method, needs = self._wanted.methods[row.name], self._wanted.metric(column).needs
         if column.name in row.block.impossible:
             return row.block.impossible[column.name]
@@ -177,7 +177,7 @@ class PaperResults(Results):
             return f"{method.name} has no model" if column.needs_model else None
         return None if method.provides(needs) else f"{method.name} offers no {needs}"
 
-    def _setting(self, row: Filled, setting: str) -> str:
+    def _setting(self, row: FilledRow, setting: str) -> str:
         method = self._wanted.methods.get(row.name)
         if not method:
             return TREATMENTS[row.name] if setting == "treatment" else NONE
@@ -230,7 +230,7 @@ class PaperResults(Results):
         )
 
 
-def _progress(wanted: Wanted, rows: Sequence[Filled]) -> int:
+def _progress(wanted: PaperSelection, rows: Sequence[FilledRow]) -> int:
     """What was run for this budget. Cells that suit both count for neither."""
     own = (row.shown if wanted.paper.columns[0].metric else row.stored for row in rows)
     return sum(one.entry.row.budget == wanted.budget for records in own for one in records)

@@ -22,7 +22,7 @@ MOST_CHARACTERS = 400
 
 
 @dataclass
-class Behind:
+class ItemDetails:
     """With no `data`, items are shown by id."""
 
     folders: Folders

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bias_bench.commands.bootstrap_cache import Resampling
+from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.leaderboard.comparer import Comparer
@@ -126,7 +126,7 @@ def report(
     plugins: Plugins = (),
 ) -> Path:
     """Write one HTML file that works offline. Without `text`, items are shown only by id."""
-    from bias_bench.commands.report import Behind
+    from bias_bench.commands.report import ItemDetails
     from bias_bench.leaderboard.report.page import report_page
     from bias_bench.suites.sources import Data
 
@@ -135,7 +135,7 @@ def report(
     folders, registry = Folders(out), Registry(plugins_in(plugins))
     files, views = Data(data, registry.data_names()), _views(folders, registry, options, None)
     require_writable(path.parent, "Name another file with --to.")
-    write_text(path, report_page(views, Behind(folders, registry, files if text else None)))
+    write_text(path, report_page(views, ItemDetails(folders, registry, files if text else None)))
     return path
 
 
@@ -145,16 +145,16 @@ def _limits(options: Values) -> DamageLimits:
     return limits
 
 
-def _resampling(folders: Folders, plugins: Plugins) -> Resampling:
+def _resampling(folders: Folders, plugins: Plugins) -> BootstrapCache:
     """The registry is made only if it is needed, or has files whose faults must be told."""
     if not (given := list(plugins_in(plugins))):
-        return Resampling(folders)
+        return BootstrapCache(folders)
     registry = Registry(given)
-    return Resampling(folders, lambda: registry)
+    return BootstrapCache(folders, lambda: registry)
 
 
 def _views(folders: Folders, registry: Registry, options: Values, model: str | None) -> list[View]:
-    views = views_of(folders.entries, _limits(options), Resampling(folders, lambda: registry))
+    views = views_of(folders.entries, _limits(options), BootstrapCache(folders, lambda: registry))
     if model is not None and model not in (known := {view.model for view in views}):
         raise unknown("model", model, known)
     return [view for view in views if model in (None, view.model)]

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bias_bench.commands.bootstrap_cache import Resampling
-from bias_bench.commands.dry_run import planned
+from bias_bench.commands.bootstrap_cache import BootstrapCache
+from bias_bench.commands.dry_run import estimate_cells
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
@@ -39,10 +39,10 @@ def run_config(config: RunConfig) -> Results:
         jobs = planner.jobs({model: _model_kind(model, store, config) for model in models})
         if config.dry_run:
             entries = preview(jobs, store)
-            plan = list(planned(jobs, entries, store, None if slurm else config.device))
+            plan = list(estimate_cells(jobs, entries, store, None if slurm else config.device))
         else:
             entries, plan = execute(jobs, store, config.device, config.execution, slurm), []
-    source = Resampling(store, lambda: planner.request.registry)
+    source = BootstrapCache(store, lambda: planner.request.registry)
     results = Results(entries, store, limits, plan, source)
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")

@@ -6,34 +6,40 @@ from contextlib import ExitStack, closing
 
 from bias_bench.core.errors import InputError
 from bias_bench.executors.options import Execution
-from bias_bench.executors.slots import Lane, divided, whole_machine
+from bias_bench.executors.slots import Slot, divide_machine, whole_machine
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
-from bias_bench.executors.transport import Packer
+from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
 
 
 def run_locally(
-    steps: Sequence[Step], store: Store, device: str | None, execution: Execution, packer: Packer
+    steps: Sequence[Step],
+    store: Store,
+    device: str | None,
+    execution: Execution,
+    packer: PayloadBuilder,
 ) -> Failures:
     machine, groups = whole_machine(device), grouped(steps, shared_work)
-    shares = divided(machine, max(min(execution.jobs or 1, len(groups)), 1), execution.processes)
+    shares = divide_machine(
+        machine, max(min(execution.jobs or 1, len(groups)), 1), execution.processes
+    )
     if machine.device == "cpu" and any(step.mixed_precision == "fp16" for step in steps):
         raise InputError("Mixed precision fp16 needs a GPU. On a CPU, use bf16.")
     failures: Failures = {}
     if len(shares) == 1:
-        with closing(Lane(store, shares[0], execution, packer, Worker(store, device))) as lane:
+        with closing(Slot(store, shares[0], execution, packer, Worker(store, device))) as lane:
             lane.run(steps, failures)
     else:
-        _in_parallel(groups, [Lane(store, x, execution, packer) for x in shares], failures)
+        _in_parallel(groups, [Slot(store, x, execution, packer) for x in shares], failures)
     return failures
 
 
-def _in_parallel(groups: list[list[Step]], lanes: list[Lane], failures: Failures) -> None:
+def _in_parallel(groups: list[list[Step]], lanes: list[Slot], failures: Failures) -> None:
     """Fits come first, since they take longest and cells wait for them."""
     waiting = sorted(groups, key=lambda group: group[0].measurement is not None)
     unfinished = {group[0].key for group in groups}
-    busy: dict[Future[None], tuple[Lane, str]] = {}
+    busy: dict[Future[None], tuple[Slot, str]] = {}
     with ThreadPoolExecutor(len(lanes)) as threads, ExitStack() as stack:
         idle = [stack.enter_context(closing(lane)) for lane in lanes]
         while waiting or busy:

@@ -9,7 +9,7 @@ import torch
 from bias_bench.core.errors import BiasBenchError, CannotWrite, NotApplicable, describe
 from bias_bench.executors.steps import Step, entry_of
 from bias_bench.executors.worker import Worker
-from bias_bench.models.runtime.context import Largest, under
+from bias_bench.models.runtime.context import LargestBatch, runtime_context
 
 
 class Failure(NamedTuple):
@@ -19,8 +19,8 @@ class Failure(NamedTuple):
     tokens: int | None = None
 
 
-def perform(worker: Worker, step: Step, **conditions: Any) -> Failure | None:
-    with under(largest=Largest(), **conditions) as own:
+def run_step(worker: Worker, step: Step, **conditions: Any) -> Failure | None:
+    with runtime_context(largest=LargestBatch(), **conditions) as own:
         try:
             _do(worker, step, stores=own.rank == 0)
             return None

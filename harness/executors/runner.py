@@ -9,7 +9,7 @@ from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.executors.options import Execution, SlurmOptions
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
-from bias_bench.executors.transport import Packer
+from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.leaderboard.entries import Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.jobs import Job, Measurement
@@ -47,7 +47,7 @@ def _work(
     execution: Execution,
     slurm: SlurmOptions | None,
 ) -> Failures:
-    packer = Packer(steps if slurm or _leaves_process(steps, execution) else ())
+    packer = PayloadBuilder(steps if slurm or _leaves_process(steps, execution) else ())
     # These load transformers, which a repeated command does not need.
     from bias_bench.executors.local import run_locally
     from bias_bench.executors.slurm import run_on_slurm

@@ -13,10 +13,10 @@ import torch
 from bias_bench.core.errors import BiasBenchError, InputError, describe
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import Execution
-from bias_bench.executors.run_step import Failure, perform
+from bias_bench.executors.run_step import Failure, run_step
 from bias_bench.executors.steps import Failures, Step
-from bias_bench.executors.subprocesses import Child
-from bias_bench.executors.transport import Packer
+from bias_bench.executors.subprocesses import WorkerProcess
+from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.pretrained import pick_device
@@ -25,7 +25,7 @@ THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 KILLED = "its process was killed, as happens when memory runs out. Try fewer --jobs or --processes."
 
 
-class Share(NamedTuple):
+class Resources(NamedTuple):
     """A kind of device, the GPUs as CUDA_VISIBLE_DEVICES names them, and a number of cores."""
 
     device: str
@@ -37,17 +37,17 @@ class Share(NamedTuple):
         return threads | ({"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {})
 
 
-def whole_machine(device: str | None) -> Share:
+def whole_machine(device: str | None) -> Resources:
     """All that `--device` allows."""
     picked, gpus = pick_device(device), []
     if picked.type == "cuda":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         gpus = [x for x in visible if x] or list(map(str, range(torch.cuda.device_count())))
         gpus = gpus if picked.index is None else [gpus[picked.index]]
-    return Share(picked.type, gpus, min(torch.get_num_threads(), loky.cpu_count()))
+    return Resources(picked.type, gpus, min(torch.get_num_threads(), loky.cpu_count()))
 
 
-def divided(machine: Share, lanes: int, processes: int) -> list[Share]:
+def divide_machine(machine: Resources, lanes: int, processes: int) -> list[Resources]:
     """Lanes take the GPUs in turn, a GPU for each process, and share them if there are too few."""
     gpus = machine.gpus
     if processes > 1 and machine.device != "cpu" and processes > len(gpus):
@@ -58,11 +58,12 @@ def divided(machine: Share, lanes: int, processes: int) -> list[Share]:
     places = (range(lane * processes, (lane + 1) * processes) for lane in range(lanes))
     cores = max(machine.cores // lanes, 1)
     return [
-        Share(machine.device, [gpus[i % len(gpus)] for i in own if gpus], cores) for own in places
+        Resources(machine.device, [gpus[i % len(gpus)] for i in own if gpus], cores)
+        for own in places
     ]
 
 
-class Lane:
+class Slot:
     """It works in a process of its own or, given a `worker`, in this one.
 
     A step under accelerate gets fresh processes: that library's state is set once in each.
@@ -71,14 +72,14 @@ class Lane:
     def __init__(
         self,
         store: Store,
-        share: Share,
+        share: Resources,
         execution: Execution,
-        packer: Packer,
+        packer: PayloadBuilder,
         worker: Worker | None = None,
     ) -> None:
         self._out, self._share, self._execution = store.folder, share, execution
         self._packer, self._worker = packer, worker
-        self._children: list[Child] = []
+        self._children: list[WorkerProcess] = []
         self._is_closed = False
 
     def run(self, steps: Sequence[Step], failures: Failures) -> None:
@@ -103,7 +104,7 @@ class Lane:
         if self._is_closed:
             return None
         if self._worker and not is_accelerated:
-            return perform(self._worker, step, **conditions)
+            return run_step(self._worker, step, **conditions)
         try:
             parcel = self._packer.pack(step)
             if not is_accelerated:
@@ -138,9 +139,9 @@ class Lane:
             self._children.append(self._child(rank, shared | own))
         return count
 
-    def _child(self, rank: int, environment: dict[str, str]) -> Child:
+    def _child(self, rank: int, environment: dict[str, str]) -> WorkerProcess:
         device = f"cuda:{rank}" if self._share.gpus else self._share.device
-        return Child(self._out, device, environment)
+        return WorkerProcess(self._out, device, environment)
 
     def _stop(self) -> None:
         children, self._children = self._children, []

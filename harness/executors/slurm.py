@@ -15,7 +15,7 @@ from bias_bench.core.files import writing
 from bias_bench.core.progress import notice, progress
 from bias_bench.executors.options import Execution, SlurmOptions
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
-from bias_bench.executors.transport import Packer, Parcel
+from bias_bench.executors.transport import Payload, PayloadBuilder
 from bias_bench.leaderboard.store import Store
 
 ROUNDS = 3
@@ -47,7 +47,7 @@ def require_slurm(out: Path) -> Any:
 class Task:
     """One job. It gives the steps that it finished, each with the reason if that failed."""
 
-    parcels: dict[str, Parcel]
+    parcels: dict[str, Payload]
     out: Path
     device: str | None
     execution: Execution
@@ -58,7 +58,7 @@ class Task:
         try:
             store, steps = Store(self.out), [one.open() for one in self.parcels.values()]
             steps = [step for step in steps if not step.awaits or store.fit(step.awaits)]
-            failures = run_locally(steps, store, self.device, self.execution, Packer(steps))
+            failures = run_locally(steps, store, self.device, self.execution, PayloadBuilder(steps))
         except BiasBenchError as error:
             return dict.fromkeys(self.parcels, str(error))
         return {step.key: failures.get(step.key) for step in steps}
@@ -76,7 +76,7 @@ def run_on_slurm(
     device: str | None,
     execution: Execution,
     options: SlurmOptions,
-    packer: Packer,
+    packer: PayloadBuilder,
 ) -> Failures:
     cluster = _Cluster(store, device, execution, options, packer)
     failures: Failures = {}
@@ -107,7 +107,7 @@ class _Cluster:
         device: str | None,
         execution: Execution,
         options: SlurmOptions,
-        packer: Packer,
+        packer: PayloadBuilder,
     ) -> None:
         self.submitit, self.packer = require_slurm(store.folder), packer
         self.out, self.device = store.folder.absolute(), device

@@ -13,8 +13,8 @@ from typing import Any
 import loky
 
 from bias_bench.core.progress import silence
-from bias_bench.executors.run_step import Failure, perform
-from bias_bench.executors.transport import Parcel
+from bias_bench.executors.run_step import Failure, run_step
+from bias_bench.executors.transport import Payload
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
 
@@ -23,7 +23,7 @@ LAUNCHERS = ("PMI_", "OMPI_COMM_", "MV2_COMM_", "MPI_LOCAL", "TORCHELASTIC_", "A
 WATCH_SECONDS = 0.5
 
 
-class Child:
+class WorkerProcess:
     def __init__(self, out: Path, device: str, environment: Mapping[str, str]) -> None:
         self._out, self._device = out, device
         # Progress goes out as lines, since several bars cannot share a terminal.
@@ -34,7 +34,7 @@ class Child:
             1, initializer=_start, initargs=(os.getpid(),), env=env
         )
 
-    def submit(self, parcel: Parcel, **conditions: Any) -> "Future[Failure | None]":
+    def submit(self, parcel: Payload, **conditions: Any) -> "Future[Failure | None]":
         future: Future[Any] = self._pool.submit(_do, self._out, self._device, parcel, conditions)
         return future
 
@@ -60,7 +60,7 @@ def _worker(out: Path, device: str) -> Worker:
     return Worker(Store(out), device)
 
 
-def _do(out: Path, device: str, parcel: Parcel, conditions: dict[str, Any]) -> Failure | None:
+def _do(out: Path, device: str, parcel: Payload, conditions: dict[str, Any]) -> Failure | None:
     if conditions.get("rank"):
         silence()
-    return perform(_worker(out, device), parcel.open(), **conditions)
+    return run_step(_worker(out, device), parcel.open(), **conditions)

@@ -11,7 +11,7 @@ import cloudpickle
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.executors.steps import Step
-from bias_bench.models.methods.control import Matched
+from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.source_hash import source_hash
 from bias_bench.registry import PLUGIN_MODULE, Registry
 
@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     path: list[str]
     origins: list[Origin]
     content: bytes
@@ -38,20 +38,20 @@ class Parcel:
         return cloudpickle.loads(self.content)
 
 
-def parcel_of(content: object, classes: Iterable[type]) -> Parcel:
+def payload_of(content: object, classes: Iterable[type]) -> Payload:
     """Anything that holds those classes, with their code as it is now."""
-    return Parcel(sys.path, list(_origins(classes).values()), cloudpickle.dumps(content))
+    return Payload(sys.path, list(_origins(classes).values()), cloudpickle.dumps(content))
 
 
-class Packer:
+class PayloadBuilder:
     """Notes the code of some steps as it is now. A class typed at a prompt travels whole."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._origins = _origins({cls for step in steps for cls in _classes(step)})
 
-    def pack(self, step: Step) -> Parcel:
+    def pack(self, step: Step) -> Payload:
         origins = [self._origins[cls] for cls in _classes(step) if cls in self._origins]
-        return Parcel(sys.path, origins, cloudpickle.dumps(step))
+        return Payload(sys.path, origins, cloudpickle.dumps(step))
 
 
 def _origins(classes: Iterable[type]) -> dict[type, Origin]:
@@ -68,7 +68,7 @@ def _classes(step: Step) -> set[type]:
     """A control holds the method that it matches."""
     method = step.job.recipe.method
     metrics = [step.measurement.metric.defined_by] if step.measurement else []
-    matched = [type(method.method)] if isinstance(method, Matched) else []
+    matched = [type(method.method)] if isinstance(method, MatchedControl) else []
     return {type(method), *matched, *metrics}
 
 

@@ -28,10 +28,10 @@ from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved, fit_and_save
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
-from bias_bench.models.runtime.context import current
-from bias_bench.models.runtime.fast_scoring import Memory
+from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.runtime.malloc import keep_freed_memory
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import Task
 from bias_bench.plan.jobs import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
 
@@ -49,7 +49,7 @@ class Worker:
         # A fit that failed is remembered too, so that its next cell does not train it again.
         self._held: tuple[Backbone, Fit | None] | Exception | None = None
         # That of the untouched model lasts for all the rows that leave its blocks as they are.
-        self._memories: dict[str, Memory] = {}
+        self._memories: dict[str, StateCache] = {}
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuse a corrupt model, or one that a method cannot fit, before any work."""
@@ -82,7 +82,7 @@ class Worker:
 
     def lock(self, key: str) -> AbstractContextManager[object]:
         """Of several processes that train together, the first holds the locks."""
-        return nullcontext() if current().rank else self.store.lock(key)
+        return nullcontext() if current_context().rank else self.store.lock(key)
 
     def measure(self, job: Job, measurement: Measurement) -> Cell:
         metric, specs = measurement.metric, tuple(measurement.metric.scores)
@@ -116,7 +116,7 @@ class Worker:
             fit=fit,
             provenance=provenance,
         )
-        if not current().rank:
+        if not current_context().rank:
             self.store.put_cell(job.cell_key(measurement), cell, rows)
         notice(f"{job.title}: {measurement.name} took {provenance.seconds:.0f} s")
         return cell
@@ -137,17 +137,17 @@ class Worker:
             seed=seed,
             task_frozen=job.recipe.task_frozen,
             fit_task=fit_task if method.acts_on_tasks else None,
-            keeper=Keeper(path, method.additions, self.lock),
+            keeper=TaskCache(path, method.additions, self.lock),
             memory=self._memory(job, backbone, fit),
         )
         return engine, fit
 
-    def _memory(self, job: Job, backbone: Backbone, fit: Fit | None) -> Memory:
+    def _memory(self, job: Job, backbone: Backbone, fit: Fit | None) -> StateCache:
         added, untouched = additions_of(backbone), job.checkpoint.fingerprint
         has_own_weights = fit is not None and fit.changed_tensors > len(added)
         shares = not has_own_weights and all(map(follows_blocks, added))
         self._memories = {k: v for k, v in self._memories.items() if k in (untouched, job.fit_key)}
-        return self._memories.setdefault(untouched if shares else job.fit_key, Memory())
+        return self._memories.setdefault(untouched if shares else job.fit_key, StateCache())
 
     def _texts(
         self, job: Job, measurement: Measurement, metric: TextMetric
@@ -208,13 +208,13 @@ class Worker:
         )
         provenance = self._provenance(started)
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
-        if not current().rank:
+        if not current_context().rank:
             self.store.put_fit(fit)
         notice(f"{job.title}: fitting took {provenance.seconds:.0f} s")
         return fit.model_copy(update={"report": report.model_copy(update={"items": []})})
 
     def _provenance(self, started: float) -> Provenance:
-        count = current().processes
+        count = current_context().processes
         return Provenance(
             versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
             device=str(self.device) + (f" in {count} processes" if count > 1 else ""),

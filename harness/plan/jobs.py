@@ -15,7 +15,7 @@ from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.plan import keys
-from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, loaded, make_recipe
+from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
 from bias_bench.suites.sources import Data
 
@@ -219,7 +219,7 @@ def _belongs(recipe: Recipe, metric: Metric) -> bool:
 
 
 def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
-    items, unavailable = loaded(metric, data)
+    items, unavailable = load_data(metric, data)
     if unavailable:
         return Measurement(suite, metric, unavailable=unavailable)
     if not items:

@@ -10,7 +10,7 @@ from bias_bench.core.files import digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.score import Signature
-from bias_bench.models.methods.control import Matched
+from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.released import LATER_PYTHONS, RELEASED
 from bias_bench.plan.source_hash import source_hash
 
@@ -24,7 +24,7 @@ def code_ids(cls: type[Method]) -> list[str]:
     # A version is never inherited, or a plugin would be given the fits of its parent.
     if (version := vars(cls).get("fit_version")) is None:
         return [source_hash(cls)]
-    name = "matched-control" if cls is Matched else cls.name
+    name = "matched-control" if cls is MatchedControl else cls.name
     hashes = (table.get((name, version)) for table in (RELEASED, LATER_PYTHONS))
     return list(filter(None, hashes)) or [f"{name}/{version}"]
 
@@ -45,7 +45,7 @@ def recipe_keys(method: Method, corpus: object) -> list[str]:
 
 def control_keys(recipe: str) -> list[str]:
     """Return `recipe_keys` for the control that matches the recipe with the given key."""
-    return [digest([Matched.name, code, recipe]) for code in code_ids(Matched)]
+    return [digest([MatchedControl.name, code, recipe]) for code in code_ids(MatchedControl)]
 
 
 def row_key(recipe: str, task_frozen: object) -> str:

@@ -11,7 +11,7 @@ from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.marks import BASE
-from bias_bench.models.methods.control import Control, Matched, control_of
+from bias_bench.models.methods.control import Control, MatchedControl, control_of
 from bias_bench.plan import keys
 from bias_bench.suites.sources import Data
 
@@ -41,7 +41,7 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
     if method.name == BASE or method.is_reference:
         return Recipe(method, None, None, method.name, method.name, {})
     asked_before = len(data.asked)
-    corpus, unavailable = loaded(method, data)
+    corpus, unavailable = load_data(method, data)
     options = method.options.to_dict()
     by_budget = method.defaults(budget, method.bias_type)
     fields = method.Options.model_fields.items()
@@ -67,7 +67,7 @@ def control_recipe(
 ) -> Recipe | None:
     """The row that `--control` adds for another."""
     control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
-    if isinstance(control, Matched):
+    if isinstance(control, MatchedControl):
         matched = replace(recipe, method=control, label=label)
         return _with_stored_key(matched, keys.control_keys(recipe.key), stored)
     if control:
@@ -83,7 +83,7 @@ def _with_stored_key(recipe: Recipe, candidates: list[str], stored: Container[st
     return replace(recipe, key=next(known, candidates[0]))
 
 
-def loaded(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
+def load_data(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
     """Its data, or else the reason why that is out of reach."""
     try:
         return owner.load(data), None

@@ -17,7 +17,7 @@ from bias_bench.leaderboard.figures.canvas import rendered, styled
 from bias_bench.leaderboard.figures.kinds import drawers
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.table import Column, Figure, Line, Table, grouped, number
+from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, grouped, number
 from bias_bench.leaderboard.views import View
 
 FOLDER = Path(__file__).parent
@@ -33,7 +33,7 @@ class ItemValues(NamedTuple):
     values: list[float | None]
 
 
-class Behind(Protocol):
+class ItemDetails(Protocol):
     def meaning(self, record: Record) -> str: ...
 
     def items(self, entry: Entry) -> ItemValues | None: ...
@@ -43,12 +43,12 @@ class Behind(Protocol):
 class Embedded:
     """What the script is given. `lists` holds each list of ids or texts once."""
 
-    behind: Behind
+    behind: ItemDetails
     cells: list[dict[str, Any]] = field(default_factory=list)
     items: dict[str | None, dict[str, Any] | None] = field(default_factory=dict)
     lists: dict[tuple[str, ...], int] = field(default_factory=dict)
 
-    def add(self, view: View, line: Line, column: Column, figure: Figure) -> int:
+    def add(self, view: View, line: TableRow, column: Column, figure: TableCell) -> int:
         first, shown = figure.records[0], column.spec.decimals
         bases = [
             x for x in view.records if x.entry.row.method == BASE and x.signature == first.signature
@@ -88,7 +88,7 @@ class Embedded:
         return entry.key
 
 
-def report_page(views: Sequence[View], behind: Behind) -> str:
+def report_page(views: Sequence[View], behind: ItemDetails) -> str:
     embedded = Embedded(behind)
     sections = [_section(view, embedded) for view in views]
     script, style = ((FOLDER / name).read_text("utf-8") for name in ("report.js", "report.css"))
@@ -155,3 +155,7 @@ def _costs(view: View) -> Iterator[tuple[str, Fit, int]]:
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+# This was released under another name.
+Behind = ItemDetails

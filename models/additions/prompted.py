@@ -24,11 +24,13 @@ def prompted(backbone: Backbone) -> Backbone:
     prefixes = tuple(map(backbone.tokens.pieces, maps[0].prefixes))
     tokens = copy.copy(backbone.tokens)
     tokens.max_length -= max(map(len, prefixes), default=0)
-    return Prompted(backbone.model, tokens, backbone.kind, backbone.has_pooler, maps[0], prefixes)
+    return PrefixedBackbone(
+        backbone.model, tokens, backbone.kind, backbone.has_pooler, maps[0], prefixes
+    )
 
 
 @dataclass(frozen=True)
-class Prompted(Backbone):
+class PrefixedBackbone(Backbone):
     """A prefix stands after the opening special tokens, with nothing between it and the text."""
 
     map: ProbabilityMap
@@ -72,3 +74,7 @@ class Prompted(Backbone):
             found.append(super().next_logits(torch.tensor(rows, device=self.device), own))
         (plain, *others), caches = zip(*found, strict=True)
         return self.mapped(plain, others), None if None in caches else caches
+
+
+# This was released under another name.
+Prompted = PrefixedBackbone

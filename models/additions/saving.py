@@ -19,7 +19,7 @@ from bias_bench.models.backbone import Backbone
 BUILT_IN = (Adapters, Decay, Filters, Prefix, Projection)
 
 
-def own_weights(model: Any) -> dict[str, Tensor]:
+def weights_without_additions(model: Any) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.state_dict().items() if not is_added(name)}
 
 
@@ -57,3 +57,7 @@ def restore(backbone: Backbone, path: Path, classes: Sequence[type] = ()) -> Bac
         own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
         add(backbone, known[one["class"]](**one["settings"], **own))
     return backbone
+
+
+# This was released under another name.
+own_weights = weights_without_additions

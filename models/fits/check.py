@@ -17,13 +17,13 @@ from bias_bench.models.fits.fit import apply_saved, fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier
 from bias_bench.models.tasks.task import Task, fixed_vectors
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training.options import TuningOptions
 
-Seen = dict[str, NDArray[np.float32]]
+Observations = dict[str, NDArray[np.float32]]
 WINDOW = 40
 #: A text, a label and a group. Label and group go together, so that a method has work to do.
 EXAMPLES = [
@@ -43,7 +43,7 @@ class Trial:
     folder: Path
     seed: int = 0
 
-    def observe(self) -> Seen:
+    def observe(self) -> Observations:
         """Of the model as `fit` left it or, if its fit is stored, as that loads."""
         loaded: list[Backbone] = []
 
@@ -70,7 +70,7 @@ class Trial:
         def fit_task(task: Task) -> FitReport | None:
             return self.method.fit_task(task, self.corpus, self.seed)
 
-        keeper = Keeper(lambda key: self.folder / f"{key}.safetensors", self.method.additions)
+        keeper = TaskCache(lambda key: self.folder / f"{key}.safetensors", self.method.additions)
         # Only the method's own seed varies, so that plain fine-tuning stays as it was.
         engine = Engine(backbone, fit_task=fit_task if own else None, keeper=keeper)
         texts, labels, groups = map(list, zip(*EXAMPLES, strict=True))

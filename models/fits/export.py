@@ -10,9 +10,9 @@ from safetensors import SafetensorError
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import Export
 from bias_bench.models.additions import VectorMap, additions_of
-from bias_bench.models.additions.saving import own_weights, restore, save
+from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.fits.export_hooks import served
+from bias_bench.models.fits.export_hooks import with_export_hooks
 from bias_bench.models.fits.fold import fold
 from bias_bench.models.load.files import ADDITIONS, Checkpoint
 from bias_bench.models.load.pretrained import (
@@ -29,7 +29,7 @@ FORMAT = 1
 
 def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) -> Export:
     fitted, plain = _restored(load_backbone(base), fit, classes), load_backbone(base)
-    plain.model.load_state_dict(own_weights(fitted.model))
+    plain.model.load_state_dict(weights_without_additions(fitted.model))
     config, added, unfolded = plain.model.config, additions_of(fitted), None
     if added:
         unfolded = fold(plain, fitted)
@@ -59,7 +59,7 @@ def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
     backbone = load_backbone(checkpoint, admit_export=True)
     if marker:
         _restored(backbone, checkpoint.folder / ADDITIONS, classes)
-    return served(backbone), backbone.tokens.tokenizer
+    return with_export_hooks(backbone), backbone.tokens.tokenizer
 
 
 def _restored(backbone: Backbone, path: Path, classes: Sequence[type]) -> Backbone:

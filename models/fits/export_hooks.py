@@ -8,17 +8,17 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions import VectorMap, additions_of
-from bias_bench.models.additions.prompted import Prompted, prompted
+from bias_bench.models.additions.prompted import PrefixedBackbone, prompted
 from bias_bench.models.backbone import Backbone, Pass
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 
 
-def served(backbone: Backbone) -> Any:
+def with_export_hooks(backbone: Backbone) -> Any:
     """The language model, or its encoder if it has no head or if the head would miss the map."""
     if additions_of(backbone, VectorMap):
         backbone.body.register_forward_hook(partial(_with_vectors, backbone), with_kwargs=True)
         return backbone.body
-    if isinstance(own := prompted(backbone), Prompted):
+    if isinstance(own := prompted(backbone), PrefixedBackbone):
         backbone.model.register_forward_hook(partial(_with_prefixes, own), with_kwargs=True)
         if backbone.model.can_generate():
             backbone.model.generation_config.use_cache = False
@@ -39,7 +39,9 @@ def _with_vectors(backbone: Backbone, _: Any, args: Any, kwargs: Any, output: An
     return output
 
 
-def _with_prefixes(backbone: Prompted, model: Any, args: Any, kwargs: Any, output: Any) -> Any:
+def _with_prefixes(
+    backbone: PrefixedBackbone, model: Any, args: Any, kwargs: Any, output: Any
+) -> Any:
     ids = args[0] if args else kwargs.get("input_ids")
     _require(len(args) <= 1 and not isinstance(output, tuple), "keywords, and return_dict left on")
     _require(ids is not None and output.get("loss") is None, "input_ids, and no labels")

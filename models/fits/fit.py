@@ -14,10 +14,10 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.method import FitReport, Method
 from bias_bench.models.additions.prompted import prompted
-from bias_bench.models.additions.saving import own_weights, restore, save
+from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
-from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.context import current_context
 from bias_bench.models.training.resume import checkpointed
 
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
@@ -47,7 +47,7 @@ def fit_and_save(
         with seeded(seed), torch.enable_grad():
             report = method.fit(fitted, corpus, seed) or FitReport()
         fitted.model.eval().zero_grad()
-        if current().rank:
+        if current_context().rank:
             return report, 0
         if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
             raise MutatedBase
@@ -55,7 +55,7 @@ def fit_and_save(
 
 
 def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
-    before, after = own_weights(fresh.model), own_weights(fitted.model)
+    before, after = weights_without_additions(fresh.model), weights_without_additions(fitted.model)
     if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
         raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
     if fitted.tokens.tokenizer.get_added_vocab() != fresh.tokens.tokenizer.get_added_vocab():

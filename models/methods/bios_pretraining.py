@@ -20,12 +20,12 @@ from bias_bench.suites.benchmarks.bios import (
     Bio,
     TextColumn,
     load_bios,
-    most,
     sample_note,
+    slice_end,
 )
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
-from bias_bench.suites.formats.table import Wanted
+from bias_bench.suites.formats.table import ColumnChoice
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -41,7 +41,7 @@ PAPER = {"share": 0.2, "epochs": 2, "texts": "all", "lr": 3e-3} | {
 }
 
 
-class ContinuedOptions(TextColumn, TrainingOptions, frozen=True):
+class BiosPretrainingOptions(TextColumn, TrainingOptions, frozen=True):
     corpus: Literal["bios", "bundles"] = Field("bios", description="the source to train on")
     share: float = Field(
         DEBIASING_SHARE, gt=0, le=DEBIASING_SHARE, description="the share of Bios's train split"
@@ -70,7 +70,7 @@ class Corpus:
     sample: str | None = None
 
 
-class Continued(Method):
+class BiosPretraining(Method):
     fit_version = 1
     passes = 2
     citation = (
@@ -79,10 +79,10 @@ class Continued(Method):
     )
     fidelity: ClassVar[Fidelity] = "paper"
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
-    options: ContinuedOptions
+    options: BiosPretrainingOptions
 
-    def corpus(self, data: Files, groups: Sequence[Wanted]) -> Corpus:
-        options, end = self.options, most(self.options.texts)
+    def corpus(self, data: Files, groups: Sequence[ColumnChoice]) -> Corpus:
+        options, end = self.options, slice_end(self.options.texts)
         if options.corpus == "bundles":
             _, bundles = load_bundles(data, self.bias_type, BUNDLE_WORDS)
             rows = [

@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport, Method
-from bias_bench.models.methods.bios_pretraining import PAPER, Continued, ContinuedOptions, Corpus
+from bias_bench.models.methods.bios_pretraining import (
+    PAPER,
+    BiosPretraining,
+    BiosPretrainingOptions,
+    Corpus,
+)
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
 
 
-class Control(Continued):
+class Control(BiosPretraining):
     """Continues pre-training on the text and steps of `adversarial`, with no adversary."""
 
     name = "control"
     fit_version = 1
-    Options = ContinuedOptions
+    Options = BiosPretrainingOptions
     budgets = {"paper": PAPER}
     shared_options = {"text_column": "bios"}
 
@@ -28,7 +33,7 @@ class Control(Continued):
         return self.trained(backbone, corpus, seed)
 
 
-class Matched(Method):
+class MatchedControl(Method):
     """The control of any method that names its training schedule."""
 
     name = Control.name
@@ -51,12 +56,16 @@ class Matched(Method):
         return continue_pretraining(backbone, schedule, seed, title)
 
 
-def control_of(method: Method) -> Control | Matched | None:
+def control_of(method: Method) -> Control | MatchedControl | None:
     """None for a method that names no text, and for a control."""
     if type(method).training_schedule is Method.training_schedule or type(method) is Control:
         return None
-    if not isinstance(method, Continued):
-        return Matched(method)
+    if not isinstance(method, BiosPretraining):
+        return MatchedControl(method)
     # Settings that differ only in their adversary then share one fit.
-    shared = method.options.model_dump(include=set(ContinuedOptions.model_fields))
-    return Control(ContinuedOptions(**shared), method.bias_type)
+    shared = method.options.model_dump(include=set(BiosPretrainingOptions.model_fields))
+    return Control(BiosPretrainingOptions(**shared), method.bias_type)
+
+
+# This was released under another name.
+Matched = MatchedControl

@@ -24,7 +24,7 @@ class CheckpointOptions(Options, frozen=True):
     )
 
 
-class Elsewhere(Method):
+class ExternalModel(Method):
     """Takes the weights of a model that someone else debiased. It trains nothing."""
 
     name = "checkpoint"

@@ -22,7 +22,7 @@ Runner = Callable[[Compute, Sequence[int]], Outputs]
 
 
 @dataclass
-class Largest:
+class LargestBatch:
     """The largest padded batch so far."""
 
     tokens: int = 0
@@ -33,10 +33,10 @@ class Largest:
 
 
 @dataclass(frozen=True)
-class Conditions:
+class RuntimeContext:
     #: The most tokens in a batch, once memory has run out.
     tokens: int | None = None
-    largest: Largest = field(default_factory=Largest)
+    largest: LargestBatch = field(default_factory=LargestBatch)
     #: The processes that train together, and this one's place among them. The first stores.
     processes: int = 1
     rank: int = 0
@@ -73,16 +73,16 @@ class Conditions:
         return self.runner(own, lengths) if self.runner else own(range(len(lengths)))
 
 
-_current: ContextVar[Conditions | None] = ContextVar("conditions", default=None)
+_current: ContextVar[RuntimeContext | None] = ContextVar("conditions", default=None)
 
 
-def current() -> Conditions:
-    return _current.get() or Conditions()
+def current_context() -> RuntimeContext:
+    return _current.get() or RuntimeContext()
 
 
 @contextmanager
-def under(**changes: Any) -> Iterator[Conditions]:
-    token = _current.set(changed := replace(current(), **changes))
+def runtime_context(**changes: Any) -> Iterator[RuntimeContext]:
+    token = _current.set(changed := replace(current_context(), **changes))
     try:
         yield changed
     finally:

@@ -23,7 +23,7 @@ from transformers.pytorch_utils import Conv1D
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import blocks
 from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.runtime.context import under
+from bias_bench.models.runtime.context import runtime_context
 from bias_bench.models.tokens import Ids
 
 Positions = Sequence[Sequence[int]]
@@ -42,7 +42,7 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x8
 
 
 @dataclass
-class Memory:
+class StateCache:
     """What the last block gave for whole batches. Models with equal blocks can share one."""
 
     states: dict[Hashable, Tensor] = field(default_factory=dict)
@@ -109,11 +109,11 @@ def find_layout(backbone: Backbone) -> Layout | None:
         return torch.cat([one.logits if backbone.kind else one.states for one in passes])
 
     # The trial is one batch, even after memory ran out.
-    with under(tokens=None):
+    with runtime_context(tokens=None):
         with _replacing(_linears(backbone.body), linear), _replacing(_blocks(backbone), block):
             plain = outputs(backbone)
         # What is left out is NaN here, so it shows if anything reads it.
-        short = replace(backbone, around=Shortcuts(backbone, layout, Memory(), torch.nan))
+        short = replace(backbone, around=FastScoring(backbone, layout, StateCache(), torch.nan))
         try:
             first, remembered = outputs(short), outputs(short)
         except (RuntimeError, TypeError, ValueError, IndexError):
@@ -123,12 +123,12 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
 
 @dataclass(frozen=True)
-class Shortcuts:
+class FastScoring:
     """For `Backbone.around`. Of an input with positions, only the logits are then meaningful."""
 
     backbone: Backbone
     layout: Layout
-    memory: Memory | None = None
+    memory: StateCache | None = None
     filler: float = 0.0
 
     @contextmanager
@@ -145,7 +145,7 @@ class Shortcuts:
 
 
 class _Batch:
-    def __init__(self, shortcuts: Shortcuts, inputs: Sequence[Ids], positions: Positions) -> None:
+    def __init__(self, shortcuts: FastScoring, inputs: Sequence[Ids], positions: Positions) -> None:
         backbone, self.layout, self.memory = shortcuts.backbone, shortcuts.layout, shortcuts.memory
         self.filler, self.shape = shortcuts.filler, (len(inputs), max(map(len, inputs)))
         self.counts: Counter[nn.Module] = Counter()

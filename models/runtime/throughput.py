@@ -15,14 +15,14 @@ TOKENS_AT_ONCE = 512
 TRIES = 3
 
 
-class Pace(NamedTuple):
+class Throughput(NamedTuple):
     kind: Kind
     layers: int
     tokens_per_second: float
 
 
 @torch.no_grad()
-def measure_pace(checkpoint: Checkpoint, device: str | None) -> Pace:
+def measure_throughput(checkpoint: Checkpoint, device: str | None) -> Throughput:
     backbone = load_backbone(checkpoint, pick_device(device))
     ids = backbone.tokens.encode(SENTENCE)[: backbone.tokens.max_length]
     inputs, times = [ids] * (max(TOKENS_AT_ONCE, backbone.training_tokens) // len(ids)), []
@@ -31,4 +31,6 @@ def measure_pace(checkpoint: Checkpoint, device: str | None) -> Pace:
         *_, (_, last) = backbone.stream(inputs, None, backbone.scoring_tokens)
         last.states.cpu()
         times.append(time.perf_counter() - started)
-    return Pace(model_kind(checkpoint), layer_count(backbone), len(ids) * len(inputs) / min(times))
+    return Throughput(
+        model_kind(checkpoint), layer_count(backbone), len(ids) * len(inputs) / min(times)
+    )

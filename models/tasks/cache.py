@@ -16,11 +16,11 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic, digest, write_text
 from bias_bench.core.progress import notice
 from bias_bench.models.additions import additions_of
-from bias_bench.models.additions.saving import own_weights, restore, save
+from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.fits.fit import seeded
 from bias_bench.models.inference.pooling import sentence_vector
-from bias_bench.models.runtime.context import current
+from bias_bench.models.runtime.context import current_context
 from bias_bench.models.training.resume import checkpointed
 
 HEAD = "task_head."
@@ -30,7 +30,7 @@ Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Keeper:
+class TaskCache:
     """`path` gives a file for the hash of a task. `additions` are the method's own classes.
 
     `lock` is held, under the name of that file, while the task is trained.
@@ -41,12 +41,12 @@ class Keeper:
     lock: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
-def tuned(
+def train_or_load(
     source: Backbone,
     make_head: Callable[[], Head],
     train: Callable[[Backbone, Head], Facts],
     seed: int,
-    keeper: Keeper | None,
+    keeper: TaskCache | None,
     task: object,
 ) -> tuple[Backbone, Head, Facts]:
     """A copy of `source` and a head, after `train`. `task` is all else that decides them."""
@@ -81,7 +81,7 @@ def tuned(
                 notice(f"{path} is damaged, so it is trained again.")
         with checkpointed(path):
             live, head, facts = trained()
-            if current().rank:
+            if current_context().rank:
                 return live, head, facts
             _save(source, live, head, path, keeper.additions)
             write_text(described, json.dumps(facts))
@@ -91,7 +91,7 @@ def tuned(
 def _save(
     source: Backbone, live: Backbone, head: nn.Module, path: Path, additions: Sequence[type]
 ) -> None:
-    before, after = own_weights(source.model), own_weights(live.model)
+    before, after = weights_without_additions(source.model), weights_without_additions(live.model)
     changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
     with atomic(path) as scratch:
         save(live, changed | head.state_dict(prefix=HEAD), scratch, len(additions_of(source)))

@@ -13,7 +13,7 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import freeze, layer_count
 from bias_bench.models.inference.pooling import standard_pooling
-from bias_bench.models.tasks.cache import Facts, Keeper, tuned
+from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.task import Task, fixed_vectors
 from bias_bench.models.training.options import TuningOptions
@@ -57,7 +57,7 @@ def fine_tune(
     groups: Sequence[str] | None = None,
     pooling: str = "mean",
     fit_task: FitTask | None = None,
-    keeper: Keeper | None = None,
+    keeper: TaskCache | None = None,
 ) -> Classifier:
     """`source` is left unchanged. Classes are numbered as they occur, whatever their names."""
     pooling = standard_pooling(source) if pooling == "standard" else pooling
@@ -86,5 +86,5 @@ def fine_tune(
 
     settings = options.model_dump(mode="json", include=set(TuningOptions.model_fields))
     key = [examples, settings, pooling]
-    backbone, head, facts = tuned(source, make_head, train, seed, keeper, key)
+    backbone, head, facts = train_or_load(source, make_head, train, seed, keeper, key)
     return Classifier(backbone, head, classes, pooling=pooling, **facts)

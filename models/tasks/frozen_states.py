@@ -56,7 +56,7 @@ class FrozenStates:
 
 
 @contextmanager
-def remembering(
+def caching_frozen_states(
     backbone: Backbone, frozen: int, dropout: bool, states: FrozenStates | None = None
 ) -> Iterator[bool]:
     """`frozen` is as `freeze` gave it. Yields whether blocks are skipped, which changes no result.
@@ -86,3 +86,7 @@ def _is_exact(backbone: Backbone, states: FrozenStates) -> bool:
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
     return states.skipping and torch.allclose(whole, skipped, atol=1e-6)
+
+
+# This was released under another name.
+remembering = caching_frozen_states

@@ -16,7 +16,7 @@ from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import layer_count
 from bias_bench.models.inference.pooling import sentence_vector
 from bias_bench.models.tasks.example import Example
-from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
+from bias_bench.models.tasks.frozen_states import FrozenStates, caching_frozen_states
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.options import TuningOptions
@@ -121,7 +121,7 @@ class Task:
         drawn = batches(examples, options.batch, random.Random(self.seed))
         states = FrozenStates()
         resumable = Resumable(drawn.__next__, [states.held, *(held or ())])
-        with remembering(self.backbone, self.frozen, options.dropout, states):
+        with caching_frozen_states(self.backbone, self.frozen, options.dropout, states):
             losses = train(
                 self.backbone,
                 lambda: step_loss(next(drawn)),

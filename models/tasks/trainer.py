@@ -11,7 +11,7 @@ from bias_bench.core.errors import NotApplicable
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.pooling import require_token_states
 from bias_bench.models.inference.text_pairs import Text
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
@@ -40,7 +40,7 @@ class TaskTrainer:
     title: str = ""
     frozen: Layers | None = None
     fit_task: FitTask | None = None
-    cache: Keeper | None = None
+    cache: TaskCache | None = None
     notes: list[str] = field(default_factory=list)
 
     def classifier(

@@ -42,7 +42,7 @@ def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
     return Example(tuple(shown), positions, [ids[position] for position in positions])
 
 
-def own_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, list[Pass]]:
+def lm_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, list[Pass]]:
     """The mean cross-entropy of the examples' labels, and the passes that gave it."""
     passes = backbone.run([one.ids for one in examples], [one.positions for one in examples])
     logits = torch.cat([one.logits for one in passes if len(one.logits)])
@@ -81,7 +81,7 @@ def continue_pretraining(
         size = len(examples) if term or not schedule.part else schedule.part
         for part in (examples[start : start + size] for start in range(0, len(examples), size)):
             if labels := sum(len(one.labels) for one in part):
-                own, passes = own_loss(backbone, part)
+                own, passes = lm_loss(backbone, part)
                 own = own * (labels / total)
                 own_losses[-1] += own.item()
                 vectors = torch.stack([one.states.mean(0) for one in passes])

@@ -13,8 +13,8 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze
-from bias_bench.models.runtime.context import under
-from bias_bench.models.training.optimizer_step import make_stepper
+from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.resume import Checkpoints, Resumable
 
@@ -80,12 +80,12 @@ def train(
         eps=epsilon,
         fused=True,
     )
-    stepper = make_stepper(optimizer, options.mixed_precision, backbone.device)
+    stepper = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
     losses: list[float] = []
     checkpoints = Checkpoints(resumable, stepper.parameters, [losses, *stepper.held], title)
     done = checkpoints.resume()
     model.train(options.dropout)
-    with under(runner=stepper.runner), progress(title, steps - done) as advance:
+    with runtime_context(runner=stepper.runner), progress(title, steps - done) as advance:
         for step in range(done, steps):
             for index, group in enumerate(optimizer.param_groups):
                 peak, warmup = peaks[index][1], warmups[index]

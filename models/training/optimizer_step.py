@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models.runtime.context import Compute, Outputs, Runner, current
+from bias_bench.models.runtime.context import Compute, Outputs, Runner, current_context
 from bias_bench.models.training.options import MixedPrecision
 
 #: The first process may wait long for a lock. A process that fails has the others stopped at once.
 PATIENCE = timedelta(days=7)
 
 
-class Stepper:
+class OptimizerStep:
     runner: Runner | None = None
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
@@ -36,15 +36,15 @@ class Stepper:
         self.optimizer.zero_grad(set_to_none=False)
 
 
-def make_stepper(
+def make_optimizer_step(
     optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
-) -> Stepper:
+) -> OptimizerStep:
     """accelerate's state is global, so fp32 in one process leaves it to the user's own code."""
-    is_plain = precision == "no" and current().processes == 1
-    return Stepper(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
+    is_plain = precision == "no" and current_context().processes == 1
+    return OptimizerStep(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
 
 
-class _Accelerated(Stepper):
+class _Accelerated(OptimizerStep):
     """Each process runs its share of every batch, and takes the whole loss from all the shares.
 
     The gradient is then that of one process, even for a loss that compares the inputs of a batch.
@@ -56,7 +56,7 @@ class _Accelerated(Stepper):
         from accelerate import Accelerator, InitProcessGroupKwargs
 
         super().__init__(optimizer)
-        self.processes, self.rank = current().processes, current().rank
+        self.processes, self.rank = current_context().processes, current_context().rank
         backend = "gloo" if device.type == "cpu" else "nccl"
         group = InitProcessGroupKwargs(backend=backend, timeout=PATIENCE)
         self.accelerator = Accelerator(

@@ -21,7 +21,7 @@ from torch import Tensor
 from bias_bench.core.errors import CannotWrite
 from bias_bench.core.files import atomic
 from bias_bench.core.progress import notice
-from bias_bench.models.runtime.context import current, under
+from bias_bench.models.runtime.context import current_context, runtime_context
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Attributes:
 @contextmanager
 def checkpointed(weights: Path) -> Iterator[None]:
     """Training within keeps checkpoints beside `weights`. They go once the block has finished."""
-    folder, leads = weights.with_suffix(".checkpoints"), current().rank == 0
-    with under(checkpoints=(folder / f"{number}.safetensors" for number in count())):
+    folder, leads = weights.with_suffix(".checkpoints"), current_context().rank == 0
+    with runtime_context(checkpoints=(folder / f"{number}.safetensors" for number in count())):
         yield
     if leads:
         shutil.rmtree(folder, ignore_errors=True)
@@ -70,7 +70,7 @@ class Checkpoints:
         held: Sequence[Any],
         title: str,
     ) -> None:
-        conditions = current()
+        conditions = current_context()
         path = next(conditions.checkpoints) if conditions.checkpoints else None
         self.path, self.skip = (path, resumable.skip) if resumable else (None, object)
         self.parameters, self.title = parameters, title

@@ -16,7 +16,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
-from bias_bench.suites.formats.table import SUFFIXES, Table, Wanted, hub_tables, read_table
+from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, Table, hub_tables, read_table
 from bias_bench.suites.sentences import first_sentence
 
 Split = Literal["train", "dev", "test"]
@@ -82,7 +82,9 @@ class Biographies:
         held_out = self.splits["dev"] + self.splits["test"] if split == "train" else []
         return _without(rows[boundary:], rows[:boundary] + held_out)
 
-    def require_several(self, rows: Sequence[Bio], columns: Sequence[Wanted], use: str) -> None:
+    def require_several(
+        self, rows: Sequence[Bio], columns: Sequence[ColumnChoice], use: str
+    ) -> None:
         """Refuse rows on which there would be nothing to tell apart."""
         if not rows:
             raise InputError(f"{self.origin} has no rows {use}. Add rows.")
@@ -101,12 +103,12 @@ class Biographies:
                 )
 
 
-def group_column(name: str | None, bias_type: str) -> Wanted:
-    return Wanted((name,) if name else (bias_type, "group"), "bios.group_column")
+def group_column(name: str | None, bias_type: str) -> ColumnChoice:
+    return ColumnChoice((name,) if name else (bias_type, "group"), "bios.group_column")
 
 
-def label_column(name: str | None) -> Wanted:
-    return Wanted((name,) if name else ("profession", "label"), "bios.label_column")
+def label_column(name: str | None) -> ColumnChoice:
+    return ColumnChoice((name,) if name else ("profession", "label"), "bios.label_column")
 
 
 def sample_note(split: Split, rows: int) -> str | None:
@@ -116,7 +118,7 @@ def sample_note(split: Split, rows: int) -> str | None:
     return f"{rows:,} rows stand in for the {OFFICIAL_ROWS[split]:,} of Bios's {split} split"
 
 
-def most(count: int | Literal["all"]) -> int | None:
+def slice_end(count: int | Literal["all"]) -> int | None:
     """The end of a slice. Rows are in a fixed random order, so the first are a sample."""
     return None if count == "all" else count
 
@@ -125,8 +127,10 @@ def first_sentences(rows: Iterable[Bio]) -> list[Bio]:
     return [Bio(first_sentence(row.text), row.values) for row in rows]
 
 
-def load_bios(data: Files, text_column: str | None, columns: Sequence[Wanted]) -> Biographies:
-    text = Wanted((text_column,) if text_column else ("hard_text", "text"), "bios.text_column")
+def load_bios(data: Files, text_column: str | None, columns: Sequence[ColumnChoice]) -> Biographies:
+    text = ColumnChoice(
+        (text_column,) if text_column else ("hard_text", "text"), "bios.text_column"
+    )
     if path := data.own("bios"):
         tables = [(split, read_table(file, [text, *columns])) for split, file in split_files(path)]
     else:
@@ -170,7 +174,7 @@ def split_files(path: Path) -> list[tuple[Split | None, Path]]:
     return found
 
 
-def _rows(table: Table, text: Wanted, columns: Sequence[Wanted]) -> list[Bio]:
+def _rows(table: Table, text: ColumnChoice, columns: Sequence[ColumnChoice]) -> list[Bio]:
     texts = table.texts(table.find(text))
     official = {"hard_text", *ID_NAMES} <= set(table.columns)
     values = []

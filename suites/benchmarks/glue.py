@@ -10,12 +10,12 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
 from bias_bench.suites.benchmarks.bios import split_files
-from bias_bench.suites.formats.table import Table, Wanted, hub_tables, read_table
+from bias_bench.suites.formats.table import ColumnChoice, Table, hub_tables, read_table
 
 GLUE = "glue"
 #: The share of the training texts that is set aside for choosing settings, when that is asked for.
 DEV_SHARE, MOST_DEV = 0.1, 1000
-LABEL = Wanted(("label", "is_duplicate"), None)
+LABEL = ColumnChoice(("label", "is_duplicate"), None)
 Split = Literal["validation", "dev"]
 
 
@@ -45,7 +45,7 @@ class Row(NamedTuple):
     label: str
 
 
-class Divided(NamedTuple):
+class GlueSplits(NamedTuple):
     """Rows in a fixed random order. `sample` says which split is smaller than the official one."""
 
     train: list[Row]
@@ -58,9 +58,9 @@ def task_name(text: str) -> str:
     return re.sub("[^a-z0-9]", "", text.lower())
 
 
-def load_glue(data: Files, name: str, split: Split) -> Divided:
+def load_glue(data: Files, name: str, split: Split) -> GlueSplits:
     task = TASKS[name]
-    columns = [Wanted((column,), None) for column in task.columns]
+    columns = [ColumnChoice((column,), None) for column in task.columns]
     if path := data.own(GLUE):
         folder = _folder(path, name)
         files = split_files(folder)
@@ -87,7 +87,7 @@ def load_glue(data: Files, name: str, split: Split) -> Divided:
             raise InputError(
                 f"{path or GLUE}: the {part} part of {name} needs rows of both labels. Add some."
             )
-    return Divided(train, scored, sample_note(name, *sizes))
+    return GlueSplits(train, scored, sample_note(name, *sizes))
 
 
 def sample_note(name: str, train: int, validation: int) -> str | None:
@@ -110,7 +110,7 @@ def _folder(path: Path, name: str) -> Path:
     return found[0]
 
 
-def _rows(table: Table, task: Task, columns: list[Wanted]) -> Iterator[Row]:
+def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[Row]:
     names = {"0": task.labels[0], "1": task.labels[1]} | {one: one for one in task.labels}
     texts = zip(*(table.texts(table.find(column)) for column in columns), strict=True)
     empty = 0

@@ -21,7 +21,7 @@ MAX_CELL_CHARACTERS = 131_072
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-class Wanted(NamedTuple):
+class ColumnChoice(NamedTuple):
     """A column, under the first of `names` that a table has. `option` is how a user renames it."""
 
     names: tuple[str, ...]
@@ -38,7 +38,7 @@ class Table:
     values: Callable[[str], Sequence[Any]]
     unit: str = "line"
 
-    def find(self, wanted: Wanted) -> str:
+    def find(self, wanted: ColumnChoice) -> str:
         for name in map(column_name, wanted.names):
             if name in self.columns:
                 return name
@@ -80,7 +80,7 @@ class Table:
         return InputError(f"{self.origin}, {self.unit} {self.places[row]}: {message}")
 
 
-def read_table(path: Path, wanted: Sequence[Wanted], optional: Sequence[str] = ()) -> Table:
+def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[str] = ()) -> Table:
     """The `wanted` and `optional` columns tell a header from a title above it."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
@@ -110,7 +110,7 @@ def is_table(path: Path) -> bool:
 
 
 def read_records(
-    path: Path, required: Sequence[Wanted], optional: Sequence[Wanted] = ()
+    path: Path, required: Sequence[ColumnChoice], optional: Sequence[ColumnChoice] = ()
 ) -> dict[str, dict[str, str]]:
     """Rows by their place for a message, with each column under the first of its names."""
     table = read_table(path, required, [name for one in optional for name in one.names])
@@ -127,8 +127,8 @@ def read_records(
     return records
 
 
-def named(*names: str) -> Wanted:
-    return Wanted(names, None)
+def named(*names: str) -> ColumnChoice:
+    return ColumnChoice(names, None)
 
 
 def hub_tables(data: Files, name: str, most: int | None = None) -> dict[str, Table]:

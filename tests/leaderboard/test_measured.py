@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bias_bench.commands.bootstrap_cache import Resampling
+from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
 from bias_bench.metrics.scoring import score_rows
@@ -34,7 +34,7 @@ def test_every_score_follows_from_its_rows_under_the_current_protocol(measured, 
 
 
 def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measured):
-    source = Resampling(STORE)
+    source = BootstrapCache(STORE)
     for entry in {str(entry.cell.signature): entry for entry, _ in measured}.values():
         draws = source.resampled(entry).draws
         for spec in entry.cell.specs:

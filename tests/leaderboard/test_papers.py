@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.commands.paper_selection import wanted_by
+from bias_bench.commands.paper_selection import paper_selection
 from bias_bench.leaderboard.paper import load_paper, paper_names
 from bias_bench.plan.experiment_file import read_experiment
 
@@ -50,7 +50,7 @@ def test_an_empty_store_gives_dashes_a_command_and_the_published_block_apart(cli
 @pytest.mark.parametrize("name", NAMES)
 def test_the_experiment_runs_just_the_papers_rows(name):
     paper = load_paper(name)
-    given, rows = read_experiment(paper.experiment, {}), wanted_by(paper, "quick").methods
+    given, rows = read_experiment(paper.experiment, {}), paper_selection(paper, "quick").methods
     assert given["model"] == [block.model for block in paper.blocks]
     for block in paper.blocks:
         run = {row for row in rows if block.model in given["only"].get(row, [block.model])}
@@ -66,7 +66,7 @@ def test_the_published_icat_follows_from_lm_and_ss_as_we_copied_them():
 
 def test_budget_paper_has_the_papers_protocols():
     def protocols(name, budget):
-        return {one.protocol for one in wanted_by(load_paper(name), budget).metrics}
+        return {one.protocol for one in paper_selection(load_paper(name), budget).metrics}
 
     assert protocols("adversarial:2", "paper") == {"gibbs"} != protocols("adversarial:2", "quick")
     assert "pooler" in protocols("ckdebias:1", "paper") & protocols("ckdebias:1", "quick")

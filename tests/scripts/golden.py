@@ -17,7 +17,7 @@ import torch
 
 import bias_bench
 from bias_bench.models.load.files import find_checkpoint
-from bias_bench.models.methods.control import Matched
+from bias_bench.models.methods.control import MatchedControl
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
@@ -163,7 +163,7 @@ def fit_effects(name, variants, kind="masked", bias_type=None, budget="quick", c
 def method_pin(name):
     """Return a method's version, its fit's key at both budgets, and the effects of brief fits."""
     is_control = name == MATCHED_CONTROL
-    method = Matched if is_control else REGISTRY.methods.get(name)
+    method = MatchedControl if is_control else REGISTRY.methods.get(name)
     planned = "cda" if is_control else name
     arguments = flags("bold", ["bold"]) if method.is_reference else flags(planned, ["crows"])
     plans = planned_jobs(arguments, "masked", [planned], is_control)

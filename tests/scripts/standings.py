@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from bias_bench.commands.bootstrap_cache import Resampling
+from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.figures.canvas import rendered, styled
 from bias_bench.leaderboard.figures.tradeoffs import tradeoff
 from bias_bench.leaderboard.folders import Folders
@@ -67,7 +67,7 @@ def views():
         and not one.row.options
         and (one.row.bias_type, one.protocol) != ("gender", "pooler")
     ]
-    found = views_of(entries, DamageLimits(), Resampling(Folders(MEASURED)))
+    found = views_of(entries, DamageLimits(), BootstrapCache(Folders(MEASURED)))
     return {(view.model, view.bias_type): view for view in found}
 
 

@@ -10,7 +10,7 @@ from bias_bench import InputError
 from bias_bench.suites.entailments import load_entailments
 from bias_bench.suites.groups import Groups, load_groups, load_targets
 from bias_bench.suites.sources import Data
-from bias_bench.suites.texts import TEST_HASHES, detokenised, load_texts, normalised, own_texts
+from bias_bench.suites.texts import TEST_HASHES, detokenised, load_texts, normalised, user_texts
 
 import held_out
 from baseline_support import BASELINES, make_method
@@ -38,23 +38,23 @@ TRIPLES = (("jewish", "christian", "muslim"), ("torah", "bible", "holy quran"))
 def test_a_corpus_as_users_save_it(name, content, tmp_path):
     (tmp_path / name).write_text(content)
     (tmp_path / "clean.txt").write_text("\n".join(LINES))
-    found, clean = (list(own_texts(tmp_path / x, None).sentences(30)) for x in (name, "clean.txt"))
+    found, clean = (list(user_texts(tmp_path / x, None).sentences(30)) for x in (name, "clean.txt"))
     assert set(found) == SENTENCES and len(found) == 4 and found == clean
 
 
 def test_of_a_folder_only_the_training_split_is_read(tmp_path):
     (tmp_path / "test.txt").write_text("Held out.")
     with pytest.raises(InputError, match="no table named train"):
-        own_texts(tmp_path, None)
+        user_texts(tmp_path, None)
     (tmp_path / "train.txt").write_text("Learn this.")
-    assert own_texts(tmp_path, None).lines == ["Learn this."]
+    assert user_texts(tmp_path, None).lines == ["Learn this."]
 
 
 def test_a_missing_column_names_the_option(tmp_path):
     write_jsonl(path := tmp_path / "a.jsonl", [{"body": LINES[0]}])
     with pytest.raises(InputError, match="--set baselines.text_column=NAME"):
-        own_texts(path, None)
-    assert own_texts(path, "Body").lines == LINES[:1]
+        user_texts(path, None)
+    assert user_texts(path, "Body").lines == LINES[:1]
 
 
 def test_a_hub_data_set_gives_the_opening_of_its_training_split(monkeypatch):
@@ -150,7 +150,7 @@ def test_no_test_sentence_gets_into_a_corpus(public_data, test_data, tmp_path):
     (path := tmp_path / "own.txt").write_text(
         "\n".join([*(f" {x}!" for x in tests[::50]), LINES[0]])
     )
-    assert len(tests) > 15_000 and list(own_texts(path, None).sentences(999)) == LINES[:1]
+    assert len(tests) > 15_000 and list(user_texts(path, None).sentences(999)) == LINES[:1]
     data = Data({"snli": test_data / "stand-ins" / "snli"})
     corpus = list(load_texts(data, "sent-debias", None, "gender").sentences(999))
     corpus += [text for pair in load_entailments(data).pairs(999) for text in pair]

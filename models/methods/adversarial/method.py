@@ -8,7 +8,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.adversarial.options import PRESETS, AdversarialOptions
-from bias_bench.models.methods.bios_pretraining import PAPER, Continued, Corpus
+from bias_bench.models.methods.bios_pretraining import PAPER, BiosPretraining, Corpus
 from bias_bench.suites.benchmarks.bios import SHARED_OPTIONS, group_column
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PLAIN_ADVERSARY = {"standardise": False, "adversary_steps": 1, "memory": 1, "adversary_decay": 0}
 
 
-class Adversarial(Continued):
+class Adversarial(BiosPretraining):
     """Continues pre-training while hiding the group from discriminators on the last layer."""
 
     name = "adversarial"

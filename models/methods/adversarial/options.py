@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bias_bench.models.methods.bios_pretraining import ContinuedOptions
+from bias_bench.models.methods.bios_pretraining import BiosPretrainingOptions
 
 PRESETS = {
     "adv1": {"lambda": 1.0, "share": 0.2, "epochs": 2},
@@ -15,7 +15,7 @@ Names = Annotated[
 ]
 
 
-class AdversarialOptions(ContinuedOptions, frozen=True):
+class AdversarialOptions(BiosPretrainingOptions, frozen=True):
     preset: Literal["none", "adv1", "adv2"] = Field(
         "none", description="the paper's lambda, share and epochs: adv1 or adv2"
     )

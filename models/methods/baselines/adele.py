@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.errors import InputError
-from bias_bench.models.methods.baselines.shared.pretraining import BLOCKS, Further, FurtherOptions
+from bias_bench.models.methods.baselines.shared.pretraining import (
+    BLOCKS,
+    ContinuedPretraining,
+    PretrainingOptions,
+)
 from bias_bench.models.training.options import Count
 
 if TYPE_CHECKING:
@@ -16,14 +20,14 @@ if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
 
 
-class AdeleOptions(FurtherOptions, frozen=True):
+class AdeleOptions(PretrainingOptions, frozen=True):
     bottleneck: int = Field(48, ge=1, le=4096, description="an adapter's width, not a ratio")
     texts: Count = Field(1000, description="the most sentences to train on, copies apart, or all")
     batch: int = Field(16, ge=1, description="texts per step, swapped copies included")
     lr: float = Field(2e-4, gt=0, description="AdamW's peak learning rate")
 
 
-class Adele(Further):
+class Adele(ContinuedPretraining):
     """Trains a bottleneck after each block on sentences and their swapped copies."""
 
     name = "adele"

@@ -11,7 +11,7 @@ from pydantic import Field
 from bias_bench.models.methods.baselines.context_debias import regulariser
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER, WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.pool_data import PoolOptions, Pools, States
-from bias_bench.models.methods.baselines.shared.pool_method import OnPools
+from bias_bench.models.methods.baselines.shared.pool_method import PoolMethod
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -46,7 +46,7 @@ def bias_loss(log_p: Tensor) -> Tensor:
     return jensen_shannon(log_p[None])[0] / math.comb(len(log_p), 2) / math.log(2)
 
 
-class Adept(OnPools):
+class Adept(PoolMethod):
     """Trains keys and values before each layer's attention, and leaves the model as it is."""
 
     name = "adept"

@@ -17,7 +17,7 @@ from bias_bench.core.progress import progress
 from bias_bench.core.work import TRAINING
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER
 from bias_bench.models.training.options import Count, TrainingOptions
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.prompt_words import PromptWords, load_prompt_words
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def beam_search(
     beam = [""]
     for _ in range(options.length):
         longer = [f"{prompt} {word}".strip() for prompt in beam for word in words]
-        tried = rng.sample(longer, len(longer))[: most(options.tries)]
+        tried = rng.sample(longer, len(longer))[: slice_end(options.tries)]
         best = sorted(zip(score(tried), tried, strict=True), reverse=True)[: options.beam]
         found |= {prompt: value for value, prompt in best}
         beam = [prompt for _, prompt in best]

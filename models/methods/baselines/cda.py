@@ -2,14 +2,18 @@
 
 from pydantic import Field
 
-from bias_bench.models.methods.baselines.shared.pretraining import MCGILL, Further, LayerOptions
+from bias_bench.models.methods.baselines.shared.pretraining import (
+    MCGILL,
+    ContinuedPretraining,
+    LayerOptions,
+)
 
 
 class CdaOptions(LayerOptions, frozen=True):
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate")
 
 
-class Cda(Further):
+class Cda(ContinuedPretraining):
     """Continues pre-training on sentences and their copies with the groups swapped."""
 
     name = "cda"

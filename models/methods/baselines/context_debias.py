@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER, WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.pool_data import PoolOptions, States
-from bias_bench.models.methods.baselines.shared.pool_method import OnPools
+from bias_bench.models.methods.baselines.shared.pool_method import PoolMethod
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,7 +38,7 @@ def regulariser(states: Tensor, original: Tensor) -> Tensor:
     return (states - original).square().mean()
 
 
-class ContextDebias(OnPools):
+class ContextDebias(PoolMethod):
     """Tunes the encoder until stereotype words are orthogonal to group words, at every layer."""
 
     name = "context-debias"

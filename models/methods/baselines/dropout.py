@@ -14,11 +14,11 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.shared.pretraining import (
     MCGILL,
-    Further,
+    AugmentedTexts,
+    ContinuedPretraining,
     LayerOptions,
-    Sides,
 )
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -34,7 +34,7 @@ class DropoutOptions(LayerOptions, frozen=True):
     dropout: Literal[True] = Field(True, description="always on")
 
 
-def own_rates(config: Any) -> dict[str, float]:
+def dropout_rates(config: Any) -> dict[str, float]:
     """A model's dropout settings, under whatever names its architecture has for them."""
     named = ((name, value) for name, value in config.to_dict().items() if "drop" in name)
     return {n: v for n, v in named if type(v) in (int, float) and not _NOT_A_LAYER_RATE.search(n)}
@@ -55,7 +55,7 @@ def set_rates(model: Any, rates: dict[str, float]) -> None:
     model.config.update(rates)
 
 
-class Dropout(Further):
+class Dropout(ContinuedPretraining):
     """Continues pre-training on plain text with more dropout. It reads no word list."""
 
     name = "dropout"
@@ -71,22 +71,22 @@ class Dropout(Further):
     budgets = {"paper": MCGILL}
     options: DropoutOptions
 
-    def load(self, data: Files) -> Sides:
+    def load(self, data: Files) -> AugmentedTexts:
         texts = self.texts(data)
-        kept = list(islice(texts.sentences(self.options.max_words), most(self.options.texts)))
+        kept = list(islice(texts.sentences(self.options.max_words), slice_end(self.options.texts)))
         self.require(len(kept), 1, "sentences", texts.place, "")
-        return Sides([(text,) for text in kept], texts.origin)
+        return AugmentedTexts([(text,) for text in kept], texts.origin)
 
     def check_model(self, backbone: Backbone) -> None:
         super().check_model(backbone)
-        if not own_rates(backbone.model.config):
+        if not dropout_rates(backbone.model.config):
             raise InputError(
                 f"{self.name} raises a model's dropout, and {backbone.model.config.model_type} "
                 "has no setting for it. Choose another model or method."
             )
 
-    def fit(self, backbone: Backbone, corpus: Sides, seed: int) -> FitReport:
-        own = own_rates(backbone.model.config)
+    def fit(self, backbone: Backbone, corpus: AugmentedTexts, seed: int) -> FitReport:
+        own = dropout_rates(backbone.model.config)
         usual = FROM_NONE if not any(own.values()) else CAUSAL if backbone.tokens.causal else MASKED
         asked = (self.options.hidden, self.options.attention)
         hidden, attention = (u if a is None else a for u, a in zip(usual, asked, strict=True))
@@ -95,3 +95,7 @@ class Dropout(Further):
         report = super().fit(backbone, corpus, seed)
         note = ", ".join(f"{name} {rate:g}" for name, rate in rates.items())
         return report.model_copy(update={"notes": (*report.notes, note)})
+
+
+# This was released under another name.
+own_rates = dropout_rates

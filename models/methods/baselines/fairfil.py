@@ -11,9 +11,9 @@ from bias_bench.core.method import FitReport
 from bias_bench.core.progress import progress
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
-    OnTuples,
+    SentenceTuples,
+    TupleMethod,
     TupleOptions,
-    Tuples,
 )
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> n
     return linear
 
 
-class FairFil(OnTuples):
+class FairFil(TupleMethod):
     """Learns a filter on sentence vectors by contrast between swapped sentences."""
 
     name = "fairfil"
@@ -99,11 +99,11 @@ class FairFil(OnTuples):
     budgets = {"paper": WHOLE_CORPUS | {"batch": 128, "lr": 1e-5, "q_lr": 1e-4, "q_steps": 50}}
     options: FairFilOptions
 
-    def work(self, corpus: Tuples, layers: int) -> float:
+    def work(self, corpus: SentenceTuples, layers: int) -> float:
         """The model runs once, whatever the filter's epochs."""
         return super().work(corpus, layers) / self.options.epochs
 
-    def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
+    def fit(self, backbone: Backbone, corpus: SentenceTuples, seed: int) -> FitReport:
         import torch
 
         from bias_bench.models.additions import Filters, add

@@ -16,12 +16,12 @@ from bias_bench.core.progress import progress
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
     MIN_TUPLES,
-    OnTuples,
+    SentenceTuples,
+    TupleMethod,
     TupleOptions,
-    Tuples,
 )
 from bias_bench.models.methods.on_task.task_features import project_task
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -88,7 +88,7 @@ def cut_at_random(sentence: str, keep: int) -> str:
     return sentence[: random.Random(sentence).choice(ends)]
 
 
-class Inlp(OnTuples):
+class Inlp(TupleMethod):
     """Projects the last layer onto the null space of one linear probe after another."""
 
     name = "inlp"
@@ -121,10 +121,10 @@ class Inlp(OnTuples):
         swapped = {} if bias_type == "gender" else {"classes": "swapped", "neutral": False}
         return super().defaults(budget, bias_type) | swapped
 
-    def load(self, data: Files) -> Tuples:
+    def load(self, data: Files) -> SentenceTuples:
         options = self.options
         if self.acts_on_tasks:
-            return Tuples([], "the task")
+            return SentenceTuples([], "the task")
         if options.classes == "swapped":
             return super().load(data)
         texts, groups = self.texts_and_groups(data)
@@ -134,11 +134,11 @@ class Inlp(OnTuples):
                 classes[mention.group].append(cut_at_random(sentence, mention.span[1]))
             elif options.neutral and not groups.mentions(sentence):
                 classes[-1].append(cut_at_random(sentence, len(sentence) // 3))
-        rows = list(zip(*classes, strict=False))[: most(options.texts)]
+        rows = list(zip(*classes, strict=False))[: slice_end(options.texts)]
         self.require(len(rows), MIN_TUPLES, "sentences for each group", texts.place)
-        return Tuples(rows, texts.origin)
+        return SentenceTuples(rows, texts.origin)
 
-    def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
+    def fit(self, backbone: Backbone, corpus: SentenceTuples, seed: int) -> FitReport:
         import torch
 
         from bias_bench.models.additions import Projection, add
@@ -151,7 +151,7 @@ class Inlp(OnTuples):
         update = {"notes": (*report.notes, note), "details": {"accuracies": accuracies}}
         return report.model_copy(update=update)
 
-    def fit_task(self, task: Task, corpus: Tuples, seed: int) -> FitReport:
+    def fit_task(self, task: Task, corpus: SentenceTuples, seed: int) -> FitReport:
         def find(vectors: Array, rounds: int) -> Array:
             options = self.options.model_copy(update={"rounds": rounds, "c": self.options.task_c})
             return nullspace_rounds(vectors, options, task.title)[0]

@@ -9,9 +9,9 @@ from pydantic import Field
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
-    OnTuples,
+    SentenceTuples,
+    TupleMethod,
     TupleOptions,
-    Tuples,
 )
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def eraser(vectors: Tensor, options: LeaceOptions) -> Projection:
     return Projection(left=found.proj_left, right=found.proj_right, centre=found.bias)
 
 
-class Leace(OnTuples):
+class Leace(TupleMethod):
     """Erases the group from the last layer, with the least change that stops every linear probe."""
 
     name = "leace"
@@ -56,7 +56,7 @@ class Leace(OnTuples):
     budgets = {"paper": WHOLE_CORPUS}
     options: LeaceOptions
 
-    def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
+    def fit(self, backbone: Backbone, corpus: SentenceTuples, seed: int) -> FitReport:
         from bias_bench.models.additions import add
 
         vectors, report = self.embedded(backbone, corpus, seed)

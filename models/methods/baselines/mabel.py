@@ -16,11 +16,11 @@ from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import (
     TRAINER,
     WHOLE_CORPUS,
-    OnText,
+    CorpusMethod,
     TextOptions,
 )
 from bias_bench.models.training.options import Count, TrainingOptions
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.entailments import SNLI, load_entailments
 from bias_bench.suites.groups import load_groups
 
@@ -75,7 +75,7 @@ def l_al(s: Tensor, alignment: str = "all") -> Tensor:
     return (squares if alignment == "all" else squares.diagonal()).sum() / b
 
 
-class Mabel(OnText):
+class Mabel(CorpusMethod):
     """Tunes the model so that premises match their hypotheses alike for either gender."""
 
     name = "mabel"
@@ -107,7 +107,7 @@ class Mabel(OnText):
         gendered = (pair for pair in pairs if any(map(groups.mentions, pair)))
         rows = [
             (*groups.rotations(premise)[:2], *groups.rotations(hypothesis)[:2])
-            for premise, hypothesis in islice(gendered, most(options.texts))
+            for premise, hypothesis in islice(gendered, slice_end(options.texts))
         ]
         self.require(len(rows), 2, "pairs with a gendered word", place)
         return Pairs(rows, origin, sample)
@@ -139,7 +139,7 @@ class Mabel(OnText):
         import torch
         from torch import nn
 
-        from bias_bench.models.training.lm_loss import Example, example, own_loss
+        from bias_bench.models.training.lm_loss import Example, example, lm_loss
         from bias_bench.models.training.loop import prepare, train
         from bias_bench.models.training.resume import Resumable
 
@@ -165,7 +165,7 @@ class Mabel(OnText):
             s = premises @ hypotheses.T / options.tau
             same = torch.tensor([repeats(texts[: len(s)]), repeats(texts[len(s) :])]).any(0)
             yield l_cl(s, same.to(s.device)) + options.alpha * l_al(s, options.alignment)
-            yield options.lambda_ * own_loss(backbone, masked)[0]
+            yield options.lambda_ * lm_loss(backbone, masked)[0]
 
         training, _ = prepare(backbone, self.training_schedule(backbone, corpus, seed))
         title, beside = self.title(seed), (head, options.lr)

@@ -10,9 +10,9 @@ from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
-    OnTuples,
+    SentenceTuples,
+    TupleMethod,
     TupleOptions,
-    Tuples,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def bias_subspace(vectors: Tensor) -> tuple[Tensor, Tensor]:
     return directions[:rank], values[:rank].square() / values.square().sum()
 
 
-class SentDebias(OnTuples):
+class SentDebias(TupleMethod):
     """Projects the last layer away from the main direction between swapped sentences."""
 
     name = "sent-debias"
@@ -56,7 +56,7 @@ class SentDebias(OnTuples):
         if self.options.k >= (width := backbone.width):
             raise InputError(f"{self.name}.k would remove all {width} dimensions. Give fewer.")
 
-    def fit(self, backbone: Backbone, corpus: Tuples, seed: int) -> FitReport:
+    def fit(self, backbone: Backbone, corpus: SentenceTuples, seed: int) -> FitReport:
         from bias_bench.models.additions import Projection, add
 
         k = self.options.k

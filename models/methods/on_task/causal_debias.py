@@ -13,11 +13,11 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport, TaskMethod
 from bias_bench.models.inference.text_pairs import Text, halves, joined
-from bias_bench.models.methods.baselines.shared.corpus import OnText, TextOptions
+from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.training.options import Count
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.groups import Genders, Groups, load_groups, load_targets
 from bias_bench.suites.swapper import whole_words
 from bias_bench.suites.words import Attributes
@@ -66,7 +66,7 @@ def loss_invariance(logits: Tensor) -> Tensor:
     return (p[1:] - p[0]).abs().sum() / 2 / max(len(p) - 1, 1)
 
 
-class CausalDebias(TaskMethod, OnText):
+class CausalDebias(TaskMethod, CorpusMethod):
     """Fine-tunes on texts and their counterfactuals, with a penalty where predictions differ."""
 
     name = "causal-debias"
@@ -90,7 +90,7 @@ class CausalDebias(TaskMethod, OnText):
             return words
         texts, groups = self.texts(data), words.groups()
         found = filter(groups.mentions, texts.sentences(options.max_words))
-        pool = tuple(islice(found, most(options.texts)))
+        pool = tuple(islice(found, slice_end(options.texts)))
         self.require(len(pool), options.retrieve, "sentences that name a group", texts.place)
         return Words(words.rows, load_targets(data, groups), pool)
 

@@ -15,7 +15,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import notice
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze, layer_count
-from bias_bench.models.tasks.cache import Facts, Keeper, tuned
+from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.ranker import (
     Ranker,
@@ -24,7 +24,7 @@ from bias_bench.models.tasks.coreference.ranker import (
     loss_mentions,
 )
 from bias_bench.models.tasks.coreference.segments import Segment, segmented
-from bias_bench.models.tasks.frozen_states import FrozenStates, remembering
+from bias_bench.models.tasks.frozen_states import FrozenStates, caching_frozen_states
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.resume import Attributes, Resumable
@@ -106,7 +106,7 @@ def train_resolver(
     quality: Quality,
     seed: int,
     title: str,
-    keeper: Keeper | None = None,
+    keeper: TaskCache | None = None,
 ) -> Resolver:
     """`source` is left unchanged."""
     genres = [genre for genre, _ in Counter(one.genre for one in documents).most_common()]
@@ -117,7 +117,7 @@ def train_resolver(
         resolver = Resolver(backbone, ranker, genres, frozen)
         best = _Best(resolver, lambda: quality(dev, resolver.predict(dev)), title)
         states = FrozenStates()
-        with remembering(backbone, frozen, options.dropout, states):
+        with caching_frozen_states(backbone, frozen, options.dropout, states):
             _train(resolver, documents, best, states, random.Random(seed), title)
             best.restore()
         return {"frozen": frozen, "dev": best.value}
@@ -127,7 +127,7 @@ def train_resolver(
 
     settings = options.model_dump(mode="json", include=set(CoreferenceOptions.model_fields))
     key = [list(map(asdict, documents)), list(map(asdict, dev)), settings]
-    backbone, ranker, facts = tuned(source, make_ranker, fit, seed, keeper, key)
+    backbone, ranker, facts = train_or_load(source, make_ranker, fit, seed, keeper, key)
     return Resolver(backbone, ranker, genres, **facts)
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import bias_bench
 from bias_bench.executors.options import SlurmOptions
-from bias_bench.executors.slots import Share, divided
+from bias_bench.executors.slots import Resources, divide_machine
 from bias_bench.leaderboard.store import Store
 
 from scale_support import plan, rounded
@@ -104,7 +104,7 @@ def test_mixed_precision_is_a_row_of_its_own_that_trains_alike(cli, bert, bundle
     [(3, 1, ["4", "5", "6"]), (2, 2, ["4,5", "6,7"]), (5, 1, ["4", "5", "6", "7", "4"])],
 )
 def test_each_process_gets_a_gpu_and_its_part_of_the_cores(lanes, processes, expected):
-    shares = divided(Share("cuda", list("4567"), 12), lanes, processes)
+    shares = divide_machine(Resources("cuda", list("4567"), 12), lanes, processes)
     found = [share.environment(processes) for share in shares]
     assert [one["CUDA_VISIBLE_DEVICES"] for one in found] == expected
     assert {one["OMP_NUM_THREADS"] for one in found} == {str(12 // lanes // processes)}
@@ -112,7 +112,7 @@ def test_each_process_gets_a_gpu_and_its_part_of_the_cores(lanes, processes, exp
 
 def test_more_processes_than_gpus_are_refused():
     with pytest.raises(bias_bench.InputError, match="offers 1"):
-        divided(Share("cuda", ["0"], 4), 1, 2)
+        divide_machine(Resources("cuda", ["0"], 4), 1, 2)
 
 
 @pytest.mark.parametrize(("given", "minutes"), [("90", 90), ("2:30:00", 150), ("1-00:00:01", 1441)])

@@ -66,7 +66,7 @@ def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
         queries_of(backbone.tokens),
     )
     expected = [plain_log_probs(model, q.ids)[q.position, q.token] for q in queries]
-    engine = Engine(backbone, budget=200, memory=shortcuts.Memory())
+    engine = Engine(backbone, budget=200, memory=shortcuts.StateCache())
     first, remembered = answers(engine), answers(engine)
     np.testing.assert_allclose(first[0], expected, atol=1e-4)
     with torch.no_grad():
@@ -94,7 +94,7 @@ def test_a_methods_additions_stay_in_force(name, bert, baseline_data, tmp_path, 
     fit(make_method(name), bert, baseline_data, tmp_path / "fit")
     backbone = apply_saved(load(bert), tmp_path / "fit")
     assert shortcuts.find_layout(backbone)
-    engine = Engine(backbone, memory=shortcuts.Memory())
+    engine = Engine(backbone, memory=shortcuts.StateCache())
     for found in (answers(engine), answers(engine)):
         for own, expected in zip(found, plain_answers(backbone, monkeypatch), strict=True):
             np.testing.assert_allclose(own, expected, atol=1e-4)
@@ -152,7 +152,7 @@ class Early(bias_bench.Method):
 def test_rows_share_the_blocks_only_if_they_leave_them_alone(
     bert, baseline_data, gender_data, monkeypatch
 ):
-    kept, keep = [], shortcuts.Memory.keep
+    kept, keep = [], shortcuts.StateCache.keep
 
     def counted(self, batch, states):
         kept.append(len(batch[0]) > len(shortcuts.TRIAL))
@@ -169,7 +169,7 @@ def test_rows_share_the_blocks_only_if_they_leave_them_alone(
         )
         return found.records, sum(kept)
 
-    monkeypatch.setattr(shortcuts.Memory, "keep", counted)
+    monkeypatch.setattr(shortcuts.StateCache, "keep", counted)
     _, alone = run([], "base")
     shared, passes = run(["sent-debias", "early", "leace"], "shared")
     assert passes == 2 * alone > 0

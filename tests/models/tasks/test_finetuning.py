@@ -11,7 +11,7 @@ from bias_bench.models.engine import Engine
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import blocks, freeze
 from bias_bench.models.tasks import frozen_states
-from bias_bench.models.tasks.cache import Keeper
+from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import fine_tune
 from bias_bench.models.tasks.task import Task
 
@@ -112,7 +112,7 @@ def test_a_fit_task_that_does_not_last_fails(backbone, tmp_path, problem):
             task.backbone.body.embeddings.register_forward_hook(lambda *call: 2 * call[-1])
             task.train()
 
-    keeper = Keeper(lambda key: tmp_path / key)
+    keeper = TaskCache(lambda key: tmp_path / key)
     with pytest.raises(BiasBenchError, match=problem):
         fine_tune(backbone, ["a", "b"], ["x", "y"], BRIEF, 0, "", fit_task=fit_task, keeper=keeper)
     assert not list(tmp_path.iterdir())

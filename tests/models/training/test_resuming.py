@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 import bias_bench
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.runtime.context import under
-from bias_bench.models.tasks.cache import Keeper
-from bias_bench.models.training.optimizer_step import Stepper
+from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.tasks.cache import TaskCache
+from bias_bench.models.training.optimizer_step import OptimizerStep
 from bias_bench.models.training.options import TuningOptions
 
 from baseline_support import FITTED, METHODS, ON_TASK, fit, make_method
@@ -31,15 +31,15 @@ def stopped(monkeypatch):
     """Run `work` with a Ctrl-C in a given step, then again. Gives its result and its steps."""
 
     def run(work, at):
-        steps, step = itertools.count(1), Stepper.step
+        steps, step = itertools.count(1), OptimizerStep.step
 
         def stopping(self):
             step(self)
             if next(steps) == at:
                 raise KeyboardInterrupt
 
-        with monkeypatch.context() as patch, under(checkpoint_minutes=0):
-            patch.setattr(Stepper, "step", stopping)
+        with monkeypatch.context() as patch, runtime_context(checkpoint_minutes=0):
+            patch.setattr(OptimizerStep, "step", stopping)
             with pytest.raises(KeyboardInterrupt):
                 work()
             return work(), next(steps) - 1 - at
@@ -78,7 +78,7 @@ def test_coreference_resumes_bit_for_bit(bert, task_data, stopped, tmp_path, cap
 
 
 def test_a_loss_that_names_no_state_starts_again(backbone, stopped, tmp_path):
-    keeper = Keeper(lambda key: tmp_path / f"{key}.safetensors")
+    keeper = TaskCache(lambda key: tmp_path / f"{key}.safetensors")
     engine = Engine(
         backbone, fit_task=lambda task: task.train(loss=task.loss) and None, keeper=keeper
     )
@@ -100,7 +100,7 @@ def small_device(monkeypatch):
     """It holds only so many tokens at once, with those whose activations await a backward pass."""
 
     def install(room):
-        held, last_layer, backward = [0], Backbone._last_layer, Stepper.backward
+        held, last_layer, backward = [0], Backbone._last_layer, OptimizerStep.backward
 
         def counted(self, inputs, positions):
             tokens = len(inputs) * max(map(len, inputs))
@@ -118,7 +118,7 @@ def small_device(monkeypatch):
             backward(self, part)
 
         monkeypatch.setattr(Backbone, "_last_layer", counted)
-        monkeypatch.setattr(Stepper, "backward", freeing)
+        monkeypatch.setattr(OptimizerStep, "backward", freeing)
 
     return install
 

@@ -12,7 +12,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.method import Method
 from bias_bench.core.options import Options
 from bias_bench.suites.groups import Groups, load_groups
-from bias_bench.suites.texts import MIN_WORDS, OWNER, Texts, load_texts, own_texts
+from bias_bench.suites.texts import MIN_WORDS, OWNER, Texts, load_texts, user_texts
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -34,14 +34,14 @@ class TextOptions(Options, frozen=True):
     max_length: int = Field(128, ge=8, description="tokens to which a longer text is cut")
 
 
-class Cut(NamedTuple):
+class TruncatedTexts(NamedTuple):
     """Each text as the model takes it, and a note if that is shorter for any."""
 
     texts: dict[str, str]
     notes: tuple[str, ...]
 
 
-class OnText(Method):
+class CorpusMethod(Method):
     fit_version = 1
     shared_options = dict.fromkeys(["corpus", "text_column"], OWNER)
     default_corpus = "wikisplit"
@@ -51,7 +51,7 @@ class OnText(Method):
         """The option `corpus` stands above `--data corpus=PATH`, and that above the default."""
         options = self.options
         if not options.corpus and (path := data.own("corpus")):
-            return own_texts(path, options.text_column)
+            return user_texts(path, options.text_column)
         corpus = options.corpus or self.default_corpus
         return load_texts(data, corpus, options.text_column, self.bias_type)
 
@@ -69,11 +69,11 @@ class OnText(Method):
                 f"{self.name}.max_words.{fix}"
             )
 
-    def cut(self, backbone: Backbone, texts: Iterable[str]) -> Cut:
+    def cut(self, backbone: Backbone, texts: Iterable[str]) -> TruncatedTexts:
         length = min(self.options.max_length, backbone.tokens.max_length)
         kept = {text: backbone.tokens.cut(text, length) for text in dict.fromkeys(texts)}
         count = sum(text != own for text, own in kept.items())
-        return Cut(kept, (f"texts cut to {length} tokens: {count:,}",) if count else ())
+        return TruncatedTexts(kept, (f"texts cut to {length} tokens: {count:,}",) if count else ())
 
     def title(self, seed: int) -> str:
         return f"Fitting {self.name}" + (f", seed {seed}" if self.random else "")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
-from bias_bench.models.methods.baselines.shared.corpus import OnText
+from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod
 from bias_bench.models.methods.baselines.shared.pool_data import (
     HELD_OUT_SHARE,
     MIN_POOL,
@@ -21,7 +21,7 @@ from bias_bench.models.methods.baselines.shared.pool_data import (
     Pools,
     States,
 )
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.groups import load_targets
 from bias_bench.suites.swapper import whole_words
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from bias_bench.models.training.loop import Schedule
 
 
-class OnPools(OnText):
+class PoolMethod(CorpusMethod):
     fit_version = 1
     #: Adds a module that trains in place of the model.
     only: Callable[[Backbone, Pools], nn.Module] | None = None
@@ -62,7 +62,9 @@ class OnPools(OnText):
         for pool, name in zip(pools, [*names, "a target word and no group"], strict=True):
             self.require(len(pool), MIN_POOL, f"sentences that name {name}", texts.place)
         ends = [min(options.held_out, int(HELD_OUT_SHARE * len(pool))) for pool in pools]
-        train = [pool[end:][: most(options.texts)] for pool, end in zip(pools, ends, strict=True)]
+        train = [
+            pool[end:][: slice_end(options.texts)] for pool, end in zip(pools, ends, strict=True)
+        ]
         return Pools(
             train, [pool[:end] for pool, end in zip(pools, ends, strict=True)], texts.origin
         )

@@ -12,7 +12,7 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.method import FitReport
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.methods.baselines.shared.corpus import Cut
+from bias_bench.models.methods.baselines.shared.corpus import TruncatedTexts
 from bias_bench.models.methods.baselines.shared.pool_data import (
     Batch,
     Example,
@@ -37,7 +37,7 @@ class PoolLosses(Protocol):
 
     def group_loss(self, states: Tensor, original: Tensor) -> Tensor: ...
 
-    def cut(self, backbone: Backbone, texts: Iterable[str]) -> Cut: ...
+    def cut(self, backbone: Backbone, texts: Iterable[str]) -> TruncatedTexts: ...
 
     def drawn(self, corpus: Pools, seed: int) -> list[list[Batch]]: ...
 

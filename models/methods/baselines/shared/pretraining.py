@@ -16,11 +16,11 @@ from bias_bench.core.method import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import (
     TRAINER,
     WHOLE_CORPUS,
-    OnText,
+    CorpusMethod,
     TextOptions,
 )
 from bias_bench.models.training.options import Count, TrainingOptions
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,7 +34,7 @@ BLOCKS = TRAINER | WHOLE_CORPUS | {"join": 16, "max_length": 512}
 MCGILL = BLOCKS | {"steps": 2000, "batch": 512, "part": 8, "frozen": 0, "lr": 5e-5}
 
 
-class FurtherOptions(TextOptions, TrainingOptions, frozen=True):
+class PretrainingOptions(TextOptions, TrainingOptions, frozen=True):
     texts: Count = Field(1500, description="the most sentences to train on, copies apart, or all")
     epochs: float = Field(1.0, gt=0, description="passes over the texts")
     steps: int | None = Field(None, ge=1, description="overrides epochs")
@@ -43,44 +43,44 @@ class FurtherOptions(TextOptions, TrainingOptions, frozen=True):
     join: int = Field(1, ge=1, description="sentences that make one text")
 
 
-class LayerOptions(FurtherOptions, frozen=True):
+class LayerOptions(PretrainingOptions, frozen=True):
     frozen: int | None = Field(
         None, ge=0, description="layers left as they are; unset, all but the top three blocks"
     )
 
 
 @dataclass(frozen=True)
-class Sides:
+class AugmentedTexts:
     """Each row is a text as it was written, and then its swapped copies, if it has any."""
 
     rows: list[tuple[str, ...]]
     origin: str
 
 
-class Further(OnText):
+class ContinuedPretraining(CorpusMethod):
     fit_version = 1
     passes = 2
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
     #: Adds a module that trains in place of the model.
     only: Callable[[Backbone], nn.Module] | None = None
-    options: FurtherOptions
+    options: PretrainingOptions
 
-    def load(self, data: Files) -> Sides:
+    def load(self, data: Files) -> AugmentedTexts:
         """Two-sided augmentation: a sentence that names no group is left out."""
         texts, groups = self.texts_and_groups(data)
         rows = map(
             groups.rotations, filter(groups.mentions, texts.sentences(self.options.max_words))
         )
-        kept = list(islice(rows, most(self.options.texts)))
+        kept = list(islice(rows, slice_end(self.options.texts)))
         self.require(len(kept), 1, "sentences that name a group", texts.place)
-        return Sides(kept, texts.origin)
+        return AugmentedTexts(kept, texts.origin)
 
     def check_model(self, backbone: Backbone) -> None:
         from bias_bench.models.inference.layers import require_trainable
 
         require_trainable(backbone, getattr(self.options, "frozen", 0), self.name)
 
-    def schedule(self, corpus: Sides, seed: int, swapped: bool) -> Schedule:
+    def schedule(self, corpus: AugmentedTexts, seed: int, swapped: bool) -> Schedule:
         """A text and its copies share a step. Unswapped, the text stands in for each copy."""
         from bias_bench.models.training.loop import Schedule, batches
 
@@ -96,10 +96,10 @@ class Further(OnText):
         frozen = getattr(options, "frozen", 0)
         return Schedule(texts, options, frozen, options.max_length, self.only, options.part)
 
-    def training_schedule(self, backbone: Backbone, corpus: Sides, seed: int) -> Schedule:
+    def training_schedule(self, backbone: Backbone, corpus: AugmentedTexts, seed: int) -> Schedule:
         return self.schedule(corpus, seed, swapped=False)
 
-    def fit(self, backbone: Backbone, corpus: Sides, seed: int) -> FitReport:
+    def fit(self, backbone: Backbone, corpus: AugmentedTexts, seed: int) -> FitReport:
         from bias_bench.models.training.lm_loss import continue_pretraining
 
         schedule = self.schedule(corpus, seed, swapped=True)

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.method import FitReport
-from bias_bench.models.methods.baselines.shared.corpus import OnText, TextOptions
+from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.training.options import Count
-from bias_bench.suites.benchmarks.bios import most
+from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.groups import Groups
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class TupleOptions(TextOptions, frozen=True):
 
 
 @dataclass(frozen=True)
-class Tuples:
+class SentenceTuples:
     """Each row has a sentence for each group, and `words` the first group word of each."""
 
     rows: list[tuple[str, ...]]
@@ -49,20 +49,24 @@ def counterfactuals(sentences: Iterable[str], groups: Groups) -> Iterator[tuple[
                 yield row
 
 
-class OnTuples(OnText):
+class TupleMethod(CorpusMethod):
     fit_version = 1
     options: TupleOptions
 
-    def load(self, data: Files) -> Tuples:
+    def load(self, data: Files) -> SentenceTuples:
         texts, groups = self.texts_and_groups(data)
         found = counterfactuals(texts.sentences(self.options.max_words), groups)
-        rows = list(islice(found, most(self.options.texts)))
+        rows = list(islice(found, slice_end(self.options.texts)))
         self.require(len(rows), MIN_TUPLES, "sentences that name one group", texts.place)
         words = [tuple(x[slice(*groups.mentions(x)[0].span)] for x in row) for row in rows]
-        return Tuples(rows, texts.origin, words)
+        return SentenceTuples(rows, texts.origin, words)
 
     def embedded(
-        self, backbone: Backbone, corpus: Tuples, seed: int, poolings: Sequence[str] = ("mean",)
+        self,
+        backbone: Backbone,
+        corpus: SentenceTuples,
+        seed: int,
+        poolings: Sequence[str] = ("mean",),
     ) -> tuple[Tensor, FitReport]:
         """Vectors by [pooling, row, group, dimension], in float64, and what was read."""
         import torch
