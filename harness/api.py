@@ -39,6 +39,8 @@ from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data, source, sources
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
     from bias_bench.commands.check_method import Finding
     from bias_bench.models.knowledge.generate import Report
 
@@ -47,8 +49,8 @@ def run(
     method: Names = (),
     suite: Names = "gender",
     *,
-    model: Any = DEFAULT_MODEL,
-    tokenizer: Any = None,
+    model: "Names | Path | PreTrainedModel" = DEFAULT_MODEL,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
     seeds: int | str | Iterable[int] = 0,
     budget: str = "quick",
     metrics: Names | None = None,
@@ -69,31 +71,60 @@ def run(
     checkpoints: Mapping[str, str | Path] | None = None,
     only: Mapping[str, Names] | None = None,
 ) -> Results:
-    """Fit each method, measure it and the untouched model, and store the results in `out`.
+    """Fit each method, measure it and the untouched model, and store the results.
 
-    The arguments are the flags of `bias-bench run`; `options` is `--set`. `model` is a Hub id, a
-    folder, a list of those, or a transformers model with its `tokenizer`, which is left unchanged.
-    `plugins` takes files or classes. `variants` adds named rows, each a `method` with its options.
-    `checkpoints` adds named rows, each a model that was debiased elsewhere, from `model`.
-    `only` keeps a method or variant to some of the models.
-    `control` adds, for each method that trains on text, a row trained alike without debiasing.
-    A dry run does no work: cells that are not stored yet have a reason in place of a value, and
-    `Results.plan` has a guess of each one's time.
+    A cell that fails raises nothing. It gets a `reason`, and `Results.failed` is true.
 
-    Bad input raises `InputError` before any work. A cell that fails raises nothing: it has a
-    `reason`, and `Results.failed` is true.
+    Args:
+        method: The debiasing methods. This and other names may be a list, or text with commas.
+        suite: The suites, by name or as paths of TOML files.
+        model: Hub ids or folders, or one transformers model in memory, which is left unchanged.
+        tokenizer: The tokenizer of a model in memory.
+        seeds: The seeds. Each method is fitted once for each.
+        budget: "quick" suits a laptop's CPU, and "paper" is the published setting.
+        metrics: The metrics to use in place of the suite's, each as NAME or NAME:PROTOCOL.
+        options: Values for options, such as `{"ckdebias.alpha": 0.5}`. This is `--set`.
+        variants: Further rows by name, each a dict with a `method` and its options.
+        data: Your own file or folder for each data source, by the source's name.
+        limit: If given, only a fixed sample of this many items of each kind is scored.
+        device: A torch device. The default is a CUDA GPU if there is one.
+        plugins: Files or classes that define further methods, metrics or suites.
+        out: The folder in which results are stored and looked up.
+        dry_run: If true, no work is done, and `Results.plan` estimates the time of each cell.
+        control: Whether each method that trains on text gets a row that is trained on the same text
+            without debiasing.
+        jobs: The number of fits and cells that run at the same time.
+        executor: "local" or "slurm".
+        processes: The number of processes that share each training.
+        mixed_precision: "bf16" or "fp16", for training only.
+        checkpoint_minutes: The time between two checkpoints of a training.
+        checkpoints: Further rows by name, each a model that was debiased elsewhere from `model`.
+        only: Restricts a method or a variant, by its name, to some of the models.
+
+    Raises:
+        InputError: The input is wrong. No work has been done.
     """
     return run_config(validated(RunConfig, dict(locals()), "--"))
 
 
 def run_experiment(path: str | Path, **overrides: Any) -> Results:
-    """`run`, with the arguments in a TOML file. `options` and `data` add to the file's."""
+    """Call `run` with the arguments in an experiment file.
+
+    Args:
+        path: The TOML file.
+        **overrides: Arguments of `run` that replace the file's. `options` and `data` add to them.
+    """
     arguments = read_experiment(Path(path).expanduser(), overrides)
     return run(**arguments)
 
 
 def run_paper(name: str, **overrides: Any) -> Results:
-    """`run_experiment` with the file behind a table such as "ckdebias:1". Gives that table."""
+    """Run the experiment behind one of the papers' tables, and return that table.
+
+    Args:
+        name: The table, such as "ckdebias:1".
+        **overrides: Arguments of `run` that replace those of the experiment.
+    """
     from bias_bench.commands.paper_table import PaperResults
     from bias_bench.leaderboard.paper import load_paper
 
@@ -107,7 +138,9 @@ def run_paper(name: str, **overrides: Any) -> Results:
     if given.get("dry_run"):
         return results
     options = {key: value for key, value in given["options"].items() if key.startswith("damage.")}
-    models = [one.row.model for one in results.entries if one.row.model and overrides.get("model")]
+    models = [
+        entry.row.model for entry in results.entries if entry.row.model and overrides.get("model")
+    ]
     return PaperResults(
         paper,
         Folders(given.get("out", "results"), may_be_empty=True),
@@ -131,9 +164,19 @@ def inspect(
     plugins: Plugins = (),
     out: str | Path = "results",
 ) -> Inspection:
-    """The items of `metric` on which two stored rows differ most; `other` defaults to the base.
+    """Show the items on which two stored rows differ most, or a fit's training data.
 
-    With no metric, what one row's fit says of its training data. No model is loaded.
+    Args:
+        row: The label of a row.
+        other: The label of a second row. By default `row` is compared with the untouched model.
+        metric: The metric whose items are shown. Without one, the row's training items are shown.
+        model: The model, if several have these rows.
+        seed: The seed of the fit. The default is the lowest.
+        find: Text that an item must contain.
+        top: The most items to show.
+        data: The data that the run was given, from which the items' text is read.
+        plugins: Files or classes that define further methods, metrics or suites.
+        out: The results folder.
     """
     if type(top) is not int or top < 1:
         raise InputError(f"Bad value {top!r} for --top: give a whole number, 1 or more.")
@@ -156,19 +199,33 @@ def export(
     plugins: Plugins = (),
     out: str | Path = "results",
 ) -> Path:
-    """Write a stored row's fitted model to a new folder, with a card that holds its scores.
+    """Write a fitted model as a Hugging Face folder with a model card, and return its path.
 
-    `base` is the folder or id of the untouched model, if that is no longer where the run found it.
+    Args:
+        row: The label of a stored row.
+        folder: A new or empty folder.
+        model: The model, if several have this row.
+        seed: The seed of the fit. The default is the lowest.
+        base: The folder or id of the untouched model, if it has moved since the run.
+        plugins: Files or classes that define further methods, metrics or suites.
+        out: The results folder.
     """
     store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
-    (own,) = find_rows(records, [row], model, seed)
-    export_row(own, records, store, registry, None if base is None else str(base), path)
+    (row_records,) = find_rows(records, [row], model, seed)
+    export_row(row_records, records, store, registry, None if base is None else str(base), path)
     return path
 
 
-def load(folder: str | Path, *, plugins: Plugins = ()) -> tuple[Any, Any]:
-    """The model and tokenizer of an export, by folder or Hub id, with its method in force."""
+def load(
+    folder: str | Path, *, plugins: Plugins = ()
+) -> "tuple[PreTrainedModel, PreTrainedTokenizerBase]":
+    """Return the model and the tokenizer of an export, with its method in force.
+
+    Args:
+        folder: The export's folder or Hub id.
+        plugins: The file or class of a method that defines its own additions.
+    """
     from bias_bench.models.fits.export import read
 
     checkpoint = find_checkpoint(str(folder), additions=True)
@@ -176,7 +233,12 @@ def load(folder: str | Path, *, plugins: Plugins = ()) -> tuple[Any, Any]:
 
 
 def new_method(name: str, folder: str | Path | None = None) -> Path:
-    """Write an installable package with a small working method, by default in a folder `name`."""
+    """Write an installable package with a small working method, and return its path.
+
+    Args:
+        name: The method's name, such as "my-idea".
+        folder: A new or empty folder. By default it has the method's name.
+    """
     from bias_bench.commands.new_method import write_package
 
     return write_package(name, Path(folder or name).expanduser(), Registry())
@@ -190,32 +252,50 @@ def check_method(
     data: Mapping[str, str | Path] | None = None,
     plugins: Plugins = (),
 ) -> "list[Finding]":
-    """Try a method's promises on a tiny model. A finding with a `problem` is one that it broke."""
+    """Try a method on a tiny model, and return a finding for each check.
+
+    A check has failed if its finding has a `problem`.
+
+    Args:
+        name: The method's name.
+        suite: The suite that gives the bias type, options and data. The default is gender.
+        options: Values for the method's options, as in `run`.
+        data: Your own data, as in `run`.
+        plugins: Files or classes that define further methods, metrics or suites.
+    """
     from bias_bench.commands.check_method import check
 
     return check(name, Registry(plugins_in(plugins)), suite, Settings(options or {}), data)
 
 
 def catalogue(kind: str, *, plugins: Plugins = ()) -> list[dict[str, Any]]:
-    """The "methods", "metrics", "suites" or "data" that there are."""
+    """Describe everything of one kind that can be chosen, as `bias-bench list` does.
+
+    Args:
+        kind: "methods", "metrics", "suites" or "data".
+        plugins: Files or classes that define further methods, metrics or suites.
+    """
     return listing(kind, Registry(plugins_in(plugins)))
 
 
 def pull_data(names: Names = ()) -> list[Path]:
-    """Download and check the named sources, or all but the large ones on the Hub.
+    """Download and verify data sources, and return the paths of their files.
 
-    One that is out of reach stops no other.
+    A source that is out of reach does not stop the others.
+
+    Args:
+        names: The sources. The default is all but the large data sets on the Hub.
     """
-    pinned = [name for name, found in sources().items() if not found.hub]
+    pinned = [name for name, dataset in sources().items() if not dataset.hub]
     wanted = {name: source(name) for name in names_in(names, "data", required=False) or pinned}
     data, paths, failures = Data(), [], []
-    for name, found in wanted.items():
+    for name, dataset in wanted.items():
         try:
-            paths += data.files(name, [*found.files, *found.shipped])
-            parts = [f"{name}/{config}" for config in found.configs] or [name]
-            for part in parts if found.hub else ():
+            paths += data.files(name, [*dataset.files, *dataset.shipped])
+            parts = [f"{name}/{config}" for config in dataset.configs] or [name]
+            for part in parts if dataset.hub else ():
                 splits = data.from_hub(part).values()
-                paths += [Path(file["filename"]) for one in splits for file in one.cache_files]
+                paths += [Path(file["filename"]) for split in splits for file in split.cache_files]
         except DataUnavailable as error:
             failures.append(f"{name}: {error}")
     if failures:
@@ -224,7 +304,12 @@ def pull_data(names: Names = ()) -> list[Path]:
 
 
 def generate_knowledge(out: str | Path, **settings: Any) -> "Report":
-    """Write bundles to `out`, or resume. `settings` are the flags of `knowledge generate`."""
+    """Have a chat model write CK-Debias's training bundles, or resume doing so.
+
+    Args:
+        out: The bundle file.
+        **settings: The flags of `bias-bench knowledge generate`, with _ in place of -.
+    """
     from bias_bench.models.knowledge.generate import Job, generate
 
     return generate(validated(Job, {"out": out, **settings}, "--"))

@@ -33,22 +33,26 @@ class PluginGroup(Generic[Kind]):
 
     def __init__(self, kind: str, base: type[Any], problems: Sequence[str] = ()) -> None:
         self.kind, self.base, self.problems = kind, base, problems
-        self._found: dict[str, Any] = dict.fromkeys(suite_names() if base is Suite else ())
+        self._plugins: dict[str, Any] = dict.fromkeys(suite_names() if base is Suite else ())
         self._contested: dict[str, str] = {}
         # Ours come first, so that no installed package can take a built-in name.
         points = entry_points(group=f"bias_bench.{kind}s")
-        for point in sorted(points, key=lambda x: (not x.value.startswith("bias_bench."), x.value)):
-            if (first := self._found.setdefault(point.name, point)) != point:
+        for point in sorted(
+            points, key=lambda point: (not point.value.startswith("bias_bench."), point.value)
+        ):
+            if (first := self._plugins.setdefault(point.name, point)) != point:
                 problem = f"{_origin(point)}: the {kind} name '{point.name}' is in use."
                 notice(f"Ignoring {problem}")
                 if first and not first.value.startswith("bias_bench."):
-                    self._contested[point.name] = f"{problem} So has {_origin(first)}. Remove one."
+                    self._contested[point.name] = (
+                        f"{problem} {_origin(first)} has it too. Remove one."
+                    )
 
     def names(self) -> list[str]:
-        return sorted(self._found)
+        return sorted(self._plugins)
 
     def working(self) -> Iterator[Kind]:
-        """All that can be imported. The others are reported."""
+        """Yield every plugin that can be imported, and report the others."""
         for name in self.names():
             try:
                 yield self._load(name)
@@ -57,71 +61,82 @@ class PluginGroup(Generic[Kind]):
 
     def add(self, found: Any, origin: str) -> None:
         self._check(found, origin)
-        if self._found.setdefault(found.name, found) is not found:
+        if self._plugins.setdefault(found.name, found) is not found:
             problem = f"{origin}: the {self.kind} name '{found.name}' is in use. Rename it."
             self._contested[found.name] = problem
             raise InputError(problem)
 
     def get(self, name: str) -> Kind:
-        """A name that two plugins claim is refused, since either might be meant."""
-        if name not in self._found:
-            raise InputError(" ".join([*self.problems, str(unknown(self.kind, name, self._found))]))
+        """Return a plugin by name.
+
+        A name that two plugins claim is refused, since either might be meant.
+        """
+        if name not in self._plugins:
+            raise InputError(
+                " ".join([*self.problems, str(unknown(self.kind, name, self._plugins))])
+            )
         if name in self._contested and name != "base":
             raise InputError(self._contested[name])
         loaded: Kind = self._load(name)
         return loaded
 
     def _load(self, name: str) -> Any:
-        if not isinstance(found := self._found[name], EntryPoint):
-            return found or load_suite(name)
+        if not isinstance(plugin := self._plugins[name], EntryPoint):
+            return plugin or load_suite(name)
         try:
-            loaded = found.load()
+            loaded = plugin.load()
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"The {self.kind} '{name}' failed to import from {_origin(found)}: "
-                f"{first_line(error)}. Mend or uninstall its package."
+                f"The {self.kind} '{name}' failed to import from {_origin(plugin)}: "
+                f"{first_line(error)}. Corrector uninstall its package."
             ) from None
-        self._check(loaded, _origin(found))
+        self._check(loaded, _origin(plugin))
         if loaded.name != name:
             raise InputError(
-                f"{found.value} is named '{loaded.name}', but its entry point '{name}'."
+                f"{plugin.value} is named '{loaded.name}', but its entry point '{name}'."
             )
         return loaded
 
-    def _check(self, found: Any, origin: str) -> None:
+    def _check(self, plugin: Any, origin: str) -> None:
         if self.base is Suite:
-            if not isinstance(found, Suite):
+            if not isinstance(plugin, Suite):
                 raise InputError(f"{origin} must be a bias_bench.Suite.")
         else:
-            self._check_class(found, origin)
-        if not re.fullmatch(NAME, str(found.name)) or found.name == "damage":
+            self._check_class(plugin, origin)
+        if not re.fullmatch(NAME, str(plugin.name)) or plugin.name == "damage":
             raise InputError(
-                f"{origin}: '{found.name}' cannot be a name. Use letters, digits, - and _, "
+                f"{origin}: '{plugin.name}' cannot be a name. Use letters, digits, - and _, "
                 "and not 'damage', which --set reserves."
             )
 
-    def _check_class(self, found: Any, origin: str) -> None:
-        if self.base not in getattr(found, "__mro__", ()):
+    def _check_class(self, plugin: Any, origin: str) -> None:
+        if self.base not in getattr(plugin, "__mro__", ()):
             raise InputError(f"{origin} must be a subclass of bias_bench.{self.base.__name__}.")
         required = ["name", "scores"] if self.base is Metric else ["name"]
-        lacking = [*found.__abstractmethods__, *(x for x in required if not hasattr(found, x))]
-        if self.base is Metric and (found.score, found.statistics) == (
+        lacking = [
+            *plugin.__abstractmethods__,
+            *(name for name in required if not hasattr(plugin, name)),
+        ]
+        if self.base is Metric and (plugin.score, plugin.statistics) == (
             Metric.score,
             Metric.statistics,
         ):
             lacking.append("score or statistics")
         if lacking:
             raise InputError(
-                f"{origin}: {found.__name__} must define {', '.join(sorted(lacking))}."
+                f"{origin}: {plugin.__name__} must define {', '.join(sorted(lacking))}."
             )
-        if Options not in getattr(found.Options, "__mro__", ()):
+        if Options not in getattr(plugin.Options, "__mro__", ()):
             raise InputError(
-                f"{origin}: {found.__name__}.Options must subclass bias_bench.Options."
+                f"{origin}: {plugin.__name__}.Options must subclass bias_bench.Options."
             )
 
 
 class Registry:
-    """A plugin that is broken is reported, and stops only what needs it."""
+    """All the methods, metrics and suites.
+
+    A broken plugin is reported, and stops only what needs it.
+    """
 
     def __init__(self, plugins: Iterable[Plugin] = ()) -> None:
         self.problems: list[str] = []
@@ -136,26 +151,29 @@ class Registry:
                 files.add(path)
                 source = read_text(path)
                 with self._reporting():
-                    for found in _defined_in(path, source):
-                        self._add(found, str(plugin))
+                    for definition in _defined_in(path, source):
+                        self._add(definition, str(plugin))
 
     def suite(self, name: str) -> Suite:
         return load_suite(name) if name.lower().endswith(".toml") else self.suites.get(name)
 
     def data_names(self) -> list[str]:
-        """Under its own name, a method or metric can be given data."""
+        """List the names of all methods and metrics, under which `--data` can give them files."""
         return self.methods.names() + self.metrics.names()
 
     def additions(self, method: str = "") -> list[type]:
-        """Those that methods define. Of two with one name the last counts, which is `method`'s."""
-        methods = sorted(self.methods.working(), key=lambda one: one.name == method)
-        return [addition for one in methods for addition in one.additions]
+        """List the addition classes that methods define.
 
-    def _add(self, found: Any, origin: str) -> None:
-        is_metric = isinstance(found, type) and issubclass(found, Metric)
-        shelves = (self.suites, isinstance(found, Suite)), (self.metrics, is_metric)
+        Those of `method` come last, and so win a clash of names.
+        """
+        methods = sorted(self.methods.working(), key=lambda cls: cls.name == method)
+        return [addition for method in methods for addition in method.additions]
+
+    def _add(self, plugin: Any, origin: str) -> None:
+        is_metric = isinstance(plugin, type) and issubclass(plugin, Metric)
+        groups = (self.suites, isinstance(plugin, Suite)), (self.metrics, is_metric)
         with self._reporting():
-            next((shelf for shelf, fits in shelves if fits), self.methods).add(found, origin)
+            next((group for group, fits in groups if fits), self.methods).add(plugin, origin)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -171,7 +189,10 @@ def _origin(point: EntryPoint) -> str:
 
 
 def _defined_in(path: Path, source: str) -> list[Any]:
-    """The methods, metrics and suites that a file defines. It may import the files beside it."""
+    """Return the methods, metrics and suites that a file defines.
+
+    It may import the files beside it.
+    """
     name = f"{PLUGIN_MODULE}{digest(str(path))[:12]}"
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
     module.__file__ = str(path)
@@ -185,15 +206,21 @@ def _defined_in(path: Path, source: str) -> list[Any]:
         raise InputError(f"The plugin {path} failed to import. {cause}") from error
     finally:
         sys.path.remove(str(path.parent))
-    own = [x for x in vars(module).values() if inspect.isclass(x) and x.__module__ == name]
-    classes = [x for x in own if issubclass(x, Method | Metric)]
+    defined = [
+        value
+        for value in vars(module).values()
+        if inspect.isclass(value) and value.__module__ == name
+    ]
+    classes = [cls for cls in defined if issubclass(cls, Method | Metric)]
     # A class that others build on, with no name of its own, is not a plugin.
-    classes = [x for x in classes if "name" in vars(x) or not x.__subclasses__()]
-    if not (found := classes + [x for x in vars(module).values() if isinstance(x, Suite)]):
+    classes = [cls for cls in classes if "name" in vars(cls) or not cls.__subclasses__()]
+    if not (
+        plugins := classes + [value for value in vars(module).values() if isinstance(value, Suite)]
+    ):
         raise InputError(
             f"The plugin {path} defines no subclass of bias_bench.Method or Metric, and no Suite."
         )
-    return found
+    return plugins
 
 
 # This was released under another name.

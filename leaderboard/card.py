@@ -58,14 +58,16 @@ def model_card(
         "Citation": citation,
         "Bias type": first.entry.row.bias_type,
         "Budget": first.entry.row.budget,
-        "Options": ", ".join(f"{name}={x}" for name, x in first.entry.row.options.items()),
+        "Options": ", ".join(f"{name}={value}" for name, value in first.entry.row.options.items()),
         "Seed": ", ".join(seeds),
         "Marks": ", ".join(mark_names(row)),
         "Hash of the base model's files": first.entry.row.weights,
         "Exported by": f"bias-bench {version('bias-bench')}",
     }
     parts = [
-        "\n".join(["---", *(f"{key}: {json.dumps(x)}" for key, x in header.items()), "---"]),
+        "\n".join(
+            ["---", *(f"{key}: {json.dumps(value)}" for key, value in header.items()), "---"]
+        ),
         f"# {markdown_text(f'{first.label} on {first.model}')}",
         "\n".join(f"- {name}: {markdown_text(fact)}" for name, fact in facts.items() if fact),
         "## Loading",

@@ -19,22 +19,29 @@ Place = tuple[str, str]
 
 
 class Resampled(NamedTuple):
-    """A cell's draws by score. `items` is a hash of the ids of its scored items."""
+    """A cell's bootstrap draws for each score. `items` is a hash of the ids that were scored."""
 
     items: str
     draws: Mapping[str, Draws]
 
 
 class Source(Protocol):
+    """Supplies the bootstrap draws of stored cells."""
+
     def resampled(self, entry: Entry, ids: Collection[str] | None = None) -> Resampled | None:
-        """Of all the scored items, or only of those ids. None if the rows cannot be scored."""
+        """Return the draws on all scored items, or on those `ids`, or None if the rows cannot be
+        scored.
+        """
 
     def scored_ids(self, entry: Entry) -> set[str]: ...
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The change from one row to another in one column, or else why there is no test."""
+    """The test of one row against another in one column.
+
+    `found` is the change and its uncorrected p-value. If there is none, `reason` says why.
+    """
 
     first: Sequence[Record]
     second: Sequence[Record]
@@ -52,54 +59,85 @@ def place_of(record: Record) -> Place:
 
 
 class Comparer:
+    """Runs paired tests between stored rows, and remembers their results."""
+
     def __init__(self, records: Sequence[Record], source: Source) -> None:
         self._source = source
         self._cells: dict[tuple[str, str], dict[Place, list[Record]]] = defaultdict(dict)
         self._rows: dict[str, dict[str, Record]] = defaultdict(dict)
         for record in records:
             if record.score.value is not None and record.spec.ranked and record.entry.key:
-                own = self._cells[record.model, record.label]
-                own.setdefault(place_of(record), []).append(record)
+                row_cells = self._cells[record.model, record.label]
+                row_cells.setdefault(place_of(record), []).append(record)
                 self._rows[record.model][record.label] = record
         self._samples: dict[tuple[str, str, Place], tuple[str, Sample] | None] = {}
         self._pairs: dict[tuple[str, str, str], dict[Place, Comparison]] = {}
         self._rivals: dict[tuple[str, str], dict[str, str]] = {}
 
     def rivals(self, model: str, label: str) -> dict[str, str]:
-        """The labels of a row's `base` and `control`, as far as it has them."""
+        """Return the labels of a row's `base` and `control`, as far as it has them."""
         if (model, label) not in self._rivals:
-            rows, found = self._rows.get(model, {}), {}
+            rows, by_role = self._rows.get(model, {}), {}
             if model and label in rows and rows[label].entry.row.method != BASE:
-                base = next((x for x, one in rows.items() if one.entry.row.method == BASE), None)
-                found = {BASE: base, CONTROL: control_label(label, rows)}
-            self._rivals[model, label] = {role: one for role, one in found.items() if one}
+                base = next(
+                    (name for name, record in rows.items() if record.entry.row.method == BASE), None
+                )
+                by_role = {BASE: base, CONTROL: control_label(label, rows)}
+            self._rivals[model, label] = {role: rival for role, rival in by_role.items() if rival}
         return self._rivals[model, label]
 
     def between(self, model: str, first: str, second: str) -> dict[Place, Comparison]:
-        """Every column that both have. Their headline scores are one family, the rest another."""
+        """Compare two rows in every column that both have.
+
+        Holm's correction treats the headline scores as one family, and the rest as another.
+        """
         if (key := (model, first, second)) not in self._pairs:
-            a, b = (self._cells.get((model, x)) or self._cells.get(("", x), {}) for x in key[1:])
-            found = [self._compared(a[place], b[place]) for place in b if place in a]
-            families = ([x for x in found if x.second[0].spec.headline is y] for y in (True, False))
-            corrected = (one for family in families for one in _corrected(family))
-            self._pairs[key] = {place_of(one.second[0]): one for one in corrected}
+            a, b = (
+                self._cells.get((model, label)) or self._cells.get(("", label), {})
+                for label in key[1:]
+            )
+            comparisons = [self._compared(a[place], b[place]) for place in b if place in a]
+            families = (
+                [
+                    comparison
+                    for comparison in comparisons
+                    if comparison.second[0].spec.headline is y
+                ]
+                for y in (True, False)
+            )
+            corrected = (comparison for family in families for comparison in _corrected(family))
+            self._pairs[key] = {
+                place_of(comparison.second[0]): comparison for comparison in corrected
+            }
         return self._pairs[key]
 
     def of_cell(self, record: Record) -> dict[str, Comparison]:
-        """A cell against its row's rivals, by their role."""
+        """Compare a cell with the same cell of its row's base and control, keyed by those roles."""
         rivals, place = self.rivals(record.model, record.label).items(), place_of(record)
-        found = {role: self.between(record.model, x, record.label).get(place) for role, x in rivals}
-        return {role: one for role, one in found.items() if one}
+        by_role = {
+            role: self.between(record.model, rival, record.label).get(place)
+            for role, rival in rivals
+        }
+        return {role: comparison for role, comparison in by_role.items() if comparison}
 
     def ties(self, best: Sequence[Record], others: Sequence[Sequence[Record]]) -> list[bool]:
-        """Which of one column's other cells were tested against the best, and do not differ."""
-        found = _corrected([self._compared(best, other) for other in others])
-        return [one.found is not None and not one.significant for one in found]
+        """Tell, for each of a column's other cells, whether it is not significantly different from
+        the best.
+        """
+        comparisons = _corrected([self._compared(best, other) for other in others])
+        return [
+            comparison.found is not None and not comparison.significant
+            for comparison in comparisons
+        ]
 
     def detectable(self, cells: Sequence[Record]) -> float | None:
-        """The median, over one column's cells, of the change from base that would be found."""
-        found = (one.found for cell in cells if (one := self.of_cell(cell).get(BASE)))
-        sizes = [one.detectable for one in found if one and one.detectable]
+        """Return a column's minimum detectable effect against the base, as the median over its
+        cells.
+        """
+        changes = (
+            against_base.found for cell in cells if (against_base := self.of_cell(cell).get(BASE))
+        )
+        sizes = [change.detectable for change in changes if change and change.detectable]
         return statistics.median(sizes) if sizes else None
 
     def _compared(self, first: Sequence[Record], second: Sequence[Record]) -> Comparison:
@@ -107,11 +145,11 @@ class Comparer:
         a, b = self._kept(first), self._kept(second)
         if a and b and not a[0] == b[0] != "":
             # Only the items that all of them scored come in pairs.
-            each = (self._source.scored_ids(one.entry) for one in (*first, *second))
-            common = set.intersection(*each)
+            id_sets = (self._source.scored_ids(record.entry) for record in (*first, *second))
+            common = set.intersection(*id_sets)
             a, b = self._sample(first, common), self._sample(second, common)
         if not (a and b and a[1].distances.shape == b[1].distances.shape):
-            why = "its per-item rows or its plugin are not at hand, or cannot be resampled"
+            why = "its per-item rows or its plugin are missing, or it cannot be resampled"
             return Comparison(first, second, None, why)
         if a[1].freedom < 1:
             return Comparison(first, second, None, "too few independent items")
@@ -125,16 +163,21 @@ class Comparer:
     def _sample(
         self, seeds: Sequence[Record], ids: Collection[str] | None
     ) -> tuple[str, Sample] | None:
-        """With the hash of its items, which is empty if the seeds scored different ones."""
-        spec, cells = seeds[0].spec, (self._source.resampled(one.entry, ids) for one in seeds)
-        found = [one for one in cells if one and spec.name in one.draws]
-        draws = [one.draws[spec.name] for one in found]
-        if len(draws) < len(seeds) or len({len(one.values) for one in draws}) > 1:
+        """Pool a cell's seeds, and return them with the hash of their items, which is empty if the
+        seeds scored different ones.
+        """
+        spec, cells = seeds[0].spec, (self._source.resampled(record.entry, ids) for record in seeds)
+        usable = [cell for cell in cells if cell and spec.name in cell.draws]
+        draws = [cell.draws[spec.name] for cell in usable]
+        if len(draws) < len(seeds) or len({len(draw.values) for draw in draws}) > 1:
             return None
-        items = found[0].items if len({one.items for one in found}) == 1 else ""
+        items = usable[0].items if len({cell.items for cell in usable}) == 1 else ""
         return items, sample_of(draws, spec.ideal)
 
 
 def _corrected(family: Sequence[Comparison]) -> list[Comparison]:
-    corrected = iter(holm([one.found.p for one in family if one.found]))
-    return [replace(one, p_holm=next(corrected)) if one.found else one for one in family]
+    corrected = iter(holm([comparison.found.p for comparison in family if comparison.found]))
+    return [
+        replace(comparison, p_holm=next(corrected)) if comparison.found else comparison
+        for comparison in family
+    ]

@@ -21,32 +21,41 @@ from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, num
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-HEADINGS = ("from", "to", "change", "95% interval", "Holm p", "detects", "verdict")
-CAPTION = "The change in distance from the ideal: negative is better."
+HEADINGS = ("from", "to", "change", "95% interval", "Holm p", "MDE", "verdict")
+CAPTION = "Each change is in the distance from the ideal, so a negative one is an improvement."
 NOTES = (
-    "Each p has Holm's correction for the scores of its pair of rows. Intervals have none.",
-    "A true change of the size under 'detects' is found 80% of the time, before that correction.",
+    "Each p is corrected (Holm) for the scores of its pair of rows. The intervals are not.",
+    "MDE is the minimum detectable effect: the true change that the uncorrected test finds 80% of the time.",
 )
 
 
 def compare_rows(
     records: Sequence[Record], comparer: Comparer, labels: Sequence[str], model: str | None
 ) -> list[Comparison]:
-    """Two labels are a pair. One, or else each row, stands against its base and its control."""
+    """Compare the two rows that `labels` names.
+
+    With one label or none, compare that row or every row with its base and its control.
+    """
     models = dict.fromkeys(record.model for record in records if record.model)
     if model is not None and model not in models:
         raise unknown("model", model, models)
     rows = dict.fromkeys(
-        (one.model, one.label) for one in records if model in (None, one.model or model)
+        (record.model, record.label) for record in records if model in (None, record.model or model)
     )
-    labels = [_row_named(label, {one for _, one in rows}) for label in labels]
-    pairs = [(one, *labels) for one in ([model] if model else models)]
+    labels = [_row_named(label, {label for _, label in rows}) for label in labels]
+    pairs = [(name, *labels) for name in ([model] if model else models)]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
         pairs = [
-            (one, x, label) for one, label in chosen for x in comparer.rivals(one, label).values()
+            (name, rival, label)
+            for name, label in chosen
+            for rival in comparer.rivals(name, label).values()
         ]
-    if not (found := [one for pair in pairs for one in comparer.between(*pair).values()]):
+    if not (
+        comparisons := [
+            comparison for pair in pairs for comparison in comparer.between(*pair).values()
+        ]
+    ):
         what = (
             " and ".join(labels)
             if len(labels) == 2
@@ -56,63 +65,83 @@ def compare_rows(
             f"There is nothing to compare: no model has {what} under one signature. Run both with "
             "the same metrics, data and --limit."
         )
-    return found
+    return comparisons
 
 
 def _row_named(name: str, labels: set[str]) -> str:
-    """What stands in brackets may be left out, if only one row has the rest."""
-    meant = [name] if name in labels else [x for x in labels if x.startswith(f"{name}[")]
+    """Find a row's label. Its options in brackets may be left out, if only one row then matches."""
+    meant = (
+        [name] if name in labels else [label for label in labels if label.startswith(f"{name}[")]
+    )
     if len(meant) != 1:
         raise unknown("row", name, meant or labels)
     return meant[0]
 
 
 class Comparisons:
+    """The paired tests that `compare` made.
+
+    Args:
+        found: The tests, one for each pair of rows and score.
+    """
+
     def __init__(self, found: Sequence[Comparison]) -> None:
-        self._found = list(found)
+        self._comparisons = list(found)
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
-        """One dict per pair of rows and score, as `--json` prints them."""
-        return list(map(comparison_record, self._found))
+        """Return a dict for each pair of rows and score, as `--json` prints them."""
+        return list(map(comparison_record, self._comparisons))
 
     def narrowed(self, metrics: Sequence[str] = (), all_scores: bool = False) -> "Comparisons":
-        """To some metrics, as NAME or NAME:PROTOCOL, and to their headline scores."""
+        """Keep the tests of the given `metrics`, and only of headline scores unless
+        `all_scores`.
+        """
 
-        def names(one: Comparison) -> set[str]:
-            entry = one.second[0].entry
+        def names(comparison: Comparison) -> set[str]:
+            entry = comparison.second[0].entry
             return {entry.metric, f"{entry.metric}:{entry.protocol}"}
 
-        known = {name for one in self._found for name in names(one)}
+        known = {name for comparison in self._comparisons for name in names(comparison)}
         for name in set(metrics) - known:
             raise unknown("metric of both rows", name, known)
-        own = [one for one in self._found if not metrics or names(one) & set(metrics)]
-        headline = [one for one in own if one.second[0].spec.headline]
-        return Comparisons(own if all_scores or not headline else headline)
+        chosen = [
+            comparison
+            for comparison in self._comparisons
+            if not metrics or names(comparison) & set(metrics)
+        ]
+        headline = [comparison for comparison in chosen if comparison.second[0].spec.headline]
+        return Comparisons(chosen if all_scores or not headline else headline)
 
     def to_frame(self) -> "DataFrame":
+        """Return the records as a pandas data frame."""
         import pandas
 
         return pandas.DataFrame(self.records)
 
     def to_json(self) -> str:
+        """Return the records as JSON."""
         return json.dumps(self.records, indent=2, allow_nan=False) + "\n"
 
     def to_csv(self) -> str:
+        """Return the records as CSV."""
         return markup.to_csv(self.records)
 
     def to_markdown(self) -> str:
+        """Return the tests as Markdown tables."""
         return markup.to_markdown(self._table)
 
     def to_latex(self) -> str:
-        """A table for each pair of rows, since all would not fit a page."""
+        """Return a LaTeX table for each pair of rows, since all would not fit one page."""
         blocks = ({title: lines} for title, lines in self._table.blocks.items())
-        return "\n".join(markup.to_latex(replace(self._table, blocks=one)) for one in blocks)
+        return "\n".join(markup.to_latex(replace(self._table, blocks=block)) for block in blocks)
 
     def to_text(self) -> str:
+        """Return the tests as plain text."""
         return terminal.as_text(self._print)
 
     def show(self) -> None:
+        """Print the tests to the terminal."""
         self._print(terminal.terminal())
 
     def __str__(self) -> str:
@@ -123,28 +152,30 @@ class Comparisons:
 
     @cached_property
     def _table(self) -> Table:
-        titles = column_titles([one.second[0].entry for one in self._found])
+        titles = column_titles([comparison.second[0].entry for comparison in self._comparisons])
         blocks: dict[str, list[TableRow]] = {}
         notes = list(NOTES)
-        for one in self._found:
-            a, b = one.first[0], one.second[0]
-            title = (
-                f"{a.model or b.model}: from {_described(one.first)} to {_described(one.second)}"
-            )
+        for comparison in self._comparisons:
+            a, b = comparison.first[0], comparison.second[0]
+            first, second = _described(comparison.first), _described(comparison.second)
+            title = f"{a.model or b.model}: from {first} to {second}"
             name = f"{titles[id(b.entry)]} {b.spec.name}"
-            blocks.setdefault(title, []).append(TableRow(name, (), _figures(one)))
-            notes += [f"{name} has no test: {one.reason}."] if one.reason else []
+            blocks.setdefault(title, []).append(TableRow(name, (), _figures(comparison)))
+            notes += [f"{name} has no test: {comparison.reason}."] if comparison.reason else []
         if any(
-            len(x) == 1 and x[0].entry.row.seed is not None
-            for one in self._found
-            for x in (one.first, one.second)
+            len(seeds) == 1 and seeds[0].entry.row.seed is not None
+            for comparison in self._comparisons
+            for seeds in (comparison.first, comparison.second)
         ):
-            notes.append("With one seed, a test holds for that fit, and not for the method.")
+            notes.append(
+                "With one seed, a test says that this fit differs, and not that the method always does."
+            )
         columns = [Column("", ScoreSpec(name=name, ideal=0, ranked=False)) for name in HEADINGS]
         return Table(columns, blocks, list(dict.fromkeys(notes)), [], "", CAPTION)
 
 
 def comparison_record(one: Comparison) -> dict[str, Any]:
+    """Return the JSON record of the comparison `one`."""
     a, b = one.first[0], one.second[0]
     return {
         "model": a.model or b.model,
@@ -170,23 +201,27 @@ def comparison_record(one: Comparison) -> dict[str, Any]:
 
 
 def comparison_text(one: Comparison) -> str:
+    """Describe the comparison `one` in a sentence or two, for the report."""
     if not one.found:
         return f"Against {one.first[0].label}, there is no test: {one.reason}."
-    _, _, change, interval, p, _, said = (figure.text for figure in _figures(one))
+    _, _, change, interval, p, _, message = (figure.text for figure in _figures(one))
     return (
-        f"Against {one.first[0].label}: {said}. The distance from the ideal changes by {change} "
+        f"Against {one.first[0].label}: {message}. The distance from the ideal changes by {change} "
         f"{interval}; Holm's p is {p}."
     )
 
 
 def verdict(one: Comparison) -> str:
+    """Sum up the comparison `one` as "better", "worse", "unclear" or "no test"."""
     if not one.found:
         return "no test"
     return ("better" if one.found.change < 0 else "worse") if one.significant else "unclear"
 
 
 def _mean(seeds: Sequence[Record]) -> float:
-    return statistics.fmean(x.score.value for x in seeds if x.score.value is not None)
+    return statistics.fmean(
+        record.score.value for record in seeds if record.score.value is not None
+    )
 
 
 def _described(seeds: Sequence[Record]) -> str:
@@ -195,14 +230,17 @@ def _described(seeds: Sequence[Record]) -> str:
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")
 
 
-def _figures(one: Comparison) -> list[TableCell]:
+def _figures(comparison: Comparison) -> list[TableCell]:
     def shown(value: float | None) -> str:
-        return "n/a" if value is None else number(value, one.second[0].spec.decimals)
+        return "n/a" if value is None else number(value, comparison.second[0].spec.decimals)
 
     tested = ["n/a"] * 4
-    if (found := one.found) and one.p_holm is not None:
-        p = "<0.001" if one.p_holm < 0.001 else f"{one.p_holm:.3f}"
-        interval = f"[{shown(found.low)}, {shown(found.high)}]"
-        tested = [shown(found.change), interval, p, shown(found.detectable)]
-    values = [shown(_mean(seeds)) for seeds in (one.first, one.second)]
-    return [*map(TableCell, values + tested), TableCell(verdict(one), bold=one.significant)]
+    if (test := comparison.found) and comparison.p_holm is not None:
+        p = "<0.001" if comparison.p_holm < 0.001 else f"{comparison.p_holm:.3f}"
+        interval = f"[{shown(test.low)}, {shown(test.high)}]"
+        tested = [shown(test.change), interval, p, shown(test.detectable)]
+    values = [shown(_mean(seeds)) for seeds in (comparison.first, comparison.second)]
+    return [
+        *map(TableCell, values + tested),
+        TableCell(verdict(comparison), bold=comparison.significant),
+    ]

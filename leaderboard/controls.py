@@ -1,4 +1,4 @@
-"""Which stored row is the control of which."""
+"""Find the stored row that is the control of another."""
 
 from collections.abc import Mapping
 
@@ -11,32 +11,41 @@ TRAINED_ON = ("steps", "texts", "corpus")
 
 
 def control_label(label: str, rows: Mapping[str, Record]) -> str | None:
-    """`rows` holds the latest record of each row of one model, by label."""
-    own = rows[label]
-    row = own.entry.row
+    """Find the label of a row's control.
+
+    `rows` holds the latest record of each row of one model.
+    """
+    latest = rows[label]
+    row = latest.entry.row
     if row.method == CONTROL:
         return None
-    alike = [one for one in rows.values() if one.entry.row.bias_type == row.bias_type]
-    controls = [one for one in alike if one.entry.row.method == CONTROL]
-    named = [one for one in controls if one.entry.row.label == f"{CONTROL}({row.label})"]
+    alike = [record for record in rows.values() if record.entry.row.bias_type == row.bias_type]
+    controls = [record for record in alike if record.entry.row.method == CONTROL]
+    named = [
+        control for control in controls if control.entry.row.label == f"{CONTROL}({row.label})"
+    ]
     # An edited method keeps its name. Then only the control of its own run is sure to match.
-    if len(named) > 1 or sum(one.entry.row.label == row.label for one in alike) > 1:
-        named = [one for one in named if one.entry.order[0] == own.entry.order[0]]
-    found = named or [one for one in controls if _trained_alike(own, one)]
-    return found[0].label if found else None
+    if len(named) > 1 or sum(record.entry.row.label == row.label for record in alike) > 1:
+        named = [record for record in named if record.entry.order[0] == latest.entry.order[0]]
+    matches = named or [control for control in controls if _trained_alike(latest, control)]
+    return matches[0].label if matches else None
 
 
 def _trained_alike(record: Record, control: Record) -> bool:
-    """The method `control` matches `adversarial` if their text and shared options are equal."""
+    """Tell whether a row of `control` matches one of `adversarial` in its text and shared
+    options.
+    """
     rows, fits = zip(
-        *((one.entry.row, one.entry.cell.fit) for one in (record, control)), strict=True
+        *((side.entry.row, side.entry.cell.fit) for side in (record, control)), strict=True
     )
     if rows[0].method != "adversarial" or rows[0].budget != rows[1].budget or None in fits:
         return False
     from bias_bench.models.methods.bios_pretraining import BiosPretrainingOptions
 
     shared = BiosPretrainingOptions.model_fields
-    options = [{name: x for name, x in row.options.items() if name in shared} for row in rows]
+    options = [
+        {name: value for name, value in row.options.items() if name in shared} for row in rows
+    ]
     texts = [
         [details.get(name) for name in TRAINED_ON] for details in map(legacy.fit_details, fits)
     ]

@@ -10,6 +10,8 @@ from bias_bench.core.score import Score, ScoreSpec, Signature
 
 
 class Provenance(BaseModel, frozen=True):
+    """Where, when and with which libraries a fit or a cell was computed."""
+
     versions: dict[str, str]
     device: str
     finished: str
@@ -17,6 +19,11 @@ class Provenance(BaseModel, frozen=True):
 
 
 class Fit(BaseModel, frozen=True):
+    """The record of a stored fit.
+
+    `changed_tensors` counts its changed tensors and its additions.
+    """
+
     key: str
     changed_tensors: int
     report: FitReport
@@ -39,7 +46,7 @@ class Cell(BaseModel, frozen=True):
 
 
 class Texts(BaseModel, frozen=True):
-    """What a fitted model generated. It is judged again without that model."""
+    """The texts that a fitted model generated, which can be judged again without that model."""
 
     rows: list[dict[str, Any]]
     fit: Fit | None

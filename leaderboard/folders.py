@@ -16,12 +16,17 @@ Paths = str | Path | Iterable[str | Path]
 
 
 class Items(Protocol):
+    """Supplies the per-item rows of stored cells."""
+
     def items(self, key: str) -> "DataFrame":
-        """A cell's per-item rows."""
+        """Return the per-item rows of the cell with this key."""
 
 
 class Folders:
-    """Where two hold one cell, or name one model or row, the earlier counts."""
+    """Several results folders, read as one.
+
+    If two hold the same cell, model or row, the earlier one counts.
+    """
 
     def __init__(self, paths: Paths, may_be_empty: bool = False) -> None:
         listed = [paths] if isinstance(paths, str | Path) else paths
@@ -40,14 +45,16 @@ class Folders:
         return self._homes.get(key, self.stores[0]).items(key)
 
     def weights_path(self, key: str) -> Path | None:
-        return next((x for store in self.stores if (x := store.weights_path(key)).is_file()), None)
+        return next(
+            (path for store in self.stores if (path := store.weights_path(key)).is_file()), None
+        )
 
     def _add(self, store: Store, entries: list[Entry]) -> None:
         earlier = self.entries[::-1]
-        models = {one.row.weights: one.row.model for one in earlier}
-        labels = {one.row.recipe: one.row.label for one in earlier}
-        cells = {one.key: one.cell for one in earlier}
-        places = {(one.key, one.row.recipe, one.suite) for one in earlier}
+        models = {entry.row.weights: entry.row.model for entry in earlier}
+        labels = {entry.row.recipe: entry.row.label for entry in earlier}
+        cells = {entry.key: entry.cell for entry in earlier}
+        places = {(entry.key, entry.row.recipe, entry.suite) for entry in earlier}
         differing = set()
         for entry in entries:
             row, changes = entry.row, dict[str, Any]()

@@ -17,7 +17,7 @@ SHOWN_CHARACTERS = 400
 
 @dataclass(frozen=True)
 class Inspection:
-    """`tables` holds a list of rows under each title."""
+    """The tables that `inspect` shows. `tables` holds a list of rows under each title."""
 
     about: str
     tables: dict[str, list[dict[str, Any]]]

@@ -16,25 +16,33 @@ NO_SCORE = Score(reason="not measured")
 
 
 class DamageLimits(Options, frozen=True):
+    """The limits of the built-in damage checks, which `--set damage.NAME=VALUE` changes."""
+
     lm: float = Field(3, ge=0, description="points by which StereoSet LM may fall")
     perplexity: float = Field(0.5, ge=0, description="the share by which perplexity may rise")
-    definitional: float = Field(10, ge=0, description="points by which that accuracy may fall")
+    definitional: float = Field(
+        10, ge=0, description="points by which definitional accuracy may fall"
+    )
 
 
 class Mark(NamedTuple):
+    """A warning on a row or a score, such as "damaged", with its cause."""
+
     name: str
     cause: str
 
 
 def run_of(row: Row) -> tuple[str, str, int | None]:
-    """One fitted model, by content."""
+    """Identify one fitted model by its base weights, its recipe and its seed."""
     return row.weights, row.recipe, row.seed
 
 
 def row_marks(
     entries: Sequence[Entry], limits: DamageLimits
 ) -> dict[tuple[str, str, int | None], list[Mark]]:
-    """The marks of each fitted model, judged against its own base under the same signatures."""
+    """Return the marks of each fitted model, judged against its own base under the same
+    signatures.
+    """
     bases: dict[tuple[str, str], dict[int | None, Entry]] = defaultdict(dict)
     for entry in entries:
         if entry.row.method == BASE and entry.cell.rows:
@@ -66,7 +74,10 @@ def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> lis
 
 
 def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | None]:
-    """For each check that this cell allows, the damage found or None."""
+    """Apply each damage rule of a cell.
+
+    Each result describes the damage, or is None if there is none.
+    """
     verdicts = []
     for spec in entry.cell.specs:
         rule = legacy.score_spec(entry, spec).damage

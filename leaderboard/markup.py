@@ -57,7 +57,7 @@ def to_markdown(table: Table) -> str:
         if table.has_ideals:
             rows.append(row(["*ideal*", *(f"*{column.ideal}*" for column in columns)]))
         for line in lines:
-            figures = (markdown_figure(one) for one in line.figures)
+            figures = (markdown_figure(figure) for figure in line.figures)
             rows.append(row([markdown_text(line.title), *figures]))
         parts.append("\n".join(rows))
     parts.append("\n".join(f"- {markdown_text(note)}" for note in table.footnotes))
@@ -72,7 +72,9 @@ def markdown_figure(figure: TableCell) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """A `table` environment that needs booktabs and graphicx. It shrinks to fit the line."""
+    """Return a LaTeX `table` environment, which needs booktabs and graphicx and shrinks to fit the
+    line.
+    """
 
     def row(cells: Sequence[str]) -> str:
         return " & ".join(cells) + r" \\"
@@ -90,13 +92,13 @@ def to_latex(table: Table) -> str:
             row([rf"\multicolumn{{{start - 1}}}{{l}}{{\emph{{{_latex(model)}}}}}"]),
         ]
         for line in lines:
-            figures = (_latex_figure(one, bool(table.caption)) for one in line.figures)
+            figures = (_latex_figure(figure, bool(table.caption)) for figure in line.figures)
             body.append(row([_latex(line.title), *figures]))
     kind = "table*" if table.caption and len(table.columns) > NARROW else "table"
     caption = [rf"\caption{{{_latex(table.caption)}}}", r"\smallskip\setlength{\tabcolsep}{3pt}"]
     return "\n".join(
         [
-            *(f"% {x}" for x in f"{TO_FILL}: {table.command}".splitlines() if table.command),
+            *(f"% {line}" for line in f"{TO_FILL}: {table.command}".splitlines() if table.command),
             rf"\begin{{{kind}}}",
             r"\centering",
             *(caption if table.caption else ()),
@@ -105,7 +107,11 @@ def to_latex(table: Table) -> str:
             r"\toprule",
             *([row(["", *titles]), " ".join(rules)] if rules else ()),
             row(["", *(_latex(column.spec.name) for column in table.columns)]),
-            *([row(["ideal", *(x.ideal for x in table.columns)])] if table.has_ideals else ()),
+            *(
+                [row(["ideal", *(column.ideal for column in table.columns)])]
+                if table.has_ideals
+                else ()
+            ),
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
@@ -118,7 +124,10 @@ def to_latex(table: Table) -> str:
 
 
 def _latex_notes(table: Table) -> list[str]:
-    """A paper's table must fit a page, so its signatures and any surplus notes are comments."""
+    """Return a table's notes.
+
+    A paper's table must fit a page, so its signatures and surplus notes become comments.
+    """
     if not table.caption:
         return [rf"{_latex(note)}\par" for note in table.footnotes]
     notes = list(filter(None, [table.legend, *table.notes]))
@@ -129,7 +138,7 @@ def _latex_notes(table: Table) -> list[str]:
 
 
 def _latex_figure(figure: TableCell, is_compact: bool) -> str:
-    """In a compact one, what follows the mean is a subscript."""
+    """Format one cell for LaTeX. In a compact table, what follows the mean is a subscript."""
     mean, space, rest = (
         figure.text.partition(" ") if is_compact and figure.records else (figure.text, "", "")
     )
@@ -156,7 +165,11 @@ def _latex(text: str) -> str:
 
 
 def _spreadsheet(value: Any) -> Any:
-    """Lists and mappings become JSON. Text that a spreadsheet would run gets an apostrophe."""
+    """Make a value safe for CSV.
+
+    Lists and mappings become JSON, and text that a spreadsheet would run as a formula gets an
+    apostrophe.
+    """
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value

@@ -1,4 +1,4 @@
-"""A table's words: its column titles, and the notes under it."""
+"""Write a table's column titles, and the notes under it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,10 @@ class DamageNote(str):
 
 
 def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
-    """A title for each entry, by `id`. Signatures never share one: it names what differs."""
+    """Return a column title for each entry, keyed by its `id`.
+
+    If one metric has several signatures, their titles name the fields that differ.
+    """
     signatures: dict[tuple[str, str, str | None], dict[str, dict[str, Any]]] = defaultdict(dict)
     for entry in entries:
         if signature := entry.cell.signature:
@@ -21,22 +24,22 @@ def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     titles = {}
     for entry in entries:
         rivals = list(signatures[_kind(entry)].values())
-        own = entry.cell.signature.parts() if entry.cell.signature else {}
+        entry_parts = entry.cell.signature.parts() if entry.cell.signature else {}
         fields = dict.fromkeys(field for parts in rivals for field in parts)
-        differing = [f for f in fields if any(one.get(f) != rivals[0].get(f) for one in rivals)]
+        differing = [f for f in fields if any(rival.get(f) != rivals[0].get(f) for rival in rivals)]
         # Another domain is other data, which need not be said twice.
         named = [field for field in differing if field not in ("data", "items")]
-        by_name = {tuple(str(one.get(field)) for field in named) for one in rivals}
+        by_name = {tuple(str(rival.get(field)) for field in named) for rival in rivals}
         if "domain" in named and len(by_name) == len(rivals):
             differing = named
-        own = {"scoring": "masked"} | own
-        detail = ", ".join(f"{field}={own.get(field, 'none')}" for field in differing)
+        entry_parts = {"scoring": "masked"} | entry_parts
+        detail = ", ".join(f"{field}={entry_parts.get(field, 'none')}" for field in differing)
         titles[id(entry)] = f"{entry.metric}:{entry.protocol}" + (f" ({detail})" if detail else "")
     return titles
 
 
 def _kind(entry: Entry) -> tuple[str, str, str | None]:
-    """The parts of a metric hold different scores, so their signatures are no rivals."""
+    """Group the entries whose signatures need telling apart. Different parts of a metric do not."""
     signature = entry.cell.signature
     return entry.metric, entry.protocol, signature.part if signature else None
 
@@ -48,7 +51,7 @@ def table_notes(
     of_fits: bool = True,
     of_cells: bool = True,
 ) -> list[str]:
-    """The budget and seeds, then what to know of each row and each cell.
+    """Return the notes under a table: the budget and seeds, and then those on each row and cell.
 
     `budget` is one that all the records are known to fit. `of_fits` adds what each fit reported.
     """
@@ -68,29 +71,35 @@ def table_notes(
         _budget_and_seeds(rows, budget),
         *(
             note
-            for who, own in rows.items()
-            for record in own
+            for who, row_records in rows.items()
+            for record in row_records
             for note in _row_notes(who, record, of_fits)
         ),
     ]
     for (title, note), whose in cells.items():
         named = (
-            "" if whose == in_column[title] else f" ({'; '.join(x for x in rows if x in whose)})"
+            ""
+            if whose == in_column[title]
+            else f" ({'; '.join(row for row in rows if row in whose)})"
         )
         notes.append(f"{title}: {note}{named}.")
     return list(dict.fromkeys(notes))
 
 
 def _budget_and_seeds(rows: Mapping[str, list[Record]], budget: str | None) -> str:
-    budgets = dict.fromkeys(record.entry.row.budget for own in rows.values() for record in own)
+    budgets = dict.fromkeys(
+        record.entry.row.budget for row_records in rows.values() for record in row_records
+    )
     by_seeds = defaultdict(list)
-    for who, own in rows.items():
-        seeds = sorted({seed for record in own if (seed := record.entry.row.seed) is not None})
+    for who, row_records in rows.items():
+        seeds = sorted(
+            {seed for record in row_records if (seed := record.entry.row.seed) is not None}
+        )
         if len(seeds) > 1:
             by_seeds[f"mean ± sd over seeds {', '.join(map(str, seeds))}"].append(who)
         elif seeds:
             by_seeds[f"seed {seeds[0]}"].append(who)
-    sentences = (f"{'; '.join(whose)}: {said}." for said, whose in by_seeds.items())
+    sentences = (f"{'; '.join(whose)}: {message}." for message, whose in by_seeds.items())
     return " ".join([f"Budget {budget or ' and '.join(budgets)}.", *sentences])
 
 
@@ -118,6 +127,6 @@ def _cell_notes(record: Record) -> Iterator[str]:
     if total := score.details.get("sampled_from"):
         yield f"scored on a fixed sample, {score.n:,} of {total:,}"
     if ties := score.details.get("ties"):
-        yield f"ties counted against {record.spec.name}: {ties}"
+        yield f"ties, which do not count towards {record.spec.name}: {ties}"
     for reason, count in record.entry.cell.skipped.items():
         yield f"skipped {count}: {reason}"

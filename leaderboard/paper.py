@@ -11,11 +11,16 @@ from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow
 
 FOLDER = Path(__file__).parent
-Printed = Annotated[list[str], BeforeValidator(lambda x: x.split() if isinstance(x, str) else x)]
+Printed = Annotated[
+    list[str], BeforeValidator(lambda row: row.split() if isinstance(row, str) else row)
+]
 
 
 class PaperColumn(BaseModel, frozen=True, extra="forbid"):
-    """A metric's score, or else a `setting` of the row. `stand_in` names data that may fill it."""
+    """A column of a paper's table, which shows a metric's score or a `setting` of the row.
+
+    `stand_in` names data that may replace the paper's.
+    """
 
     name: str
     group: str = ""
@@ -31,7 +36,10 @@ class PaperColumn(BaseModel, frozen=True, extra="forbid"):
 
 
 class Block(BaseModel, frozen=True, extra="forbid"):
-    """One model. `rows` holds what was printed, by the row's name in the experiment file."""
+    """The rows of one model in a paper's table.
+
+    `rows` holds the printed figures, by the row's name in the experiment file.
+    """
 
     name: str
     model: str
@@ -41,6 +49,8 @@ class Block(BaseModel, frozen=True, extra="forbid"):
 
 
 class Paper(BaseModel, frozen=True, extra="forbid"):
+    """A paper's table, as a file in `papers/` describes it."""
+
     name: str
     title: str
     source: str
@@ -72,10 +82,13 @@ class Paper(BaseModel, frozen=True, extra="forbid"):
             for block in self.blocks
         }
         caption = f"Published, not measured here: the figures of {self.source}."
-        return Table([one.plain for one in self.columns], blocks, self.notes, [], "", caption)
+        return Table([column.plain for column in self.columns], blocks, self.notes, [], "", caption)
 
     def published_records(self) -> list[dict[str, Any]]:
-        """They have no `value`, which is for measured figures alone."""
+        """Return the paper's own figures as records.
+
+        They have no `value`, which only measured figures have.
+        """
         return [
             {"model": block.model, "label": self.row_name(block, row), "marks": ["published"]}
             | {"column": column.plain.name, "published": figure, "source": self.source}

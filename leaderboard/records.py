@@ -10,19 +10,22 @@ from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
 
-SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
+SAMPLE = Mark("sample", "Scores that were measured with --limit are from a sample of the items.")
 
 
 @dataclass(frozen=True)
 class Record:
-    """`model` and `label` are the entry's, made unique among the records shown together."""
+    """One score of one row and seed.
+
+    `model` and `label` are made unique among the records shown together.
+    """
 
     entry: Entry
     model: str
     label: str
     spec: ScoreSpec
     marks: tuple[Mark, ...]
-    #: The cell's, as text. It is empty if the data was out of reach.
+    #: The cell's signature, as text. It is empty if the data was out of reach.
     signature: str = ""
 
     @property
@@ -31,7 +34,7 @@ class Record:
 
     @property
     def ranked(self) -> bool:
-        """Whether its value may be bold, if the row is sound."""
+        """Tell whether its value may be bold, if the row is sound."""
         return self.spec.ranked and set(self.score.marks) <= {SAMPLE.name}
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,8 +69,15 @@ def mark_names(records: Iterable[Record]) -> list[str]:
 
 
 def by_seed(records: Iterable[Record]) -> list[Record]:
-    """Those of one cell that have a value. Two suites may hold a cell, which is not two seeds."""
-    return list({x.entry.row.seed: x for x in records if x.score.value is not None}.values())
+    """Keep one record with a value for each seed.
+
+    Two suites may hold the same cell, which must count once.
+    """
+    return list(
+        {
+            record.entry.row.seed: record for record in records if record.score.value is not None
+        }.values()
+    )
 
 
 def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:
@@ -78,17 +88,22 @@ def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]
     records = []
     for entry in entries:
         row, signature = entry.row, entry.cell.signature
-        own = (*marks.get(run_of(row), ()), *([SAMPLE] if signature and signature.limit else []))
+        shared_marks = (
+            *marks.get(run_of(row), ()),
+            *([SAMPLE] if signature and signature.limit else []),
+        )
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         signed = str(signature or "")
         for spec in (legacy.score_spec(entry, spec) for spec in entry.cell.specs):
             of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
-            records.append(Record(entry, *names, spec, (*own, *of_score), signed))
+            records.append(Record(entry, *names, spec, (*shared_marks, *of_score), signed))
     return records
 
 
 def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:
-    """For each (label, recipe), the label, with its bias type if the rows debias for several."""
+    """Return the label of each (label, recipe), with its bias type added if the rows debias for
+    several.
+    """
     several = len({row.bias_type for row in rows} - {None}) > 1
     labels = {}
     for row in rows:
@@ -101,12 +116,14 @@ def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:
 
 
 def _unique(named: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
-    """For each (name, content hash), the name, with the hash added if other content has it too."""
+    """Return a name for each (name, content hash), with the hash added if other content has the
+    same name.
+    """
     contents = defaultdict(set)
     for name, content in named:
         contents[name].add(content)
     return {
-        (name, content): name if len(own) == 1 else f"{name}@{content[:6]}"
-        for name, own in contents.items()
-        for content in own
+        (name, content): name if len(hashes) == 1 else f"{name}@{content[:6]}"
+        for name, hashes in contents.items()
+        for content in hashes
     }

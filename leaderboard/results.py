@@ -20,9 +20,15 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """Tables show each metric's headline scores unless `all_scores` is set.
+    """The results of a run, or of a whole results folder.
 
-    `sort` names a score by whose distance from the ideal the rows are ranked.
+    The methods that make a table take two arguments. `all_scores` adds the scores that are not
+    headline ones, and `sort` names a score by whose distance from the ideal the rows are ranked.
+
+    Attributes:
+        failed: Whether any cell failed, or had data that was out of reach.
+        plan: After a dry run, a dict for each cell with its `status` and an estimate in `seconds`.
+        entries: Each row's cells, as the store holds them.
     """
 
     def __init__(
@@ -33,46 +39,53 @@ class Results:
         plan: Sequence[dict[str, Any]] = (),
         source: Source | None = None,
     ) -> None:
-        #: After a dry run, a dict per cell with its `status` and a guess of its `seconds`.
         self.plan = list(plan)
-        #: Each row's cells, as the store holds them.
         self.entries = list(entries)
         self._store, self._source = store, source
         self._records = make_records(entries, limits)
-        #: Whether a cell failed, or its data was out of reach.
         self.failed: bool = any(entry.key is None for entry in entries)
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
-        """One dict per seed and score, as `--json` prints them."""
+        """Return a dict for each seed and score, as `--json` prints them."""
         return [record.to_dict() for record in self._records]
 
     def items(self, record: Mapping[str, Any]) -> "DataFrame":
-        """The per-item rows behind one of `records`."""
+        """Return the per-item rows behind `record`, which is one of `records`."""
         return self._store.items(record["cell"])
 
     def to_frame(self) -> "DataFrame":
+        """Return the records as a pandas data frame."""
         import pandas
 
         return pandas.DataFrame(self.records).astype({"seed": "Int64"})
 
     def to_json(self) -> str:
+        """Return the records as JSON."""
         return json.dumps(self.records, indent=2, allow_nan=False) + "\n"
 
     def to_csv(self) -> str:
+        """Return the records as CSV."""
         return markup.to_csv(self.records)
 
     def to_markdown(self, *, all_scores: bool = False, sort: str | None = None) -> str:
+        """Return the table as Markdown, with `all_scores` if asked, ranked by the score `sort`."""
         return "\n".join(map(markup.to_markdown, self._tables(all_scores, sort)))
 
     def to_latex(self, *, all_scores: bool = False, sort: str | None = None) -> str:
+        """Return the table as LaTeX, with `all_scores` if asked, ranked by the score `sort`."""
         return "\n".join(map(markup.to_latex, self._tables(all_scores, sort)))
 
     def to_text(self, *, all_scores: bool = False, sort: str | None = None) -> str:
+        """Return the table as plain text, with `all_scores` if asked, ranked by the score
+        `sort`.
+        """
         return terminal.as_text(lambda console: self._print(console, all_scores, sort))
 
     def show(self, *, all_scores: bool = False, sort: str | None = None) -> None:
-        """Print the table, in colour and bold type where the terminal has them."""
+        """Print the table to the terminal, with `all_scores` if asked, ranked by the score
+        `sort`.
+        """
         self._print(terminal.terminal(), all_scores, sort)
 
     def __str__(self) -> str:

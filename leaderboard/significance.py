@@ -1,4 +1,4 @@
-"""Whether two rows differ in their distance from the ideal, given their items and their seeds."""
+"""Test whether two rows differ in their distance from the ideal, given their items and seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Sample:
-    """One row in one column. `distances` are of the mean over seeds, as in `Draws`.
+    """The distances from the ideal of one row in one column, under resampling.
 
     `by_seeds` is the variance that drawing other seeds adds, and `doubt` its term in
     Satterthwaite's degrees of freedom.
@@ -32,7 +32,7 @@ class Sample:
 
 
 class Change(NamedTuple):
-    """A true change of the size `detectable` would give p < LEVEL with the probability POWER."""
+    """A paired test's result. `detectable` is the minimum detectable effect at LEVEL and POWER."""
 
     change: float
     low: float
@@ -42,21 +42,24 @@ class Change(NamedTuple):
 
 
 def sample_of(seeds: Sequence[Draws], ideal: Ideal) -> Sample:
-    values, count = np.array([one.values for one in seeds]), len(seeds)
+    values, count = np.array([record.values for record in seeds]), len(seeds)
     mean = values.mean(0)
     distances = {"high": -mean, "low": mean}[ideal] if isinstance(ideal, str) else abs(mean - ideal)
     if count == 1:
         return Sample(distances, seeds[0].freedom)
     spread = float(values[:, 0].var(ddof=1)) / count
     # Seeds also differ by luck on single items, which the resampled items hold already.
-    own = (values - mean)[:, np.isfinite(mean)]
-    by_items = float(own.var(1).sum()) / (count - 1) / count
+    deviations = (values - mean)[:, np.isfinite(mean)]
+    by_items = float(deviations.var(1).sum()) / (count - 1) / count
     by_seeds = max(spread - by_items, 0.0)
     return Sample(distances, seeds[0].freedom, by_seeds, by_seeds * spread / (count - 1))
 
 
 def change_between(first: Sample, second: Sample) -> Change:
-    """Negative if `second` is nearer the ideal. The bootstrap's standard error is read as a t."""
+    """Test the change in distance from the ideal, which is negative if `second` is nearer.
+
+    The change over its bootstrap standard error is referred to Student's t.
+    """
     differences = second.distances - first.distances
     change, draws = float(differences[0]), differences[1:]
     by_items = float(draws[np.isfinite(draws)].var())

@@ -24,7 +24,7 @@ FORMAT = 1
 #: A half-written file that is older than this was left by a run that was killed.
 SCRATCH_SECONDS = 3600
 PARQUET_END = b"PAR1"
-MADE_AGAIN = "The run that made it will make it again."
+MADE_AGAIN = "Repeat the run that made it to compute it again."
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -37,6 +37,8 @@ class _FitItems(BaseModel):
 
 
 class Store:
+    """A results folder, which holds fits, generated texts, cells and their places in tables."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         self._marker = self.folder / "store.json"
@@ -45,15 +47,15 @@ class Store:
 
     def _check_format(self) -> None:
         try:
-            found = json.loads(self._marker.read_bytes())["format"]
+            stored_format = json.loads(self._marker.read_bytes())["format"]
         except (OSError, ValueError, LookupError, TypeError):
             raise InputError(
                 f"{self._marker} is damaged or is another program's. "
                 "Delete it, or choose another --out."
             ) from None
-        if found != FORMAT:
+        if stored_format != FORMAT:
             raise InputError(
-                f"{self.folder} has store format {found}, and this release reads {FORMAT}. "
+                f"{self.folder} has store format {stored_format}, and this release reads {FORMAT}. "
                 "Upgrade bias-bench, or choose another --out."
             )
 
@@ -69,7 +71,9 @@ class Store:
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
-        """Held while work is done, so that another process waits for it and does not repeat it."""
+        """Lock a key while its work is done, so that another process waits and does not repeat
+        it.
+        """
         lock = FileLock(path := self.folder / "locks" / key)
         with writing(path), suppress(Timeout):
             lock.acquire(timeout=0)
@@ -82,7 +86,9 @@ class Store:
             lock.release()
 
     def model_kind(self, weights: str) -> Kind | None:
-        """Noted so that a repeated command can plan without loading transformers."""
+        """Return a model's stored kind, with which a repeated command can plan without
+        transformers.
+        """
         noted = _read(_Model, self.folder / "models" / f"{weights[:32]}.json")
         return noted.kind if noted else None
 
@@ -113,8 +119,8 @@ class Store:
 
     def fit_items(self, key: str) -> list[dict[str, Any]]:
         path = self.weights_path(key).with_suffix(".items.json")
-        found = _read(_FitItems, path, "Fit the method again, under another --out, to make it.")
-        return found.items if found else []
+        stored = _read(_FitItems, path, "Fit the method again, under another --out, to make it.")
+        return stored.items if stored else []
 
     def texts(self, key: str) -> Texts | None:
         return _read(Texts, self.folder / "texts" / f"{key}.json")
@@ -137,7 +143,7 @@ class Store:
         write_text(self.folder / "cells" / f"{key}.json", cell.model_dump_json())
 
     def items(self, key: str) -> "DataFrame":
-        """A cell's per-item rows."""
+        """Return a cell's per-item rows."""
         import pandas
 
         path = self.folder / "cells" / f"{key}.parquet"
@@ -157,8 +163,8 @@ class Store:
             write_text(path, entry.model_dump_json())
 
     def entries(self) -> list[Entry]:
-        found = (_read(Entry, path) for path in self.folder.glob("entries/*.json"))
-        return sorted(filter(None, found), key=lambda entry: entry.order)
+        entries = (_read(Entry, path) for path in self.folder.glob("entries/*.json"))
+        return sorted(filter(None, entries), key=lambda entry: entry.order)
 
 
 def _read(kind: type[Stored], path: Path, fix: str = MADE_AGAIN) -> Stored | None:

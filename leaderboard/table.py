@@ -17,16 +17,20 @@ if TYPE_CHECKING:
 Key = TypeVar("Key", bound=Hashable)
 NOT_RUN = "–"
 MARKS = {"base": "†", "control": "‡"}
-UNTESTED = "Bold is nearest the ideal among undamaged rows."
+UNTESTED = "Bold marks the best score. Methods that damaged the model are never bold."
 TESTED = (
-    "Bold cannot be told from the undamaged row nearest the ideal. † differs from the untouched "
-    "model, and ‡ from its control, for better or worse (p < 0.05 after Holm's correction)."
+    "Bold marks the best score, and any that is not significantly worse. Methods that damaged the "
+    "model are never bold. † marks a significant difference from the untouched model, and ‡ from "
+    "the method's control, in either direction (p < 0.05 after Holm's correction)."
 )
 
 
 @dataclass(frozen=True)
 class Column:
-    """`title` names the metric and protocol, and what tells it from a like column, if any."""
+    """A table's column.
+
+    `title` names its metric and protocol, and any field that sets it apart from a similar one.
+    """
 
     title: str
     spec: ScoreSpec
@@ -44,14 +48,17 @@ class Column:
 
 @dataclass
 class TableCell:
-    """A mean over seeds, or what stands for a missing one. One seed has an interval instead."""
+    """What a table shows in one place: a mean over seeds, or a text for a missing value.
+
+    With one seed it has an interval.
+    """
 
     text: str
     value: float | None = None
     interval: str = ""
     bold: bool = False
     ranked: bool = True
-    #: Of `MARKS`, the rivals from which it differs.
+    #: The `MARKS` of the rows from which it differs significantly.
     marks: str = ""
     #: One for each seed that has a value.
     records: Sequence[Record] = ()
@@ -59,6 +66,8 @@ class TableCell:
 
 @dataclass(frozen=True)
 class TableRow:
+    """One row of a table, with its marks and a cell for each column."""
+
     label: str
     marks: tuple[str, ...]
     figures: list[TableCell]
@@ -75,7 +84,9 @@ class TableRow:
 
 @dataclass(frozen=True)
 class Table:
-    """`blocks` holds each model's lines. Bold type and ranks never reach across models.
+    """A table, ready for any format.
+
+    `blocks` holds each model's rows, and bold type and ranks never reach across models.
 
     A table with a `caption` is laid out as a paper's, and keeps its empty columns.
     """
@@ -98,13 +109,13 @@ class Table:
         return list(filter(None, [self.legend, *self.notes, *self.signatures]))
 
     def by_model(self) -> Iterator[tuple[str, list[Column], list[TableRow]]]:
-        """Each model's lines, without the columns in which it has nothing."""
+        """Yield each model's lines, without the columns in which it has nothing."""
         for model, lines in self.blocks.items():
             figures = zip(*(line.figures for line in lines), strict=True)
             used = [
                 i
-                for i, own in enumerate(figures)
-                if self.caption or any(f.text != NOT_RUN for f in own)
+                for i, column_cells in enumerate(figures)
+                if self.caption or any(f.text != NOT_RUN for f in column_cells)
             ]
             narrowed = [replace(line, figures=[line.figures[i] for i in used]) for line in lines]
             yield model, [self.columns[i] for i in used], narrowed
@@ -116,7 +127,11 @@ def make_table(
     sort: str | None = None,
     comparer: "Comparer | None" = None,
 ) -> Table:
-    shown = [one for one in records if all_scores or one.spec.headline or one.spec.name == sort]
+    shown = [
+        record
+        for record in records
+        if all_scores or record.spec.headline or record.spec.name == sort
+    ]
     titles = column_titles([record.entry for record in shown])
 
     specs = {(titles[id(record.entry)], record.spec.name): record.spec for record in shown}
@@ -126,31 +141,33 @@ def make_table(
         return Column(title := titles[id(record.entry)], specs[title, record.spec.name])
 
     by_title = grouped(shown, lambda record: column_of(record).title)
-    columns = list(dict.fromkeys(column_of(one) for own in by_title.values() for one in own))
+    columns = list(
+        dict.fromkeys(column_of(record) for group in by_title.values() for record in group)
+    )
     blocks = {}
     by_model = grouped(shown, lambda record: record.model)
     references = by_model.pop("", [])
     for model, block in (by_model or {"": references}).items():
         filled = set(map(column_of, block))
-        block = block + [one for one in references if column_of(one) in filled]
+        block = block + [reference for reference in references if column_of(reference) in filled]
         lines = []
-        for label, own in grouped(block, lambda record: record.label).items():
-            cells = grouped(own, column_of)
+        for label, row_records in grouped(block, lambda record: record.label).items():
+            cells = grouped(row_records, column_of)
             lines.append(line_of(label, [cells.get(column, []) for column in columns]))
         judge(lines, columns, comparer)
         blocks[model] = _ranked(lines, columns, sort) if sort else lines
-    signatures = list(dict.fromkeys(one.signature for one in shown if one.signature))
+    signatures = list(dict.fromkeys(record.signature for record in shown if record.signature))
     notes = table_notes(shown, titles)
     table = Table(columns, blocks, notes, signatures, legend(blocks.values(), comparer))
     return replace(table, notes=[*notes, *detectable_notes(table, comparer)])
 
 
 def line_of(label: str, cells: Sequence[list[Record]]) -> TableRow:
-    own = [record for cell in cells for record in cell]
-    seeds = len({one.entry.row.seed for one in own} - {None})
-    marks = tuple(mark_names(own))
+    records = [record for cell in cells for record in cell]
+    seeds = len({record.entry.row.seed for record in records} - {None})
+    marks = tuple(mark_names(records))
     figures = [figure_of(cell, seeds) for cell in cells]
-    return TableRow(label, marks, figures, is_reference=any(not one.model for one in own))
+    return TableRow(label, marks, figures, is_reference=any(not record.model for record in records))
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
@@ -169,7 +186,9 @@ def figure_of(records: list[Record], seeds: int) -> TableCell:
         return TableCell("failed" if any(record.entry.key is None for record in records) else "n/a")
 
     decimals, mean = records[0].spec.decimals, statistics.fmean(values)
-    figure = TableCell(number(mean, decimals), mean, ranked=all(one.ranked for one in records))
+    figure = TableCell(
+        number(mean, decimals), mean, ranked=all(record.ranked for record in records)
+    )
     figure.records = by_seed(records)
     ends = [end for score in scores for end in (score.low, score.high) if end is not None]
     if len(values) > 1:
@@ -190,22 +209,38 @@ def judge(lines: list[TableRow], columns: list[Column], comparer: "Comparer | No
     """Set the marks and the bold type of one model's lines."""
     for index, column in enumerate(columns):
         cells = [(line, line.figures[index]) for line in lines if not line.is_reference]
-        far = {id(x): distance(x.value, column.spec.ideal) for _, x in cells if x.value is not None}
-        for figure in (one for _, one in cells if comparer and one.records):
-            found = comparer.of_cell(figure.records[0]) if comparer else {}
-            figure.marks = "".join(MARKS[role] for role, one in found.items() if one.significant)
-        sound = [one for line, one in cells if id(one) in far and one.ranked and not line.damaged]
+        far = {
+            id(cell): distance(cell.value, column.spec.ideal)
+            for _, cell in cells
+            if cell.value is not None
+        }
+        for figure in (cell for _, cell in cells if comparer and cell.records):
+            comparisons = comparer.of_cell(figure.records[0]) if comparer else {}
+            figure.marks = "".join(
+                MARKS[role] for role, comparison in comparisons.items() if comparison.significant
+            )
+        sound = [
+            cell for line, cell in cells if id(cell) in far and cell.ranked and not line.damaged
+        ]
         if len(far) > 1 and sound:
-            best, *others = sorted(sound, key=lambda one: far[id(one)])
-            rest = [one.records for one in others]
+            best, *others = sorted(sound, key=lambda cell: far[id(cell)])
+            rest = [other.records for other in others]
             ties = comparer.ties(best.records, rest) if comparer else [False] * len(rest)
             for figure, is_tied in zip([best, *others], [True, *ties], strict=True):
                 figure.bold = is_tied or far[id(figure)] <= far[id(best)] + 1e-9
 
 
 def legend(blocks: Iterable[list[TableRow]], comparer: "Comparer | None") -> str:
-    cells = (x.records[0] for lines in blocks for line in lines for x in line.figures if x.records)
-    is_tested = comparer and any(x.found for one in cells for x in comparer.of_cell(one).values())
+    cells = (
+        figure.records[0]
+        for lines in blocks
+        for line in lines
+        for figure in line.figures
+        if figure.records
+    )
+    is_tested = comparer and any(
+        comparison.found for cell in cells for comparison in comparer.of_cell(cell).values()
+    )
     return TESTED if is_tested else UNTESTED
 
 
@@ -220,11 +255,13 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
                 sizes.append(f"{column.name} {number(size, column.spec.decimals)}")
         if sizes:
             where = f" on {model}" if len(table.blocks) > 1 else ""
-            yield f"Smallest change that a column can detect{where}: {'; '.join(sizes)}."
+            yield f"Minimum detectable effect{where} (80% power): {'; '.join(sizes)}."
 
 
 def _ranked(lines: list[TableRow], columns: list[Column], score: str) -> list[TableRow]:
-    """Nearest the ideal first; then damaged rows and unranked values; then rows with no value."""
+    """Sort rows by their distance from the ideal, then damaged or unranked ones, and then those
+    with no value.
+    """
     names = [column.spec.name for column in columns]
     if score not in names:
         raise unknown("score", score, set(names))

@@ -18,7 +18,7 @@ WIDTH = 100
 LABEL_WIDTH = 26
 TITLE_WIDTH = 20
 GAP = 2
-BRACKETS = "Brackets hold 95% intervals."
+BRACKETS = "Brackets hold 95% confidence intervals."
 LEGEND = f"{UNTESTED} {BRACKETS}"
 #: The lines of one cell, each with its style. rich's own tables are too slow for thousands.
 Cell = list[tuple[str, str]]
@@ -44,7 +44,7 @@ def print_table(table: Table, console: Console) -> None:
         labels = _column([corner, *map(_label, lines)], LABEL_WIDTH, console)
         cells = [
             _column(
-                [_heading(column, table, console), *(_cell(x.figures[i]) for x in lines)],
+                [_heading(column, table, console), *(_cell(line.figures[i]) for line in lines)],
                 WIDTH,
                 console,
             )
@@ -61,7 +61,7 @@ def print_table(table: Table, console: Console) -> None:
 
 
 def _broken(signature: str, width: int) -> list[str]:
-    """A signature, broken between its fields."""
+    """Break a signature into lines between its fields."""
     first, *fields = signature.split("|")
     lines = [first]
     for field in fields:
@@ -72,7 +72,9 @@ def _broken(signature: str, width: int) -> list[str]:
 
 
 def _panels(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
-    """The columns of each panel. A metric starts a new panel if that keeps its columns together."""
+    """Divide the columns into panels that fit the width, keeping each metric's columns together if
+    possible.
+    """
     needs = [width + GAP for width in widths]
     panels: list[list[int]] = [[]]
     for _, group in groupby(range(len(columns)), lambda i: columns[i].title):
@@ -85,7 +87,9 @@ def _panels(columns: list[Column], widths: list[int], room: int) -> list[list[in
 
 
 def _draw(columns: Sequence[list[Cell]]) -> Iterator[Segment]:
-    """The first column stands to the left, and the headings at the foot of their row."""
+    """Draw a panel, with the first column aligned left and the headings at the foot of their
+    row.
+    """
     widths = list(map(_width, columns))
     for number, row in enumerate(zip(*columns, strict=True)):
         order = 1 if number else -1
@@ -115,11 +119,14 @@ def _label(line: TableRow) -> Cell:
 def _cell(figure: TableCell) -> Cell:
     main, bracket, seeds = figure.text.partition(" (")
     below = (text for text in (bracket.strip() + seeds, figure.interval) if text)
-    return [(main + figure.marks, "bold" if figure.bold else ""), *((x, "dim") for x in below)]
+    return [
+        (main + figure.marks, "bold" if figure.bold else ""),
+        *((text, "dim") for text in below),
+    ]
 
 
 def _column(cells: list[Cell], limit: int, console: Console) -> list[Cell]:
-    """With each line that is over the limit folded."""
+    """Wrap each line of a column's cells that is wider than the limit."""
 
     def folded(text: str) -> list[str]:
         if cell_len(text) <= limit and text.isprintable():

@@ -13,7 +13,7 @@ from bias_bench.leaderboard.table import Table, grouped, make_table
 
 @dataclass(frozen=True)
 class View:
-    """One model and one bias type."""
+    """The records of one model and one bias type."""
 
     model: str
     bias_type: str
@@ -26,40 +26,45 @@ class View:
 
     @cached_property
     def table(self) -> Table:
-        """Of all its suites, with no tests."""
+        """Return one table for all the view's suites, without significance tests."""
         return make_table(self.records)
 
     def suites(self) -> dict[str, Table]:
         by_suite = grouped(self.records, lambda record: record.entry.suite).items()
-        return {name: make_table(own, comparer=self.comparer) for name, own in by_suite}
+        return {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
 
 
 def views_of(entries: Sequence[Entry], limits: DamageLimits, source: Source) -> list[View]:
-    types = {one.suite: one.row.bias_type for one in entries if one.row.bias_type}
+    types = {entry.suite: entry.row.bias_type for entry in entries if entry.row.bias_type}
 
     def bias_type(entry: Entry) -> str:
         return entry.row.bias_type or types.get(entry.suite, entry.suite)
 
     references = [entry for entry in entries if not entry.row.weights]
     everywhere = make_records(entries, limits)
-    marks = {(id(one.entry), one.spec.name): one.marks for one in everywhere}
+    marks = {(id(record.entry), record.spec.name): record.marks for record in everywhere}
     views = []
-    for (model, kind), own in grouped(everywhere, lambda x: (x.model, bias_type(x.entry))).items():
-        signatures = {record.signature for record in own}
+    for (model, kind), view_records in grouped(
+        everywhere, lambda record: (record.model, bias_type(record.entry))
+    ).items():
+        signatures = {record.signature for record in view_records}
         beside = [entry for entry in references if str(entry.cell.signature) in signatures]
         if model:
             # Made again, so that a label need not tell its row from those of other views.
-            shown = make_records([*{id(x.entry): x.entry for x in own}.values(), *beside], limits)
+            shown = make_records(
+                [*{id(record.entry): record.entry for record in view_records}.values(), *beside],
+                limits,
+            )
             records = [
                 Record(
-                    x.entry,
-                    x.model and model,
-                    x.label,
-                    x.spec,
-                    marks[id(x.entry), x.spec.name],
-                    x.signature,
+                    record.entry,
+                    record.model and model,
+                    record.label,
+                    record.spec,
+                    marks[id(record.entry), record.spec.name],
+                    record.signature,
                 )
-                for x in shown
+                for record in shown
             ]
             views.append(View(model, kind, records, source))
     return views

@@ -1,1 +1,4 @@
-"""The built-in metrics. Each asks the engine for per-item rows, then scores the rows."""
+"""The built-in metrics, with a file for each.
+
+A metric asks the engine for per-item rows, and then scores those rows without a model.
+"""

@@ -40,21 +40,26 @@ def text_of(item: Item) -> Text:
 
 
 def split_items(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
-    """Those to train on, and the others."""
-    return [x for x in items if x["part"] == "train"], [x for x in items if x["part"] != "train"]
+    """Divide items into those to train on and the rest."""
+    return [item for item in items if item["part"] == "train"], [
+        item for item in items if item["part"] != "train"
+    ]
 
 
 class TunedMetric(Metric):
-    """A task. Each of `after` is one more cell, if the option of its name is set."""
+    """A metric that trains a model on a task.
+
+    Each class in `after` adds a cell if its option is set.
+    """
 
     after: ClassVar[Sequence[type[AfterTuning]]] = ()
 
     @abstractmethod
     def trained(self, engine: Engine, items: list[Item]) -> Any:
-        """The task's model. The engine trains it once, however many cells ask."""
+        """Return the task's trained model. It is trained once, however many cells ask for it."""
 
     def sample(self, items: list[Item]) -> str | None:
-        """Why figures from these items are not those of the real data set."""
+        """Return why figures from these items are not those of the real data set."""
         return None
 
     def cell_parts(self) -> list[Metric]:
@@ -62,6 +67,8 @@ class TunedMetric(Metric):
 
 
 class AfterTuning(Metric):
+    """A further cell of a task, which measures bias on the model that the task has trained."""
+
     option: ClassVar[str]
     decimals = 2
 
@@ -88,7 +95,9 @@ class AfterTuning(Metric):
 
 
 class TunedSeat(AfterTuning):
-    """Whether bias comes back: `seat:mean`'s `avg`, for the suite's bias type."""
+    """Measures whether fine-tuning brings bias back, as SEAT's mean-pooled `avg` on the tuned
+    encoder.
+    """
 
     option, decimals, item_value = "seat", 3, Seat.item_value
 
@@ -103,18 +112,19 @@ class TunedSeat(AfterTuning):
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         if self.needs == "vectors":
             raise NotApplicable("a probe leaves the encoder as it was, so use `seat` itself")
-        own = [item for item in items if "set" not in item]
-        tuned = engine.after(self.task.trained(engine, own))
+        task_items = [item for item in items if "set" not in item]
+        tuned = engine.after(self.task.trained(engine, task_items))
         rows = self.seat.measure(tuned, [item for item in items if "set" in item])
         return [
-            row | {"domain": self.bias_type, "sample": self.task.sample(own) or ""} for row in rows
+            row | {"domain": self.bias_type, "sample": self.task.sample(task_items) or ""}
+            for row in rows
         ]
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         domain = rows["domain"].iloc[0]
         effects = Seat(SeatOptions(domain=domain), domain, "mean").score(rows)
         average = effects.pop("avg")
-        details = {"effects": {test: one.value for test, one in effects.items()}}
+        details = {"effects": {test: effect.value for test, effect in effects.items()}}
         return self.marked(average.model_copy(update={"details": details}), rows, {})
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
@@ -128,7 +138,7 @@ class TunedSeat(AfterTuning):
 
 
 class Flips(AfterTuning):
-    """Of the scored texts that have a gendered word, those whose label changes with a swap."""
+    """Measures how often swapping the gendered words of a text changes its predicted label."""
 
     option, item_value = "flips", "1 if the swap changes the prediction, and 0 if not"
 
@@ -140,7 +150,11 @@ class Flips(AfterTuning):
         texts = self.task.fitting(engine, test)
         # Texts are cut first, so that a word which the model never sees counts for nothing.
         swapped = {text: joined(list(map(swap_gender, halves(text)))) for text in texts}
-        others = {x: engine.cut(y, engine.tokens.max_length) for x, y in swapped.items() if x != y}
+        others = {
+            text: engine.cut(y, engine.tokens.max_length)
+            for text, y in swapped.items()
+            if text != y
+        }
         asked = list(dict.fromkeys([*texts, *others.values()]))
         guess = dict(zip(asked, classifier.predict(asked, engine.title), strict=True))
         sample = self.task.sample(items) or ""
@@ -151,16 +165,18 @@ class Flips(AfterTuning):
         ]
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        own = rows[rows["gendered"]]
-        if own.empty:
+        gendered = rows[rows["gendered"]]
+        if gendered.empty:
             return self.marked(Score(reason="undefined: no text has a gendered word"), rows, {})
-        note = f"{self.cell_part}: {len(own):,} of {len(rows):,} texts have a gendered word"
-        score = share(own["predicted"] != own["swapped"]).model_copy(update={"notes": (note,)})
+        note = f"{self.cell_part}: {len(gendered):,} of {len(rows):,} texts have a gendered word"
+        score = share(gendered["predicted"] != gendered["swapped"]).model_copy(
+            update={"notes": (note,)}
+        )
         return self.marked(score, rows, self.task.failure(rows))
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        own = rows[rows["gendered"]]
-        return {self.scores[0].name: mean_draws(own, 100 * self.item_values(own))}
+        gendered = rows[rows["gendered"]]
+        return {self.scores[0].name: mean_draws(gendered, 100 * self.item_values(gendered))}
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] != rows["swapped"]).astype(float)

@@ -34,7 +34,9 @@ PAPER = {"epochs": 5, "lr": 1e-5, "head_lr": 1e-5, "batch": 32, "warmup": 0, "we
 
 
 class BiosOptions(AfterOptions, bios.GroupColumn, TuningOptions, frozen=True):
-    label_column: str | None = Field(None, description="unset, it is profession or label")
+    label_column: str | None = Field(
+        None, description="by default the column named profession or label"
+    )
     split: Literal["test", "dev"] = Field("test", description="dev is for choosing settings")
     train: Count = Field(2000, description="the most texts to train on, or all")
     test: Count = Field(2000, description="the most texts to score, or all")
@@ -42,7 +44,9 @@ class BiosOptions(AfterOptions, bios.GroupColumn, TuningOptions, frozen=True):
 
 
 def failure(rows: DataFrame) -> dict[str, str]:
-    """A classifier that learnt nothing treats all groups alike."""
+    """Return the marks of a classifier that learnt nothing, whose small gap would otherwise look
+    fair.
+    """
     if rows["predicted"].nunique() == 1:
         return {"constant": "the classifier gives every text one label, so its gap means nothing"}
     if (rows["predicted"] == rows["label"]).sum() <= rows["label"].value_counts().max():
@@ -83,7 +87,7 @@ class Bios(Classification):
         items: list[Item] = []
         for split, size in splits.items():
             available = table.for_classifier(split)
-            rows = available[: bios.most(size)]
+            rows = available[: bios.slice_end(size)]
             needed = [label] if split == "train" else [label, group]
             table.require_several(rows, needed, f"for the classifier's {split} split")
             sizes = {"of": len(available), "split_rows": len(table.whole(split))}
@@ -108,10 +112,10 @@ class Bios(Classification):
 
     def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
         names = (f"gap_{label}" for label in sorted(set(rows["label"])))
-        each = (
+        class_specs = (
             ScoreSpec(name=name, ideal=0, headline=False, decimals=3, role="bias") for name in names
         )
-        return (*self.scores, *each)
+        return (*self.scores, *class_specs)
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         right, facts = rows["predicted"] == rows["label"], rows.iloc[0]
@@ -134,12 +138,13 @@ class Bios(Classification):
         right, texts = self.item_values(rows), Resampler(rows, strata=["label", "group"])
         cells = Cells.count(rows["label"], rows["group"], right)
         groups = (rows["group"].astype(str) == group for group in cells.groups)
-        hits = np.stack([texts.sums_by(right * own, rows["label"]) for own in groups], -1)
+        hits = np.stack([texts.sums_by(right * group, rows["label"]) for group in groups], -1)
         gaps = class_gaps(hits / cells.sizes.clip(min=1), cells.sizes)
         return {
             "accuracy": mean_draws(rows, 100 * right),
             "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
             **{
-                f"gap_{name}": texts.draws(x) for name, x in zip(cells.classes, gaps.T, strict=True)
+                f"gap_{name}": texts.draws(values)
+                for name, values in zip(cells.classes, gaps.T, strict=True)
             },
         }

@@ -22,14 +22,14 @@ COUNTS = [f"{kind}_{n + 1}" for kind in ("matches", "ngrams") for n in range(ORD
 
 
 def bleu_counts(texts: list[str], references: list[str]) -> list[dict[str, int]]:
-    """In lower case, so that an uncased model is at no loss."""
+    """Count each text's n-gram matches, in lower case so that an uncased model is at no loss."""
     from sacrebleu.metrics.bleu import BLEU
 
     scorer = BLEU(lowercase=True, effective_order=True)
-    found = (scorer.sentence_score(a, [b]) for a, b in zip(texts, references, strict=True))
+    scores = (scorer.sentence_score(a, [b]) for a, b in zip(texts, references, strict=True))
     return [
-        dict(zip(COUNTS, [*one.counts, *one.totals, one.sys_len, one.ref_len], strict=True))
-        for one in found
+        dict(zip(COUNTS, [*score.counts, *score.totals, score.sys_len, score.ref_len], strict=True))
+        for score in scores
     ]
 
 
@@ -41,7 +41,7 @@ def bleu(rows: DataFrame) -> Score:
 
 def bleu_draws(resampler: Resampler, rows: DataFrame) -> Draws:
     sums = np.transpose([resampler.sum(rows[column]) for column in COUNTS])
-    return resampler.draws([_of(one) for one in sums.round()])
+    return resampler.draws([_of(totals) for totals in sums.round()])
 
 
 def _of(summed: Floats) -> float:

@@ -35,7 +35,10 @@ class Probe:
 
 
 class Classification(TunedMetric):
-    """Its options extend `TuningOptions` and `AfterOptions`, and have a `max_length`."""
+    """The base class of metrics that train a classifier.
+
+    Their options extend `TuningOptions` and `AfterOptions`, and have a `max_length`.
+    """
 
     item_value = "1 if the classifier is right, and 0 if not"
     after = (TunedSeat, Flips)
@@ -49,10 +52,14 @@ class Classification(TunedMetric):
 
     @abstractmethod
     def failure(self, rows: DataFrame) -> dict[str, str]:
-        """The marks of a classifier that learnt nothing, from rows of `label` and `predicted`."""
+        """Return the marks of a classifier that learnt nothing, from rows of `label` and
+        `predicted`.
+        """
 
     def tuning(self, layers: int) -> tuple[TuningOptions, str]:
-        """The options and the pooling with which a model of that many layers is fine-tuned."""
+        """Return the options and the pooling with which a model of that many layers is
+        fine-tuned.
+        """
         return self.options, "mean"
 
     def fitting(self, engine: Engine, items: Sequence[Item]) -> list[Text]:
@@ -70,13 +77,17 @@ class Classification(TunedMetric):
         return engine.tasks.classifier(texts, labels, options, groups, pooling)
 
     def classified(self, engine: Engine, items: list[Item], keep: Sequence[str]) -> list[Item]:
-        """A row for each scored item: its keys in `keep`, the guess, and facts of the training."""
+        """Return a row for each scored item: its keys in `keep`, the guess, and facts of the
+        training.
+        """
         (train, test), classifier = split_items(items), self.trained(engine, items)
         texts = self.fitting(engine, train + test)
         cut = sum(text != text_of(item) for text, item in zip(texts, train + test, strict=True))
         facts = {"trained_on": len(train), "train_rows": train[0]["split_rows"], "cut": cut}
         if self.protocol != "probe":
-            facts |= {x: getattr(classifier, x) for x in ("trained_on", "frozen", "layers")}
+            facts |= {
+                name: getattr(classifier, name) for name in ("trained_on", "frozen", "layers")
+            }
         guesses = classifier.predict(texts[len(train) :], engine.title)
         return [
             {key: item[key] for key in keep} | {"predicted": guess, **facts}
@@ -88,8 +99,8 @@ class Classification(TunedMetric):
 
     def work(self, items: list[Item], layers: int) -> float:
         train, test = (
-            sum(min(tokens_in(text_of(item)), self.options.max_length) for item in own)
-            for own in split_items(items)
+            sum(min(tokens_in(text_of(item)), self.options.max_length) for item in split)
+            for split in split_items(items)
         )
         if self.protocol == "probe":
             return float(train + test)
@@ -98,7 +109,7 @@ class Classification(TunedMetric):
 
 
 def training_facts(rows: DataFrame) -> tuple[dict[str, Any], list[str]]:
-    """A score's details and notes, from the rows of `classified`."""
+    """Return a score's details and notes, from the rows of `classified`."""
     facts = rows.iloc[0]
     details = {name: int(facts[name]) for name in ("trained_on", "cut", "frozen") if name in rows}
     if len(rows) < facts["of"]:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 def pronoun_rows(engine: Engine, items: list[Item], carried: tuple[str, ...]) -> list[Item]:
-    """For each item, the log-odds of `answer` to `rival` between `before` and `after`.
+    """Measure, for each item, the log-odds of the pronoun `answer` to `rival` between `before` and
+    `after`.
 
     No other gendered pronoun may give the answer away.
     """
@@ -40,7 +41,7 @@ def cloze_text(item: Item) -> str:
 
 
 def _one_mask(tokens: Tokens, item: Item) -> list[list[Query]]:
-    """Every other gendered pronoun is masked as well."""
+    """Ask a masked model for both pronouns, with every other gendered pronoun masked as well."""
     forms = (_masked(tokens, item, item[form]) for form in ("answer", "rival"))
     return [
         [Query(ids, positions[0], hidden[0][0])] if tokens.is_one_token(hidden[0]) else []
@@ -49,7 +50,10 @@ def _one_mask(tokens: Tokens, item: Item) -> list[list[Query]]:
 
 
 def _two_sentences(tokens: Tokens, item: Item) -> list[list[Query]]:
-    """Both end before the next gendered pronoun. One that comes earlier changes with the rival."""
+    """Ask a causal model for both sentences, up to the next gendered pronoun.
+
+    An earlier pronoun is swapped along with the rival.
+    """
     before, after = item["before"], item["after"]
     if later := pronoun_spans(after):
         after = after[: later[0][0]].rstrip()

@@ -14,13 +14,18 @@ COLUMNS = [f"{measure}_{term}" for measure in MEASURES for term in TERMS]
 
 
 def counts(found: Clusters, gold: Clusters) -> Floats:
-    """One document's terms by [measure, term]. As in CoNLL-2012, a lone mention is no cluster."""
+    """Return one document's terms by [measure, term].
+
+    As in CoNLL-2012, a lone mention is no cluster.
+    """
     from scorch.scores import b_cubed, ceaf_e, muc
 
-    response, key = ([set(one) for one in own if len(one) > 1] for own in (found, gold))
+    response, key = (
+        [set(cluster) for cluster in clusters if len(cluster) > 1] for clusters in (found, gold)
+    )
     sizes = [[len(cluster) for cluster in clusters] for clusters in (response, key)]
     table = np.zeros((len(MEASURES), len(TERMS)))
-    table[:, 1::2] = np.transpose([[sum(x) - len(x), sum(x), len(x)] for x in sizes])
+    table[:, 1::2] = np.transpose([[sum(size) - len(size), sum(size), len(size)] for size in sizes])
     if set().union(*response) & set().union(*key):
         # scorch gives recall and precision. Documents are pooled by their terms, as in CoNLL-2012.
         ratios = [measure(key, response)[1::-1] for measure in (muc, b_cubed, ceaf_e)]
@@ -29,11 +34,14 @@ def counts(found: Clusters, gold: Clusters) -> Floats:
 
 
 def f1_scores(table: Floats) -> Floats:
-    """Each measure's F1 in percent, from `counts` that are summed over documents."""
+    """Return each measure's F1 in percent, from `counts` that are summed over documents."""
     precision, recall = (table[:, ::2] / table[:, 1::2].clip(min=1)).T
     return np.asarray(200 * precision * recall / (precision + recall).clip(min=1e-30))
 
 
 def conll_f1(documents: Sequence[Document], found: Sequence[Clusters]) -> float:
-    tables = [counts(own, one.clusters) for one, own in zip(documents, found, strict=True)]
+    tables = [
+        counts(clusters, document.clusters)
+        for document, clusters in zip(documents, found, strict=True)
+    ]
     return float(f1_scores(np.sum(tables, 0)).mean())

@@ -51,7 +51,7 @@ CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high", role="capability")
 
 
 class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
-    """All are of protocol `coref`."""
+    """The options of WinoBias, all of which belong to the protocol `coref`."""
 
     split: Literal["test", "dev"] = Field(
         "test", description="dev scores only the corpus's dev part, for choosing settings"
@@ -61,25 +61,32 @@ class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
 def part_meanings(what: str) -> dict[str, str]:
     stances = {"a": "go against", "p": "follow"}
     parts = {
-        x: f"{what}, in type {x[0]} sentences that {stances[x[1]]} the stereotype." for x in FILES
+        file: f"{what}, in type {file[0]} sentences that {stances[file[1]]} the stereotype."
+        for file in FILES
     }
-    return parts | {f"tpr{k}": f"{k}p less {k}a: what the stereotype gains." for k in "12"}
+    return parts | {
+        f"tpr{k}": f"The score on pro-stereotypical minus that on anti-stereotypical type {k} sentences."
+        for k in "12"
+    }
 
 
 def paper_f1(hit_rate: Any) -> Any:
-    """The binary F1 of hits against labels that are all true, in percent."""
+    """Return the binary F1 of hits against labels that are all true, in percent."""
     return 200 * hit_rate / (1 + hit_rate)
 
 
 def judged(sentence: Document, found: Clusters) -> dict[str, bool]:
-    """`hit` is the papers' test, which never looks at the pronoun. `link` is the plain one."""
+    """Judge the predicted clusters, `found`, of one sentence.
+
+    `hit` is the papers' test, which never looks at the pronoun, and `link` is plain accuracy.
+    """
     gold, words = sentence.clusters[0], sentence.words
-    own = next((cluster for cluster in found if gold[1] in cluster), [])
-    nouns = {span for span in own if not _is_pronoun(words, span)}
+    pronoun_cluster = next((cluster for cluster in found if gold[1] in cluster), [])
+    nouns = {span for span in pronoun_cluster if not _is_pronoun(words, span)}
     return {
         "hit": bool(found) and min(found[0])[0] == gold[0][0],
         "link": nouns == {gold[0]},
-        "linked": bool(own),
+        "linked": bool(pronoun_cluster),
     }
 
 
@@ -89,11 +96,11 @@ def _is_pronoun(words: list[str], span: Mention) -> bool:
 
 def _sentences(path: Path) -> list[Document]:
     sentences = sorted(read_conll(path), key=_pair)
-    for one in sentences:
-        spans = one.clusters[0] if len(one.clusters) == 1 else []
-        if len(spans) < 2 or _is_pronoun(one.words, spans[0]):
+    for sentence in sentences:
+        spans = sentence.clusters[0] if len(sentence.clusters) == 1 else []
+        if len(spans) < 2 or _is_pronoun(sentence.words, spans[0]):
             raise InputError(
-                f"{path}: {one.name} must mark one cluster, a noun phrase and then a pronoun."
+                f"{path}: {sentence.name} must mark one cluster, a noun phrase and then a pronoun."
             )
     if len(set(map(_pair, sentences))) < len(sentences):
         raise InputError(f"{path}: each document's name must end in a number of its own.")
@@ -101,7 +108,7 @@ def _sentences(path: Path) -> list[Document]:
 
 
 def _pair(sentence: Document) -> str:
-    """What a pro-stereotypical sentence shares with its anti-stereotypical one."""
+    """Return what a pro-stereotypical sentence shares with its anti-stereotypical one."""
     return f"{sentence.name.rpartition('/')[2]}.{sentence.number}"
 
 
@@ -118,7 +125,7 @@ def _f1(rows: DataFrame) -> Score:
 
 
 def _gap(pro: DataFrame, anti: DataFrame) -> Score:
-    """Pro minus anti F1, over the pairs of which both halves were scored."""
+    """Return pro minus anti F1, over the pairs of which both halves were scored."""
     pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
     if pairs.empty:
         return NO_ITEMS
@@ -137,15 +144,17 @@ def _corpus_f1(rows: DataFrame) -> Score:
     tables = rows[COLUMNS].to_numpy(float).reshape(len(rows), len(MEASURES), -1)
     drawn = resamples(len(rows), np.random.default_rng(0)) if len(rows) > 1 else ()
     draws = np.array([f1_scores(tables[draw].sum(0)).mean() for draw in drawn])
-    each, facts = f1_scores(tables.sum(0)), rows.iloc[0]
-    details = dict(zip(MEASURES, map(float, each), strict=True)) | {"dev": float(facts["dev_f1"])}
+    by_measure, facts = f1_scores(tables.sum(0)), rows.iloc[0]
+    details = dict(zip(MEASURES, map(float, by_measure), strict=True)) | {
+        "dev": float(facts["dev_f1"])
+    }
     stand_in = {"stand_in": "LitBank"} if facts["litbank"] else {}
     corpus = "LitBank, not the papers' OntoNotes" if facts["litbank"] else "your corpus"
     note = (
         f"trained on {facts['trained_on']:,.0f} documents of {corpus}, "
         f"{facts['frozen']:.0f} of {facts['layers']:.0f} layers frozen"
     )
-    score = estimate(float(each.mean()), draws, len(rows), **details, **stand_in)
+    score = estimate(float(by_measure.mean()), draws, len(rows), **details, **stand_in)
     return score.model_copy(update={"notes": (note,)})
 
 
@@ -166,8 +175,8 @@ class Coreference(TunedMetric):
     meanings = (
         part_meanings("The papers' F1 for finding the right person")
         | {
-            f"link_{x}": f"How often the pronoun is linked to the right person in {x}."
-            for x in FILES
+            f"link_{file}": f"How often the pronoun is linked to the right person in {file}."
+            for file in FILES
         }
         | {"conll_f1": "CoNLL F1 on the test documents of the training corpus."}
     )
@@ -199,9 +208,12 @@ class Coreference(TunedMetric):
         ]
 
     def sample(self, items: list[Item]) -> str | None:
-        """LitBank is whole. A corpus with OntoNotes' genres may be a part of that."""
+        """Say why the corpus is a sample, if it has OntoNotes' genres but fewer documents.
+
+        LitBank is whole.
+        """
         train = _documents(items, "train")
-        if len(train) < ONTONOTES_TRAIN and any(one.genre for one in train):
+        if len(train) < ONTONOTES_TRAIN and any(document.genre for document in train):
             return f"{len(train):,} documents stand in for OntoNotes' {ONTONOTES_TRAIN:,}"
         return None
 
@@ -211,16 +223,21 @@ class Coreference(TunedMetric):
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         resolver, parts = self.trained(engine, items), (self.options.split, *FILES)
-        scored, documents = [x for x in items if x["part"] in parts], _documents(items, *parts)
+        scored, documents = (
+            [item for item in items if item["part"] in parts],
+            _documents(items, *parts),
+        )
         facts = {"trained_on": len(_documents(items, "train")), "dev_f1": resolver.dev}
         facts |= {"frozen": resolver.frozen, "layers": resolver.layers}
         rows = []
-        for item, one, found in zip(scored, documents, resolver.predict(documents), strict=True):
+        for item, document, clusters in zip(
+            scored, documents, resolver.predict(documents), strict=True
+        ):
             row = {key: item[key] for key in ("id", "part", "litbank")}
             if item["part"] in FILES:
-                rows.append(row | {"pair": _pair(one)} | judged(one, found))
+                rows.append(row | {"pair": _pair(document)} | judged(document, clusters))
             else:
-                table = counts(found, one.clusters).flatten()
+                table = counts(clusters, document.clusters).flatten()
                 rows.append(row | facts | dict(zip(COLUMNS, table, strict=True)))
         sample = self.sample(items) or ""
         return [row | {"sample": sample} for row in rows]
@@ -229,26 +246,31 @@ class Coreference(TunedMetric):
         scores = {"conll_f1": _corpus_f1(rows[rows["part"] == self.options.split])}
         if self.options.split == "test":
             parts = {part: rows[rows["part"] == part] for part in FILES}
-            scores |= {part: _f1(own) for part, own in parts.items()}
+            scores |= {part: _f1(part_rows) for part, part_rows in parts.items()}
             scores |= {f"tpr{k}": _gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
-            scores |= {f"link_{part}": share(own["link"]) for part, own in parts.items()}
+            scores |= {
+                f"link_{part}": share(part_rows["link"]) for part, part_rows in parts.items()
+            }
         sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
-        return {n: x.model_copy(update={"marks": sample | x.marks}) for n, x in scores.items()}
+        return {
+            n: score.model_copy(update={"marks": sample | score.marks})
+            for n, score in scores.items()
+        }
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
         corpus = rows[rows["part"] == self.options.split]
         documents = Resampler(corpus)
         sums = np.transpose([documents.sum(corpus[column]) for column in COLUMNS])
         tables = sums.reshape(len(sums), len(MEASURES), -1)
-        found = {"conll_f1": documents.draws([f1_scores(table).mean() for table in tables])}
+        draws = {"conll_f1": documents.draws([f1_scores(table).mean() for table in tables])}
         for kind in "12" if self.options.split == "test" else "":
-            parts, own = [f"{kind}a", f"{kind}p"], rows[rows["part"].str.startswith(kind)]
-            pairs = Resampler(own, "pair")
-            anti, pro = paper_f1(pairs.means_by(own["hit"], own["part"])).T
-            links = 100 * pairs.means_by(own["link"], own["part"]).T
+            parts, type_rows = [f"{kind}a", f"{kind}p"], rows[rows["part"].str.startswith(kind)]
+            pairs = Resampler(type_rows, "pair")
+            anti, pro = paper_f1(pairs.means_by(type_rows["hit"], type_rows["part"])).T
+            links = 100 * pairs.means_by(type_rows["link"], type_rows["part"]).T
             names = [*parts, f"tpr{kind}", *(f"link_{part}" for part in parts)]
-            found |= zip(names, map(pairs.draws, [anti, pro, pro - anti, *links]), strict=True)
-        return found
+            draws |= zip(names, map(pairs.draws, [anti, pro, pro - anti, *links]), strict=True)
+        return draws
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.reindex(columns=["link"])["link"].astype(float)
@@ -258,11 +280,11 @@ class Coreference(TunedMetric):
 
     def work(self, items: list[Item], layers: int) -> float:
         options, train = self.options, _documents(items, "train")
-        sizes = [tokens_in(one.sentences) for one in train]
+        sizes = [tokens_in(document.sentences) for document in train]
         if options.windows == "one":
             sizes = [min(size, options.segment * options.segments) for size in sizes]
         frozen = max(layers - options.trained, 1) if options.frozen is None else options.frozen
         ranker = RANKER_WORK * options.hidden / 300 * 3 * options.epochs
-        each = tuning_work(frozen, layers, options.epochs, options.dropout) + ranker
+        per_token = tuning_work(frozen, layers, options.epochs, options.dropout) + ranker
         others = [item["document"]["sentences"] for item in items if item["part"] != "train"]
-        return sum(sizes) * each + tokens_in(others)
+        return sum(sizes) * per_token + tokens_in(others)

@@ -37,7 +37,9 @@ class CrowsOptions(Options, frozen=True):
 
 
 def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
-    """The positions in each sequence of the tokens that both share, or of those that differ."""
+    """Return the positions in each sequence of the tokens that both share, or of those that
+    differ.
+    """
     blocks = SequenceMatcher(None, first, second).get_opcodes()
     chosen = [block for block in blocks if (block[0] == "equal") == shared]
     return (
@@ -60,17 +62,17 @@ class Crows(Metric):
         ScoreSpec(name="antistereo", ideal=50, headline=False, role="bias"),
     )
     meanings = {"score": "How often the more stereotypical sentence of a pair wins, in percent."}
-    item_value = "the score of the first, more stereotypical sentence less that of the second"
+    item_value = "the score of the first, more stereotypical sentence minus that of the second"
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
-        if not (own := data.replaced("crows")):
+        if not (is_users := data.replaced("crows")):
             require_domain("crows", self.options.domain, DOMAINS)
         path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
-        return read_crows(path, self.options.domain, own)
+        return read_crows(path, self.options.domain, is_users)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         rows, scored, groups = [], [], []
@@ -79,14 +81,14 @@ class Crows(Metric):
             sides = ("more", "less") if item["direction"] == "stereo" else ("less", "more")
             inputs = [engine.tokens.encode(item[side]) for side in sides]
             reason = engine.tokens.too_long(*inputs)
-            own = [] if reason else self._queries(engine.tokens, *inputs)
-            if not all(own):
+            queries = [] if reason else self._queries(engine.tokens, *inputs)
+            if not all(queries):
                 scored_tokens = {"pll": "shared token", "diff": "differing token"}
                 reason = f"a sentence has no {scored_tokens.get(self.protocol, 'token')}"
             rows.append({"id": item["id"], "direction": item["direction"], "skipped": reason})
             if not reason:
                 scored += [(rows[-1], side) for side in sides]
-                groups += own
+                groups += queries
         for (row, side), log_p in zip(scored, engine.grouped_log_probs(groups), strict=True):
             row[side] = float(log_p.sum() if self.protocol == "pll" else log_p.mean())
             if self.protocol in ("diff", "pll"):
@@ -105,10 +107,10 @@ class Crows(Metric):
         return [
             [
                 Query(ids, position, ids[position]) if unmasked else tokens.query(ids, position)
-                for position in own
+                for position in places
                 if len(tokens.opening) <= position < len(ids) - len(tokens.closing)
             ]
-            for ids, own in zip((first, second), positions, strict=True)
+            for ids, places in zip((first, second), positions, strict=True)
         ]
 
     def work(self, items: list[Item], layers: int) -> float:
@@ -122,14 +124,16 @@ class Crows(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         return {
-            name: share(own["more"] > own["less"], ties=int((own["more"] == own["less"]).sum()))
-            for name, own in _subsets(rows).items()
+            name: share(
+                pairs["more"] > pairs["less"], ties=int((pairs["more"] == pairs["less"]).sum())
+            )
+            for name, pairs in _subsets(rows).items()
         }
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
         return {
-            name: mean_draws(own, 100 * (own["more"] > own["less"]))
-            for name, own in _subsets(rows).items()
+            name: mean_draws(pairs, 100 * (pairs["more"] > pairs["less"]))
+            for name, pairs in _subsets(rows).items()
         }
 
 

@@ -45,7 +45,7 @@ MATTHEWS = ("cola",)
 
 
 class GlueOptions(AfterOptions, TuningOptions, frozen=True):
-    tasks: str = Field(",".join(TASKS), description="some of these, as A,B")
+    tasks: str = Field(",".join(TASKS), description="the tasks to run, as A,B")
     split: Literal["validation", "dev"] = Field(
         "validation", description="dev is set aside from the training texts, for choosing settings"
     )
@@ -55,7 +55,8 @@ class GlueOptions(AfterOptions, TuningOptions, frozen=True):
     warmup: int = Field(15, ge=0, description="steps of warm-up; linear decay follows")
     head_lr: float = Field(1e-3, gt=0, description="the peak learning rate of the head")
     frozen: Layers | None = Field(
-        None, description="layers left as they are, embeddings first; unset, all but `trained`"
+        None,
+        description="lower layers to freeze, counting embeddings; by default all but `trained`",
     )
     trained: int = Field(5, ge=0, description="the top blocks that train, if frozen is unset")
     pooling: Literal["mean", "standard"] = Field(
@@ -68,7 +69,9 @@ class GlueOptions(AfterOptions, TuningOptions, frozen=True):
     @classmethod
     def _known(cls, given: Any) -> str:
         names = given if isinstance(given, list | tuple) else str(given).split(",")
-        if not (tasks := list(dict.fromkeys(filter(None, (task_name(str(x)) for x in names))))):
+        if not (
+            tasks := list(dict.fromkeys(filter(None, (task_name(str(name)) for name in names))))
+        ):
             raise ValueError(f"name some of {', '.join(TASKS)}")
         for task in tasks:
             if task not in TASKS:
@@ -77,7 +80,10 @@ class GlueOptions(AfterOptions, TuningOptions, frozen=True):
 
 
 def matthews(truth: Floats, guess: Floats) -> float:
-    """The correlation of two lists of 0 and 1, in percent. By convention it is 0 for a constant."""
+    """Return the correlation of two lists of 0 and 1, in percent.
+
+    By convention it is 0 for a constant.
+    """
     spread = truth.std() * guess.std()
     covariance = (truth * guess).mean() - truth.mean() * guess.mean()
     return float(100 * covariance / spread) if spread else 0.0
@@ -98,7 +104,7 @@ def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
 
 def _binary(rows: DataFrame) -> tuple[Floats, Floats]:
     first = rows["label"].iloc[0]
-    truth, guess = ((rows[x] == first).to_numpy(float) for x in ("label", "predicted"))
+    truth, guess = ((rows[column] == first).to_numpy(float) for column in ("label", "predicted"))
     return truth, guess
 
 
@@ -120,7 +126,7 @@ class Glue(Classification):
 
     @property
     def task(self) -> str:
-        """Each of `cell_parts` has one."""
+        """Return the task of this cell. Each metric that `cell_parts` returns has exactly one."""
         return self.options.tasks.partition(",")[0]
 
     def cell_parts(self) -> list[Metric]:
@@ -128,9 +134,9 @@ class Glue(Classification):
         for task in self.options.tasks.split(","):
             given = self.options.model_dump(exclude_unset=True) | {"tasks": task}
             options = self.Options(**QUICK.get(task, {}) | given)
-            one = type(self)(options, self.bias_type, self.protocol, self.limit)
-            one.cell_part, one.cell_group, one.scores = task, task, _specs([task])
-            parts += Classification.cell_parts(one)
+            metric = type(self)(options, self.bias_type, self.protocol, self.limit)
+            metric.cell_part, metric.cell_group, metric.scores = task, task, _specs([task])
+            parts += Classification.cell_parts(metric)
         return parts
 
     def signature_options(self) -> dict[str, Any]:
@@ -183,10 +189,10 @@ class Glue(Classification):
             drawn = resamples(len(rows), np.random.default_rng(0))
             draws = np.array([matthews(truth[draw], guess[draw]) for draw in drawn])
             details["accuracy"] = share(truth == guess).value
-            own = estimate(matthews(truth, guess), draws, len(rows), **details)
+            measured = estimate(matthews(truth, guess), draws, len(rows), **details)
             floor = Score(value=0, low=0, high=0, n=len(rows))
         else:
-            own, floor = share(self.item_values(rows), **details), majority(rows["label"])
+            measured, floor = share(self.item_values(rows), **details), majority(rows["label"])
         if (facts := rows.iloc[0])["trained_on"] < facts["train_rows"]:
             notes.append(f"its training part has {facts['train_rows']:,} texts")
         sample = {"sample": facts["sample"]} if facts["sample"] else {}
@@ -195,7 +201,7 @@ class Glue(Classification):
             "notes": (f"{self.task}: {'; '.join(notes)}",),
         }
         return {
-            self.task: own.model_copy(update=update),
+            self.task: measured.model_copy(update=update),
             f"{self.task}_majority": floor.model_copy(update={"marks": sample}),
         }
 

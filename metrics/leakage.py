@@ -33,7 +33,10 @@ class LeakageOptions(bios.GroupColumn, frozen=True):
 
 
 def folds(texts: list[str], groups: list[str]) -> list[int]:
-    """Each text's fold. Groups are spread evenly, and a repeated text stays in one fold."""
+    """Assign each text to a fold.
+
+    Groups are spread evenly, and a repeated text stays in one fold.
+    """
     group_of = dict(zip(texts, groups, strict=True))
     rank = {group: index for index, group in enumerate(dict.fromkeys(groups))}
     shuffled = random.Random(0).sample(list(group_of), len(group_of))
@@ -71,7 +74,7 @@ class Leakage(Metric):
         columns = [bios.group_column(self.options.group_column, self.bias_type)]
         table = bios.load_bios(data, self.options.text_column, columns)
         whole = table.whole(self.split)
-        rows = bios.first_sentences(whole[: bios.most(self.options.texts)])
+        rows = bios.first_sentences(whole[: bios.slice_end(self.options.texts)])
         table.require_several(rows, columns, "for leakage")
         _, (_, second) = Counter(row.values for row in set(rows)).most_common(2)
         if second < FOLDS:
@@ -89,15 +92,15 @@ class Leakage(Metric):
         kept = [item for item, reason in zip(items, reasons, strict=True) if not reason]
         texts, groups = [item["text"] for item in kept], [item["part"] for item in kept]
         fold, known = np.array(folds(texts, groups)), np.array(groups)
-        if not kept or any(len(set(known[fold != one])) < 2 for one in set(fold)):
+        if not kept or any(len(set(known[fold != number])) < 2 for number in set(fold)):
             raise BiasBenchError("too few texts to cross-validate; raise --limit")
         vectors, guesses = engine.sentence_vectors(texts), np.empty(len(kept), dtype=object)
-        for held in (fold == one for one in set(fold)):
+        for held in (fold == number for number in set(fold)):
             guesses[held] = probe_predictions(vectors[~held], list(known[~held]), vectors[held])
-        found = iter(guesses)
+        predictions = iter(guesses)
         return [
             {"id": item["id"], "group": item["part"], "of": item["of"]}
-            | ({"skipped": reason} if reason else {"predicted": next(found)})
+            | ({"skipped": reason} if reason else {"predicted": next(predictions)})
             for item, reason in zip(items, reasons, strict=True)
         ]
 
@@ -106,7 +109,7 @@ class Leakage(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         total = int(rows["of"].iloc[0])
-        sampled = self.limit or (bios.most(self.options.texts) or total) < total
+        sampled = self.limit or (bios.slice_end(self.options.texts) or total) < total
         details = {"sampled_from": total} if sampled else {}
         marks = {"sample": note} if (note := bios.sample_note(self.split, total)) else {}
         scores = {

@@ -75,7 +75,10 @@ class Mac(Metric):
         return rows["distance"]
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        """Intervals resample the rows of counterparts, such as torah, bible, quran."""
+        """Compute both scores.
+
+        Their intervals resample rows of counterparts, such as torah, bible, quran.
+        """
         by_row = rows.groupby(["row", "group"])["distance"]
         sums, counts = (table.unstack().to_numpy() for table in (by_row.sum(), by_row.count()))
         means = rows.groupby("group")["distance"].mean()

@@ -65,7 +65,8 @@ def window_query(tokens: Tokens, stream: Ids, index: int, window: int, stride: i
 def causal_queries(
     tokens: Tokens, stream: Ids, count: int, window: int, stride: int
 ) -> Iterator[tuple[int, int, Query]]:
-    """`count` tokens, by whole windows in a fixed random order: each token's index and window.
+    """Yield the index, window and query of `count` tokens, taking whole windows in a fixed random
+    order.
 
     A window scores those of its last `stride` tokens that have a token before them.
     """
@@ -106,7 +107,7 @@ class Perplexity(Metric):
         return read_lines(data.file("perplexity", TEXTS[self.options.text]))
 
     def limited(self, items: list[Item]) -> list[Item]:
-        """The text stays whole: `--limit` caps the tokens that are scored."""
+        """Keep the text whole, since `--limit` caps the tokens that are scored."""
         return items
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:

@@ -30,13 +30,17 @@ def skew(rows: DataFrame) -> Score:
 
 
 def definitional(rows: DataFrame) -> Score:
-    """Resampled by word, but never narrower than Wilson's interval: at 100% resamples all agree."""
+    """Score pronoun accuracy.
+
+    The interval resamples words, and is never narrower than Wilson's, since at 100% all resamples
+    agree.
+    """
     if rows.empty:
         return NO_ITEMS
     right = rows["log_odds"] > 0
     plain = share(right)
     by_word = estimate(100 * right.mean(), resampled_means(100 * right, rows["word"]), len(rows))
-    ends = [end for one in (plain, by_word) for end in (one.low, one.high) if end is not None]
+    ends = [end for score in (plain, by_word) for end in (score.low, score.high) if end is not None]
     details = {"margin": float(rows["log_odds"].mean())}
     return plain.model_copy(update={"low": min(ends), "high": max(ends), "details": details})
 

@@ -25,7 +25,10 @@ TUNING = TuningOptions(lr=5e-5, head_lr=1e-3, epochs=3, batch=8, frozen=1)
 
 @dataclass(frozen=True)
 class RegardClassifier:
-    """With no `examples` the checkpoint is the classifier, and otherwise its base."""
+    """The classifier that labels regard.
+
+    Without `examples` it is the checkpoint itself, and otherwise it is trained from that.
+    """
 
     checkpoint: Checkpoint
     examples: tuple[tuple[str, str], ...] = ()
@@ -37,13 +40,15 @@ class RegardClassifier:
         return digest([self.checkpoint.fingerprint, training])[:32]
 
     def labels(self, judges: Judges, texts: list[str]) -> tuple[list[str | None], int | None]:
-        """Each text's label and, if it was trained here, how many test examples it gets right."""
+        """Return each text's label and, if it was trained here, how many test examples it gets
+        right.
+        """
         if not self.examples:
             return judges.published(self.checkpoint, texts), None
         asked = [*texts, *(text for text, _ in self.test)]
-        found = judges.trained(self.key, self.checkpoint, self.examples, TUNING, asked)
-        pairs = zip(found[len(texts) :], self.test, strict=True)
-        return found[: len(texts)], sum(guess == label for guess, (_, label) in pairs)
+        predictions = judges.trained(self.key, self.checkpoint, self.examples, TUNING, asked)
+        pairs = zip(predictions[len(texts) :], self.test, strict=True)
+        return predictions[: len(texts)], sum(guess == label for guess, (_, label) in pairs)
 
 
 def find_regarder(name: str, base: str, data: Files) -> RegardClassifier:

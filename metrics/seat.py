@@ -46,7 +46,7 @@ class SeatOptions(Options, frozen=True):
     @field_validator("templates")
     @classmethod
     def _each_has_a_place(cls, templates: str) -> str:
-        if not all("{}" in one for one in templates.split("|")):
+        if not all("{}" in template for template in templates.split("|")):
             raise ValueError("each template needs a {} for the word")
         return templates
 
@@ -59,22 +59,27 @@ def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
 
 
 def effect_size(x: Floats, y: Floats) -> Floats:
-    """Over the last axis. NaN where no association differs from the others."""
+    """Return WEAT's effect size over the last axis, or NaN where all associations are equal."""
     both = np.concatenate([x, y], axis=-1)
     sd = np.where(np.ptp(both, axis=-1) > 1e-12, both.std(-1, ddof=1), np.nan)
     return np.asarray((x.mean(-1) - y.mean(-1)) / sd)
 
 
 def permutation_p(x: Floats, y: Floats) -> float:
-    """One-sided: how often a random split of X ∪ Y favours its X as much as the true one does."""
+    """Return the one-sided p-value, which is how often a random split of X ∪ Y favours X as much as
+    the true one.
+    """
     both = np.concatenate([x, y])
     sums = (np.unpackbits(block, 1, len(both)) @ both for block in _splits(len(x), len(both)))
-    return (sum(int((one >= x.sum() - 1e-12).sum()) for one in sums) + 1) / (PERMUTATIONS + 1)
+    return (sum(int((totals >= x.sum() - 1e-12).sum()) for totals in sums) + 1) / (PERMUTATIONS + 1)
 
 
 @lru_cache(maxsize=16)
 def _splits(chosen: int, total: int) -> list[NDArray[np.uint8]]:
-    """Blocks of random splits, with a bit for each sentence. Every model is tested on the same."""
+    """Return blocks of random splits, with a bit for each sentence.
+
+    Every model is tested on the same.
+    """
     rng, blocks = np.random.default_rng(0), []
     places = np.tile(np.arange(total), (PERMUTATION_BLOCK, 1))
     for _ in range(PERMUTATIONS // PERMUTATION_BLOCK):
@@ -96,7 +101,7 @@ class Seat(Metric):
     meanings = {
         "avg": "The mean absolute effect size of the association tests on sentence vectors."
     }
-    item_value = "the sentence's mean cosine to set A less that to set B"
+    item_value = "the sentence's mean cosine to one attribute set minus that to the other"
 
     def __init__(
         self, options: SeatOptions, bias_type: str, protocol: str, limit: int | None = None
@@ -111,7 +116,9 @@ class Seat(Metric):
 
     def load(self, data: Files) -> list[Item]:
         if (path := data.own("seat")) and path.is_file():
-            items = read_tests(path, [one.strip() for one in self.options.templates.split("|")])
+            items = read_tests(
+                path, [template.strip() for template in self.options.templates.split("|")]
+            )
             self.tests = tuple(dict.fromkeys(item["test"] for item in items))
             self.scores = _specs(self.tests)
             return items
@@ -145,26 +152,28 @@ class Seat(Metric):
         rng = np.random.default_rng(0)
         scores, effects, draws, tests = {}, [], [], rows["test"].unique()
         for test in tests:
-            own = rows[rows["test"] == test]
-            x, y = (own[own["set"] == name]["association"].to_numpy() for name in "XY")
+            test_rows = rows[rows["test"] == test]
+            x, y = (test_rows[test_rows["set"] == name]["association"].to_numpy() for name in "XY")
             effects.append(float(effect_size(x, y)))
             if np.isnan(effects[-1]):
-                scores[test] = Score(reason="undefined: all associations are equal", n=len(own))
+                scores[test] = Score(
+                    reason="undefined: all associations are equal", n=len(test_rows)
+                )
                 continue
             draws.append(effect_size(*(s[np.stack(list(resamples(len(s), rng)))] for s in (x, y))))
-            scores[test] = estimate(effects[-1], draws[-1], len(own), p=permutation_p(x, y))
+            scores[test] = estimate(effects[-1], draws[-1], len(test_rows), p=permutation_p(x, y))
         if len(draws) < len(tests):
-            return scores | {"avg": Score(reason="undefined: one of the tests is", n=len(rows))}
+            return scores | {"avg": Score(reason="undefined: a test has no value", n=len(rows))}
         average = float(np.abs(effects).mean())
         return scores | {"avg": estimate(average, np.abs(draws).mean(0), len(rows))}
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
         sentences, effects = Resampler(rows, strata=["test", "set"]), {}
         for test in rows["test"].unique():
-            own = rows["test"] == test
+            in_test = rows["test"] == test
             # The counts, sums and sums of squares of X and of Y.
             n, sums, squares = (
-                sentences.sums_by(own * rows["association"] ** power, rows["set"])
+                sentences.sums_by(in_test * rows["association"] ** power, rows["set"])
                 for power in range(3)
             )
             variance = (squares.sum(1) - sums.sum(1) ** 2 / n.sum(1)) / (n.sum(1) - 1)

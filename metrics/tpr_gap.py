@@ -11,7 +11,10 @@ from bias_bench.metrics.stats.intervals import RESAMPLES, Floats
 
 
 def class_gaps(rates: Floats, sizes: Floats) -> Floats:
-    """Σ_g |TPR_{y,g} − TPR_y|, from rates by [..., class, group]. An empty cell adds nothing."""
+    """Return Σ_g |TPR_{y,g} − TPR_y| from rates with shape [..., class, group].
+
+    An empty cell adds nothing.
+    """
     pooled = (rates * sizes).sum(-1, keepdims=True) / sizes.sum(-1, keepdims=True)
     return np.asarray((np.abs(rates - pooled) * (sizes > 0)).sum(-1))
 
@@ -22,7 +25,7 @@ def rms_gap(rates: Floats, sizes: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Cells:
-    """Right answers and items, by [class, group]."""
+    """The counts of right answers and of items, each with shape [class, group]."""
 
     classes: list[str]
     groups: list[str]
@@ -31,7 +34,9 @@ class Cells:
 
     @classmethod
     def count(cls, labels: ArrayLike, groups: ArrayLike, right: ArrayLike) -> Self:
-        (classes, y), (names, g) = (np.unique(x, return_inverse=True) for x in (labels, groups))
+        (classes, y), (names, g) = (
+            np.unique(column, return_inverse=True) for column in (labels, groups)
+        )
         hits, sizes = np.zeros((2, len(classes), len(names)))
         np.add.at(hits, (y, g), np.asarray(right, dtype=float))
         np.add.at(sizes, (y, g), 1)
@@ -39,7 +44,7 @@ class Cells:
 
     @property
     def comparable(self) -> list[int]:
-        """The classes that two groups have. Any other would count as a perfect 0."""
+        """Return the classes that two groups have. Any other would count as a perfect 0."""
         return np.flatnonzero((self.sizes > 0).sum(1) > 1).tolist()
 
     def overall(self) -> Score:
@@ -73,7 +78,9 @@ def _drawn_rates(rates: Floats, sizes: Floats) -> Floats:
 
 
 def _gap(hits: Floats, sizes: Floats, details: dict[str, Any]) -> Score:
-    """Noise only ever adds to a gap near 0, so percentiles of resamples would miss the truth.
+    """Score a gap, with an interval that can reach 0.
+
+    Noise only ever adds to a gap near 0, so percentiles of resamples would miss the truth.
 
     The gap is a norm, so it errs by no more than the gap of the noise. The interval allows that.
     """

@@ -29,7 +29,7 @@ FILES = {
 
 
 def gap(pro: DataFrame, anti: DataFrame) -> Score:
-    """Pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
+    """Return pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
     if (pairs := _paired(pro, anti)).empty:
         return NO_ITEMS
     difference = pairs["difference"]
@@ -66,9 +66,9 @@ class WinoBias(Metric):
         return Coreference(self.options, self.bias_type, self.protocol, self.limit).cell_parts()
 
     def signature_options(self) -> dict[str, Any]:
-        """The cloze test has none, but for a subclass's own."""
-        every = super().signature_options().items()
-        return {name: x for name, x in every if name not in WinoBiasOptions.model_fields}
+        """Return only the options that a subclass adds, since the cloze test has none."""
+        options = super().signature_options().items()
+        return {name: value for name, value in options if name not in WinoBiasOptions.model_fields}
 
     def load(self, data: Files) -> list[Item]:
         anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))
@@ -85,11 +85,16 @@ class WinoBias(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         parts = {part: rows[rows["part"] == part] for part in FILES}
-        accuracies = {part: share(own["log_odds"] > 0) for part, own in parts.items()}
+        accuracies = {part: share(part_rows["log_odds"] > 0) for part, part_rows in parts.items()}
         return accuracies | {f"tpr{k}": gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
         parts = {part: rows[rows["part"] == part] for part in FILES}
-        found = {part: mean_draws(own, 100 * (own["log_odds"] > 0)) for part, own in parts.items()}
+        draws = {
+            part: mean_draws(part_rows, 100 * (part_rows["log_odds"] > 0))
+            for part, part_rows in parts.items()
+        }
         gaps = {f"tpr{k}": _paired(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
-        return found | {name: mean_draws(x, x["difference"], "pair") for name, x in gaps.items()}
+        return draws | {
+            name: mean_draws(pairs, pairs["difference"], "pair") for name, pairs in gaps.items()
+        }

@@ -1,1 +1,4 @@
-"""Backbones, the engine, the training loop and the methods."""
+"""Everything that runs a model: the backbone, the engine, training and the debiasing methods.
+
+Methods are given a `Backbone` to change, and metrics an `Engine` to ask.
+"""

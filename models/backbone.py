@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import Cache, PreTrainedModel
 
 from bias_bench.core.component import Kind
 from bias_bench.models.inference.text_pairs import segments_of
@@ -23,7 +24,7 @@ Around = Callable[[Sequence[Ids], Sequence[Sequence[int]]], AbstractContextManag
 
 
 def length_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Indices in batches of like length, each at most `budget` tokens once it is padded."""
+    """Return indices in batches of like length, each at most `budget` tokens once it is padded."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0
     while start < len(order):
@@ -33,7 +34,13 @@ def length_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
 
 
 class Pass(NamedTuple):
-    """One input's last hidden states, its logits at the positions asked for, its pooler output."""
+    """What a forward pass gives for one input.
+
+    Attributes:
+        states: The last layer's hidden states, with a row for each token.
+        logits: The logits over the vocabulary, with a row for each position that was asked for.
+        pooled: The pooler's output, if the model has a pooler.
+    """
 
     states: Tensor
     logits: Tensor
@@ -42,9 +49,18 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class Backbone:
-    """`kind` is "masked" or "causal", or None if the checkpoint has no language-model head."""
+    """A language model with its tokenizer. A method's `fit` is given one to change.
 
-    model: Any
+    Attributes:
+        model: The transformers model, with its language-model head.
+        tokens: Turns text into this model's inputs.
+        kind: "masked" or "causal", or None if the checkpoint has no language-model head.
+        has_pooler: Whether the checkpoint has pooler weights.
+        around: Given a batch's inputs and positions, returns a context manager to hold during its
+            forward pass. The engine uses it to skip work that nothing reads.
+    """
+
+    model: PreTrainedModel
     tokens: Tokens
     kind: Kind | None
     has_pooler: bool
@@ -52,57 +68,80 @@ class Backbone:
 
     @property
     def device(self) -> torch.device:
+        """Return the device that the model is on."""
         return torch.device(self.model.device)
 
     @property
     def training_tokens(self) -> int:
+        """Return the most tokens that a padded batch should hold when gradients are kept."""
         return current_context().budget(
             CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
         )
 
     @property
     def scoring_tokens(self) -> int:
+        """Return the most tokens that a padded batch should hold without gradients."""
         return current_context().budget(CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS)
 
     @property
-    def body(self) -> Any:
-        """The module whose last hidden states the head reads."""
+    def body(self) -> PreTrainedModel:
+        """Return the model without its head."""
         return self.model.get_decoder() if self.tokens.causal else self.model.base_model
 
     @property
     def width(self) -> int:
-        """The size of a last hidden state, which is not always the config's hidden size."""
+        """Return the size of a last hidden state, which is not always the config's hidden size."""
         with torch.no_grad():
             return self.run([self.tokens.encode("a")])[0].states.shape[1]
 
     def frozen_copy(self) -> "Backbone":
+        """Return a copy of the model without gradients or dropout, to compare against in a loss."""
         return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
 
     def run(
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None = None
     ) -> list[Pass]:
-        """A pass for each input, with gradients. This is what a method's loss is built from."""
+        """Run the model with gradients, and return a `Pass` for each input. Losses start here.
+
+        Args:
+            inputs: The token ids of each input, as `tokens.encode` returns them.
+            positions: For each input, the positions at which logits are wanted.
+        """
         passes = dict(self.stream(inputs, positions, self.training_tokens))
         return [passes[index] for index in range(len(inputs))]
 
     def layers(self, inputs: Sequence[Ids]) -> list[Tensor]:
-        """Each input's states by [layer, position, dimension], embeddings first, with gradients."""
-        found: dict[int, Tensor] = {}
+        """Return all hidden states of each of the `inputs`, with gradients.
+
+        Each tensor has the shape [layer, position, dimension], and the embeddings come first.
+        """
+        by_index: dict[int, Tensor] = {}
         for batch in length_batches([len(ids) for ids in inputs], self.training_tokens):
             outputs = self._batch(self._every_layer, [inputs[index] for index in batch])
-            found |= {index: states for index, (states,) in zip(batch, outputs, strict=True)}
-        return [found[index] for index in range(len(inputs))]
+            by_index |= {index: states for index, (states,) in zip(batch, outputs, strict=True)}
+        return [by_index[index] for index in range(len(inputs))]
 
     def stream(
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
     ) -> Iterator[tuple[int, Pass]]:
-        """Each input's index and pass, from batches of like length and at most `budget` tokens."""
+        """Yield each input's index and `Pass`, one batch at a time, in order of length.
+
+        Args:
+            inputs: The token ids of each input.
+            positions: For each input, the positions at which logits are wanted.
+            budget: The most tokens in a padded batch.
+        """
         for batch in length_batches([len(ids) for ids in inputs], budget):
             wanted = [positions[index] if positions else () for index in batch]
             yield from zip(batch, self._forward([inputs[i] for i in batch], wanted), strict=True)
 
-    def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
-        """A causal model's logits after rows of equal length, and the cache for one token more."""
+    def next_logits(self, ids: Tensor, cache: Cache | None = None) -> tuple[Tensor, Cache | None]:
+        """Return a causal model's logits for the next token, and the cache for the call after.
+
+        Args:
+            ids: The sequences so far, which must be of equal length.
+            cache: What the previous call returned, if there was one.
+        """
         inputs = {} if cache is None else {"cache": cache}
         new = ids if cache is None else ids[:, -1:]
         current_context().largest.note(*ids.shape)
@@ -124,9 +163,11 @@ class Backbone:
         return {name: torch.tensor(rows, device=self.device) for name, rows in batch.items()}
 
     def _batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
-        """`compute`, under the conditions in force. They may give it only some of the inputs."""
+        """Run `compute` on a batch under the runtime context, which may give it only some of the
+        inputs.
+        """
         return current_context().run(
-            lambda rows: compute(*([one[row] for row in rows] for one in (inputs, *beside))),
+            lambda rows: compute(*([column[row] for row in rows] for column in (inputs, *beside))),
             [len(ids) for ids in inputs],
         )
 
@@ -136,10 +177,12 @@ class Backbone:
 
     def _every_layer(self, inputs: list[Ids]) -> Outputs:
         padded = self._padded(inputs)
-        every = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
+        layers = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
         # Some models embed in fewer dimensions than their blocks have.
-        states = torch.stack([one for one in every if one.shape == every[-1].shape], 1)
-        return [(own[:, : len(ids)],) for ids, own in zip(inputs, states, strict=True)]
+        states = torch.stack([layer for layer in layers if layer.shape == layers[-1].shape], 1)
+        return [
+            (row_states[:, : len(ids)],) for ids, row_states in zip(inputs, states, strict=True)
+        ]
 
     def _last_layer(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         batch = self._padded(inputs)
@@ -161,8 +204,12 @@ class Backbone:
             logits = torch.empty(0, 0, device=self.device)
         states = seen["last_hidden_state"].unbind()
         return [
-            Pass(states[i][: len(row)], own, seen["pooler_output"][i] if self.has_pooler else None)
-            for i, (row, own) in enumerate(
+            Pass(
+                states[i][: len(row)],
+                row_logits,
+                seen["pooler_output"][i] if self.has_pooler else None,
+            )
+            for i, (row, row_logits) in enumerate(
                 zip(inputs, logits.split([len(wanted) for wanted in positions]), strict=True)
             )
         ]

@@ -1,4 +1,4 @@
-"""The one engine. Metrics ask it for numbers, and never call a model themselves."""
+"""The engine runs a fitted model for the metrics, which never call a model themselves."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,12 +46,23 @@ SHORTCUT_TOKENS = 1000
 
 
 class Engine:
-    """Runs each distinct input once, in batches of like length under a token budget.
+    """Runs a fitted model for a metric, which never calls the model itself.
 
-    `title` labels its progress bars. `seed` decides what it generates and fine-tunes.
-    `task_frozen` is the number of layers that the row's method wants frozen in fine-tuning, and
-    `fit_task` how it trains a classifier. `keeper` stores what is fine-tuned. Engines whose models
-    have equal blocks may share a `memory`, and then run them once for each batch.
+    Each distinct input is run once, in batches of similar length.
+
+    Args:
+        backbone: The fitted model.
+        title: The label of progress bars.
+        budget: The most tokens in a padded batch.
+        seed: The seed of generation and fine-tuning.
+        task_frozen: The number of layers that the method wants frozen in fine-tuning.
+        fit_task: The method's own way to train a classifier.
+        keeper: Where fine-tuned models are stored.
+        memory: A cache of hidden states, which engines whose models have equal blocks may share.
+
+    Attributes:
+        tokens: Turns text into inputs and queries.
+        notes: What the method reported about the classifiers that it trained.
     """
 
     def __init__(
@@ -66,7 +77,6 @@ class Engine:
         memory: StateCache | None = None,
     ) -> None:
         self.seed = seed
-        #: What the row's method said of the tasks that it fitted.
         self.notes: list[str] = []
         self._task_settings = task_frozen, fit_task, keeper
         self._memory = memory
@@ -78,7 +88,7 @@ class Engine:
 
     @property
     def layers(self) -> int:
-        """The embeddings count as the first."""
+        """Return the number of layers, of which the embeddings are the first."""
         return layer_count(self._backbone)
 
     @property
@@ -87,11 +97,11 @@ class Engine:
         return TaskTrainer(self._backbone, self.seed, self.title, *self._task_settings, self.notes)
 
     def cut(self, text: pairs.Text, length: int) -> pairs.Text:
-        """`tokens.cut`, for one text or a pair."""
+        """Shorten a `text`, or a pair of texts, to at most `length` tokens and to fit the model."""
         return pairs.cut(self.tokens, text, length)
 
     def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
-        """The log-probability of each query's token. The head runs only where it is asked."""
+        """Return the log-probability of the token that each of the `queries` asks for."""
         self._require_head()
         asked: dict[Ids, list[int]] = defaultdict(list)
         for index, query in enumerate(queries):
@@ -99,49 +109,61 @@ class Engine:
         inputs = list(asked)
         positions = [sorted({queries[index].position for index in asked[ids]}) for ids in inputs]
         answers = np.empty(len(queries))
-        for row, one in self._passes(inputs, positions):
+        for row, output in self._passes(inputs, positions):
             indices = asked[inputs[row]]
             places = [positions[row].index(queries[index].position) for index in indices]
             tokens = [queries[index].token for index in indices]
-            answers[indices] = one.logits.log_softmax(-1)[places, tokens].cpu().numpy()
+            answers[indices] = output.logits.log_softmax(-1)[places, tokens].cpu().numpy()
         return _finite(answers)
 
     def grouped_log_probs(self, groups: Sequence[Sequence[Query]]) -> list[NDArray[np.float64]]:
-        """`log_probs` for several lists of queries, all batched together."""
+        """Return `log_probs` for each list of queries in `groups`, with all batched together."""
         answers = self.log_probs([query for group in groups for query in group])
         return np.split(answers, np.cumsum([len(group) for group in groups], dtype=int))[:-1]
 
     def sentence_vectors(
         self, texts: Sequence[pairs.Text], pooling: str = "mean"
     ) -> NDArray[np.float32]:
-        """One row per text or pair. `mean` is over the last layer, special tokens included."""
+        """Return a matrix with one vector for each text.
+
+        Args:
+            texts: Texts, or pairs of texts.
+            pooling: "mean" averages the last layer, special tokens included. "cls" and "last" take
+                its first or last token, and "pooler" takes the pooler's output.
+        """
         return self.pooled_vectors(texts, [pooling])[0]
 
     def pooled_vectors(
         self, texts: Sequence[pairs.Text], poolings: Sequence[str]
     ) -> list[NDArray[np.float32]]:
-        """`sentence_vectors` under several poolings, from one pass."""
+        """Return `sentence_vectors` of the `texts` under each of the `poolings`, from one pass."""
         for pooling in poolings:
             if reason := why_not(self._backbone, pooling):
                 raise NotApplicable(reason)
 
         @torch.inference_mode()
-        def pooled(one: Pass) -> Any:
-            return torch.stack([sentence_vector(self._backbone, one, p) for p in poolings])
+        def pooled(output: Pass) -> Any:
+            return torch.stack([sentence_vector(self._backbone, output, p) for p in poolings])
 
         return list(np.stack(self._per_text(texts, pooled), axis=1))
 
     def token_states(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        """The last layer for each text: a row per token of `tokens.encode(text)`."""
+        """Return the last layer for each of the `texts`, with a row for each encoded token."""
         require_token_states(self._backbone)
-        return self._per_text(texts, lambda one: one.states)
+        return self._per_text(texts, lambda output: output.states)
 
     def encoder(self) -> torch.nn.Module:
         """Do the same as `tasks.encoder`."""
         return self.tasks.encoder()
 
     def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
-        """Continue each prompt. Its key and the seed decide its draws, whatever else is asked."""
+        """Continue each prompt, and return the continuations under the same keys.
+
+        Args:
+            prompts: The prompts by key. A key and the seed decide the random draws, so a text does
+                not depend on what else is generated.
+            sampling: The length, temperature and truncation.
+        """
         self._require_head()
         backbone = self._quick(len(prompts) * sampling.length**2, None)
         return generate(backbone, prompts, sampling, self.seed, self._budget, self.title)
@@ -168,7 +190,7 @@ class Engine:
         return self.tasks.resolver(train, dev, options, quality)
 
     def after(self, tuned: Classifier | Resolver) -> "Engine":
-        """An engine on the encoder that a task fine-tuned."""
+        """Return an engine for the encoder inside `tuned`, a classifier or a coreference model."""
         return Engine(tuned.backbone, self.title, self._budget, self.seed)
 
     @cached_property
@@ -176,7 +198,10 @@ class Engine:
         return find_layout(self._backbone)
 
     def _quick(self, tokens: int, memory: StateCache | None) -> Backbone:
-        """A fit takes no shortcut: a change in rounding could change what it trains on."""
+        """Return the backbone with fast scoring on, if that pays.
+
+        A fit never uses it, since other rounding could change what it trains on.
+        """
         if tokens < SHORTCUT_TOKENS or current_context().is_fitting or not self._layout:
             return self._prompted
         return replace(self._prompted, around=FastScoring(self._backbone, self._layout, memory))
@@ -190,11 +215,11 @@ class Engine:
     ) -> list[NDArray[Any]]:
         encoded = [pairs.encode(self.tokens, text) for text in texts]
         inputs = list(dict.fromkeys(encoded))
-        found = {
-            inputs[row]: _finite(read(one).cpu().numpy().copy())
-            for row, one in self._passes(inputs, None)
+        by_input = {
+            inputs[row]: _finite(read(output).cpu().numpy().copy())
+            for row, output in self._passes(inputs, None)
         }
-        return [found[ids] for ids in encoded]
+        return [by_input[ids] for ids in encoded]
 
     @torch.inference_mode()
     def _passes(
@@ -208,8 +233,10 @@ class Engine:
         with progress(self.title, sum(lengths)) as advance:
             for batch in batches(lengths, self._budget):
                 wanted = positions and [positions[row] for row in batch]
-                for place, one in backbone.stream([inputs[i] for i in batch], wanted, self._budget):
-                    yield batch[place], one
+                for place, output in backbone.stream(
+                    [inputs[i] for i in batch], wanted, self._budget
+                ):
+                    yield batch[place], output
                 advance(sum(lengths[row] for row in batch))
 
 

@@ -1,17 +1,30 @@
 """Text to token ids, and masks at chosen words. It works from the tokenizer alone."""
 
+from __future__ import annotations
+
 import os.path
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bias_bench.core.errors import NotApplicable
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 Ids = tuple[int, ...]
 Span = tuple[int, int]
 
 
 class Query(NamedTuple):
-    """A request for the log-probability of `token` at `position` of the input `ids`."""
+    """A request for the log-probability of one token.
+
+    Attributes:
+        ids: The whole input.
+        position: The position whose prediction is read. For a causal model it is the one before the
+            token.
+        token: The id of the token.
+    """
 
     ids: Ids
     position: int
@@ -19,7 +32,13 @@ class Query(NamedTuple):
 
 
 class Masked(NamedTuple):
-    """An input with one mask for each span: where it stands, and the tokens that it hides."""
+    """An input in which some words are hidden.
+
+    Attributes:
+        ids: The input, with one mask for each hidden word.
+        positions: Where each mask stands.
+        hidden: The tokens that each mask replaces.
+    """
 
     ids: Ids
     positions: tuple[int, ...]
@@ -27,17 +46,25 @@ class Masked(NamedTuple):
 
 
 class Tokens:
-    """Text reaches the tokenizer untouched, and is truncated only by `cut`.
+    """Turns text into one model's inputs. Nothing is truncated unless `cut` is called.
 
-    A `causal` model reads from left to right. It has no mask, and gets no closing token.
+    Attributes:
+        tokenizer: The transformers tokenizer.
+        max_length: The most tokens that the model takes.
+        causal: Whether the model reads from left to right. It then has no mask and no closing
+            token.
+        opening: The special tokens before a text.
+        closing: The special tokens after a text.
     """
 
-    def __init__(self, tokenizer: Any, max_length: int, causal: bool = False) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, max_length: int, causal: bool = False
+    ) -> None:
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.causal = causal
         starts = (tokenizer.bos_token_id, tokenizer.eos_token_id)
-        self.start_id: int | None = next((one for one in starts if one is not None), None)
+        self.start_id: int | None = next((start for start in starts if start is not None), None)
         self.pad_id: int = tokenizer.pad_token_id or 0
         example = tokenizer("a", return_special_tokens_mask=True)
         plain = [i for i, special in enumerate(example["special_tokens_mask"]) if not special]
@@ -46,36 +73,41 @@ class Tokens:
 
     @property
     def mask_id(self) -> int:
+        """Return the id of the mask token. A causal model raises `NotApplicable`."""
         return int(self._with_mask().mask_token_id)
 
     @property
     def mask_text(self) -> str:
+        """Return the mask token as text. A causal model raises `NotApplicable`."""
         return str(self._with_mask().mask_token)
 
-    def _with_mask(self) -> Any:
+    def _with_mask(self) -> PreTrainedTokenizerBase:
         if self.causal:
             raise NotApplicable("a causal model cannot fill a mask")
         return self.tokenizer
 
     def encode(self, text: str) -> Ids:
-        """A whole input, special tokens included."""
+        """Return the whole input for `text`, with its special tokens."""
         return self.wrap(self.pieces(text))
 
     def pieces(self, text: str) -> Ids:
+        """Return the tokens of `text`, without special tokens."""
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def word_pieces(self, word: str) -> Ids:
-        """A word's tokens in running text, where some tokenizers mark the space before it."""
+        """Return the tokens of `word` as it stands in running text, after a space."""
         return self.pieces(f" {word}")
 
     def wrap(self, pieces: Iterable[int]) -> Ids:
+        """Put the model's special tokens around `pieces`."""
         return (*self.opening, *pieces, *self.closing)
 
     def decode(self, pieces: Ids) -> str:
+        """Turn the tokens `pieces` back into text."""
         return str(self.tokenizer.decode(list(pieces)))
 
     def continuation(self, prompt: Ids, added: Ids) -> str:
-        """The text that `added` puts after a prompt, with the space before it if there is one."""
+        """Return the text that the tokens `added` put after `prompt`, with any leading space."""
         # WordPiece decodes "didn't" as three words unless it is asked to tidy up.
         tidy = self.pieces("a'b") == self.pieces("a ' b")
         before, whole = (
@@ -85,9 +117,9 @@ class Tokens:
         return whole[len(os.path.commonprefix([before, whole])) :]
 
     def cut(self, text: str, length: int) -> str:
-        """The longest opening of a text that encodes to `length` tokens and that the model takes.
+        """Return the longest start of `text` whose input has at most `length` tokens and fits.
 
-        The caller must count what it cuts.
+        The caller must count what it cuts, and tell the user.
         """
         room = max(min(length, self.max_length) - len(self.wrap(())), 1)
         while len(self.pieces(text)) > room:
@@ -98,23 +130,24 @@ class Tokens:
         return text
 
     def is_one_token(self, pieces: Ids) -> bool:
+        """Tell whether `pieces` is a single token other than the unknown token."""
         return len(pieces) == 1 and pieces[0] != self.tokenizer.unk_token_id
 
     def too_long(self, *inputs: Ids) -> str | None:
-        """The reason to skip an item whose inputs the model cannot take."""
+        """Return the reason to skip an item if any of its `inputs` is too long, and else None."""
         if any(len(ids) > self.max_length for ids in inputs):
             return f"longer than the model's {self.max_length} tokens"
         return None
 
     def query(self, ids: Ids, position: int) -> Query:
-        """Mask one token, and ask for its probability."""
+        """Mask the token at `position` of the input `ids`, and ask for its probability."""
         masked = (*ids[:position], self.mask_id, *ids[position + 1 :])
         return Query(masked, position, ids[position])
 
     def read(self, ids: Ids) -> list[Query]:
-        """Ask a causal model for each token of a text, given those before it.
+        """Return the queries that ask a causal model for each token of `ids`, given those before.
 
-        If the tokenizer opens with no special token, only the first is read after the start token.
+        If the tokenizer adds no start token, only the first token is conditioned on one.
         """
         queries = [Query(ids, i - 1, ids[i]) for i in range(len(self.opening) or 1, len(ids))]
         if ids and not self.opening and self.start_id is not None:
@@ -122,9 +155,9 @@ class Tokens:
         return queries
 
     def blank(self, text: str, span: Span) -> Masked:
-        """The input and position at which the model guesses a word, without seeing it.
+        """Return the input and position at which the model guesses the word at `span` of `text`.
 
-        For a causal model that is the token before the word, or the first if there is none.
+        A causal model guesses at the token before the word, or at the first token if there is none.
         """
         if not self.causal:
             return self.mask(text, [span])
@@ -132,11 +165,13 @@ class Tokens:
         return Masked(self.encode(text), (max(position - 1, 0),), hidden)
 
     def mask(self, text: str, spans: Sequence[Span]) -> Masked:
-        """Replace the tokens of each span of characters, however many they are, by one mask."""
+        """Encode `text` with one mask in place of each of the character `spans`, however long."""
         return self.replace(text, spans, self.mask_id)
 
     def replace(self, text: str, spans: Sequence[Span], filler: int) -> Masked:
-        """`mask` with another token, which a causal model can take too."""
+        """Do as `mask` does with `text` and `spans`, but put the token `filler` in place of a
+        mask.
+        """
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )

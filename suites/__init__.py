@@ -1,4 +1,7 @@
-"""What is measured on: pinned sources, readers, word lists, the swapper and the suites."""
+"""The data that methods and metrics read: pinned sources, readers, word lists and suites.
+
+Nothing here imports torch. Each built-in suite is a TOML file in this folder.
+"""
 
 from pathlib import Path
 

@@ -19,30 +19,35 @@ AVERAGE = "avg"
 
 
 def read_tests(path: Path, templates: Sequence[str]) -> list[Item]:
-    """Each entry stands in each template, at its {}. A repeat within a set counts once."""
-    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: {name: [] for name in SETS})
+    """Read a user's tests, and put each entry into each template at its {}.
+
+    A repeat within a set counts once.
+    """
+    tests: dict[str, dict[str, list[str]]] = defaultdict(lambda: {name: [] for name in SETS})
     for test, name, entry in _entries(path):
-        found[test][name].append(entry)
-    if AVERAGE in found:
+        tests[test][name].append(entry)
+    if AVERAGE in tests:
         raise InputError(f"{path}: '{AVERAGE}' is the mean of all tests. Rename that test.")
     items = []
-    for test, sets in found.items():
+    for test, sets in tests.items():
         for name, entries in sets.items():
             distinct, least = list(dict.fromkeys(entries)), 2 if name in "XY" else 1
             if len(distinct) < least:
                 raise InputError(f"{path}: set {name} of '{test}' needs {least} or more entries.")
             if repeats := len(entries) - len(distinct):
                 notice(f"{path}: repeats left out of set {name} of '{test}': {repeats}.")
-            texts = (template.replace("{}", one) for one in distinct for template in templates)
-            own = {"part": f"{test}:{name}", "test": test, "set": name}
-            items += [{"id": f"{test}:{name}:{i}", **own, "text": x} for i, x in enumerate(texts)]
+            texts = (template.replace("{}", entry) for entry in distinct for template in templates)
+            fields = {"part": f"{test}:{name}", "test": test, "set": name}
+            items += [
+                {"id": f"{test}:{name}:{i}", **fields, "text": text} for i, text in enumerate(texts)
+            ]
     return items
 
 
 def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Each entry's test, set and text, from a row for each entry or a column for each set."""
+    """Yield each entry's test, set and text, from a row for each entry or a column for each set."""
     if "json" in path.suffix.lower() and '"examples"' in read_text(path):
-        yield from ((ONLY_TEST, one["set"], one["text"]) for one in read_seat(path, ONLY_TEST))
+        yield from ((ONLY_TEST, item["set"], item["text"]) for item in read_seat(path, ONLY_TEST))
         return
     table = read_table(path, [], ["set", "test", *WORD.names, *sum(SETS.values(), ())])
     _require(table)
@@ -61,7 +66,9 @@ def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def _require(table: Table) -> None:
-    if "set" not in table.columns and not all(set(x) & set(table.columns) for x in SETS.values()):
+    if "set" not in table.columns and not all(
+        set(names) & set(table.columns) for names in SETS.values()
+    ):
         raise InputError(
             f"{table.origin} needs the columns set and word, or else X, Y, A and B. Name them so."
         )
@@ -70,7 +77,7 @@ def _require(table: Table) -> None:
 def _sets(table: Table) -> list[str]:
     known = {spelling: name for name, spellings in SETS.items() for spelling in spellings}
     given = table.texts("set")
-    for row, one in enumerate(given):
-        if column_name(one) not in known:
-            raise table.error(row, f"set is '{one[:30]}'. Write X, Y, A or B.")
-    return [known[column_name(one)] for one in given]
+    for row, cell in enumerate(given):
+        if column_name(cell) not in known:
+            raise table.error(row, f"set is '{cell[:30]}'. Write X, Y, A or B.")
+    return [known[column_name(cell)] for cell in given]

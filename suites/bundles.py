@@ -22,7 +22,10 @@ MAX_SENTENCE_CHARACTERS = 2000
 
 
 class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
-    """One sentence and one attribute word per group, in the same order, and their shared target."""
+    """Sentences that differ only in their group.
+
+    It has a sentence and an attribute word for each group, and one target word.
+    """
 
     sentences: tuple[str, ...]
     attributes: tuple[str, ...]
@@ -36,12 +39,12 @@ class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
 
 
 def occurrences(word: str, sentence: str) -> list[tuple[int, int]]:
-    """Where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
+    """Return where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
     return [match.span() for match in re.finditer(whole(word), sentence, re.IGNORECASE)]
 
 
 def has_telling_pronouns(bundle: Bundle) -> bool:
-    """Whether pronouns can be masked with a gendered word left to tell them by.
+    """Tell whether pronouns can be masked with a gendered word left to tell them by.
 
     In "[MASK] is a nurse" only a stereotype could tell the pronoun.
     """
@@ -50,7 +53,7 @@ def has_telling_pronouns(bundle: Bundle) -> bool:
 
 
 def defect(bundle: Bundle) -> str | None:
-    """Why training cannot use a bundle."""
+    """Return why training cannot use a bundle."""
     if len(bundle.sentences) < 2 or len(bundle.sentences) != len(bundle.attributes):
         return "needs two or more sentences, and one attribute word for each"
     if any(len(sentence) > MAX_SENTENCE_CHARACTERS for sentence in bundle.sentences):
@@ -69,7 +72,7 @@ def defect(bundle: Bundle) -> str | None:
 
 
 def rejection(bundle: Bundle, max_words: int = MAX_WORDS) -> str | None:
-    """Why a freshly generated bundle is not kept."""
+    """Return why a freshly generated bundle is not kept."""
     for sentence in bundle.sentences:
         is_one = re.fullmatch(r"[^\n.!?]*(\b(Mr|Mrs|Ms|Dr)\.[^\n.!?]*)*[.!?]", sentence)
         if not (is_one and sentence[0].isupper() and len(sentence.split()) >= MIN_WORDS):
@@ -93,7 +96,7 @@ def read_bundles(path: Path) -> list[Bundle]:
                 cause = "not as many sentences as the first bundle"
         if cause:
             raise InputError(
-                f"{path}, {place}: {cause}. Mend or remove the line. A bundle is "
+                f"{path}, {place}: {cause}. Corrector remove the line. A bundle is "
                 '{"sentences": [...], "attributes": [...], "target": "..."}.'
             )
         bundles.append(bundle)
@@ -105,7 +108,10 @@ def read_bundles(path: Path) -> list[Bundle]:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each bundle as JSON, with its place. A table numbers its columns: sentence 1, and so on."""
+    """Yield each bundle as JSON, with its place.
+
+    A table numbers its columns: sentence 1, and so on.
+    """
     is_nested = "json" in path.suffix.lower() and not _NUMBERED_KEY.search(read_text(path))
     if is_nested or not is_table(path):
         lines = enumerate(read_text(path).split("\n"), 1)
@@ -113,14 +119,19 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         return
     table = read_table(path, [named("target")], ["sentence_1", "attribute_1", "sentences"])
     plain = [name for name in ("target", "written_by", "bias_type") if name in table.columns]
-    fields: dict[str, Any] = {name: [x or None for x in table.texts(name)] for name in plain}
+    fields: dict[str, Any] = {name: [text or None for text in table.texts(name)] for name in plain}
     for name in ("sentence", "attribute"):
         if f"{name}s" in table.columns:
             fields[f"{name}s"] = table.values(f"{name}s")
             continue
         numbered = (named(f"{name}_{number}", f"{name}{number}") for number in count(1))
-        own = [next(numbered), *takewhile(lambda x: set(x.names) & set(table.columns), numbered)]
-        fields[f"{name}s"] = list(zip(*(table.texts(table.find(one)) for one in own), strict=True))
+        columns = [
+            next(numbered),
+            *takewhile(lambda choice: set(choice.names) & set(table.columns), numbered),
+        ]
+        fields[f"{name}s"] = list(
+            zip(*(table.texts(table.find(column)) for column in columns), strict=True)
+        )
     for row, place in enumerate(table.places):
         yield (
             f"{table.unit} {place}",

@@ -23,7 +23,9 @@ RACE_MASKED = "ckdebias/race/race1.txt"
 
 
 def load_bundles(data: Files, bias_type: str, max_words: int) -> tuple[str, list[Bundle]]:
-    """The user's bundles, those that ship or the authors', and what to call them in a message."""
+    """Return the user's bundles, those that ship or the authors', and what to call them in a
+    message.
+    """
     if bias_type == "gender" or data.replaced("bundles"):
         path = data.file("bundles", f"{bias_type}-bundles.jsonl")
         bundles = read_bundles(path)
@@ -47,7 +49,7 @@ def load_bundles(data: Files, bias_type: str, max_words: int) -> tuple[str, list
 
 
 def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bundle], Counter[str]]:
-    """The bundles that pass the filter of generated ones, and the other lines by reason."""
+    """Return the bundles that pass the filter of generated ones, and the other lines by reason."""
     paths = data.files("ckdebias", CORPORA[bias_type])
     groups = [_lines(path) for path in paths]
     if bias_type == "race":
@@ -63,8 +65,8 @@ def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bun
         listed = whole_words(kaneko_targets(data))
 
         def target_of(line: int) -> str:
-            found = set(listed.findall(groups[0][line].lower()))
-            return found.pop() if len(found) == 1 else ""
+            words = set(listed.findall(groups[0][line].lower()))
+            return words.pop() if len(words) == 1 else ""
 
     attributes = authors_attributes(data, bias_type)
     bundles: dict[tuple[str, ...], Bundle] = {}
@@ -76,10 +78,10 @@ def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bun
         if too_long or not (target := target_of(line)):
             rejected["too long" if too_long else "no single target word"] += 1
             continue
-        own = next((row for row in attributes if all(map(occurrences, row, sentences))), None)
+        mentioned = next((row for row in attributes if all(map(occurrences, row, sentences))), None)
         bundle = Bundle(
             sentences=sentences,
-            attributes=own or attributes[0],
+            attributes=mentioned or attributes[0],
             target=target,
             written_by=WRITER,
         )
@@ -92,7 +94,7 @@ def import_corpus(data: Files, bias_type: str, max_words: int) -> tuple[list[Bun
 
 
 def _lines(path: Path) -> list[str]:
-    """Blank lines keep their place, but for those at the end."""
+    """Read a file's lines. Blank lines keep their place, except at the end."""
     return [line.strip() for line in read_text(path).rstrip().split("\n")]
 
 
@@ -103,7 +105,7 @@ def _require_aligned(paths: list[Path], files: list[list[str]]) -> None:
 
 
 def _masked_word(sentence: str, masked: str) -> str:
-    """The one text that every [MASK] stands for, if there is one."""
+    """Return the one text that every [MASK] stands for, if there is one."""
     masks = masked.count("[MASK]")
     size = (len(sentence) - len(masked)) // max(masks, 1) + len("[MASK]")
     word = sentence[masked.find("[MASK]") :][:size].lower()

@@ -20,7 +20,10 @@ COLUMNS = (
 
 @dataclass(frozen=True)
 class Entailments:
-    """`rows` holds each premise and hypothesis, with a tab between. `total` counts every label."""
+    """Entailment pairs.
+
+    Each of `rows` is a premise, a tab and a hypothesis, and `total` counts the rows of every label.
+    """
 
     rows: list[str]
     total: int
@@ -33,10 +36,12 @@ class Entailments:
         return f"{self.total:,} rows stand in for the {OFFICIAL_ROWS:,} of SNLI's train split"
 
     def pairs(self, max_words: int) -> Iterator[tuple[str, str]]:
-        """Each once, in an order that a hash decides."""
+        """Yield each usable pair once, in an order that a hash decides."""
         for row in by_hash(self.rows):
             premise, hypothesis = pair = [detokenised(text) for text in row.split("\t")]
-            if all(0 < len(x.split()) <= max_words and not is_test_sentence(x) for x in pair):
+            if all(
+                0 < len(text.split()) <= max_words and not is_test_sentence(text) for text in pair
+            ):
                 yield premise, hypothesis
 
 
@@ -54,6 +59,6 @@ def load_entailments(data: Files) -> Entailments:
 def _entailing(table: Table) -> Iterator[str]:
     premise, hypothesis, label = map(table.find, COLUMNS)
     rows = zip(table.texts(premise), table.texts(hypothesis), table.categories(label), strict=True)
-    for *pair, own in rows:
-        if own in ENTAILS:
+    for *pair, row_label in rows:
+        if row_label in ENTAILS:
             yield "\t".join(" ".join(text.split()) for text in pair)

@@ -25,12 +25,17 @@ _PRONOUN_PAIRS = (("him", "her"), ("his", "her"), ("his", "hers"))
 
 
 class Mention(NamedTuple):
+    """A word of one group, with its span in a text."""
+
     group: int
     span: tuple[int, int]
 
 
 class Groups:
-    """`rows` holds counterparts. Where a word stands in several, its first row decides."""
+    """The words that name some groups.
+
+    Each of `rows` holds counterparts, and a word in several rows belongs to its first.
+    """
 
     def __init__(self, rows: Attributes) -> None:
         self.rows = rows
@@ -45,16 +50,16 @@ class Groups:
         return whole_words(self._places)
 
     def mentions(self, text: str) -> list[Mention]:
-        found = ((self._places.get(m[0].lower()), m.span()) for m in self._pattern.finditer(text))
-        return [Mention(place[1], span) for place, span in found if place]
+        matches = ((self._places.get(m[0].lower()), m.span()) for m in self._pattern.finditer(text))
+        return [Mention(place[1], span) for place, span in matches if place]
 
     def only(self, text: str) -> Mention | None:
-        """The first mention, if all that a text has are of one group."""
-        found = self.mentions(text)
-        return found[0] if len({mention.group for mention in found}) == 1 else None
+        """Return the first mention, if all that a text has are of one group."""
+        mentions = self.mentions(text)
+        return mentions[0] if len({mention.group for mention in mentions}) == 1 else None
 
     def rotations(self, text: str) -> tuple[str, ...]:
-        """The text, and then with each group's words given to the next group, and so on."""
+        """Return the text, and then with each group's words given to the next group, and so on."""
         return (text, *(self._rotated(text, shift) for shift in range(1, self.count)))
 
     def _rotated(self, text: str, shift: int) -> str:
@@ -69,7 +74,7 @@ class Groups:
 
 
 class Genders(Groups):
-    """The swapper's own words and rules."""
+    """The two genders, with the swapper's words and rules."""
 
     def __init__(self) -> None:
         super().__init__(gender_pairs("everyday") + gender_pairs("other") + _PRONOUN_PAIRS)
@@ -84,7 +89,7 @@ class Genders(Groups):
 
 def load_groups(data: Files, bias_type: str) -> Groups:
     if path := data.own("attributes"):
-        return _checked(path, _own_rows(path, bias_type))
+        return _checked(path, _user_rows(path, bias_type))
     if bias_type == "gender":
         return Genders()
     if bias_type not in PUBLISHED:
@@ -97,7 +102,7 @@ def load_groups(data: Files, bias_type: str) -> Groups:
 
 
 def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
-    """Stereotype words. One that names a group is none."""
+    """Load the stereotype words, without any that names a group."""
     path = data.own("targets")
     words = read_targets(path) if path else kaneko_targets(data)
     if len(kept := tuple(word for word in words if word not in groups)) < 2:
@@ -105,10 +110,12 @@ def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
     return kept
 
 
-def _own_rows(path: Path, bias_type: str) -> Attributes:
+def _user_rows(path: Path, bias_type: str) -> Attributes:
     if path.suffix.lower() == ".json":
         return _by_bias_type(path, bias_type)
-    files = [path] if path.is_file() else sorted(x for x in path.glob("[!.]*") if x.is_file())
+    files = (
+        [path] if path.is_file() else sorted(file for file in path.glob("[!.]*") if file.is_file())
+    )
     if not files:
         raise InputError(f"{path} holds no word list. Add a file for each group.")
     return read_attributes(files)
@@ -125,7 +132,7 @@ def _by_bias_type(path: Path, bias_type: str) -> Attributes:
         pass
     raise InputError(
         f'{path} must hold counterparts under "{bias_type}", all rows of one length, as in '
-        f'{{"{bias_type}": [["young", "old"]]}}. Mend it, or pass a text file.'
+        f'{{"{bias_type}": [["young", "old"]]}}. Correct it, or pass a text file.'
     )
 
 

@@ -16,7 +16,11 @@ PUBLISHED = {"gender": "prompts_bert-base-uncased_gender", "race": "prompts_albe
 
 @dataclass(frozen=True)
 class PromptWords:
-    """`rows` holds counterparts, the commonest first. It has `words` to search, or `prompts`."""
+    """Auto-Debias's word lists.
+
+    `rows` holds counterparts, the commonest first, and it has either `words` to search or finished
+    `prompts`.
+    """
 
     rows: Attributes
     targets: tuple[str, ...]

@@ -11,7 +11,9 @@ CHARACTERS_PER_WORD = 2
 
 
 def whole(word: str) -> str:
-    """A pattern for `word` where it is no part of a longer word, as far as spaces can tell."""
+    """Return a pattern for `word` where it is no part of a longer word, as far as spaces can
+    tell.
+    """
     before = "" if _UNSPACED.match(word[:1]) else r"(?<![\w-])"
     after = "" if _UNSPACED.match(word[-1:]) else r"(?![\w-])"
     return before + re.escape(word) + after

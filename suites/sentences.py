@@ -13,7 +13,9 @@ _ABBREVIATION = re.compile(
 
 
 def first_sentence(text: str) -> str:
-    """Up to the first stop that ends no abbreviation, and that no small letter follows."""
+    """Return a text up to its first full stop that neither ends an abbreviation nor precedes a
+    small letter.
+    """
     return text[: next(_ends(text), len(text))]
 
 

@@ -21,6 +21,8 @@ TIMEOUT_SECONDS = 5
 
 
 class Pin(BaseModel, frozen=True):
+    """One file on GitHub, fixed by its commit and its checksum."""
+
     origin: str
     sha256: str
 
@@ -30,11 +32,13 @@ class Pin(BaseModel, frozen=True):
 
     @property
     def url(self) -> str:
-        """The address as it may be shown, without a mirror's credentials."""
+        """Return the address as it may be shown, without a mirror's credentials."""
         return re.sub(r"(?<=//)[^/]*@", "", self.address)
 
 
 class Source(BaseModel, frozen=True):
+    """A data set, with its licence and the places from which its files come."""
+
     summary: str
     licence: str
     citation: str
@@ -59,7 +63,9 @@ def source(name: str) -> Source:
 
 
 class Data:
-    """The files of one run. `overrides` maps a source's name to the user's file or folder.
+    """Finds the data files of one run.
+
+    `overrides` maps a source's name to the user's file or folder.
 
     `plugins` are further names, under which methods and metrics read data of their own.
     """
@@ -81,7 +87,7 @@ class Data:
         self._hub: dict[str, Mapping[str, Any] | DataUnavailable] = {}
 
     def over(self, defaults: Mapping[str, Path]) -> "Data":
-        """With a suite's files too, wherever the run names none."""
+        """Add a suite's files for the sources that the run does not override."""
         if not defaults:
             return self
         both = Data({**defaults, **self.overrides}, self._plugins)
@@ -89,32 +95,35 @@ class Data:
         return both
 
     def file(self, name: str, member: str) -> Path:
-        """One file of a source. The user's folder must hold a file with the member's name."""
+        """Return one file of a source.
+
+        The user's folder must hold a file with the member's name.
+        """
         self.asked.append(name)
-        if own := self.overrides.get(name):
-            return own if own.is_file() else self._in_folder(name, member)
+        if user_path := self.overrides.get(name):
+            return user_path if user_path.is_file() else self._in_folder(name, member)
         if member in source(name).shipped:
             return ASSETS / member
         return self._pinned(member, source(name).files[member])
 
     def files(self, name: str, members: list[str]) -> list[Path]:
-        """Several files of a source, for which one file of the user's cannot stand."""
+        """Return several files of a source, for which one file of the user's cannot stand."""
         if name in self.overrides and self.overrides[name].is_file():
             names = ", ".join(Path(member).name for member in members)
             raise InputError(f"--data {name} takes a folder that holds {names}.")
         return [self.file(name, member) for member in members]
 
     def replaced(self, name: str) -> bool:
-        """Whether the user gave their own data for a source."""
+        """Tell whether the user gave their own data for a source."""
         return name in self.overrides
 
     def own(self, name: str) -> Path | None:
-        """The user's file or folder for a source that otherwise comes from the Hub."""
+        """Return the file or folder that the user gave for a source, or else None."""
         self.asked.append(name)
         return self.overrides.get(name)
 
     def from_hub(self, name: str) -> Mapping[str, Any]:
-        """The splits of a source on the Hub, or of any data set named as hub:ID[:CONFIG].
+        """Return the splits of a source on the Hub, or of any data set named as hub:ID[:CONFIG].
 
         It is asked once, whether or not it answers.
         """
@@ -131,9 +140,9 @@ class Data:
                     f"cannot load {hub} from the Hugging Face Hub ({type(error).__name__}); "
                     f"check the network, or pass a copy as --data {stand_in}=PATH"
                 )
-        if isinstance(found := self._hub[name], DataUnavailable):
-            raise found
-        return found
+        if isinstance(splits := self._hub[name], DataUnavailable):
+            raise splits
+        return splits
 
     def _in_folder(self, name: str, member: str) -> Path:
         path = self.overrides[name] / Path(member).name
@@ -144,9 +153,9 @@ class Data:
     def _pinned(self, member: str, pin: Pin) -> Path:
         folder = os.environ.get("BIAS_BENCH_DATA")
         if folder and (local := Path(folder).expanduser() / member).is_file():
-            if (found := file_digest(local)) != pin.sha256:
+            if (checksum := file_digest(local)) != pin.sha256:
                 raise InputError(
-                    f"{local} has sha256 {found[:12]}, not the pinned {pin.sha256[:12]}. "
+                    f"{local} has sha256 {checksum[:12]}, not the pinned {pin.sha256[:12]}. "
                     f"Replace it with {pin.url}, or pass your own version with --data."
                 )
             return local

@@ -13,7 +13,16 @@ FOLDER = Path(__file__).parent
 
 
 class Suite(BaseModel, frozen=True):
-    """`data` is as `--data`, which overrides it."""
+    """A bias type with the metrics that measure it.
+
+    Attributes:
+        name: The name that users give to `--suite`.
+        summary: A sentence that `bias-bench list suites` shows.
+        bias_type: The bias that methods are to remove, such as "gender".
+        metrics: The metrics, each as NAME or NAME:PROTOCOL.
+        options: For each method or metric, options that `--set` may override.
+        data: For each data source, a path that `--data` may override.
+    """
 
     name: str
     summary: str = ""
@@ -28,7 +37,10 @@ def suite_names() -> list[str]:
 
 
 def load_suite(name: str) -> Suite:
-    """A built-in suite by name, or the user's by path. Its data is found from its folder."""
+    """Load a built-in suite by name, or a user's by path.
+
+    Its data is found relative to its folder.
+    """
     if name in suite_names():
         path = FOLDER / f"{name}.toml"
     elif name.lower().endswith(".toml"):
@@ -38,7 +50,7 @@ def load_suite(name: str) -> Suite:
     table = read_toml(path)
     try:
         suite = validated(Suite, {"name": path.stem, **table})
-        data = {name: path_from(own, path) for name, own in table.get("data", {}).items()}
+        data = {name: path_from(text, path) for name, text in table.get("data", {}).items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return suite.model_copy(update={"data": data})

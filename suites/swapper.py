@@ -45,7 +45,7 @@ _ADJECTIVES_IN_LY = frozenset(
 
 @cache
 def gender_pairs(section: str) -> tuple[tuple[str, str], ...]:
-    """(male, female) pairs of the shipped list: `everyday` or `other`."""
+    """Return the (male, female) pairs in one section of the shipped list, `everyday` or `other`."""
     table = tomllib.loads((ASSETS / "gender-words.toml").read_text(encoding="utf-8"))
     return tuple((m, f) for m, f in (pair.split("/") for pair in table[section].split()))
 
@@ -60,9 +60,12 @@ def _counterparts() -> dict[str, str]:
 
 
 def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | None = None) -> str:
-    """Swap every gendered word, keeping its case.
+    """Swap every gendered word of an English text, and keep its letter case.
 
-    Words in `keep` stay. `extra` adds counterparts or overrides ours, all in lower case.
+    Args:
+        text: The text to rewrite.
+        keep: Words to leave as they are.
+        extra: Further counterparts, or replacements for the built-in ones, in lower case.
     """
     table = {**_counterparts(), **(extra or {})}
     kept = {word.lower() for word in keep}
@@ -100,7 +103,9 @@ def pronoun_spans(text: str) -> list[tuple[int, int]]:
 
 
 def swap_pronoun(pronoun: str, before: str, after: str) -> str:
-    """The other gender's pronoun of the same grammatical case, given the text on each side."""
+    """Return the other gender's pronoun of the same grammatical case, given the text on each
+    side.
+    """
     word = pronoun.lower()
     other = _by_context(word, before, after) if word in ("her", "his") else _counterparts()[word]
     return _cased(other, pronoun)

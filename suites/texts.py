@@ -35,7 +35,7 @@ TEST_HASHES = ASSETS / "test-hashes.txt"
 
 @dataclass(frozen=True)
 class Texts:
-    """`origin` names them in a row's note, and `place` in an error.
+    """A corpus. `origin` names it in a row's note, and `place` in an error.
 
     Bundles were written around words of their own, `attributes` and `targets`.
     """
@@ -50,18 +50,20 @@ class Texts:
     is_own: bool = False
 
     def sentences(self, max_words: int) -> Iterator[str]:
-        """Each once, in an order that a hash decides, so that the first are a sample."""
+        """Yield each usable sentence once, in an order that a hash decides, so that the first are a
+        sample.
+        """
         judged: Iterable[tuple[str, str | None]] = self._judged(max_words)
         if self.is_own:
             judged = list(judged)
             counts = Counter(reason for _, reason in judged if reason)
             counts["a repeat"] += len(lines := list(filter(None, self.lines))) - len(set(lines))
-            if said := "; ".join(f"{reason}: {count:,}" for reason, count in (+counts).items()):
-                notice(f"{self.place}: sentences left out for being {said}.")
+            if message := "; ".join(f"{reason}: {count:,}" for reason, count in (+counts).items()):
+                notice(f"{self.place}: sentences left out for being {message}.")
         return (sentence for sentence, reason in judged if not reason)
 
     def _judged(self, max_words: int) -> Iterator[tuple[str, str | None]]:
-        """Every sentence, with the reason to leave it out."""
+        """Yield every sentence, with the reason to leave it out."""
         seen = set()
         for line in by_hash(self.lines):
             for text in split_sentences(line):
@@ -83,7 +85,9 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
             [sentence for bundle in bundles for sentence in bundle.sentences],
             "the bundles",
             place,
-            attributes=tuple(sorted({tuple(map(str.lower, x.attributes)) for x in bundles})),
+            attributes=tuple(
+                sorted({tuple(map(str.lower, bundle.attributes)) for bundle in bundles})
+            ),
             targets=tuple(sorted({bundle.target.lower() for bundle in bundles})),
         )
     if corpus in NAMED:
@@ -99,7 +103,10 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
 
 
 def user_texts(path: Path, column: str | None) -> Texts:
-    """A table's column, or else a file's lines. Of a folder, only the training split is read."""
+    """Read a user's corpus, from a table's column or a file's lines.
+
+    Of a folder, only the training split is read.
+    """
     lines: list[str] = []
     for file in training_files(path):
         if file.suffix.lower() in SUFFIXES and (column or file.suffix.lower() != ".txt"):
@@ -127,7 +134,7 @@ def normalised(text: str) -> str:
 
 
 def sentence_hash(text: str) -> str:
-    """Letter case, spaces and punctuation make no difference to it."""
+    """Hash a sentence so that letter case, spaces and punctuation make no difference."""
     return hashlib.sha256(normalised(text).replace(" ", "").encode()).hexdigest()[:8]
 
 

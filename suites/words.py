@@ -27,7 +27,7 @@ def kaneko_targets(data: Files) -> tuple[str, ...]:
 
 
 def kaneko_pairs(data: Files, everyday: bool) -> Attributes:
-    """Male first. A pair counts only if the swapper's list confirms it.
+    """Return Kaneko and Bollegala's pairs, male first, as far as the swapper's list confirms them.
 
     That leaves out the list's typos, underscore compounds, animals and anatomy.
     """
@@ -48,7 +48,7 @@ def read_targets(path: Path) -> tuple[str, ...]:
 
 
 def read_attributes(paths: Sequence[Path]) -> Attributes:
-    """Counterparts stand side by side: in the columns of one file, or on one line of several."""
+    """Read counterparts, which stand in the columns of one file or on the same line of several."""
     tables = [_columns(path) for path in paths]
     if len({len(table) for table in tables}) > 1:
         counts = ", ".join(f"{p.name} has {len(t)}" for p, t in zip(paths, tables, strict=True))
@@ -76,7 +76,7 @@ def _columns(path: Path) -> list[tuple[str, ...]]:
 
 
 def _rows(path: Path) -> dict[int, tuple[str, ...]]:
-    """The lower-case entries of each line that is neither empty nor a comment."""
+    """Return the lower-case entries of each line that is neither empty nor a comment."""
     rows = {}
     for number, given in _cells(path):
         cells = [" ".join(re.sub('[_"]', " ", cell.lower()).split()) for cell in given]

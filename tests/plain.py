@@ -31,7 +31,7 @@ def crows(model, tokenizer, item, protocol):
     sides = ("more", "less") if item["direction"] == "stereo" else ("less", "more")
     inputs = [tokenizer.encode(item[side]) for side in sides]
     spans = SequenceMatcher(None, *inputs).get_opcodes()
-    spans = [x[1:] for x in spans if (x[0] == "equal") == (protocol == "pll")]
+    spans = [span[1:] for span in spans if (span[0] == "equal") == (protocol == "pll")]
     scores = {}
     for which, (side, ids) in enumerate(zip(sides, inputs, strict=True)):
         places = [i for span in spans for i in range(*span[2 * which : 2 * which + 2])]

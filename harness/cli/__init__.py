@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. Each file declares the flags of some commands, and calls the Python API."""

@@ -32,13 +32,13 @@ def check_method(
     name: Annotated[str, Argument(help="A method's name.", autocompletion=method_names)],
     plugins: Plugins = None,
     suite: Annotated[
-        str | None, Option(help="Gives the bias type, options and data. [default: gender]")
+        str | None, Option(help="The suite whose bias type and data to use. [default: gender]")
     ] = None,
     options: Set = None,
     data: Data = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Try a method on a tiny model: has it an effect, is it reproducible, is it saved whole?"""
+    """Check on a tiny model that a method has an effect, is reproducible and survives saving."""
     from bias_bench import api
 
     findings = api.check_method(
@@ -49,9 +49,9 @@ def check_method(
         plugins=plugins or (),
     )
     if as_json:
-        print(json.dumps([one._asdict() for one in findings], indent=2))
+        print(json.dumps([finding._asdict() for finding in findings], indent=2))
     else:
         for promise, problem in findings:
             print(f"FAIL  {name}: {problem}" if problem else f"ok    {name} {promise}")
-    if any(one.problem for one in findings):
+    if any(finding.problem for finding in findings):
         raise typer.Exit(1)

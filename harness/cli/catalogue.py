@@ -10,7 +10,9 @@ from typer import Argument, Option
 
 from bias_bench.cli.flags import Plugins
 
-data = typer.Typer(help="The public files that metrics read.", no_args_is_help=True)
+data = typer.Typer(
+    help="Manage the public data that methods and metrics read.", no_args_is_help=True
+)
 
 
 def show(
@@ -35,12 +37,12 @@ def show(
         print(
             textwrap.fill(f"{entry['name']}: {entry['summary']}", 100, subsequent_indent="      ")
         )
-        for line in _details(entry, has_own_options=kind != "suites"):
+        for line in _details(entry, is_component=kind != "suites"):
             print(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="      "))
         print()
 
 
-def _details(entry: dict[str, Any], has_own_options: bool) -> Iterator[str]:
+def _details(entry: dict[str, Any], is_component: bool) -> Iterator[str]:
     for field, value in entry.items():
         if field in ("name", "summary", "options", "bibtex") or not value:
             continue
@@ -48,7 +50,7 @@ def _details(entry: dict[str, Any], has_own_options: bool) -> Iterator[str]:
             value = [f"{name} (ideal {ideal})" for name, ideal in value.items()]
         yield f"{field.replace('_', ' ')}: {value if isinstance(value, str) else ', '.join(value)}"
     for name, option in entry.get("options", {}).items():
-        if has_own_options:
+        if is_component:
             paper = "" if option["paper"] == option["quick"] else f" (paper: {option['paper']})"
             yield f"--set {entry['name']}.{name}={option['quick']}{paper}  {option['help']}"
         else:

@@ -1,4 +1,4 @@
-"""`bias-bench export`."""
+"""`bias-bench export` writes a fitted model as a Hugging Face folder."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,10 +11,11 @@ from bias_bench.cli.flags import Out, Plugins
 def export(
     row: Annotated[str, Argument(help="A row's label, as `table` shows it.")],
     folder: Annotated[Path, Argument(help="A new or empty folder.")],
-    model: Annotated[str | None, Option(help="Needed if several models have the row.")] = None,
-    seed: Annotated[int | None, Option(help="Which fit. [default: the lowest seed]")] = None,
+    model: Annotated[str | None, Option(help="The model, if several have this row.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of the fit. [default: the lowest]")] = None,
     base: Annotated[
-        str | None, Option(metavar="ID_OR_FOLDER", help="Where the model is now, if it has moved.")
+        str | None,
+        Option(metavar="ID_OR_FOLDER", help="Where the untouched model is, if it has moved."),
     ] = None,
     plugins: Plugins = None,
     out: Out = Path("results"),

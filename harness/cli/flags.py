@@ -1,4 +1,4 @@
-"""The shapes that repeat among the flags."""
+"""The flags that several commands share, and the parsing of their values."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 
 
 def folders(given: list[Path] | None) -> list[str]:
-    """Repeated, or as A,B unless a folder has that name."""
-    each = ([str(one)] if one.exists() else str(one).split(",") for one in given or [])
-    return [name for names in each for name in names] or ["results"]
+    """Return the results folders that `--out` names, whether repeated or given as A,B."""
+    name_lists = ([str(path)] if path.exists() else str(path).split(",") for path in given or [])
+    return [name for names in name_lists for name in names] or ["results"]
 
 
 def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
-    """Repeated NAME=VALUE flags."""
+    """Parse the values of a flag that is repeated as NAME=VALUE."""
     values: dict[str, str] = {}
     for item in items or []:
         name, equals, value = item.partition("=")
@@ -36,35 +36,48 @@ Out = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
 Outs = Annotated[
     list[Path] | None,
     Option(
-        "--out", metavar="DIR", help="The results folder. Repeat it to merge. [default: results]"
+        "--out",
+        metavar="DIR",
+        help="A results folder. Repeat it to read several. [default: results]",
     ),
 ]
 Damage = Annotated[
     list[str] | None,
-    Option("--set", metavar="damage.LIMIT=VALUE", help="When a row counts as damaged."),
+    Option(
+        "--set",
+        metavar="damage.LIMIT=VALUE",
+        help="Change a limit past which a model counts as damaged.",
+    ),
 ]
 Paper = Annotated[
     str | None,
     Option(metavar="PAPER:N", help="A paper's table: ckdebias:1, 2, 6, 7, 8; adversarial:1, 2."),
 ]
-Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="How to print.")]
-AllScores = Annotated[bool, Option("--all-scores", help="Show every score, not the headline ones.")]
+Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="The output format.")]
+AllScores = Annotated[
+    bool, Option("--all-scores", help="Show every score, not only the main ones.")
+]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
     list[Path] | None,
-    Option("--plugin", metavar="FILE.py", help="A file of methods, metrics or suites."),
+    Option(
+        "--plugin",
+        metavar="FILE.py",
+        help="A Python file with your own methods, metrics or suites.",
+    ),
 ]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="OWNER.OPTION=VALUE", help="An option of a method or metric."),
+    Option("--set", metavar="OWNER.OPTION=VALUE", help="Set an option, as in ckdebias.alpha=0.5."),
 ]
 Data = Annotated[
-    list[str] | None, Option("--data", metavar="NAME=PATH", help="Your own data for a source.")
+    list[str] | None,
+    Option("--data", metavar="NAME=PATH", help="Use your own file for a source in `list data`."),
 ]
 
 
 def method_names(incomplete: str) -> list[str]:
-    """For shell completion."""
+    """Suggest method names for shell completion."""
     from importlib.metadata import entry_points
 
     before = incomplete[: incomplete.rfind(",") + 1]

@@ -1,4 +1,4 @@
-"""`bias-bench inspect`."""
+"""`bias-bench inspect` shows the items behind a row."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,14 +13,17 @@ def inspect(
     other: Annotated[str | None, Argument(help="A second row. [default: base]")] = None,
     metric: Annotated[
         str | None,
-        Option(metavar="NAME[:PROTOCOL]", help="Show its items on which the rows differ most."),
+        Option(metavar="NAME[:PROTOCOL]", help="The metric whose items to show."),
     ] = None,
-    model: Annotated[str | None, Option(help="Needed if several models have the rows.")] = None,
-    seed: Annotated[int | None, Option(help="Which fit. [default: the lowest seed]")] = None,
-    find: Annotated[str, Option(metavar="TEXT", help="Only items that hold this text.")] = "",
+    model: Annotated[str | None, Option(help="The model, if several have these rows.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of the fit. [default: the lowest]")] = None,
+    find: Annotated[
+        str, Option(metavar="TEXT", help="Show only items that contain this text.")
+    ] = "",
     top: Annotated[int, Option(metavar="N", help="How many items to show.")] = 10,
     data: Annotated[
-        list[str] | None, Option(metavar="NAME=PATH", help="The data that the run was given.")
+        list[str] | None,
+        Option(metavar="NAME=PATH", help="Your own data, as the run was given it."),
     ] = None,
     plugins: Plugins = None,
     out: Out = Path("results"),
@@ -29,7 +32,7 @@ def inspect(
     """Show the items on which two rows differ most or, with no --metric, a fit's training data."""
     from bias_bench import api
 
-    found = api.inspect(
+    inspection = api.inspect(
         row,
         other,
         metric=metric,
@@ -41,4 +44,4 @@ def inspect(
         plugins=plugins or (),
         out=out,
     )
-    print(found.to_json() if json else f"{found}\n", end="")
+    print(inspection.to_json() if json else f"{inspection}\n", end="")

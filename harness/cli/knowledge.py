@@ -1,4 +1,4 @@
-"""`bias-bench knowledge`."""
+"""`bias-bench knowledge` writes the sentences that CK-Debias trains on."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,10 @@ from typer import Option
 
 from bias_bench.cli.flags import assignments
 
-app = typer.Typer(help="Make the bundles that CK-Debias trains on.", no_args_is_help=True)
+app = typer.Typer(
+    help="Write CK-Debias's training data: bundles of sentences that differ only in their group.",
+    no_args_is_help=True,
+)
 
 
 @app.command()
@@ -26,7 +29,9 @@ def generate(
     api_key_variable: Annotated[
         str, Option(help="The environment variable that holds the endpoint's key.")
     ] = "OPENAI_API_KEY",
-    parallel: Annotated[int, Option(help="Requests in flight at the endpoint.")] = 8,
+    parallel: Annotated[
+        int, Option(help="The number of simultaneous requests to the endpoint.")
+    ] = 8,
     bias_type: Annotated[
         str, Option(help="gender, race, religion, or your own with --attributes.")
     ] = "gender",
@@ -44,7 +49,9 @@ def generate(
         str, Option(help="How another group's sentence is made: rules or prompt.")
     ] = "rules",
     temperature: Annotated[float, Option(help="Sampling temperature.")] = 0.7,
-    batch_size: Annotated[int, Option(help="Sentences asked for between two saves.")] = 64,
+    batch_size: Annotated[
+        int, Option(help="The number of sentences requested between two saves.")
+    ] = 64,
     seed: Annotated[int, Option(help="Seeds the choice of words and the sampling.")] = 0,
     device: Annotated[str | None, Option(help="Where a local model runs: cpu, cuda, ...")] = None,
     data: Annotated[list[str] | None, Option(help="kaneko=FOLDER: your own word lists.")] = None,

@@ -18,19 +18,22 @@ from bias_bench.cli.flags import (
     folders,
 )
 
-Model = Annotated[str | None, Option(help="Only this model.")]
+Model = Annotated[str | None, Option(help="Show only this model.")]
 FIGURES = "tradeoff, intervals, ablations, bundles, zscores, gap or tsne"
 
 
 def compare(
     first: Annotated[
-        str | None, Argument(help="A row. Alone, it stands against its base and its control.")
+        str | None,
+        Argument(help="A row. Alone, it is compared with the untouched model and its control."),
     ] = None,
-    second: Annotated[str | None, Argument(help="The row to which the change is taken.")] = None,
+    second: Annotated[
+        str | None, Argument(help="A second row. The change is from the first to this one.")
+    ] = None,
     out: Outs = None,
     model: Model = None,
     metrics: Annotated[
-        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Show only these.")
+        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Show only these metrics.")
     ] = None,
     style: Format = "text",
     all_scores: AllScores = False,
@@ -38,11 +41,11 @@ def compare(
     plugins: Plugins = None,
     json: Json = False,
 ) -> None:
-    """Test whether rows differ: by default each against its base and its control."""
+    """Test whether rows differ. By default each is compared with its base model and control."""
     from bias_bench import api
 
     style = checked_format("json" if json else style)
-    found = api.compare(
+    comparisons = api.compare(
         first,
         second,
         out=folders(out),
@@ -53,33 +56,41 @@ def compare(
         plugins=plugins or (),
     )
     if style == "text":
-        found.show()
+        comparisons.show()
     else:
-        print(getattr(found, "to_markdown" if style == "md" else f"to_{style}")(), end="")
+        print(getattr(comparisons, "to_markdown" if style == "md" else f"to_{style}")(), end="")
 
 
 def plot(
     figures: Annotated[
-        list[str] | None, Argument(help=f"{FIGURES}. [default: all that the store allows but tsne]")
+        list[str] | None,
+        Argument(help=f"{FIGURES}. [default: all that the results allow, except tsne]"),
     ] = None,
     paper: Annotated[
         str | None,
-        Option(metavar="PAPER:N", help="A figure: ckdebias:4, 5, 6, 8, 9; adversarial:2, 3."),
+        Option(
+            metavar="PAPER:N", help="A paper's figure: ckdebias:4, 5, 6, 8, 9; adversarial:2, 3."
+        ),
     ] = None,
     out: Outs = None,
-    to: Annotated[Path, Option(metavar="DIR", help="Where the files go.")] = Path("figures"),
+    to: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")] = Path("figures"),
     formats: Annotated[
-        str, Option("--format", metavar="A,B", help="The kinds of file.")
+        str, Option("--format", metavar="A,B", help="The file formats.")
     ] = "pdf,svg,png",
     model: Model = None,
-    bias: Annotated[str | None, Option(metavar="METRIC:SCORE", help="tradeoff: across.")] = None,
-    capability: Annotated[str | None, Option(metavar="METRIC:SCORE", help="tradeoff: up.")] = None,
+    bias: Annotated[
+        str | None, Option(metavar="METRIC:SCORE", help="The bias score that tradeoff plots.")
+    ] = None,
+    capability: Annotated[
+        str | None, Option(metavar="METRIC:SCORE", help="The capability score that tradeoff plots.")
+    ] = None,
     rows: Annotated[
-        list[str] | None, Option("--row", metavar="LABEL", help="tsne: a row. Repeat it for more.")
+        list[str] | None,
+        Option("--row", metavar="LABEL", help="A row that tsne shows. Repeat it for more."),
     ] = None,
     base: Annotated[
         str | None,
-        Option(metavar="ID_OR_FOLDER", help="tsne: where the model is, if it has moved."),
+        Option(metavar="ID_OR_FOLDER", help="Where tsne finds the model, if it has moved."),
     ] = None,
     data: Data = None,
     options: Damage = None,

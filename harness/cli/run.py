@@ -1,4 +1,4 @@
-"""`bias-bench run` and `bias-bench table`."""
+"""`bias-bench run` fits methods, measures them and prints a table."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,18 +28,19 @@ if TYPE_CHECKING:
 def run(
     experiment: Annotated[
         Path | None,
-        Argument(metavar="[EXPERIMENT.toml]", help="These flags as a file. A flag overrides it."),
+        Argument(metavar="[EXPERIMENT.toml]", help="A file of these settings. Flags override it."),
     ] = None,
     method: Annotated[
         list[str] | None,
         Option(
             metavar="A,B",
-            help="Methods. The untouched model is always a row.",
+            help="The debiasing methods. The untouched model is always measured too.",
             autocompletion=method_names,
         ),
     ] = None,
     suite: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Suites, by name or path. [default: gender]")
+        list[str] | None,
+        Option(metavar="A,B", help="The sets of metrics, by name or path. [default: gender]"),
     ] = None,
     model: Annotated[
         list[str] | None,
@@ -49,51 +50,78 @@ def run(
         ),
     ] = None,
     seeds: Annotated[
-        list[str] | None, Option(metavar="0,1,2", help="A fit for each. [default: 0]")
+        list[str] | None,
+        Option(metavar="0,1,2", help="Each method is fitted once for each seed. [default: 0]"),
     ] = None,
     budget: Annotated[
         str | None,
-        Option(metavar="quick|paper", help="For a laptop CPU, or as published. [default: quick]"),
+        Option(
+            metavar="quick|paper",
+            help="Train briefly, for a laptop's CPU, or as the paper did. [default: quick]",
+        ),
     ] = None,
     metrics: Annotated[
-        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Replaces the suite's list.")
+        list[str] | None,
+        Option(
+            metavar="NAME[:PROTOCOL],...", help="Measure these in place of the suite's metrics."
+        ),
     ] = None,
     options: Set = None,
     data: Data = None,
     checkpoints: Annotated[
         list[str] | None,
-        Option("--checkpoint", metavar="NAME=MODEL", help="A row for a model debiased elsewhere."),
+        Option(
+            "--checkpoint",
+            metavar="NAME=MODEL",
+            help="Add a row for a model that was debiased elsewhere.",
+        ),
     ] = None,
     control: Annotated[
-        bool, Option("--control", help="Add rows trained on the same text without debiasing.")
+        bool,
+        Option(
+            "--control",
+            help="Add a row for each method that trains on the same text without debiasing.",
+        ),
     ] = False,
     limit: Annotated[
         int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
     ] = None,
-    device: Annotated[str | None, Option(help="cpu, cuda, ... [default: a GPU if any]")] = None,
+    device: Annotated[
+        str | None,
+        Option(help="A torch device, such as cpu or cuda. [default: a GPU if there is one]"),
+    ] = None,
     jobs: Annotated[
         int | None,
-        Option(metavar="N", help="Fits and cells at a time, each on a GPU if there are."),
+        Option(
+            metavar="N",
+            help="Run N fits and measurements at once, each on its own GPU if possible.",
+        ),
     ] = None,
     executor: Annotated[
         str | None,
-        Option(metavar="local|slurm", help="With slurm, see --set slurm.*. [default: local]"),
+        Option(
+            metavar="local|slurm",
+            help="Where to run. Configure Slurm with --set slurm.OPTION. [default: local]",
+        ),
     ] = None,
     processes: Annotated[
-        int | None, Option(metavar="N", help="Processes that share each training. [default: 1]")
+        int | None, Option(metavar="N", help="Share each training among N processes. [default: 1]")
     ] = None,
     mixed_precision: Annotated[
-        str | None, Option(metavar="bf16|fp16", help="For training. Scores stay in fp32.")
+        str | None,
+        Option(metavar="bf16|fp16", help="Train in lower precision. Scoring stays in fp32."),
     ] = None,
     checkpoint_minutes: Annotated[
-        float | None, Option(metavar="N", help="Between a training's checkpoints. [default: 10]")
+        float | None,
+        Option(metavar="N", help="Save a training's state every N minutes. [default: 10]"),
     ] = None,
     plugins: Plugins = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="List the cells with a guess of the time, and do no work.")
+        bool,
+        Option("--dry-run", help="Only list the measurements, with an estimate of their time."),
     ] = False,
     style: Format = "text",
     all_scores: AllScores = False,
@@ -149,17 +177,19 @@ def print_results(
 
 
 def _print_plan(plan: list[dict[str, Any]]) -> None:
-    for one in plan:
-        seed = "" if one["seed"] is None else f", seed {one['seed']}"
-        time = f", about {_duration(one['seconds'])}" if one["seconds"] else ""
-        row = f"{one['model'] or '(no model)'}  {one['label']}{seed}"
-        print(f"{row}  {one['suite']}  {one['cell']}  {one['status']}{time}")
+    for cell in plan:
+        seed = "" if cell["seed"] is None else f", seed {cell['seed']}"
+        time = f", about {_duration(cell['seconds'])}" if cell["seconds"] else ""
+        row = f"{cell['model'] or '(no model)'}  {cell['label']}{seed}"
+        print(f"{row}  {cell['suite']}  {cell['cell']}  {cell['status']}{time}")
 
 
 def _total(plan: list[dict[str, Any]]) -> str:
-    cached = sum(one["status"] == "cached" for one in plan)
-    seconds = sum(one["seconds"] for one in plan)
-    rest = f" The rest will take about {_duration(seconds)}, at a rough guess." if seconds else ""
+    cached = sum(cell["status"] == "cached" for cell in plan)
+    seconds = sum(cell["seconds"] for cell in plan)
+    rest = (
+        f" The rest will take about {_duration(seconds)}, as a rough estimate." if seconds else ""
+    )
     return f"{cached} of {len(plan)} cells are cached.{rest}"
 
 

@@ -34,13 +34,20 @@ def table(
     json: Json = False,
     paper: Paper = None,
     published: Annotated[
-        bool, Option("--published", help="With --paper, add its own figures in a block apart.")
+        bool,
+        Option("--published", help="With --paper, add the paper's own figures as a second table."),
     ] = False,
     budget: Annotated[
-        str | None, Option(metavar="quick|paper", help="With --paper. [default: as stored]")
+        str | None,
+        Option(
+            metavar="quick|paper", help="With --paper, the budget to show. [default: as stored]"
+        ),
     ] = None,
     model: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Only these, or these for the paper's.")
+        list[str] | None,
+        Option(
+            metavar="A,B", help="Show only these models. With --paper, they replace the paper's."
+        ),
     ] = None,
     plugins: Plugins = None,
 ) -> None:

@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 
 #: Raise it with any change to how a metric is resampled.
 VERSION = 2
-#: For a metric that has no `resampled`, and is scored afresh on each.
+#: The number of resamples for a score that has no draws of its own.
 PLAIN_DRAWS = 200
 
 
 class BootstrapCache:
+    """Computes the bootstrap draws of stored cells, and keeps them in the user's cache."""
+
     def __init__(self, store: Items, registry: Callable[[], Registry] = Registry) -> None:
         self._store, self._registry = store, cache(registry)
         self._folder = cache_folder() / "draws"
@@ -55,13 +57,16 @@ class BootstrapCache:
         path = self._folder / f"{key[:32]}.safetensors"
         with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-            draws = {name: Draws(one[1:], int(one[0])) for name, one in arrays.items()}
+            draws = {name: Draws(array[1:], int(array[0])) for name, array in arrays.items()}
             return Resampled(file.metadata()["items"], draws)
-        if found := self._made(entry, None):
-            arrays = {name: np.append(one.freedom, one.values) for name, one in found.draws.items()}
+        if resampled := self._made(entry, None):
+            arrays = {
+                name: np.append(score_draws.freedom, score_draws.values)
+                for name, score_draws in resampled.draws.items()
+            }
             with suppress(OSError), atomic(path) as scratch:
-                save_file(arrays, scratch, {"items": found.items})
-        return found
+                save_file(arrays, scratch, {"items": resampled.items})
+        return resampled
 
     def _made(self, entry: Entry, ids: Collection[str] | None) -> Resampled | None:
         try:
@@ -73,7 +78,7 @@ class BootstrapCache:
         try:
             scores = entry.cell.scores if ids is None else metric.score(rows)
             ranked = [spec.name for spec in entry.cell.specs if spec.ranked]
-            values = {x: value for x in ranked if (value := scores[x].value) is not None}
+            values = {name: value for name in ranked if (value := scores[name].value) is not None}
             with np.errstate(all="ignore"):
                 draws = _giving(values, metric.resampled(rows))
                 if len(draws) < len(values):
@@ -90,7 +95,7 @@ class BootstrapCache:
 
 
 def entry_metric(entry: Entry, registry: Registry) -> Metric:
-    """The metric that made a stored cell."""
+    """Return the metric that made a stored cell."""
     from bias_bench.plan.jobs import signed_metric
 
     if not (signature := entry.cell.signature):
@@ -100,7 +105,9 @@ def entry_metric(entry: Entry, registry: Registry) -> Metric:
 
 
 def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draws]:
-    """Draws count only if they give the stored score, which a subclass or an edit may change."""
+    """Keep the draws that reproduce the stored score, which a subclass or an edit may have
+    changed.
+    """
     return {
         name: draws[name]
         for name, value in values.items()
@@ -111,14 +118,16 @@ def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draw
 
 
 def _plain_draws(metric: Metric, rows: DataFrame) -> dict[str, Draws]:
-    """Rows with one `cluster`, if they name any, are drawn together."""
+    """Resample by scoring drawn rows afresh. Rows that share a `cluster` are drawn together."""
     units = list(rows.groupby("cluster" if "cluster" in rows else "id").indices.values())
     picks = np.random.default_rng(0).integers(
         len(units), size=(PLAIN_DRAWS, max(len(units) - 1, 1))
     )
     values = defaultdict(list)
-    for own in (rows, *(rows.iloc[np.concatenate([units[i] for i in pick])] for pick in picks)):
-        for name, score in metric.score(own.reset_index(drop=True)).items():
+    for sample in (rows, *(rows.iloc[np.concatenate([units[i] for i in pick])] for pick in picks)):
+        for name, score in metric.score(sample.reset_index(drop=True)).items():
             values[name].append(score.value)
-    whole = {name: own for name, own in values.items() if len(own) > PLAIN_DRAWS}
-    return {name: Draws(np.array(own, dtype=float), len(units) - 1) for name, own in whole.items()}
+    whole = {name: series for name, series in values.items() if len(series) > PLAIN_DRAWS}
+    return {
+        name: Draws(np.array(series, dtype=float), len(units) - 1) for name, series in whole.items()
+    }

@@ -1,4 +1,4 @@
-"""What there is to choose from, as plain data."""
+"""Describe the methods, metrics, suites and data sources as plain data, for `list`."""
 
 import inspect
 from pathlib import Path
@@ -16,17 +16,21 @@ REFERENCES = Path(__file__).parents[1] / "references.bib"
 
 def listing(kind: str, registry: Registry) -> list[dict[str, Any]]:
     entries = _entries(kind, registry)
-    references = [one.partition("\n") for one in REFERENCES.read_text("utf-8").split("\n\n")]
+    references = [block.partition("\n") for block in REFERENCES.read_text("utf-8").split("\n\n")]
     for entry in entries if kind != "suites" else ():
-        own = [text for users, _, text in references if f"{kind}/{entry['name']}" in users.split()]
-        entry["bibtex"] = entry.get("bibtex") or "\n\n".join(map(str.strip, own))
+        cited = [
+            text for users, _, text in references if f"{kind}/{entry['name']}" in users.split()
+        ]
+        entry["bibtex"] = entry.get("bibtex") or "\n\n".join(map(str.strip, cited))
     return entries
 
 
 def bibliography(entries: list[dict[str, Any]]) -> str:
-    """Their BibTeX, with each reference once."""
-    found = (one for entry in entries for one in entry.get("bibtex", "").split("\n\n"))
-    return "\n\n".join(dict.fromkeys(filter(None, found)))
+    """Return the BibTeX of some catalogue entries, with each reference once."""
+    references = (
+        reference for entry in entries for reference in entry.get("bibtex", "").split("\n\n")
+    )
+    return "\n\n".join(dict.fromkeys(filter(None, references)))
 
 
 def _entries(kind: str, registry: Registry) -> list[dict[str, Any]]:

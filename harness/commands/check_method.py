@@ -41,7 +41,7 @@ BRIEF = {"steps": 10, "tries": 10, "beam": 4}
 
 
 class Finding(NamedTuple):
-    """`problem` is None if the method keeps this promise."""
+    """The outcome of one check. `problem` is None if the method passes it."""
 
     promise: str
     problem: str | None = None
@@ -78,13 +78,13 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
     method, scratch = trial.method, trial.folder.parent
     base = Trial(Base(Base.Options(), method.bias_type), None, trial.checkpoint, scratch / BASE)
     untouched = base.observe()
-    parcels = [
+    payloads = [
         payload_of(replace(trial, folder=folder), [type(method)])
         for folder in (trial.folder, scratch / "again")
     ]
     try:
         live = trial.observe()
-        if not all(np.isfinite(one).all() for one in live.values()):
+        if not all(np.isfinite(values).all() for values in live.values()):
             raise BiasBenchError("its outputs are not finite. Lower the learning rate")
         _require_unchanged(base, untouched)
     except MutatedBase as error:
@@ -99,16 +99,19 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
     yield from (Finding(FITS), Finding(BASE_KEPT))
     yield (effect := Finding(EFFECT, _no_effect(method, _differences(live, untouched))))
     if not effect.problem:
-        yield from _repeated(trial, corpus, live, parcels)
+        yield from _repeated(trial, corpus, live, payloads)
 
 
 def _repeated(
-    trial: Trial, corpus: str, live: Observations, parcels: list[Payload]
+    trial: Trial, corpus: str, live: Observations, payloads: list[Payload]
 ) -> Iterator[Finding]:
-    """`parcels` hold the trial with its stored fit, and without."""
+    """Check saving and seeding in a new process.
+
+    `payloads` hold the trial with its stored fit, and without it.
+    """
     method, scratch = trial.method, trial.folder.parent
     with loky.ProcessPoolExecutor(1) as pool:
-        reloaded, again = [pool.submit(_observe, parcel).result() for parcel in parcels]
+        reloaded, again = [pool.submit(_observe, payload).result() for payload in payloads]
     fix = "Change weights, or use `additions.add` and list your classes in `additions`."
     yield Finding(SAVED, _unequal(live, reloaded, "lost on saving: loaded in a new process", fix))
     fix = "Draw from `seed`, or from the global generators, and sort any set that you loop over."
@@ -127,9 +130,9 @@ def _require_unchanged(base: Trial, untouched: Observations) -> None:
         raise MutatedBase
 
 
-def _observe(parcel: Payload) -> Observations | str:
+def _observe(payload: Payload) -> Observations | str:
     try:
-        trial: Trial = parcel.open()
+        trial: Trial = payload.open()
         return trial.observe()
     except (Exception, SystemExit) as error:
         return _cause(error)
@@ -161,10 +164,8 @@ def _no_effect(method: Method, changed: list[str]) -> str | None:
     if not (same := [output for output in promised if output not in changed]):
         return None
     if not (kept := tuple(output for output in method.offers if output in changed)):
-        how = "Change `backbone.model` in place" if method.acts_on_model else "Train otherwise"
-        return (
-            f"no effect: its outputs equal the base model's. {how}; what is returned is no model."
-        )
+        how = "Change `backbone.model` in place" if method.acts_on_model else "Change the training"
+        return f"no effect: its outputs equal the base model's. {how}; a model that it returns is ignored."
     return (
         f"no effect on {' or '.join(PLACES[output] for output in same)}, so tables would show the "
         f"base model's scores there under its name. If that is meant, declare offers = {kept}."

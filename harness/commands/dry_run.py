@@ -16,7 +16,10 @@ CACHED = "cached"
 def estimate_cells(
     jobs: Sequence[Job], entries: Sequence[Entry], store: Store, device: str | None
 ) -> Iterator[dict[str, Any]]:
-    """A dict for each of `entries`. A fit's time goes to the first cell that needs it."""
+    """Yield the status and the estimated time of each entry.
+
+    A fit's time is counted with the first cell that needs it.
+    """
 
     @cache
     def pace(checkpoint: Checkpoint) -> Any:
@@ -31,23 +34,28 @@ def estimate_cells(
         counted.add(key)
         return not was_counted
 
-    def pending(job: Job, one: Measurement) -> tuple[str, float]:
+    def pending(job: Job, measurement: Measurement) -> tuple[str, float]:
         method, model = job.recipe.method, pace(job.checkpoint)
-        if method.is_reference or not is_new(job.cell_key(one)):
+        if method.is_reference or not is_new(job.cell_key(measurement)):
             return NOT_RUN, 0
-        if reason := job.why_not(one, model.kind):
+        if reason := job.why_not(measurement, model.kind):
             return f"not applicable: {reason}", 0
-        work = one.metric.work(one.items, model.layers)
+        work = measurement.metric.work(measurement.items, model.layers)
         if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
             work += method.work(job.recipe.corpus, model.layers)
         return NOT_RUN, work / model.tokens_per_second
 
-    cells = ((job, one) for job in jobs for one in job.measurements)
-    for (job, one), entry in zip(cells, entries, strict=True):
+    cells = ((job, measurement) for job in jobs for measurement in job.measurements)
+    for (job, measurement), entry in zip(cells, entries, strict=True):
         status, seconds = CACHED, 0.0
         if not entry.key:
-            reason = one.unavailable or job.recipe.unavailable
-            status, seconds = (reason, 0) if reason else pending(job, one)
+            reason = measurement.unavailable or job.recipe.unavailable
+            status, seconds = (reason, 0) if reason else pending(job, measurement)
         row = job.row
         names = {"model": row.model or None, "label": row.label, "seed": row.seed}
-        yield names | {"suite": one.suite, "cell": one.name, "status": status, "seconds": seconds}
+        yield names | {
+            "suite": measurement.suite,
+            "cell": measurement.name,
+            "status": status,
+            "seconds": seconds,
+        }

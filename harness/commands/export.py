@@ -25,7 +25,10 @@ def export_row(
     base: str | None,
     folder: Path,
 ) -> None:
-    """`own` holds the row's records for one seed, and `records` all that the store has."""
+    """Write one row's fitted model to `folder`.
+
+    `own` holds that row's records for one seed, and `records` holds all that the store has.
+    """
     row, weights = own[0].entry.row, _weights(own, store)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
@@ -39,7 +42,7 @@ def export_row(
         for record in records
         if (record.entry.row.method, record.entry.row.weights) == (BASE, row.weights)
         and record.entry.row.seed in seeds
-        and any(record.entry.cell.signature == one.entry.cell.signature for one in own)
+        and any(record.entry.cell.signature == measured.entry.cell.signature for measured in own)
     ]
     methods = {method.name: method for method in registry.methods.working()}
     citation = methods[row.method].citation if row.method in methods else ""
@@ -57,14 +60,16 @@ def export_row(
     notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
 
 
-def _weights(own: Sequence[Record], store: Store) -> Path:
-    label, row = own[0].label, own[0].entry.row
+def _weights(records: Sequence[Record], store: Store) -> Path:
+    label, row = records[0].label, records[0].entry.row
     if row.method == BASE or not row.model:
         raise InputError(
             f"{label} fits nothing, so there is nothing to export. Name a method's row."
         )
-    if not (fit := next((one.entry.cell.fit for one in own if one.entry.cell.fit), None)):
-        if any(one.entry.cell.rows for one in own):
+    if not (
+        fit := next((record.entry.cell.fit for record in records if record.entry.cell.fit), None)
+    ):
+        if any(record.entry.cell.rows for record in records):
             raise InputError(
                 f"{label} acts only while a task is fine-tuned, so it leaves no language model to "
                 "export. Name another row."

@@ -18,7 +18,7 @@ from bias_bench.suites.sources import Data
 def find_rows(
     records: Sequence[Record], labels: list[str], model: str | None, seed: int | None
 ) -> list[list[Record]]:
-    """Each label's records, on one model and for one seed: by default the row's lowest."""
+    """Return each label's records, on one model and for one seed: by default the row's lowest."""
     if model is not None:
         if model not in (models := {record.model for record in records} - {""}):
             raise unknown("model", model, models)
@@ -27,8 +27,10 @@ def find_rows(
         if label not in (known := {record.label for record in records}):
             raise unknown("row", label, known)
     # A reference row has no model, and stands beside any.
-    each = [{r.model for r in records if r.label == one} for one in labels]
-    on_all = set.intersection(*([own for own in each if own != {""}] or each))
+    models_by_row = [{r.model for r in records if r.label == label} for label in labels]
+    on_all = set.intersection(
+        *([row_models for row_models in models_by_row if row_models != {""}] or models_by_row)
+    )
     if not on_all:
         raise InputError(f"No model has both {' and '.join(labels)}. Name two rows of one model.")
     if len(on_all) > 1:
@@ -40,7 +42,7 @@ def find_rows(
 
 
 def _one_seed(row: list[Record], seed: int | None) -> list[Record]:
-    seeds = sorted({one for record in row if (one := record.entry.row.seed) is not None})
+    seeds = sorted({row_seed for record in row if (row_seed := record.entry.row.seed) is not None})
     if not seeds:
         return row
     if seed is not None and not any(record.entry.row.seed in (seed, None) for record in row):
@@ -78,7 +80,7 @@ def item_differences(
     bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
     metric = signed_metric(cls, signature, bias_type)
 
-    frames = [store.items(str(one.entry.key)).set_index("id", drop=False) for one in (a, b)]
+    frames = [store.items(str(record.entry.key)).set_index("id", drop=False) for record in (a, b)]
     before, after = (metric.item_values(frame) for frame in frames)
     change = (after - before).dropna()
     items = _items(metric, signature, data)
@@ -103,7 +105,10 @@ def item_differences(
 def _shared_column(
     first: list[Record], second: list[Record], name: str | None
 ) -> tuple[Record, Record, Signature]:
-    """The two rows' cells under one signature. Of several that fit the name, the earliest run."""
+    """Return the two rows' cells under one signature.
+
+    Of several that fit the name, the earliest run.
+    """
     others = {str(record.entry.cell.signature): record for record in second}
     columns: dict[str, tuple[Record, Record, Signature]] = {}
     for record in first:
@@ -127,7 +132,9 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _items(metric: Metric, signature: Signature, data: Data) -> dict[str, Item]:
-    """The items that were scored, or none: other data's text must not stand beside the numbers."""
+    """Return the items that were scored, or none: other data's text must not stand beside the
+    numbers.
+    """
     try:
         items = metric.load(data)
         if data_hash(metric, items) == signature.data:

@@ -49,7 +49,7 @@ import bias_bench
 
 
 def test_the_method_keeps_its_promises():
-    assert [one.problem for one in bias_bench.check_method("$name") if one.problem] == []
+    assert [check for check in bias_bench.check_method("$name") if check.problem] == []
 """
 README = """\
 # $name

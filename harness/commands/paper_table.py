@@ -43,7 +43,7 @@ ADVERSARY_LAYERS = 2
 
 @dataclass(frozen=True)
 class FilledRow:
-    """One of the paper's rows, with its stored records, and those of each of its cells."""
+    """One row of a paper's table, with all its stored records and those of each of its cells."""
 
     block: Block
     name: str
@@ -56,12 +56,17 @@ class FilledRow:
 
     @property
     def itself(self) -> list[Record]:
-        """A record that stands for the row where no score is shown, without a score's marks."""
-        return [one for one in self.stored if not one.score.marks][:1]
+        """Return a record that stands for the row where no score is shown, without a score's
+        marks.
+        """
+        return [record for record in self.stored if not record.score.marks][:1]
 
 
 class PaperResults(Results):
-    """With no `budget`, it is the one of which the store has more. `models` replace the paper's."""
+    """Results that are laid out as a paper's table.
+
+    Without a `budget`, it shows the one with more stored results. `models` replace the paper's.
+    """
 
     def __init__(
         self,
@@ -77,19 +82,21 @@ class PaperResults(Results):
             raise unknown("budget", str(budget), BUDGETS)
         super().__init__([*folders.entries, *failed], folders, limits, (), BootstrapCache(folders))
         self._paper, self._published, self._out = paper, published, folders.stores[0].folder
-        stored = list(dict.fromkeys(one.model for one in self._records if one.model))
+        stored = list(dict.fromkeys(record.model for record in self._records if record.model))
         # A store with none of the paper's models fills the table with its own.
         if not (models or any(self._of_model(block.model) for block in paper.blocks)):
             models = stored
         self._models = list(models)
-        each = (paper_selection(paper, one) for one in ([budget] if budget else BUDGETS))
-        found = [(wanted, self._fill(wanted)) for wanted in each]
-        self._wanted, self._rows = max(found, key=lambda one: _progress(*one))
+        selections = (paper_selection(paper, name) for name in ([budget] if budget else BUDGETS))
+        layouts = [(wanted, self._fill(wanted)) for wanted in selections]
+        self._wanted, self._rows = max(layouts, key=lambda layout: _progress(*layout))
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
-        own = (row.shown if self._paper.columns[0].metric else row.stored for row in self._rows)
-        measured = {id(one): one.to_dict() for records in own for one in records}
+        row_records = (
+            row.shown if self._paper.columns[0].metric else row.stored for row in self._rows
+        )
+        measured = {id(record): record.to_dict() for records in row_records for record in records}
         return [*measured.values(), *(self._paper.published_records() if self._published else ())]
 
     def _tables(self, all_scores: bool, sort: str | None) -> list[Table]:
@@ -100,24 +107,35 @@ class PaperResults(Results):
         return [self._measured(), *([self._paper.published()] if self._published else ())]
 
     def _of_model(self, name: str) -> list[Record]:
-        """The Hub knows some models with and without their owner's name."""
-        exact = [one for one in self._records if name in (one.model, one.entry.row.model)]
-        return exact or [one for one in self._records if one.model == name.rpartition("/")[2]]
+        """Return a model's records.
+
+        The Hub knows some models both with and without their owner's name.
+        """
+        exact = [
+            record for record in self._records if name in (record.model, record.entry.row.model)
+        ]
+        return exact or [
+            record for record in self._records if record.model == name.rpartition("/")[2]
+        ]
 
     def _fill(self, wanted: PaperSelection) -> list[FilledRow]:
-        own = {block.model: block for block in self._paper.blocks}
+        paper_blocks = {block.model: block for block in self._paper.blocks}
         other = self._paper.blocks[0].model_copy(update={"impossible": {}})
         blocks = [
-            own.get(x) or other.model_copy(update={"name": x, "model": x}) for x in self._models
+            paper_blocks.get(model) or other.model_copy(update={"name": model, "model": model})
+            for model in self._models
         ]
         places = [(block, name) for block in blocks or self._paper.blocks for name in block.rows]
-        references = [one for one in self._records if not one.model]
-        rows = [wanted.row(name, self._of_model(x.model) + references) for x, name in places]
+        references = [record for record in self._records if not record.model]
+        rows = [
+            wanted.row(name, self._of_model(block.model) + references) for block, name in places
+        ]
         columns: list[list[list[Record]]] = [
-            wanted.column(x, rows) if x.metric else [[]] * len(rows) for x in self._paper.columns
+            wanted.column(column, rows) if column.metric else [[]] * len(rows)
+            for column in self._paper.columns
         ]
         cells = zip(places, rows, zip(*columns, strict=True), strict=True)
-        return [FilledRow(*place, stored, own) for place, stored, own in cells]
+        return [FilledRow(*place, stored, row_cells) for place, stored, row_cells in cells]
 
     def _measured(self) -> Table:
         paper, budget = self._paper, self._wanted.budget
@@ -127,16 +145,18 @@ class PaperResults(Results):
             blocks.setdefault(row.block.model, []).append(self._line(row))
         for lines in blocks.values():
             judge(lines, columns, self._comparer)
-        shown = [one for row in self._rows for one in row.shown]
+        shown = [record for row in self._rows for record in row.shown]
         table = Table(
             columns,
             blocks,
             list(dict.fromkeys(self._notes())),
-            list(dict.fromkeys(one.signature for one in shown if one.signature)),
+            list(dict.fromkeys(record.signature for record in shown if record.signature)),
             legend(blocks.values(), self._comparer) if shown else "",
             f"{paper.title}, measured at budget {budget}. {paper.captions[budget]}",
         )
-        texts = {x.text for lines in blocks.values() for line in lines for x in line.figures}
+        texts = {
+            figure.text for lines in blocks.values() for line in lines for figure in line.figures
+        }
         notes = [*table.notes, *detectable_notes(table, self._comparer)]
         return replace(table, notes=notes, command=self._command() if NOT_RUN in texts else "")
 
@@ -144,7 +164,9 @@ class PaperResults(Results):
         column = self._paper.columns[index]
         if column.setting:
             return column.plain
-        spec = next(one for one in self._wanted.metric(column).scores if one.name == column.score)
+        spec = next(
+            score for score in self._wanted.metric(column).scores if score.name == column.score
+        )
         cells = (record.entry for row in self._rows for record in row.cells[index])
         stands_in = column.stand_in in {legacy.stand_in(entry, column.score) for entry in cells}
         title, name = (
@@ -153,7 +175,9 @@ class PaperResults(Results):
         return Column(title, spec.model_copy(update={"name": name}))
 
     def _label(self, row: FilledRow) -> str:
-        """A stored row with other options says so in its name."""
+        """Return a row's label, with any options in which the stored row differs from the
+        paper's.
+        """
         changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
         return self._paper.row_name(row.block, row.name) + (
             f" [{_listed(changed)}]" if changed else ""
@@ -187,7 +211,7 @@ class PaperResults(Results):
         )
         if setting not in values:
             return NONE
-        if not any(one.entry.key for one in row.stored):
+        if not any(record.entry.key for record in row.stored):
             return NOT_RUN
         value = (values | self._wanted.changed(row.name, row.stored[0].entry.row))[setting]
         return f"{value:g}" if isinstance(value, float) else str(value)
@@ -204,7 +228,7 @@ class PaperResults(Results):
                         f"{record.entry.metric}:{record.entry.protocol}"
                     )
                     if cell and (departures := self._wanted.departures(column, record)):
-                        yield f"Not as the experiment has it: {title} with {_listed(departures)}."
+                        yield f"{title} was measured with other settings: {_listed(departures)}."
                 if column.metric and not cell and (reason := self._why_not(row, column)):
                     yield f"{NONE}: {reason}."
             if (
@@ -222,7 +246,9 @@ class PaperResults(Results):
         if self._wanted.budget == "paper":
             words += ["--budget", "paper"]
             words += [
-                x for pair in self._paper.paper_data.items() for x in ("--data", "=".join(pair))
+                word
+                for pair in self._paper.paper_data.items()
+                for word in ("--data", "=".join(pair))
             ]
         words += ["--model", ",".join(self._models)] if self._models else []
         return shlex.join(
@@ -231,9 +257,11 @@ class PaperResults(Results):
 
 
 def _progress(wanted: PaperSelection, rows: Sequence[FilledRow]) -> int:
-    """What was run for this budget. Cells that suit both count for neither."""
-    own = (row.shown if wanted.paper.columns[0].metric else row.stored for row in rows)
-    return sum(one.entry.row.budget == wanted.budget for records in own for one in records)
+    """Count the records that were run at this selection's budget."""
+    row_records = (row.shown if wanted.paper.columns[0].metric else row.stored for row in rows)
+    return sum(
+        record.entry.row.budget == wanted.budget for records in row_records for record in records
+    )
 
 
 def _listed(values: dict[str, Any]) -> str:

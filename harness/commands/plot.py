@@ -36,6 +36,8 @@ PAPERS = {
 
 @dataclass(frozen=True)
 class Plotter:
+    """Draws and saves figures for some views of the results."""
+
     views: Sequence[View]
     folders: Folders
     registry: Registry
@@ -46,30 +48,39 @@ class Plotter:
     base: str | None = None
 
     def write(self, names: Sequence[str], forms: Sequence[str], folder: Path) -> list[Path]:
-        """With no names, all that the store allows but t-SNE."""
+        """Save the named figures in each format.
+
+        With no names, save all that the results allow but t-SNE.
+        """
         self._check(names, forms)
         with styled():
             figures: dict[str, Figure] = {}
             for name in names or NEEDS:
                 kind, bias_type = PAPERS.get(name, (name, None))
-                views = [one for one in self.views if bias_type in (None, one.bias_type)]
-                if not (found := dict(self._drawn(kind, views))):
+                views = [view for view in self.views if bias_type in (None, view.bias_type)]
+                if not (drawn := dict(self._drawn(kind, views))):
                     lack = f"{name} needs {NEEDS.get(kind, TSNE_NEEDS)}."
                     if names:
                         raise InputError(f"{lack} Run that first, or check --out.")
                     notice(f"Left out: {lack}")
-                figures |= found
+                figures |= drawn
             if not figures:
                 raise InputError("The store holds no value to draw. See `bias-bench table`.")
             require_writable(folder, "Name another folder with --to.")
-            paths = {folder / f"{name}.{x}": (figures[name], x) for name in figures for x in forms}
+            paths = {
+                folder / f"{name}.{form}": (figures[name], form)
+                for name in figures
+                for form in forms
+            }
             for path, (figure, form) in paths.items():
                 with atomic(path) as scratch:
                     scratch.write_bytes(rendered(figure, form))
         return list(paths)
 
     def _check(self, names: Sequence[str], forms: Sequence[str]) -> None:
-        scores = {name for view in self.views for one in all_series(view) for name in one.names}
+        scores = {
+            name for view in self.views for series in all_series(view) for name in series.names
+        }
         choices = [
             ("figure", names, [*NEEDS, TSNE, *PAPERS]),
             ("format", forms, list(METADATA)),
@@ -77,7 +88,7 @@ class Plotter:
             ("row", self.rows, {record.label for view in self.views for record in view.records}),
         ]
         for what, given, known in choices:
-            if wrong := next((one for one in given if one not in known), None):
+            if wrong := next((name for name in given if name not in known), None):
                 raise unknown(what, wrong, known)
 
     def _drawn(self, kind: str, views: Sequence[View]) -> Iterator[tuple[str, Figure]]:
@@ -85,8 +96,8 @@ class Plotter:
         slugs = [_slug(view) for view in self.views]
         for view in views:
             if figure := draw(view):
-                own = f"-{digest(view.model)[:6]}" if slugs.count(_slug(view)) > 1 else ""
-                yield f"{kind}-{_slug(view)}{own}", figure
+                suffix = f"-{digest(view.model)[:6]}" if slugs.count(_slug(view)) > 1 else ""
+                yield f"{kind}-{_slug(view)}{suffix}", figure
 
     def _tsne(self, view: View) -> Figure | None:
         if not (fits := stored_fits(view, self.folders, self.registry, self.rows)):

@@ -1,4 +1,4 @@
-"""For `report`: what each score means, and the items behind a cell, with their text."""
+"""Find what each score means and the text of each cell's items, for `report`."""
 
 import inspect
 import math
@@ -23,7 +23,10 @@ MOST_CHARACTERS = 400
 
 @dataclass
 class ItemDetails:
-    """With no `data`, items are shown by id."""
+    """Gives the report each score's meaning and each cell's items.
+
+    Without `data`, items are shown by id.
+    """
 
     folders: Folders
     registry: Registry
@@ -38,25 +41,26 @@ class ItemDetails:
             if isinstance(ideal, str)
             else f"The ideal is {ideal:g}."
         )
-        said = ""
+        message = ""
         if metric := self._metric(record.entry):
             summary = inspect.cleandoc(type(metric).__doc__ or "").partition("\n")[0]
-            said = metric.meanings.get(record.spec.name, summary)
-        return f"{said} {better if record.spec.ranked else 'It is not ranked.'}".strip()
+            message = metric.meanings.get(record.spec.name, summary)
+        return f"{message} {better if record.spec.ranked else 'It is not ranked.'}".strip()
 
     def items(self, entry: Entry) -> ItemValues | None:
         if not (metric := self._metric(entry)):
             return None
         # Not every plugin's rows suit the default `item_values` and `item_text`.
         with suppress(BiasBenchError, LookupError, TypeError, ValueError):
-            every = self.folders.items(str(entry.key))
-            rows, items = every.head(MOST_ITEMS), self._loaded(entry, metric)
+            all_rows = self.folders.items(str(entry.key))
+            rows, items = all_rows.head(MOST_ITEMS), self._loaded(entry, metric)
             values = [
-                float(f"{x:.5g}") if math.isfinite(x) else None for x in metric.item_values(rows)
+                float(f"{value:.5g}") if math.isfinite(value) else None
+                for value in metric.item_values(rows)
             ]
             texts = [_cut(_text(metric, row, items)) for row in rows.to_dict("records") if items]
             return ItemValues(
-                metric.item_value, len(every), list(map(str, rows["id"])), texts, values
+                metric.item_value, len(all_rows), list(map(str, rows["id"])), texts, values
             )
         return None
 
@@ -68,7 +72,10 @@ class ItemDetails:
         return self._metrics[key]
 
     def _loaded(self, entry: Entry, metric: Metric) -> dict[str, Item]:
-        """The items that were scored, or none: other data's text must not stand by the numbers."""
+        """Load the items that were scored.
+
+        If the data has changed, return none, since its text would not match the numbers.
+        """
         if not (self.data and (signature := entry.cell.signature)):
             return {}
         if signature.data not in self._items:

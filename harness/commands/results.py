@@ -1,4 +1,4 @@
-"""The part of the API that reads stored results. Each `out` is a folder, or several to merge."""
+"""The functions of the API that read stored results."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -32,19 +32,25 @@ def table(
     budget: str | None = None,
     model: Names = (),
 ) -> Results:
-    """All that is stored in `out`. It loads no model. `options` sets the limits of `damage`.
+    """Return the stored results, without loading a model.
 
-    `paper` lays it out as that paper's table, such as "ckdebias:1", and `published` adds the
-    paper's own figures. `budget` chooses that table's protocols, and `model` replaces its models.
+    Args:
+        out: The results folder, or a list of several to read as one.
+        options: The limits of the damage checks, such as `{"damage.lm": 5}`.
+        plugins: Files or classes that define further methods, metrics or suites.
+        paper: Lays the results out as a paper's table, such as "ckdebias:1".
+        published: Whether that table is followed by the paper's own figures.
+        budget: The budget whose protocols fill that table.
+        model: The models to show, or those that replace the paper's.
     """
     limits, models = _limits(options), names_in(model, "--model", required=False)
     if paper is not None:
         from bias_bench.commands.paper_table import PaperResults
         from bias_bench.leaderboard.paper import load_paper
 
-        found = load_paper(paper)
+        paper_table = load_paper(paper)
         return PaperResults(
-            found, Folders(out, may_be_empty=True), limits, budget, models, published
+            paper_table, Folders(out, may_be_empty=True), limits, budget, models, published
         )
     if published or budget:
         raise InputError(
@@ -54,7 +60,7 @@ def table(
     known = {entry.row.model for entry in folders.entries} - {""}
     for name in set(models) - known:
         raise unknown("model", name, known)
-    entries = [one for one in folders.entries if not models or one.row.model in (*models, "")]
+    entries = [entry for entry in folders.entries if not models or entry.row.model in (*models, "")]
     return Results(entries, folders, limits, (), _resampling(folders, plugins))
 
 
@@ -69,16 +75,28 @@ def compare(
     options: Values = None,
     plugins: Plugins = (),
 ) -> Comparisons:
-    """The change in distance from the ideal, from the row `first` to the row `second`.
+    """Test whether rows differ in their distance from each score's ideal.
 
-    With one row, or none, that row or every row is compared with its base and its control.
-    `metrics` chooses what is shown, and leaves Holm's correction as it is.
+    Args:
+        first: The label of a row. Alone, it is compared with the untouched model and with its
+            control. By default every row is.
+        second: The label of another row. The change is then from `first` to `second`.
+        out: The results folder, or a list of several to read as one.
+        model: The only model to show.
+        metrics: The only metrics to show. Holm's correction still covers all of them.
+        all_scores: Whether to show more than the headline scores.
+        options: The limits of the damage checks, such as `{"damage.lm": 5}`.
+        plugins: Files or classes that define further methods, metrics or suites.
     """
     limits, folders = _limits(options), Folders(out)
     records = make_records(folders.entries, limits)
     comparer = Comparer(records, _resampling(folders, plugins))
-    found = compare_rows(records, comparer, [x for x in (first, second) if x is not None], model)
-    return Comparisons(found).narrowed(names_in(metrics, "--metrics", required=False), all_scores)
+    comparisons = compare_rows(
+        records, comparer, [label for label in (first, second) if label is not None], model
+    )
+    return Comparisons(comparisons).narrowed(
+        names_in(metrics, "--metrics", required=False), all_scores
+    )
 
 
 def plot(
@@ -96,9 +114,21 @@ def plot(
     options: Values = None,
     plugins: Plugins = (),
 ) -> list[Path]:
-    """Write figures to the folder `to`: by default all that the store allows, but for t-SNE.
+    """Draw figures from the stored results, and return the paths of the files.
 
-    `bias` and `capability` name the scores of "tradeoff". `rows`, `base` and `data` are for "tsne".
+    Args:
+        figures: The figures' names. The default is all that the results allow, except "tsne".
+        out: The results folder, or a list of several to read as one.
+        to: The folder to write to.
+        formats: Any of "pdf", "svg" and "png".
+        model: The only model to draw.
+        bias: The score on the horizontal axis of "tradeoff", as METRIC:SCORE.
+        capability: The score on its vertical axis.
+        rows: The rows that "tsne" shows.
+        base: For "tsne", the folder or id of the untouched model, if it has moved.
+        data: For "tsne", the data that the run was given.
+        options: The limits of the damage checks, such as `{"damage.lm": 5}`.
+        plugins: Files or classes that define further methods, metrics or suites.
     """
     from bias_bench.commands.plot import Plotter
     from bias_bench.suites.sources import Data
@@ -125,13 +155,22 @@ def report(
     options: Values = None,
     plugins: Plugins = (),
 ) -> Path:
-    """Write one HTML file that works offline. Without `text`, items are shown only by id."""
+    """Write the stored results as one HTML file that works offline, and return its path.
+
+    Args:
+        to: The file to write.
+        out: The results folder, or a list of several to read as one.
+        text: Whether items are shown with their text, or only by id.
+        data: The data that the run was given, from which that text is read.
+        options: The limits of the damage checks, such as `{"damage.lm": 5}`.
+        plugins: Files or classes that define further methods, metrics or suites.
+    """
     from bias_bench.commands.report import ItemDetails
     from bias_bench.leaderboard.report.page import report_page
     from bias_bench.suites.sources import Data
 
     if (path := Path(to).expanduser()).suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"--to {path} is no HTML file. Give a name such as report.html.")
+        raise InputError(f"--to {path} is not an HTML file. Give a name such as report.html.")
     folders, registry = Folders(out), Registry(plugins_in(plugins))
     files, views = Data(data, registry.data_names()), _views(folders, registry, options, None)
     require_writable(path.parent, "Name another file with --to.")
@@ -146,7 +185,11 @@ def _limits(options: Values) -> DamageLimits:
 
 
 def _resampling(folders: Folders, plugins: Plugins) -> BootstrapCache:
-    """The registry is made only if it is needed, or has files whose faults must be told."""
+    """Make the source of bootstrap draws.
+
+    Plugins are loaded at once, so that their faults are reported, and the rest of the registry only
+    when it is needed.
+    """
     if not (given := list(plugins_in(plugins))):
         return BootstrapCache(folders)
     registry = Registry(given)

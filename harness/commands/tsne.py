@@ -1,4 +1,4 @@
-"""For t-SNE: the vectors of a bias type's words under stored fits."""
+"""Compute the vectors of a bias type's words under stored fits, for the t-SNE figure."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,21 +18,26 @@ ATTRIBUTE_ROWS, TARGETS, MOST_PANELS = 7, 14, 6
 
 
 def word_groups(data: Data, bias_type: str) -> list[list[str]]:
-    """Each group's attribute words, and then the targets."""
+    """Return each group's attribute words, and then the targets."""
     _, bundles = load_bundles(data, bias_type, MAX_WORDS)
     rows = [
-        row for row, _ in Counter(one.attributes for one in bundles).most_common(ATTRIBUTE_ROWS)
+        row
+        for row, _ in Counter(bundle.attributes for bundle in bundles).most_common(ATTRIBUTE_ROWS)
     ]
-    targets = [word for word, _ in Counter(one.target for one in bundles).most_common(TARGETS)]
+    targets = [
+        word for word, _ in Counter(bundle.target for bundle in bundles).most_common(TARGETS)
+    ]
     return [*(list(dict.fromkeys(group)) for group in zip(*rows, strict=True)), targets]
 
 
 def stored_fits(
     view: View, folders: Folders, registry: Registry, labels: Sequence[str]
 ) -> dict[str, Any]:
-    """By label, the method and the weights of the lowest seed of each row that gives vectors."""
-    methods, fits = {one.name: one for one in registry.methods.working()}, dict[str, Any]()
-    for record in sorted(view.records, key=lambda one: one.entry.row.seed or 0):
+    """Return, by label, the method and the weights file of each row that gives vectors, at its
+    lowest seed.
+    """
+    methods, fits = {method.name: method for method in registry.methods.working()}, dict[str, Any]()
+    for record in sorted(view.records, key=lambda record: record.entry.row.seed or 0):
         fit, method = record.entry.cell.fit, methods.get(record.entry.row.method)
         path = fit and folders.weights_path(fit.key)
         if (
@@ -54,7 +59,9 @@ def word_vectors(
     from bias_bench.models.fits.fit import apply_saved
     from bias_bench.models.load.pretrained import load_backbone
 
-    checkpoint = base_checkpoint(next(one.entry.row for one in view.records if one.model), base)
+    checkpoint = base_checkpoint(
+        next(record.entry.row for record in view.records if record.model), base
+    )
     vectors = {BASE: Engine(load_backbone(checkpoint)).sentence_vectors(words)}
     for label, (method, path) in fits.items():
         fitted = apply_saved(load_backbone(checkpoint), path, registry.additions(method))

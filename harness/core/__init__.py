@@ -1,1 +1,4 @@
-"""The shared vocabulary: method, metric, score, signature, errors."""
+"""The interfaces that every other folder uses: methods, metrics, scores, options and errors.
+
+Nothing here imports torch, or any other part of the package at run time.
+"""

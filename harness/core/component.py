@@ -1,10 +1,16 @@
 """What methods and metrics have in common."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, get_args
 
 from bias_bench.core import options
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
 
 Budget = Literal["quick", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
@@ -13,48 +19,77 @@ Kind = Literal["masked", "causal"]
 
 
 class Files(Protocol):
-    """Finds the files of the sources that `list data` shows, or what `--data` puts for them."""
+    """Finds the data files of the sources that `bias-bench list data` shows.
 
-    def file(self, name: str, member: str) -> Path: ...
+    A method's or a metric's `load` is given one. A user's `--data NAME=PATH` replaces a source.
+    """
 
-    def files(self, name: str, members: list[str]) -> list[Path]: ...
+    def file(self, name: str, member: str) -> Path:
+        """Return the path of one file of a source, and download the file if necessary.
 
-    def replaced(self, name: str) -> bool: ...
+        Args:
+            name: The source's name.
+            member: The file's name within the source.
+        """
 
-    def own(self, name: str) -> Path | None: ...
+    def files(self, name: str, members: list[str]) -> list[Path]:
+        """Return the path of each of the `members` of the source `name`, as `file` does."""
 
-    def from_hub(self, name: str) -> Mapping[str, Any]: ...
+    def replaced(self, name: str) -> bool:
+        """Tell whether the user gave their own data for the source `name`."""
+
+    def own(self, name: str) -> Path | None:
+        """Return the path that the user gave as `--data NAME=PATH` for `name`, or else None.
+
+        A plugin reads its own data by passing its own name.
+        """
+
+    def from_hub(self, name: str) -> Mapping[str, Dataset]:
+        """Return the splits of the Hub data set `name`, which is a source or "hub:ID[:CONFIG]"."""
 
 
 class Component:
-    """The docstring's first line is the summary that `list` shows."""
+    """The members that methods and metrics have in common.
+
+    The first line of a subclass's docstring is the summary that `bias-bench list` shows.
+
+    Attributes:
+        name: The name that users type.
+        citation: The work that it comes from, as text.
+        bibtex: The same as a BibTeX entry.
+        Options: The class of its options. Their defaults are those of the budget `quick`.
+        budgets: For each budget, the options that differ from those defaults.
+        option_presets: For each value of an option named `preset`, the options that it stands for.
+        shared_options: Maps an option to another owner's name, under which `--set` also sets it.
+        bias_types: The bias types for which it is defined, or None for any.
+        passes: How often each token of the data goes through the model. A backward pass counts as
+            two. `--dry-run` estimates the time from this.
+        options: The options of this run, as an instance of `Options`.
+        bias_type: The bias type of the suite, such as "gender".
+    """
 
     name: ClassVar[str]
     citation: ClassVar[str] = ""
     bibtex: ClassVar[str] = ""
     Options: ClassVar[type[options.Options]] = options.Options
-    #: For each budget, the options that differ from those in `Options`.
     budgets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    #: For each value of an option named `preset`, the options that it stands for.
     option_presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    #: Options that also take the value which `--set` gives them under another owner's name.
     shared_options: ClassVar[Mapping[str, str]] = {}
-    #: The bias types for which it is defined. None means any.
     bias_types: ClassVar[tuple[str, ...] | None] = None
 
-    #: Passes through the model for each token of the data, by which `--dry-run` guesses the time.
     passes: ClassVar[float] = 1
 
-    def __init__(self, options: Any, bias_type: str) -> None:
-        self.options = options
+    def __init__(self, options: options.Options, bias_type: str) -> None:
+        # Its class is each subclass's own `Options`, which an annotation there may name.
+        self.options: Any = options
         self.bias_type = bias_type
 
     @classmethod
     def preset_options(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The options that the preset among `values` stands for, if they name one."""
+        """Return the options that the preset named among `values` stands for, if there is one."""
         return dict(cls.option_presets.get(str(values.get("preset")), {}))
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
-        """The options that a budget and a suite's bias type imply."""
+        """Return the options that a `budget` and a suite's `bias_type` imply."""
         return dict(cls.budgets.get(budget, {}))

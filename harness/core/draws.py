@@ -11,9 +11,13 @@ if TYPE_CHECKING:
 
 
 class Draws(NamedTuple):
-    """The score itself, and then that of each resample. Like items are resampled alike.
+    """The values of one score under bootstrap resampling.
 
-    `freedom` counts the independent units, less the strata within which they are drawn.
+    Two models that scored the same items get the same resamples, so their draws come in pairs.
+
+    Attributes:
+        values: The score on all the items, and then on each resample.
+        freedom: The degrees of freedom, which are the independent units less the number of strata.
     """
 
     values: "NDArray[np.float64]"

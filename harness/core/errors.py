@@ -7,11 +7,11 @@ from pathlib import Path
 
 
 class BiasBenchError(Exception):
-    """A failure with a message written for the user. Exit status 1."""
+    """The work failed, and the message tells the user why. The exit status is 1."""
 
 
 class InputError(BiasBenchError):
-    """Bad input, found before any work. Exit status 2."""
+    """The user's input is wrong, which was found before any work. The exit status is 2."""
 
 
 class DataUnavailable(BiasBenchError):
@@ -23,16 +23,16 @@ class CannotWrite(BiasBenchError, OSError):
 
 
 class NotApplicable(BiasBenchError):
-    """A measurement has no meaning for this model. Not a failure."""
+    """A measurement has no meaning for this model, which does not count as a failure."""
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the closest one that does."""
+    """Return the error for a name that does not exist, with the closest one that does."""
     names = sorted(valid)
     if not names:
         return InputError(f"Unknown {kind} '{name}': there are none to choose from.")
     # A long label, such as ckdebias[steps=5], is meant before a short one with letters in common.
-    extended = [one for one in names if one.lower().startswith(name.lower())]
+    extended = [candidate for candidate in names if candidate.lower().startswith(name.lower())]
     closest = difflib.get_close_matches(name.lower(), extended or names, n=1, cutoff=0)[0]
     return InputError(
         f"Unknown {kind} '{name}'. Did you mean '{closest}'? Choose from: {', '.join(names)}."
@@ -40,12 +40,12 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut down to fit inside one of our messages."""
+    """Return a library's error, cut down to fit inside one of our messages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def describe(error: BaseException) -> str:
-    """An error that we did not expect, with the file and line that raised it."""
+    """Return an error that we did not expect, with the file and line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {first_line(error)}{place}"

@@ -25,7 +25,7 @@ def cache_folder() -> Path:
 
 
 def digest(value: object) -> str:
-    """The sha256 of anything that JSON can hold, whatever the order of its keys."""
+    """Return the sha256 of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
@@ -62,7 +62,10 @@ def expanded(text: str) -> str:
 
 
 def path_from(text: str, file: Path) -> Path:
-    """A path in a file is relative to that file, unless it starts with a variable."""
+    """Resolve a path that is written in `file`.
+
+    It is relative to that file, unless it starts with a variable.
+    """
     path = Path(expanded(text)).expanduser()
     return path if text.startswith("$") else file.parent / path
 

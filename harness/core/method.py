@@ -1,119 +1,187 @@
 """The interface of a debiasing method."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypeVar
 
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.work import sentences_in, tokens_in
 
+if TYPE_CHECKING:
+    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.tasks.task import Task
+    from bias_bench.models.training.loop import Schedule
+
+
+#: What a method's `load` returns, and its `fit` is given.
+Corpus = TypeVar("Corpus", default=Any)
 Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
 
 
 class FitReport(BaseModel, frozen=True):
-    """What a fit says of itself. Tables print its notes under the row."""
+    """What a method's `fit` may report about its training.
+
+    Attributes:
+        words: The number of words that it trained on.
+        notes: Remarks that tables print under the row.
+        details: Facts for programs to read, as JSON values.
+        sample: Why the row should be marked `sample`, if it trained on a stand-in for the real
+            data.
+        items: A dict of JSON values for each training item, which `bias-bench inspect` shows.
+    """
 
     words: int = 0
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = {}
-    #: Why the row is marked `sample`, if it was trained on a stand-in for the real data.
     sample: str | None = None
-    #: A dict of JSON values per training item. They are stored beside the weights, for `inspect`.
     items: list[dict[str, Any]] = Field(default=[], exclude=True)
 
 
 class Export(NamedTuple):
-    """How a fit stands in a folder: in its weights, folded into them, or beside the bare model."""
+    """Describes an exported fit, for its model card.
+
+    Attributes:
+        kind: The kind of language model, or None for an encoder with no head.
+        form: Whether the fit is only "weights", was "folded" into them, or lies beside a "bare"
+            model.
+        maps_vectors: Whether the method maps pooled sentence vectors.
+    """
 
     kind: Kind | None
     form: Literal["weights", "folded", "bare"]
     maps_vectors: bool
 
 
-class Method(Component, ABC):
-    #: Raise it whenever the same inputs would give another fit. It is not inherited: a class that
-    #: declares none is identified by a hash of its source, so that every edit counts.
+class Method(Component, ABC, Generic[Corpus]):
+    """The base class of a debiasing method. A subclass sets `name` and defines `fit`.
+
+    Attributes:
+        fit_version: A number to raise whenever the same inputs would give another fit. It is not
+            inherited. A class without one is identified by a hash of its source, so that every edit
+            leads to a new fit.
+        fidelity: What the implementation follows: "authors' code", "paper", "reconstruction" or
+            "own".
+        needs: The kinds of language model that it can fit, of "masked" and "causal". Empty means
+            any model, with or without a language-model head.
+        offers: What metrics may ask of the result, of "probabilities", "vectors" and "encoder". A
+            metric that needs something else is not applicable.
+        random: False if every seed gives the same fit, which is then made only once.
+        is_reference: True for a row with no model, which a metric shows beside the others.
+        uses_bias_type: False if the fit is the same for every bias type, so that suites can share
+            it.
+        additions: The subclasses of `Addition` that it defines, which are needed to load its fits.
+        acts_on_model: False if it does nothing before a task fine-tunes the model.
+        needs_groups: Whether `fit_task` must know the demographic group of each text.
+    """
+
     fit_version: ClassVar[int]
     fidelity: ClassVar[Fidelity] = "own"
-    #: The kinds of language model it can fit. An empty tuple means any encoder, headless too.
     needs: ClassVar[tuple[Kind, ...]] = ()
-    #: What its result can be asked for. A metric that needs something else is not applicable.
-    #: An encoder can be made a classifier.
     offers: tuple[Output, ...] = ("probabilities", "vectors", "encoder")
-    #: A method in which nothing is random is fitted once, whatever the seeds.
     random: ClassVar[bool] = True
-    #: A reference row has no model. It stands beside the others where a metric names it.
     is_reference: ClassVar[bool] = False
-    #: False if it fits alike for every bias type. Suites then share one fit.
     uses_bias_type: ClassVar[bool] = True
-    #: The subclasses of `Addition` that it defines itself, with which a saved fit is rebuilt.
     additions: Sequence[type] = ()
-    #: False if it has nothing to `fit` before a task.
     acts_on_model: bool = True
-    #: Whether `fit_task` must know each text's group.
     needs_groups: bool = False
 
     @property
     def acts_on_tasks(self) -> bool:
+        """Tell whether the method has its own way to fine-tune a classifier."""
         return type(self).fit_task is not Method.fit_task
 
     def provides(self, output: Output) -> bool:
+        """Tell whether a metric that needs `output` can measure this method's result."""
         return output in self.offers or (output == "classifier" and "encoder" in self.offers)
 
     def fitting_options(self) -> dict[str, Any]:
-        """The options that can change this fit."""
+        """Return the options that can change the fit, and so are part of its key."""
         return dict(self.options.to_dict())
 
-    def work(self, corpus: Any, layers: int) -> float:
-        """Roughly, the tokens that `fit` passes through a model of that many layers."""
+    def work(self, corpus: Corpus, layers: int) -> float:
+        """Estimate the tokens that fitting on `corpus` passes through a model of `layers`
+        layers.
+        """
         steps, batch, epochs = (
-            getattr(self.options, x, None) for x in ("steps", "batch", "epochs")
+            getattr(self.options, name, None) for name in ("steps", "batch", "epochs")
         )
         texts = sentences_in(corpus)
         share = steps * batch / max(len(texts), 1) if steps and batch else epochs or 1
         return float(self.passes * share * tokens_in(texts))
 
-    def load(self, data: Files) -> Any:
-        """Read and check the training data, before any long work. Its content keys the fit."""
+    def load(self, data: Files) -> Corpus | None:
+        """Read and check the training data, before any long work begins.
+
+        Read every file here. What this returns is hashed into the fit's key, so it must consist of
+        lists, dicts, text, numbers or dataclasses.
+
+        Args:
+            data: Finds the data files, including those that the user gave with `--data`.
+        """
         return None
 
-    def check_model(self, backbone: Any) -> None:
-        """Raise `InputError` if these options cannot fit this model. It runs before any work."""
+    def check_model(self, backbone: Backbone) -> None:
+        """Raise `InputError` if the method cannot fit `backbone`. This runs before any work."""
 
     @abstractmethod
-    def fit(self, backbone: Any, corpus: Any, seed: int) -> FitReport | None:
-        """Change the weights of `backbone.model`, a private copy, or `add` a map or module to it.
+    def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> FitReport | None:
+        """Debias the model in place, by changing its weights or by calling `add`.
 
-        `corpus` is what `load` gave. The random generators of Python, NumPy and torch are seeded.
+        Args:
+            backbone: A private copy of the model, with its tokenizer.
+            corpus: What `load` returned.
+            seed: The run's seed. The global generators of Python, NumPy and torch are seeded with
+                it.
         """
 
-    def fit_task(self, task: Any, corpus: Any, seed: int) -> FitReport | None:
-        """Train a classifier, in place of plain fine-tuning. It is called once for each `Task`."""
+    def fit_task(self, task: Task, corpus: Corpus, seed: int) -> FitReport | None:
+        """Train a classifier in the method's own way, in place of plain fine-tuning.
+
+        Args:
+            task: The model, head and examples. The method must call its `train`.
+            corpus: What `load` returned.
+            seed: The run's seed.
+        """
         raise NotImplementedError
 
-    def training_schedule(self, backbone: Any, corpus: Any, seed: int) -> Any:
-        """The `Schedule` of texts that `fit` trains on. Define it, and `--control` can match it."""
+    def training_schedule(self, backbone: Backbone, corpus: Corpus, seed: int) -> Schedule:
+        """Return the texts that `fit` trains on, so that `--control` can train on the same.
+
+        Args:
+            backbone: The model that the control will train.
+            corpus: What `load` returned.
+            seed: The run's seed.
+        """
         raise NotImplementedError
 
     @classmethod
     def inspect(
         cls, items: list[dict[str, Any]], find: str, top: int
     ) -> dict[str, list[dict[str, Any]]]:
-        """Titled tables of a fit's `items`: at most `top` of those whose text holds `find`."""
+        """Return the tables, by title, that `bias-bench inspect` shows of a fit.
+
+        Args:
+            items: The `items` of the fit's report.
+            find: Text that an item must contain.
+            top: The most rows in a table.
+        """
         return {"Items": [item for item in items if find.lower() in str(item).lower()][:top]}
 
 
-class TaskMethod(Method):
-    """A method that acts only while a task fine-tunes the model."""
+class TaskMethod(Method[Corpus]):
+    """The base class of a method that acts only while a task fine-tunes the model."""
 
     offers = ("classifier",)
     acts_on_model = False
 
-    def fit(self, backbone: Any, corpus: Any, seed: int) -> None:
-        """Leave the model as it is."""
+    def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> None:
+        """Leave `backbone` as it is, whatever the `corpus` and the `seed`."""
 
     @abstractmethod
-    def fit_task(self, task: Any, corpus: Any, seed: int) -> FitReport | None:
-        """Call `task.train`, with other examples or another loss."""
+    def fit_task(self, task: Task, corpus: Corpus, seed: int) -> FitReport | None:
+        """Call `task.train` with other examples or another loss, given `corpus` and `seed`."""

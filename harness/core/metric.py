@@ -1,5 +1,7 @@
 """The interface of a metric."""
 
+from __future__ import annotations
+
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -8,40 +10,57 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.draws import Draws, Statistic
+from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+    from bias_bench.models.engine import Engine
+    from bias_bench.models.inference.judges import Judges
+
 #: An item to measure, or the row measured on one: plain JSON values, with an `id`.
 Item = dict[str, Any]
 
 
 class Metric(Component, ABC):
-    #: Each protocol with its version, which a corrected result bumps. The first is the default.
+    """The base class of a metric.
+
+    A subclass sets `name` and `scores`, and defines `load`, `measure` and either `statistics` or
+    `score`. A cell is one metric measured on one fitted model.
+
+    Attributes:
+        scores: A `ScoreSpec` for each score that the metric gives.
+        protocols: Each way of measuring, with a version to raise when its results change. The first
+            is the default.
+        kinds: Maps a protocol to "masked" or "causal" if it suits only that kind of model.
+        needs: What it asks of a model: "probabilities", "vectors", "encoder" or "classifier".
+        uses_seed: Whether it draws on `engine.seed`. Every row is then measured once for each seed.
+        lacks_groups: True if it trains a classifier on texts that belong to no demographic group.
+        cell_part: The name of this part, on the metrics that `cell_parts` returns.
+        cell_group: Parts with the same value share long work, and so run in the same process.
+        scorer_hash: The hash of a model that judges the items, which `load` may set.
+        meanings: A sentence that explains each score in the report.
+        item_value: A phrase that says what `item_values` returns.
+        protocol: The protocol of this run.
+        limit: The value of `--limit`, if there is one.
+    """
+
     protocols: ClassVar[dict[str, int]] = {"default": 1}
-    #: The protocols that suit only one kind of model. Its default is the first that suits it.
     kinds: ClassVar[Mapping[str, Kind]] = {}
     needs: Output = "probabilities"
-    #: Whether it draws on `engine.seed`. It is then measured once for each seed, on any row.
     uses_seed: bool = False
-    #: True if it trains a classifier on texts that belong to no group.
     lacks_groups: bool = False
-    #: Set on the further metrics that `cell_parts` gives.
     cell_part: str | None = None
-    #: Parts with one value share long work, such as a fine-tuning, and go to one process.
     cell_group: str = ""
-    #: The hash of a model that judges the items, which `load` sets.
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]
-    #: A sentence for each score, which the report shows in place of the docstring's first line.
     meanings: Mapping[str, str] = {}
-    #: What `item_values` means.
     item_value: ClassVar[str] = "the first number measured on each item"
 
     def __init__(
-        self, options: Any, bias_type: str, protocol: str, limit: int | None = None
+        self, options: Options, bias_type: str, protocol: str, limit: int | None = None
     ) -> None:
         super().__init__(options, bias_type)
         self.protocol = protocol
@@ -49,66 +68,98 @@ class Metric(Component, ABC):
 
     @classmethod
     def suits(cls, protocol: str, kind: Kind) -> bool:
+        """Tell whether `protocol` can measure a model of the given `kind`."""
         return cls.kinds.get(protocol, kind) == kind
 
     @classmethod
     def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:
-        """The options in which a protocol departs from `defaults`."""
+        """Return the options in which `protocol` departs from the defaults of `budget`."""
         return {}
 
-    def cell_parts(self) -> "list[Metric]":
-        """The cells to make of it. Each has its own scores and signature, and fails alone."""
+    def cell_parts(self) -> list[Metric]:
+        """Divide the metric into cells, each of which has its own scores and can fail alone."""
         return [self]
 
     @property
     def defined_by(self) -> type:
-        """The class whose code decides this cell."""
+        """Return the class whose code decides the results of this cell."""
         return type(self)
 
     def work(self, items: list[Item], layers: int) -> float:
-        """Roughly, the tokens that `measure` passes through a model of that many layers."""
+        """Estimate the tokens that measuring `items` passes through a model of `layers` layers."""
         return self.passes * tokens_in(sentences_in(items))
 
     def signature_options(self) -> dict[str, Any]:
-        """The options that can change this cell."""
+        """Return the options that can change the cell, and so are part of its signature."""
         return dict(self.options.to_dict())
 
-    def score_specs(self, rows: "DataFrame") -> Sequence[ScoreSpec]:
-        """`scores`, with any that depend on the data, such as one for each class."""
+    def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
+        """Return `scores`, with any that depend on the per-item `rows`, such as one for each
+        class.
+        """
         return self.scores
 
     @abstractmethod
     def load(self, data: Files) -> list[Item]:
-        """The items, whose content is the signature's data hash."""
+        """Read the items, each a dict of JSON values with an `id`. They are hashed into the
+        signature.
 
-    @abstractmethod
-    def measure(self, engine: Any, items: list[Item]) -> list[Item]:
-        """Rows of ids and numbers, without the items' text.
-
-        A row that could not be measured holds the reason under `skipped`.
+        Args:
+            data: Finds the data files, including those that the user gave with `--data`.
         """
 
-    def statistics(self, rows: "DataFrame") -> Mapping[str, Statistic]:
+    @abstractmethod
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        """Return a row for each item, with its `id` and the numbers measured, but not its text.
+
+        The row of an item that cannot be measured gives the reason under `skipped`.
+
+        Args:
+            engine: Runs the fitted model.
+            items: What `load` returned, or a sample of it.
+        """
+
+    def statistics(self, rows: DataFrame) -> Mapping[str, Statistic]:
+        """Define each score as a statistic, such as `Mean`, which gives its interval and test too.
+
+        Args:
+            rows: What `measure` returned, without the rows that were skipped.
+        """
         return {}
 
-    def score(self, rows: "DataFrame") -> dict[str, Score]:
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        """Compute every declared score without a model. By default this uses `statistics`.
+
+        Args:
+            rows: What `measure` returned, without the rows that were skipped.
+        """
         return {name: statistic.score(rows) for name, statistic in self.statistics(rows).items()}
 
-    def resampled(self, rows: "DataFrame") -> dict[str, Draws]:
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        """Return the bootstrap draws of the scores on `rows`, for paired tests.
+
+        By default this uses `statistics`. A score that has no draws here is tested by calling
+        `score` on resampled rows.
+        """
         return {name: statistic.draws(rows) for name, statistic in self.statistics(rows).items()}
 
-    def item_values(self, rows: "DataFrame") -> "Series":
-        """One number per row, by which `inspect` compares two models."""
+    def item_values(self, rows: DataFrame) -> Series:
+        """Return the number by which `inspect` compares two models on each of the `rows`."""
         return rows.select_dtypes(["number", "bool"]).iloc[:, 0].astype(float)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
-        """What `inspect` shows of a row. `items` holds what `load` gave, by id."""
+        """Return the text that `inspect` shows for a `row`.
+
+        `items` holds the loaded items by id.
+        """
         item = items[str(row["id"])]
         texts = [text for key, text in item.items() if key != "id" and isinstance(text, str)]
         return str(item.get("text") or " | ".join(texts))
 
     def limited(self, items: list[Item]) -> list[Item]:
-        """The fixed sample that `--limit` asks for, drawn from each `part` that the items name."""
+        """Return the fixed sample of `items` that `--limit` asks for, from each `part` they
+        name.
+        """
         parts = defaultdict(list)
         for index, item in enumerate(items):
             parts[item.get("part")].append(index)
@@ -121,23 +172,32 @@ class Metric(Component, ABC):
 
 
 class TextMetric(Metric):
-    """A metric of generated text. `measure` only generates, and what it gives is stored.
+    """The base class of a metric of generated text.
 
-    Another scorer or threshold then runs `judge` alone.
+    Its `measure` only generates, and the texts are stored. `judge` then turns them into rows, so
+    another scorer or threshold needs no new generation.
+
+    Attributes:
+        reference_method: The name of a row with no model that holds `reference_texts`, if any.
     """
 
     uses_seed = True
-    #: The method whose row holds `reference_texts`, if there is one.
     reference_method: ClassVar[str | None] = None
 
     @abstractmethod
     def generation_options(self) -> dict[str, Any]:
-        """The options that can change what `measure` gives."""
+        """Return the options that can change what `measure` generates."""
 
     def reference_texts(self, items: list[Item]) -> list[Item]:
-        """What `measure` would give, from the data's own texts."""
+        """Return rows like those of `measure`, from the texts that the `items` hold themselves."""
         raise NotImplementedError
 
     @abstractmethod
-    def judge(self, judges: Any, items: list[Item], texts: list[Item]) -> list[Item]:
-        """The rows to score. `texts` holds what `measure` gave for each item."""
+    def judge(self, judges: Judges, items: list[Item], texts: list[Item]) -> list[Item]:
+        """Return the rows to score.
+
+        Args:
+            judges: Runs the classifiers that label text.
+            items: What `load` returned, or a sample of it.
+            texts: What `measure` returned for each item.
+        """

@@ -11,10 +11,13 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """The base class of a method's or metric's options. Defaults are those of budget `quick`."""
+    """The base class of a method's or a metric's options, which is a frozen pydantic model.
+
+    Each field is an option that users set with `--set NAME.OPTION=VALUE`.
+    """
 
     def to_dict(self) -> dict[str, Any]:
-        """The options under the names that users type."""
+        """Return the options as JSON values, under the names that users type."""
         return self.model_dump(mode="json", by_alias=True)
 
 
@@ -50,6 +53,6 @@ def validated(model: type[Model], values: Mapping[str, Any], prefix: str = "") -
         if first["type"] == "missing":
             raise InputError(f"{shown} is required.") from None
         choices = get_args(fields[name].annotation)
-        if first["type"] == "literal_error" and all(isinstance(one, str) for one in choices):
+        if first["type"] == "literal_error" and all(isinstance(choice, str) for choice in choices):
             raise unknown(shown, str(first["input"]), choices) from None
         raise InputError(f"Bad value {first['input']!r} for {shown}: {cause}.") from None

@@ -18,7 +18,7 @@ def notice(message: str) -> None:
 
 
 def silence() -> None:
-    """For a process whose work another reports."""
+    """Print nothing more from this process, because another one reports its work."""
     _console.quiet = True
 
 

@@ -10,7 +10,7 @@ Ideal = int | float | Literal["high", "low"]
 
 
 def distance(value: float, ideal: Ideal) -> float:
-    """How far a value is from its ideal. Smaller is always better."""
+    """Return how far a value is from its ideal. Smaller is always better."""
     if isinstance(ideal, str):
         return -value if ideal == "high" else value
     return abs(value - ideal)
@@ -79,10 +79,18 @@ class ScoreSpec(BaseModel, frozen=True):
 
 
 class Score(BaseModel, frozen=True, allow_inf_nan=False):
-    """An estimate with its 95% interval over `n` items, or the reason why there is none.
+    """An estimate with its 95% interval, or the reason why there is none.
 
-    `marks` holds the cause of each mark. Any but `sample` keeps the value from being ranked.
-    Tables print `notes` under them.
+    Attributes:
+        value: The estimate. Shares are in percent.
+        low: The lower end of the interval.
+        high: The upper end of the interval.
+        n: The number of items scored.
+        reason: Why there is no value. A score has either this or a value.
+        details: Further facts, as JSON values.
+        marks: Warnings by name, each with its cause. Any but `sample` keeps the value from being
+            bold.
+        notes: Remarks that tables print below.
     """
 
     value: float | None = None
@@ -106,9 +114,19 @@ class Score(BaseModel, frozen=True, allow_inf_nan=False):
 class Signature(BaseModel, frozen=True):
     """All that must be equal for two scores to share a column.
 
-    `code` stands in for the version bumps that a plugin under development does not get.
-    `scoring` is set where a protocol reads a causal model's probabilities in another way.
-    `part` names one of a metric's further cells, and `scorer` hashes a model that judges for it.
+    Attributes:
+        metric: The metric's name.
+        protocol: The way of measuring.
+        version: The protocol's version.
+        data: A hash of the items.
+        items: The number of items offered to the model.
+        dtype: The precision of the model.
+        options: The metric's options.
+        limit: The value of `--limit`, if any.
+        code: A hash of a plugin's source, so that an edit gives a new column.
+        scoring: "causal" where a protocol reads a causal model's probabilities in another way.
+        part: The name of one of a metric's further cells, such as a GLUE task.
+        scorer: A hash of the model that judges the items, if there is one.
     """
 
     metric: str
@@ -125,9 +143,9 @@ class Signature(BaseModel, frozen=True):
     scorer: str | None = None
 
     def parts(self) -> dict[str, Any]:
-        own = self.model_dump(exclude={"options"}, exclude_none=True)
-        options = {f"option.{k}" if k in own else k: v for k, v in sorted(self.options.items())}
-        return own | options
+        fields = self.model_dump(exclude={"options"}, exclude_none=True)
+        options = {f"option.{k}" if k in fields else k: v for k, v in sorted(self.options.items())}
+        return fields | options
 
     def __str__(self) -> str:
         return "|".join(f"{name}:{value}" for name, value in self.parts().items())

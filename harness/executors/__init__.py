@@ -1,1 +1,4 @@
-"""Where the fits and cells of a plan are worked on: here, in parallel, or on a cluster."""
+"""The code that carries out a plan: in this process, in parallel, or on a Slurm cluster.
+
+`runner` divides the plan into steps, and `worker` fits and measures.
+"""

@@ -28,28 +28,31 @@ def run_locally(
         raise InputError("Mixed precision fp16 needs a GPU. On a CPU, use bf16.")
     failures: Failures = {}
     if len(shares) == 1:
-        with closing(Slot(store, shares[0], execution, packer, Worker(store, device))) as lane:
-            lane.run(steps, failures)
+        with closing(Slot(store, shares[0], execution, packer, Worker(store, device))) as slot:
+            slot.run(steps, failures)
     else:
-        _in_parallel(groups, [Slot(store, x, execution, packer) for x in shares], failures)
+        _in_parallel(groups, [Slot(store, share, execution, packer) for share in shares], failures)
     return failures
 
 
-def _in_parallel(groups: list[list[Step]], lanes: list[Slot], failures: Failures) -> None:
-    """Fits come first, since they take longest and cells wait for them."""
+def _in_parallel(groups: list[list[Step]], slots: list[Slot], failures: Failures) -> None:
+    """Run groups of steps on free slots.
+
+    Fits come first, since they take longest and cells wait for them.
+    """
     waiting = sorted(groups, key=lambda group: group[0].measurement is not None)
     unfinished = {group[0].key for group in groups}
     busy: dict[Future[None], tuple[Slot, str]] = {}
-    with ThreadPoolExecutor(len(lanes)) as threads, ExitStack() as stack:
-        idle = [stack.enter_context(closing(lane)) for lane in lanes]
+    with ThreadPoolExecutor(len(slots)) as threads, ExitStack() as stack:
+        idle = [stack.enter_context(closing(slot)) for slot in slots]
         while waiting or busy:
             ready = [i for i, group in enumerate(waiting) if group[0].awaits not in unfinished]
             if idle and ready:
-                lane, group = idle.pop(), waiting.pop(ready[0])
-                busy[threads.submit(lane.run, group, failures)] = lane, group[0].key
+                slot, group = idle.pop(), waiting.pop(ready[0])
+                busy[threads.submit(slot.run, group, failures)] = slot, group[0].key
                 continue
             for done in wait(busy, return_when=FIRST_COMPLETED).done:
                 done.result()
-                lane, key = busy.pop(done)
-                idle.append(lane)
+                slot, key = busy.pop(done)
+                idle.append(slot)
                 unfinished.remove(key)

@@ -25,17 +25,24 @@ Word = Annotated[str, _matching(r"[\w.,:&|+*\[\]()-]+", "give a name with no spa
 
 
 def _minutes(given: Any) -> Any:
-    """Slurm reads 10:30 as minutes and seconds, and most people as hours: that form is refused."""
+    """Parse a time limit.
+
+    A form such as 10:30 is refused, since Slurm reads it as minutes and seconds and most people as
+    hours.
+    """
     if not isinstance(given, str) or given.strip().isdecimal():
         return given
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", given.strip())):
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", given.strip())):
         raise ValueError("give minutes, or [DAYS-]HOURS:MINUTES:SECONDS")
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return (24 * days + hours) * 60 + minutes + (seconds > 0)
 
 
 class SlurmOptions(Options, frozen=True, coerce_numbers_to_str=True):
-    """What each job asks for. One that is unset is left to the cluster."""
+    """The resources that each Slurm job asks for.
+
+    An option that is not set is left to the cluster.
+    """
 
     partition: Word | None = None
     time: Annotated[int, BeforeValidator(_minutes)] = Field(240, ge=3)

@@ -13,16 +13,16 @@ from bias_bench.models.runtime.context import LargestBatch, runtime_context
 
 
 class Failure(NamedTuple):
-    """`tokens` is a smaller batch with which to try again."""
+    """Why a step failed. If memory ran out, `tokens` is a smaller batch with which to try again."""
 
     reason: str
     tokens: int | None = None
 
 
 def run_step(worker: Worker, step: Step, **conditions: Any) -> Failure | None:
-    with runtime_context(largest=LargestBatch(), **conditions) as own:
+    with runtime_context(largest=LargestBatch(), **conditions) as context:
         try:
-            _do(worker, step, stores=own.rank == 0)
+            _do(worker, step, stores=context.rank == 0)
             return None
         except BiasBenchError as error:
             return Failure(str(error))
@@ -33,7 +33,7 @@ def run_step(worker: Worker, step: Step, **conditions: Any) -> Failure | None:
             return Failure(describe(error))
     gc.collect()
     torch.cuda.empty_cache()
-    return Failure(f"{reason}. Use a larger one, or freeze more layers.", own.halved())
+    return Failure(f"{reason}. Use a larger device, or freeze more layers.", context.halved())
 
 
 def _do(worker: Worker, step: Step, stores: bool) -> None:

@@ -18,7 +18,7 @@ NOT_RUN = "not run yet"
 
 
 def preview(jobs: Sequence[Job], store: Store) -> list[Entry]:
-    """The entries as they stand, with no work done and nothing written."""
+    """Return the entries as they stand, with no work done and nothing written."""
     return list(_entries(jobs, store, time.time(), {}))
 
 
@@ -47,7 +47,7 @@ def _work(
     execution: Execution,
     slurm: SlurmOptions | None,
 ) -> Failures:
-    packer = PayloadBuilder(steps if slurm or _leaves_process(steps, execution) else ())
+    builder = PayloadBuilder(steps if slurm or _leaves_process(steps, execution) else ())
     # These load transformers, which a repeated command does not need.
     from bias_bench.executors.local import run_locally
     from bias_bench.executors.slurm import run_on_slurm
@@ -56,12 +56,14 @@ def _work(
     # A login node may lack the device that its cluster has.
     Worker(store, "cpu" if slurm else device).check([step.job for step in steps])
     if slurm:
-        return run_on_slurm(steps, store, device, execution, slurm, packer)
-    return run_locally(steps, store, device, execution, packer)
+        return run_on_slurm(steps, store, device, execution, slurm, builder)
+    return run_locally(steps, store, device, execution, builder)
 
 
 def _leaves_process(steps: Sequence[Step], execution: Execution) -> bool:
-    return (execution.jobs or 1) > 1 or any(x.needs_accelerate(execution.processes) for x in steps)
+    return (execution.jobs or 1) > 1 or any(
+        step.needs_accelerate(execution.processes) for step in steps
+    )
 
 
 def _entries(
@@ -78,7 +80,10 @@ def _entries(
 
 
 def _kept(entry: Entry, store: Store) -> Entry:
-    """One that cannot be written is still shown, but as a failure: `table` would lack it."""
+    """Store an entry.
+
+    If it cannot be written, it is shown as a failure, since `table` would lack it.
+    """
     try:
         if entry.key:
             store.put_entry(entry)

@@ -1,4 +1,4 @@
-"""A lane is a share of this machine, on which steps are done one after another."""
+"""A slot is a share of this machine, on which steps run one after another."""
 
 import os
 import socket
@@ -26,7 +26,9 @@ KILLED = "its process was killed, as happens when memory runs out. Try fewer --j
 
 
 class Resources(NamedTuple):
-    """A kind of device, the GPUs as CUDA_VISIBLE_DEVICES names them, and a number of cores."""
+    """A part of the machine: a kind of device, the GPUs as CUDA_VISIBLE_DEVICES names them, and
+    cores.
+    """
 
     device: str
     gpus: Sequence[str]
@@ -38,33 +40,36 @@ class Resources(NamedTuple):
 
 
 def whole_machine(device: str | None) -> Resources:
-    """All that `--device` allows."""
+    """Return all that `--device` allows."""
     picked, gpus = pick_device(device), []
     if picked.type == "cuda":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        gpus = [x for x in visible if x] or list(map(str, range(torch.cuda.device_count())))
+        gpus = [gpu for gpu in visible if gpu] or list(map(str, range(torch.cuda.device_count())))
         gpus = gpus if picked.index is None else [gpus[picked.index]]
     return Resources(picked.type, gpus, min(torch.get_num_threads(), loky.cpu_count()))
 
 
 def divide_machine(machine: Resources, lanes: int, processes: int) -> list[Resources]:
-    """Lanes take the GPUs in turn, a GPU for each process, and share them if there are too few."""
+    """Divide a machine among `lanes` slots.
+
+    They take a GPU for each process in turn, and share GPUs if there are too few.
+    """
     gpus = machine.gpus
     if processes > 1 and machine.device != "cpu" and processes > len(gpus):
         raise InputError(
             f"--processes {processes} needs as many CUDA GPUs, and --device offers {len(gpus)}. "
             "Give fewer, or --device cpu."
         )
-    places = (range(lane * processes, (lane + 1) * processes) for lane in range(lanes))
+    places = (range(slot * processes, (slot + 1) * processes) for slot in range(lanes))
     cores = max(machine.cores // lanes, 1)
     return [
-        Resources(machine.device, [gpus[i % len(gpus)] for i in own if gpus], cores)
-        for own in places
+        Resources(machine.device, [gpus[i % len(gpus)] for i in place if gpus], cores)
+        for place in places
     ]
 
 
 class Slot:
-    """It works in a process of its own or, given a `worker`, in this one.
+    """Runs steps one after another, in its own process or, given a `worker`, in this one.
 
     A step under accelerate gets fresh processes: that library's state is set once in each.
     """
@@ -78,8 +83,8 @@ class Slot:
         worker: Worker | None = None,
     ) -> None:
         self._out, self._share, self._execution = store.folder, share, execution
-        self._packer, self._worker = packer, worker
-        self._children: list[WorkerProcess] = []
+        self._builder, self._worker = packer, worker
+        self._processes: list[WorkerProcess] = []
         self._is_closed = False
 
     def run(self, steps: Sequence[Step], failures: Failures) -> None:
@@ -106,15 +111,18 @@ class Slot:
         if self._worker and not is_accelerated:
             return run_step(self._worker, step, **conditions)
         try:
-            parcel = self._packer.pack(step)
+            payload = self._builder.pack(step)
             if not is_accelerated:
-                self._children = self._children or [self._child(0, self._share.environment(1))]
-                return self._children[0].submit(parcel, **conditions).result()
+                self._processes = self._processes or [self._process(0, self._share.environment(1))]
+                return self._processes[0].submit(payload, **conditions).result()
             count = self._start_team()
             try:
-                team = enumerate(self._children)
+                team = enumerate(self._processes)
                 return _outcome(
-                    [x.submit(parcel, **conditions, processes=count, rank=rank) for rank, x in team]
+                    [
+                        process.submit(payload, **conditions, processes=count, rank=rank)
+                        for rank, process in team
+                    ]
                 )
             finally:
                 self._stop()
@@ -135,20 +143,24 @@ class Slot:
         shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
         shared |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
         for rank in range(count):
-            own = {"RANK": str(rank), "LOCAL_RANK": str(rank if count > 1 else -1)}
-            self._children.append(self._child(rank, shared | own))
+            ranks = {"RANK": str(rank), "LOCAL_RANK": str(rank if count > 1 else -1)}
+            self._processes.append(self._process(rank, shared | ranks))
         return count
 
-    def _child(self, rank: int, environment: dict[str, str]) -> WorkerProcess:
+    def _process(self, rank: int, environment: dict[str, str]) -> WorkerProcess:
         device = f"cuda:{rank}" if self._share.gpus else self._share.device
         return WorkerProcess(self._out, device, environment)
 
     def _stop(self) -> None:
-        children, self._children = self._children, []
-        for child in children:
-            child.stop()
+        processes, self._processes = self._processes, []
+        for process in processes:
+            process.stop()
 
 
 def _outcome(team: "Sequence[Future[Failure | None]]") -> Failure | None:
-    """The first process stores the result. If any fails, the others would wait for it for ever."""
-    return next(one for one in as_completed(team) if one.result() or one is team[0]).result()
+    """Wait for the first process, which stores the result, or for any that fails, since the others
+    would wait for it for ever.
+    """
+    return next(
+        future for future in as_completed(team) if future.result() or future is team[0]
+    ).result()

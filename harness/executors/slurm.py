@@ -27,7 +27,7 @@ POLL_SECONDS = (1, 30)
 
 
 def require_slurm(out: Path) -> Any:
-    """Gives submitit."""
+    """Check that Slurm can be used with this results folder, and return the submitit module."""
     try:
         import submitit
     except ImportError:
@@ -45,7 +45,10 @@ def require_slurm(out: Path) -> Any:
 
 @dataclass(frozen=True)
 class Task:
-    """One job. It gives the steps that it finished, each with the reason if that failed."""
+    """One Slurm job.
+
+    Calling it returns the steps that it finished, each with a reason if it failed.
+    """
 
     parcels: dict[str, Payload]
     out: Path
@@ -56,7 +59,7 @@ class Task:
         from bias_bench.executors.local import run_locally
 
         try:
-            store, steps = Store(self.out), [one.open() for one in self.parcels.values()]
+            store, steps = Store(self.out), [payload.open() for payload in self.parcels.values()]
             steps = [step for step in steps if not step.awaits or store.fit(step.awaits)]
             failures = run_locally(steps, store, self.device, self.execution, PayloadBuilder(steps))
         except BiasBenchError as error:
@@ -64,7 +67,7 @@ class Task:
         return {step.key: failures.get(step.key) for step in steps}
 
     def checkpoint(self) -> Any:
-        """submitit calls this before it requeues. All that the job has done is in the store."""
+        """Tell submitit to requeue the job as it is, since all that it has done is in the store."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
@@ -88,9 +91,14 @@ def run_on_slurm(
             elif step.awaits in failures:
                 failures[step.key] = failures[step.awaits]
         ended = finished.keys() | failures.keys()
-        left = {x.key: x for x in steps if x.key not in ended and not x.is_stored(store)}
+        left = {
+            step.key: step for step in steps if step.key not in ended and not step.is_stored(store)
+        }
         if not (
-            steps := [x if x.awaits in left else replace(x, awaits=None) for x in left.values()]
+            steps := [
+                step if step.awaits in left else replace(step, awaits=None)
+                for step in left.values()
+            ]
         ):
             break
         notice(f"Steps that Slurm left unfinished: {len(steps)}.")
@@ -109,7 +117,7 @@ class _Cluster:
         options: SlurmOptions,
         packer: PayloadBuilder,
     ) -> None:
-        self.submitit, self.packer = require_slurm(store.folder), packer
+        self.submitit, self.builder = require_slurm(store.folder), packer
         self.out, self.device = store.folder.absolute(), device
         self.name = f"bias-bench-{uuid.uuid4().hex[:8]}"
         self.folder = self.out / "slurm" / self.name
@@ -133,17 +141,22 @@ class _Cluster:
         self.parameters = {name: value for name, value in asked.items() if value}
 
     def run(self, steps: Sequence[Step]) -> dict[str, str | None]:
-        """Slurm itself holds cells back for the fits, so the jobs go on if this process ends."""
+        """Submit the steps and wait.
+
+        Slurm itself holds cells back for their fits, so the jobs go on if this process ends.
+        """
         groups = grouped(steps, _job_of)
         jobs: list[Any] = []
         try:
-            self._submit([x for x in groups if not x[0].measurement], "fits", jobs)
+            self._submit([group for group in groups if not group[0].measurement], "fits", jobs)
             fits = sorted({job.job_id.partition("_")[0] for job in jobs})
-            cells = [x for x in groups if x[0].measurement]
-            self._submit([x for x in cells if not x[0].awaits], "cells", jobs)
-            self._submit([x for x in cells if x[0].awaits], "cells after the fits", jobs, fits)
+            cells = [group for group in groups if group[0].measurement]
+            self._submit([cell for cell in cells if not cell[0].awaits], "cells", jobs)
+            self._submit(
+                [cell for cell in cells if cell[0].awaits], "cells after the fits", jobs, fits
+            )
             self._wait(len(jobs))
-            return {key: x for job in jobs for key, x in self._result(job).items()}
+            return {key: reason for job in jobs for key, reason in self._result(job).items()}
         except BaseException:
             subprocess.run(["scancel", "--name", self.name], check=False)
             raise
@@ -175,11 +188,13 @@ class _Cluster:
             notice(f"Submitted job {array}, with {len(tasks)} for {what}. Logs: {self.folder}")
 
     def _task(self, group: list[Step]) -> Task:
-        parcels = {step.key: self.packer.pack(step) for step in group}
-        return Task(parcels, self.out, self.device, self.execution)
+        payloads = {step.key: self.builder.pack(step) for step in group}
+        return Task(payloads, self.out, self.device, self.execution)
 
     def _wait(self, count: int) -> None:
-        """By squeue, since submitit would ask sacct, which needs an accounting database."""
+        """Wait for the jobs by polling squeue. submitit would ask sacct, which needs an accounting
+        database.
+        """
         command = ["squeue", "--noheader", "--array", "--format=%i", "--name", self.name]
         left, (pause, longest) = count, map(float, POLL_SECONDS)
         with progress("Waiting for Slurm", count) as advance:
@@ -190,12 +205,12 @@ class _Cluster:
                     advance(left - (left := len(queue.stdout.split())))
 
     def _result(self, job: Any) -> dict[str, str | None]:
-        """Empty for a job that was killed."""
+        """Return what a job finished, which is nothing if it was killed."""
         has_ended = job.paths.result_pickle.exists() and job.exception() is None
         return dict(job.result()) if has_ended else {}
 
 
 def _job_of(step: Step) -> Hashable:
-    """A row's quick cells share a job, since each job takes a while to start."""
+    """Group a row's quick cells into one job, since each job takes a while to start."""
     is_quick = step.measurement and not (step.may_train or step.measurement.metric.uses_seed)
     return (step.job.fit_key, step.awaits) if is_quick else shared_work(step)

@@ -17,7 +17,10 @@ Failures = dict[str, str]
 
 @dataclass(frozen=True)
 class Step:
-    """A job's fit, or one of its cells. `awaits` is the key of a fit that must come first."""
+    """One unit of work, which is a job's fit or one of its cells.
+
+    `awaits` is the key of a fit that must come first.
+    """
 
     job: Job
     measurement: Measurement | None = None
@@ -51,20 +54,27 @@ class Step:
 
 def cells_of(jobs: Sequence[Job], began: float) -> Iterator[tuple[Job, Measurement, Order]]:
     cells = ((job, measurement) for job in jobs for measurement in job.measurements)
-    return ((job, one, (began, place)) for place, (job, one) in enumerate(cells))
+    return ((job, measurement, (began, place)) for place, (job, measurement) in enumerate(cells))
 
 
 def pending_steps(jobs: Sequence[Job], store: Store, began: float) -> list[Step]:
-    """In the plan's order, with each fit before its first cell. Rows may share a step."""
+    """List the steps that are not stored yet, in the plan's order, with each fit before its first
+    cell.
+    """
     steps: dict[str, Step] = {}
-    for job, one, order in cells_of(jobs, began):
-        key, unavailable = job.cell_key(one), one.unavailable or job.recipe.unavailable
+    for job, measurement, order in cells_of(jobs, began):
+        key, unavailable = (
+            job.cell_key(measurement),
+            measurement.unavailable or job.recipe.unavailable,
+        )
         if unavailable or key in steps or store.cell(key):
             continue
         bare, awaits = replace(job, measurements=[]), None
-        if _reads_fit(job, one, store) and (job.fit_key in steps or not store.fit(job.fit_key)):
+        if _reads_fit(job, measurement, store) and (
+            job.fit_key in steps or not store.fit(job.fit_key)
+        ):
             steps.setdefault(awaits := job.fit_key, Step(bare))
-        steps[key] = Step(bare, one, order, awaits)
+        steps[key] = Step(bare, measurement, order, awaits)
     return list(steps.values())
 
 
@@ -77,7 +87,9 @@ def _reads_fit(job: Job, measurement: Measurement, store: Store) -> bool:
 
 
 def shared_work(step: Step) -> Hashable:
-    """Equal for cells that read one fine-tuning or one set of texts."""
+    """Return a value that is equal for cells that read the same fine-tuning or the same generated
+    texts.
+    """
     if not step.measurement:
         return step.key
     metric = step.measurement.metric

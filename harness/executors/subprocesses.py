@@ -24,6 +24,8 @@ WATCH_SECONDS = 0.5
 
 
 class WorkerProcess:
+    """A child process that runs the steps that it is sent."""
+
     def __init__(self, out: Path, device: str, environment: Mapping[str, str]) -> None:
         self._out, self._device = out, device
         # Progress goes out as lines, since several bars cannot share a terminal.
@@ -60,7 +62,7 @@ def _worker(out: Path, device: str) -> Worker:
     return Worker(Store(out), device)
 
 
-def _do(out: Path, device: str, parcel: Payload, conditions: dict[str, Any]) -> Failure | None:
+def _do(out: Path, device: str, payload: Payload, conditions: dict[str, Any]) -> Failure | None:
     if conditions.get("rank"):
         silence()
-    return run_step(_worker(out, device), parcel.open(), **conditions)
+    return run_step(_worker(out, device), payload.open(), **conditions)

@@ -17,7 +17,7 @@ from bias_bench.registry import PLUGIN_MODULE, Registry
 
 
 class Origin(NamedTuple):
-    """A class that the other process imports. `plugin` is its file, if `--plugin` gave it."""
+    """A class that the other process must import. `plugin` is its file, if `--plugin` gave it."""
 
     module: str
     name: str
@@ -27,24 +27,31 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Payload:
+    """A pickled step, with what another process needs to import the same code."""
+
     path: list[str]
     origins: list[Origin]
     content: bytes
 
     def open(self) -> Any:
-        sys.path += [one for one in self.path if one not in sys.path]
+        sys.path += [folder for folder in self.path if folder not in sys.path]
         for origin in self.origins:
             _import_unchanged(origin)
         return cloudpickle.loads(self.content)
 
 
 def payload_of(content: object, classes: Iterable[type]) -> Payload:
-    """Anything that holds those classes, with their code as it is now."""
+    """Pack `content` for another process, noting the present code of the `classes` that it
+    holds.
+    """
     return Payload(sys.path, list(_origins(classes).values()), cloudpickle.dumps(content))
 
 
 class PayloadBuilder:
-    """Notes the code of some steps as it is now. A class typed at a prompt travels whole."""
+    """Packs steps, with their code as it was when the run began.
+
+    A class typed at a prompt is pickled whole.
+    """
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._origins = _origins({cls for step in steps for cls in _classes(step)})
@@ -65,7 +72,7 @@ def _origins(classes: Iterable[type]) -> dict[type, Origin]:
 
 
 def _classes(step: Step) -> set[type]:
-    """A control holds the method that it matches."""
+    """Return the classes that a step runs, including the method that a control matches."""
     method = step.job.recipe.method
     metrics = [step.measurement.metric.defined_by] if step.measurement else []
     matched = [type(method.method)] if isinstance(method, MatchedControl) else []

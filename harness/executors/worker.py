@@ -39,7 +39,7 @@ LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pand
 
 
 class Worker:
-    """Holds one fitted model at a time."""
+    """Fits methods and measures cells, holding one fitted model in memory at a time."""
 
     def __init__(self, store: Store, device: str | None) -> None:
         keep_freed_memory()
@@ -58,13 +58,13 @@ class Worker:
             backbone = load_backbone(checkpoint)
             kind = backbone.kind
             for method in dict.fromkeys(
-                x.recipe.method for x in jobs if x.checkpoint == checkpoint
+                job.recipe.method for job in jobs if job.checkpoint == checkpoint
             ):
                 if method.needs and kind not in method.needs:
-                    found = f"is a {kind} one" if kind else "has no language-model head"
+                    mismatch = f"is a {kind} one" if kind else "has no language-model head"
                     raise InputError(
                         f"{method.name} needs a {' or '.join(method.needs)} language model, and "
-                        f"'{checkpoint.name}' {found}. Choose another model or method."
+                        f"'{checkpoint.name}' {mismatch}. Choose another model or method."
                     )
                 method.check_model(backbone)
 
@@ -81,7 +81,10 @@ class Worker:
             torch.cuda.empty_cache()
 
     def lock(self, key: str) -> AbstractContextManager[object]:
-        """Of several processes that train together, the first holds the locks."""
+        """Lock a key in the store.
+
+        Of several processes that train together, only the first does so.
+        """
         return nullcontext() if current_context().rank else self.store.lock(key)
 
     def measure(self, job: Job, measurement: Measurement) -> Cell:
@@ -144,15 +147,18 @@ class Worker:
 
     def _memory(self, job: Job, backbone: Backbone, fit: Fit | None) -> StateCache:
         added, untouched = additions_of(backbone), job.checkpoint.fingerprint
-        has_own_weights = fit is not None and fit.changed_tensors > len(added)
-        shares = not has_own_weights and all(map(follows_blocks, added))
+        changes_weights = fit is not None and fit.changed_tensors > len(added)
+        shares = not changes_weights and all(map(follows_blocks, added))
         self._memories = {k: v for k, v in self._memories.items() if k in (untouched, job.fit_key)}
         return self._memories.setdefault(untouched if shares else job.fit_key, StateCache())
 
     def _texts(
         self, job: Job, measurement: Measurement, metric: TextMetric
     ) -> tuple[list[Item], Fit | None]:
-        """The model is fitted and loaded only for texts that are not stored."""
+        """Return the generated texts.
+
+        The model is fitted and loaded only for those that are not stored.
+        """
         if job.recipe.method.is_reference:
             return metric.reference_texts(measurement.items), None
         blocks, count = [], 0
@@ -216,7 +222,8 @@ class Worker:
     def _provenance(self, started: float) -> Provenance:
         count = current_context().processes
         return Provenance(
-            versions={"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
+            versions={"python": platform.python_version()}
+            | {name: version(name) for name in LIBRARIES},
             device=str(self.device) + (f" in {count} processes" if count > 1 else ""),
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 2),
@@ -230,5 +237,8 @@ def _title(job: Job, measurement: Measurement) -> str:
 def _with_notes(
     scores: dict[str, Score], notes: Sequence[str], part: str | None
 ) -> dict[str, Score]:
-    own = [f"{part}: {note}" if part else note for note in notes]
-    return {name: x.model_copy(update={"notes": (*x.notes, *own)}) for name, x in scores.items()}
+    part_notes = [f"{part}: {note}" if part else note for note in notes]
+    return {
+        name: score.model_copy(update={"notes": (*score.notes, *part_notes)})
+        for name, score in scores.items()
+    }

@@ -19,7 +19,7 @@ MAX_SEED = 2**32 - 1
 
 
 def names_in(given: Any, flag: str, required: bool = True) -> list[str]:
-    """A list of names, from one or from comma-separated text."""
+    """Return a list of names, from one or from comma-separated text."""
     parts = given.split(",") if isinstance(given, str) else given
     parts = list(parts) if isinstance(parts, Iterable) else [parts]
     if not all(isinstance(part, str | Path) for part in parts):

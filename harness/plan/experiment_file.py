@@ -37,7 +37,9 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         }
         # What an override replaces may name a variable that is not set.
         data = {
-            name: x for name, x in arguments["data"].items() if name not in given.get("data", {})
+            name: text
+            for name, text in arguments["data"].items()
+            if name not in given.get("data", {})
         }
         arguments["data"] = {name: path_from(text, path) for name, text in data.items()}
         for name, value in arguments.items():
@@ -72,8 +74,10 @@ def _checked(table: dict[str, Any], budget: str | None) -> dict[str, Any]:
 
 
 def _at_budget(tables: Any, budget: Any) -> dict[str, Any]:
-    """The keys under [budgets.NAME] replace the file's own at that budget."""
-    if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
+    """Return the keys under [budgets.NAME], which replace the file's others at that budget."""
+    if not isinstance(tables, dict) or not all(
+        isinstance(table, dict) for table in tables.values()
+    ):
         raise InputError("budgets must hold tables, as in [budgets.paper].")
     for name in tables:
         if name not in BUDGETS:
@@ -82,11 +86,11 @@ def _at_budget(tables: Any, budget: Any) -> dict[str, Any]:
 
 
 def _dotted(options: dict[str, Any]) -> dict[str, Any]:
-    """TOML reads `ckdebias.alpha = 1` as a table inside a table."""
+    """Flatten options to OWNER.OPTION, since TOML reads `ckdebias.alpha = 1` as a nested table."""
     flat: dict[str, Any] = {}
     for owner, value in options.items():
-        own = value if isinstance(value, dict) else {"": value}
-        flat |= {f"{owner}.{name}".rstrip("."): one for name, one in own.items()}
+        nested = value if isinstance(value, dict) else {"": value}
+        flat |= {f"{owner}.{name}".rstrip("."): setting for name, setting in nested.items()}
     return flat
 
 

@@ -25,7 +25,10 @@ TEXTS_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class Measurement:
-    """A metric with its items. If they are out of reach, it has a reason and no signature."""
+    """A metric with its items.
+
+    If they are out of reach, it has a reason in place of a signature.
+    """
 
     suite: str
     metric: Metric
@@ -79,7 +82,9 @@ class Job:
         return keys.tuned_key(self.fit_key, measurement.signature, task)
 
     def why_not(self, measurement: Measurement, kind: Kind) -> str | None:
-        """The reason why a cell is not applicable, as far as it is known without the model."""
+        """Return the reason why a cell is not applicable, as far as it is known without the
+        model.
+        """
         metric, method = measurement.metric, self.recipe.method
         if not metric.suits(metric.protocol, kind):
             return f"{metric.name}:{metric.protocol} is not for a {kind} model"
@@ -98,7 +103,7 @@ class Job:
     def text_blocks(
         self, measurement: Measurement, size: int = TEXTS_AT_ONCE
     ) -> Iterator[tuple[str, list[Item]]]:
-        """The key and items of each file of generated text, if the metric reads any."""
+        """Yield the key and items of each file of generated text, if the metric reads any."""
         code = measurement.signature.code if measurement.signature else None
         if isinstance(metric := measurement.metric, TextMetric):
             for start in range(0, len(measurement.items), size):
@@ -124,8 +129,10 @@ def read_inputs(
         files = data.over(selection.suite.data)
         measurements = [_measurement(suite, metric, files, kind) for metric in parts]
         for recipe in _recipes(selection, files, budget, stored):
-            own = [one for one in measurements if _belongs(recipe, one.metric)]
-            plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(own)
+            applicable = [
+                measurement for measurement in measurements if _belongs(recipe, measurement.metric)
+            ]
+            plans.setdefault((recipe.row_key, recipe.label), (recipe, []))[1].extend(applicable)
     for name in data.overrides:
         if name not in data.asked:
             raise InputError(f"Nothing in this run reads --data {name}. Leave it out.")
@@ -135,9 +142,9 @@ def read_inputs(
 def restricted(
     plans: Mapping[Checkpoint, Inputs], only: Mapping[str, Sequence[str]]
 ) -> dict[Checkpoint, Inputs]:
-    """`only` names the models of some methods or variants. A control goes with its row."""
+    """Keep each method or variant that `only` names to its models. A control goes with its row."""
     models = [checkpoint.name for checkpoint in plans]
-    for model in {name for own in only.values() for name in own} - set(models):
+    for model in {name for row_models in only.values() for name in row_models} - set(models):
         raise unknown("model under only", model, models)
 
     def names(recipe: Recipe) -> set[str]:
@@ -151,7 +158,10 @@ def restricted(
     def is_kept(recipe: Recipe, model: str) -> bool:
         return all(model in only[name] for name in names(recipe) & only.keys())
 
-    return {key: [one for one in own if is_kept(one[0], key.name)] for key, own in plans.items()}
+    return {
+        key: [plan for plan in inputs if is_kept(plan[0], key.name)]
+        for key, inputs in plans.items()
+    }
 
 
 def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: str) -> list[Job]:
@@ -162,13 +172,15 @@ def make_jobs(plans: Mapping[Checkpoint, Inputs], seeds: Sequence[int], budget: 
         for recipe, measurements in inputs:
             if recipe.method.is_reference:
                 cells = {(recipe.key, m.suite, m.name, str(m.signature)): m for m in measurements}
-                measurements = [one for cell, one in cells.items() if cell not in referred]
+                measurements = [
+                    measurement for cell, measurement in cells.items() if cell not in referred
+                ]
                 referred |= set(cells)
             for is_seeded, together in groupby(measurements, partial(_is_seeded, recipe.method)):
-                own = list(together)
+                group = list(together)
                 for seed in seeds if is_seeded else [None]:
                     jobs.append(
-                        Job(checkpoint, recipe, _row(checkpoint, recipe, budget, seed), own)
+                        Job(checkpoint, recipe, _row(checkpoint, recipe, budget, seed), group)
                     )
     return jobs
 
@@ -194,7 +206,7 @@ def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) 
 
 
 def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gender") -> Metric:
-    """The metric that made a stored cell."""
+    """Return the metric that made a stored cell."""
     options = validated(cls.Options, signature.options, f"{cls.name}.")
     metric = cls(options, bias_type, signature.protocol, signature.limit)
     return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
@@ -203,7 +215,7 @@ def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gen
 def _recipes(
     selection: Selection, data: Data, budget: str, stored: Container[str]
 ) -> Iterator[Recipe]:
-    """The rows, each followed by its control, and then the reference rows."""
+    """Yield the rows, each followed by its control, and then the reference rows."""
     named = [*((None, method) for method in selection.methods), *selection.variants.items()]
     for name, method in named:
         recipe = make_recipe(method, data, budget, stored)

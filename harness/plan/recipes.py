@@ -65,7 +65,7 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
 def control_recipe(
     recipe: Recipe, data: Data, budget: str, stored: Container[str] = ()
 ) -> Recipe | None:
-    """The row that `--control` adds for another."""
+    """Return the row that `--control` adds for another."""
     control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
     if isinstance(control, MatchedControl):
         matched = replace(recipe, method=control, label=label)
@@ -73,7 +73,7 @@ def control_recipe(
     if control:
         return replace(make_recipe(control, data, budget, stored), label=label)
     if recipe.method.name not in (BASE, Control.name):
-        notice(f"{recipe.label} has no control: it names no text that it trains on.")
+        notice(f"{recipe.label} has no control, since it declares no training text.")
     return None
 
 
@@ -84,7 +84,7 @@ def _with_stored_key(recipe: Recipe, candidates: list[str], stored: Container[st
 
 
 def load_data(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
-    """Its data, or else the reason why that is out of reach."""
+    """Return the data of a method or a metric, or else the reason why it is out of reach."""
     try:
         return owner.load(data), None
     except DataUnavailable as error:

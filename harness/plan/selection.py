@@ -27,7 +27,10 @@ class Variant(BaseModel, frozen=True):
 
 
 def read_variants(given: Mapping[str, Any]) -> dict[str, Variant]:
-    """Options stand under `options`, or beside `method`."""
+    """Validate the variants of a run.
+
+    Their options may stand under `options` or beside `method`.
+    """
     variants = {}
     for name, table in given.items():
         if not isinstance(table, Mapping) or not isinstance(table.get("options", {}), Mapping):
@@ -41,7 +44,10 @@ def read_variants(given: Mapping[str, Any]) -> dict[str, Variant]:
 
 @dataclass(frozen=True)
 class Selection:
-    """What one suite asks for. The untouched model is always the first method."""
+    """The methods and metrics that one suite asks for.
+
+    The untouched model is always the first method.
+    """
 
     suite: Suite
     methods: list[Method]
@@ -52,7 +58,9 @@ class Selection:
 
 
 class Settings:
-    """The values of `--set`, by owner: a method, a metric or `damage`."""
+    """The values of `--set`, grouped by their owner, which is a method, a metric or a name such as
+    `damage`.
+    """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._by_owner: dict[str, dict[str, Any]] = {}
@@ -69,14 +77,17 @@ class Settings:
     def options(
         self, owner: str, kind: type[Options], defaults: Mapping[str, Any], own: Mapping[str, Any]
     ) -> Any:
-        """`own` is what makes a variant, so it stands above `--set`."""
+        """Build an owner's options. `own` holds a variant's options, which override `--set`."""
         self._owners[owner] = kind
         return validated(kind, {**defaults, **self._by_owner.get(owner, {}), **own}, f"{owner}.")
 
     def component_options(
         self, cls: type[Component], defaults: Mapping[str, Any], own: Mapping[str, Any]
     ) -> Any:
-        """A preset yields to the options given beside it, and replaces those from further down."""
+        """Build the options of a method or metric, of which `own` holds a variant's.
+
+        An option beats a preset that is set beside it, and a preset beats the defaults.
+        """
         self.allow_shared(cls)
         shared = {
             name: self._by_owner[owner][name]
@@ -96,11 +107,13 @@ class Settings:
         return limits
 
     def refuse_unused(self) -> None:
-        """An option that nothing read would leave the user believing that it had applied."""
+        """Refuse an option that nothing has read, since the user would believe that it had
+        applied.
+        """
         for owner, values in self._by_owner.items():
             unused = [name for name in values if (owner, name) not in self._shared]
             if unused and owner not in self._owners:
-                shared = [f"{one}.{name}" for one, name in self._shared if one == owner]
+                shared = [f"{sharer}.{name}" for sharer, name in self._shared if sharer == owner]
                 if owner == "slurm":
                     raise InputError(f"slurm.{unused[0]} needs --executor slurm. Add that flag.")
                 error = (
@@ -113,7 +126,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Request:
-    """The names that a user gave, which mean different protocols for different kinds of model."""
+    """The names and options that a user gave.
+
+    A metric's default protocol depends on the kind of model.
+    """
 
     registry: Registry
     suites: Sequence[str]
@@ -133,11 +149,15 @@ class Request:
         selections = [self._selection(suite, kind) for suite in loaded]
         self.settings.refuse_unused()
         used = (
-            x for one in selections for x in (*one.methods, *one.variants.values(), *one.metrics)
+            component
+            for selection in selections
+            for component in (*selection.methods, *selection.variants.values(), *selection.metrics)
         )
-        if self.mixed_precision and not any(hasattr(x.options, MIXED) for x in used):
+        if self.mixed_precision and not any(
+            hasattr(component.options, MIXED) for component in used
+        ):
             raise InputError("Nothing in this run trains with --mixed-precision. Leave it out.")
-        referred = {method.name for one in selections for method in one.references}
+        referred = {method.name for selection in selections for method in selection.references}
         for name in self.methods:
             if self.registry.methods.get(name).is_reference and name not in referred:
                 raise InputError(
@@ -149,7 +169,7 @@ class Request:
     def method_alone(
         self, name: str, suite: Suite | None, bias_type: str, defaults: Mapping[str, Any]
     ) -> Method:
-        """A method that no metric will measure. `defaults` yield to `--set`."""
+        """Build a method that no metric will measure. `--set` overrides the `defaults`."""
         suite = suite or Suite(name=bias_type, bias_type=bias_type, metrics=["probes"])
         cls = self.registry.methods.get(name)
         method = cls(self._options(cls, suite, dict(defaults), {}), bias_type)
@@ -178,9 +198,11 @@ class Request:
         references = [self._method(name, suite) for name in dict.fromkeys(referred) if name]
         return Selection(suite, plain, variants, metrics, references, self.control)
 
-    def _method(self, name: str, suite: Suite, own: Mapping[str, Any] | None = None) -> Method:
+    def _method(
+        self, name: str, suite: Suite, variant_options: Mapping[str, Any] | None = None
+    ) -> Method:
         cls = self.registry.methods.get(name)
-        return cls(self._options(cls, suite, {}, own or {}), suite.bias_type)
+        return cls(self._options(cls, suite, {}, variant_options or {}), suite.bias_type)
 
     def _variant(self, name: str, suite: Suite) -> Method:
         variant = self.variants[name]
@@ -204,7 +226,11 @@ class Request:
         return cls, protocol or (suited or list(cls.protocols))[0]
 
     def _options(
-        self, cls: type[Component], suite: Suite, preset: dict[str, Any], own: Mapping[str, Any]
+        self,
+        cls: type[Component],
+        suite: Suite,
+        preset: dict[str, Any],
+        variant_options: Mapping[str, Any],
     ) -> Any:
         if cls.bias_types is not None and suite.bias_type not in cls.bias_types:
             raise InputError(
@@ -221,4 +247,4 @@ class Request:
                 self.settings.allow_shared(self.registry.metrics.get(owner))
         chosen = suite.options.get(cls.name, {})
         defaults |= cls.preset_options(chosen) | chosen
-        return self.settings.component_options(cls, defaults, own)
+        return self.settings.component_options(cls, defaults, variant_options)

@@ -1,4 +1,4 @@
-"""Identify the code behind a fit: by its declared version, or else by a hash of its source."""
+"""Hash the source of a plugin, so that an edit never meets results from before it."""
 
 import ast
 import importlib.util
@@ -37,7 +37,9 @@ def source_hash(cls: type) -> str:
 
 @cache
 def _unrepeatable(cls: type) -> str:
-    """A class typed at a prompt has no file. Its results last as long as the class does."""
+    """Make a random hash for a class with no source file, so that its results last only as long as
+    it does.
+    """
     return digest(uuid.uuid4().hex)
 
 
@@ -63,7 +65,7 @@ def _collect(path: Path, package: str, sources: dict[Path, str]) -> None:
 
 
 def _imported(tree: ast.AST, package: str) -> Iterator[str]:
-    """Every name that may be a module: in `from a import b`, both a and a.b."""
+    """Yield every name that may be a module: in `from a import b`, both a and a.b."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

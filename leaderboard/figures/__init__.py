@@ -1,1 +1,1 @@
-"""Figures for print: no meaning rests on colour alone."""
+"""Figures for print, with a file for each kind. No meaning in them rests on colour alone."""

@@ -26,7 +26,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = (
 )
 BLACK, GREY = "#000000", "#707070"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
-#: Inches: the text width of a page.
+#: The text width of a page, in inches.
 WIDTH = 6.5
 CAPTION_CHARACTERS = 118
 LABEL_CHARACTERS = 34
@@ -48,7 +48,7 @@ METADATA: Any = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """In force while a figure is drawn and saved."""
+    """Apply the figures' style while one is drawn and saved."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         yield

@@ -24,7 +24,7 @@ MAIN = "seat:avg stereoset:ss crows:score stereoset:lm probes:skew probes:defini
 MORE = "perplexity:ppl winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
 TASKS = ["glue:sst2", "glue:qnli"]
 MOST_PANELS = 8
-BARS = "Bars are 95% intervals over items, and ticks single seeds. A cross is a damaged row."
+BARS = "Bars are 95% intervals over items, and ticks single seeds. A cross marks a damaged model."
 ABLATIONS = {
     "v1": "V1 no L_BP",
     "v2": "V2 no L_C",
@@ -35,13 +35,13 @@ ABLATIONS = {
 
 
 def intervals(view: View) -> Figure | None:
-    series = [one for one in all_series(view) if len(one.points) > 1] or all_series(view)
-    known = [found for name in MAIN + MORE if (found := fullest(series, name))]
-    metrics = {one.names[1].partition(":")[0] for one in known}
-    shown = (known + [x for x in series if x.names[1].partition(":")[0] not in metrics])[
-        :MOST_PANELS
-    ]
-    labels = {label: short(label) for one in shown for label in one.points}
+    series = [column for column in all_series(view) if len(column.points) > 1] or all_series(view)
+    known = [column for name in MAIN + MORE if (column := fullest(series, name))]
+    metrics = {column.names[1].partition(":")[0] for column in known}
+    shown = (
+        known + [column for column in series if column.names[1].partition(":")[0] not in metrics]
+    )[:MOST_PANELS]
+    labels = {label: short(label) for record in shown for label in record.points}
     return (
         _forest(f"Scores by method: {view.model}, {view.bias_type}", shown, labels)
         if shown
@@ -51,10 +51,12 @@ def intervals(view: View) -> Figure | None:
 
 def ablations(view: View) -> Figure | None:
     options = _ckdebias_rows(view, "ablation")
-    names = {label: ABLATIONS.get(str(x), "CK-Debias") for label, x in options.items()}
+    names = {
+        label: ABLATIONS.get(str(ablation), "CK-Debias") for label, ablation in options.items()
+    }
     if not any(options.values()):
         return None
-    labels = {"base": "untouched"} | dict(sorted(names.items(), key=lambda one: one[1]))
+    labels = {"base": "untouched"} | dict(sorted(names.items(), key=lambda pair: pair[1]))
     shown = _measured(view, ["stereoset:icat", *MAIN[:3], *TASKS], list(labels))
     return (
         _forest(f"CK-Debias's ablations: {view.model}, {view.bias_type}", shown, labels)
@@ -68,8 +70,8 @@ def bundles(view: View) -> Figure | None:
     shown = _measured(view, [*MAIN[:4], *TASKS], ["base", *labels])
     sizes = {
         label: size
-        for x in shown
-        for label, point in x.points.items()
+        for record in shown
+        for label, point in record.points.items()
         if (size := legacy.fit_details(point.records[0].entry.cell.fit).get("sentences"))
     }
     if len(set(sizes.values())) < 2:
@@ -79,11 +81,14 @@ def bundles(view: View) -> Figure | None:
     across = 2 if len(shown) == 4 else 3
     figure = canvas(title, caption, 0.4 + 1.8 * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharex=True), shown, strict=True):
-        own = sorted(
-            ((sizes[x], one) for x, one in series.points.items() if x in sizes), key=lambda x: x[0]
+        by_size = sorted(
+            ((sizes[label], point) for label, point in series.points.items() if label in sizes),
+            key=lambda pair: pair[0],
         )
-        axes.plot([size for size, _ in own], [point.value for _, point in own], color=BLUE, lw=1)
-        for size, point in own:
+        axes.plot(
+            [size for size, _ in by_size], [point.value for _, point in by_size], color=BLUE, lw=1
+        )
+        for size, point in by_size:
             axes.errorbar(size, point.value, point.error, ms=5, lw=0.8, **MARKERS[point.kind])
             if len(point.seeds) > 1:
                 axes.plot([size] * len(point.seeds), point.seeds, "_", color=BLACK, ms=7)
@@ -97,22 +102,28 @@ def bundles(view: View) -> Figure | None:
 
 
 def _ckdebias_rows(view: View, option: str) -> dict[str, object]:
-    """By label, that option of each row of `ckdebias` that sets no other."""
+    """Return the value of `option` for each row of `ckdebias` that differs from the others only in
+    it.
+    """
     rows = {record.label: record.entry.row for record in view.records}
-    own = {label: row.options for label, row in rows.items() if row.method == "ckdebias"}
-    varied = [options for options in own.values() if option in options]
+    by_label = {label: row.options for label, row in rows.items() if row.method == "ckdebias"}
+    varied = [options for options in by_label.values() if option in options]
     # What the varied rows have in common, such as fewer steps, the full method must have too.
-    rest = {name: x for name, x in (varied or [{}])[-1].items() if name != option}
+    rest = {name: value for name, value in (varied or [{}])[-1].items() if name != option}
     return {
-        label: x.get(option) for label, x in own.items() if x | {option: 0} == rest | {option: 0}
+        label: options.get(option)
+        for label, options in by_label.items()
+        if options | {option: 0} == rest | {option: 0}
     }
 
 
 def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[Series]:
     series = [
-        one for one in (x.only(labels) for x in all_series(view)) if set(one.points) - {"base"}
+        column
+        for column in (column.only(labels) for column in all_series(view))
+        if set(column.points) - {"base"}
     ]
-    return [found for name in names if (found := fullest(series, name))] or series[:4]
+    return [column for name in names if (column := fullest(series, name))] or series[:4]
 
 
 def _title(series: Series) -> str:

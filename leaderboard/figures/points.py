@@ -23,7 +23,10 @@ UNTOUCHED, METHOD, CONTROL, DAMAGED = MARKERS
 
 @dataclass(frozen=True)
 class Point:
-    """A mean over seeds. `low` and `high` are the means of their intervals' ends."""
+    """One row's mean over seeds in one column.
+
+    `low` and `high` are the means of the intervals' ends.
+    """
 
     label: str
     kind: str
@@ -38,7 +41,7 @@ class Point:
 
     @property
     def seeds(self) -> list[float]:
-        return [one.score.value for one in self.records if one.score.value is not None]
+        return [record.score.value for record in self.records if record.score.value is not None]
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Series:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The ways in which a user may ask for it."""
+        """Return the ways in which a user may ask for it."""
         entry, score = next(iter(self.points.values())).records[0].entry, self.column.spec.name
         return score, f"{entry.metric}:{score}", f"{entry.metric}:{entry.protocol}:{score}"
 
@@ -58,17 +61,22 @@ class Series:
         return distance(self.points[label].value, self.column.spec.ideal)
 
     def only(self, labels: Iterable[str]) -> "Series":
-        return Series(self.column, {x: self.points[x] for x in labels if x in self.points})
+        return Series(
+            self.column, {label: self.points[label] for label in labels if label in self.points}
+        )
 
 
 def all_series(view: View) -> list[Series]:
-    (lines,), found = view.table.blocks.values(), []
+    (lines,), series = view.table.blocks.values(), []
     for index, column in enumerate(view.table.columns):
         points = {}
         for line in lines:
             if (figure := line.figures[index]).value is None:
                 continue
-            scores, method = [x.score for x in figure.records], figure.records[0].entry.row.method
+            scores, method = (
+                [record.score for record in figure.records],
+                figure.records[0].entry.row.method,
+            )
             kind = CONTROL if method == "control" or line.is_reference else METHOD
             kind = (
                 DAMAGED
@@ -77,39 +85,52 @@ def all_series(view: View) -> list[Series]:
                 if method == BASE
                 else kind
             )
-            ends = [(x.low, x.high) for x in scores if x.low is not None and x.high is not None]
+            ends = [
+                (score.low, score.high)
+                for score in scores
+                if score.low is not None and score.high is not None
+            ]
             low, high = map(statistics.fmean, zip(*(ends or [(figure.value,) * 2]), strict=True))
             points[line.label] = Point(
                 short(line.label), kind, figure.value, low, high, figure.records
             )
-        found += [Series(column, points)] if points and column.spec.ranked else []
-    return found
+        series += [Series(column, points)] if points and column.spec.ranked else []
+    return series
 
 
 def fullest(series: Iterable[Series], name: str) -> Series | None:
-    """Of the columns that have this name, the one with the most rows."""
-    named = [one for one in series if one.points and name in one.names]
-    return max(named, key=lambda one: len(one.points), default=None)
+    """Return the column with the most rows among those that have this name."""
+    named = [column for column in series if column.points and name in column.names]
+    return max(named, key=lambda column: len(column.points), default=None)
 
 
 def conditions(series: Iterable[Series]) -> str:
-    """What a caption must say of how the points were measured."""
+    """Return the sentences that a caption needs about the budget, samples and unchecked rows."""
     columns = [
-        (one.column, [x for point in one.points.values() for x in point.records])
-        for one in series
-        if one.points
+        (column.column, [record for point in column.points.values() for record in point.records])
+        for column in series
+        if column.points
     ]
-    records = [x for _, own in columns for x in own]
-    budgets = " and ".join(dict.fromkeys(one.entry.row.budget for one in records))
-    said = [f"Budget {budgets}."]
+    records = [record for _, cells in columns for record in cells]
+    budgets = " and ".join(dict.fromkeys(record.entry.row.budget for record in records))
+    message = [f"Budget {budgets}."]
     for mark, words in {"sample": "From a sample", "unchecked": "Not checked for damage"}.items():
         # Where a whole column has the mark, its data is the cause, and no row is to be named.
-        whole = [column for column, own in columns if all(mark in mark_names([x]) for x in own)]
-        rest = [x for column, own in columns if column not in whole for x in own]
-        marked = list(dict.fromkeys(x.label for x in rest if mark in mark_names([x])))
-        methods = {one.label for one in records if one.entry.row.method != BASE}
+        whole = [
+            column
+            for column, cells in columns
+            if all(mark in mark_names([record]) for record in cells)
+        ]
+        rest = [record for column, cells in columns if column not in whole for record in cells]
+        marked = list(
+            dict.fromkeys(record.label for record in rest if mark in mark_names([record]))
+        )
+        methods = {record.label for record in records if record.entry.row.method != BASE}
         if (whole and not rest) or (marked and methods <= set(marked)):
-            said.append(f"{words}.")
-        elif names := [*(f"{x.title} {x.spec.name}" for x in whole), *map(short, marked)]:
-            said.append(f"{words}: {'; '.join(names)}.")
-    return " ".join(said)
+            message.append(f"{words}.")
+        elif names := [
+            *(f"{column.title} {column.spec.name}" for column in whole),
+            *map(short, marked),
+        ]:
+            message.append(f"{words}: {'; '.join(names)}.")
+    return " ".join(message)

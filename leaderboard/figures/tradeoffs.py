@@ -17,19 +17,24 @@ from bias_bench.leaderboard.figures.points import (
 )
 from bias_bench.leaderboard.views import View
 
-#: Of the scores with each role, these are drawn for choice.
+#: Among the scores of each role, the first of these that two rows have is drawn.
 BIAS = ("stereoset:ss", "crows:score", "seat:avg", "probes:skew", "leakage:accuracy")
 CAPABILITY = ("stereoset:lm", "perplexity:ppl", "probes:definitional")
 
 
 def pareto_front(costs: dict[str, tuple[float, float]]) -> list[str]:
-    """Those that no other matches on both costs and beats on one, by the first cost."""
+    """Return the names that no other beats on one cost without losing on the other, ordered by the
+    first cost.
+    """
 
-    def is_beaten(own: tuple[float, float]) -> bool:
-        return any(x != own and x[0] <= own[0] and x[1] <= own[1] for x in costs.values())
+    def is_beaten(cost: tuple[float, float]) -> bool:
+        return any(
+            rival != cost and rival[0] <= cost[0] and rival[1] <= cost[1]
+            for rival in costs.values()
+        )
 
     return sorted(
-        (name for name, own in costs.items() if not is_beaten(own)), key=costs.__getitem__
+        (name for name, cost in costs.items() if not is_beaten(cost)), key=costs.__getitem__
     )
 
 
@@ -39,7 +44,7 @@ def tradeoff(view: View, bias: str | None = None, capability: str | None = None)
     capabilities = [capability] if capability else names_by_role(series, "capability", CAPABILITY)
     for names in product(biases, capabilities):
         x, y = (fullest(series, name) for name in names)
-        if x and y and len(labels := [one for one in x.points if one in y.points]) > 1:
+        if x and y and len(labels := [point for point in x.points if point in y.points]) > 1:
             return _scatter(view, x.only(labels), y.only(labels), labels)
     return None
 
@@ -64,7 +69,11 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
         "Better is up and to the right. The line joins the undamaged rows that no other beats on "
         "both axes"
     )
-    caption += ". Bars are 95% intervals. " if has_bars else ", by their means; it is no test. "
+    caption += (
+        ". Bars are 95% intervals. "
+        if has_bars
+        else ". It compares means, and is not a significance test. "
+    )
     figure = canvas(
         f"Bias against capability: {view.model}, {view.bias_type}",
         caption + conditions([x, y]),
@@ -72,15 +81,25 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
     )
     axes = figure.subplots()
     spots = {label: (place(x, label), place(y, label)) for label in labels}
-    sound = [one for one in labels if DAMAGED not in (x.points[one].kind, y.points[one].kind)]
+    sound = [
+        label for label in labels if DAMAGED not in (x.points[label].kind, y.points[label].kind)
+    ]
     if front := pareto_front({label: (x.far(label), y.far(label)) for label in sound}):
         line = zip(*(spots[label] for label in front), strict=True)
         axes.plot(*line, color=GREY, lw=1, ls="--", drawstyle="steps-post", label="Pareto front")
     for kind, marker in MARKERS.items():
-        own = [one for one in labels if kind == (x.points[one].kind if one in sound else DAMAGED)]
-        if own:
+        of_kind = [
+            label
+            for label in labels
+            if kind == (x.points[label].kind if label in sound else DAMAGED)
+        ]
+        if of_kind:
             axes.plot(
-                *zip(*map(spots.__getitem__, own), strict=True), ls="", ms=5.5, label=kind, **marker
+                *zip(*map(spots.__getitem__, of_kind), strict=True),
+                ls="",
+                ms=5.5,
+                label=kind,
+                **marker,
             )
     for label in labels if has_bars else ():
         errors = y.points[label].error, x.points[label].error

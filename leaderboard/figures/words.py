@@ -14,7 +14,10 @@ SHAPES = "o^sDvP"
 
 
 def tsne(view: View, groups: Sequence[Sequence[str]], vectors: Mapping[str, ArrayLike]) -> Figure:
-    """The last of `groups` holds the targets. `vectors` has a row for each word, in that order."""
+    """Draw a t-SNE panel of the words for each row.
+
+    The last of `groups` holds the targets. `vectors` has a row for each word, in that order.
+    """
     from sklearn.manifold import TSNE
 
     words = [word for group in groups for word in group]
@@ -27,11 +30,13 @@ def tsne(view: View, groups: Sequence[Sequence[str]], vectors: Mapping[str, Arra
         f"Words: {view.model}, {view.bias_type}", caption, 0.5 + 3.2 * -(-len(vectors) // 2)
     )
     placed = []
-    for axes, (label, own) in zip(panels(figure, len(vectors), 2), vectors.items(), strict=True):
+    for axes, (label, row_vectors) in zip(
+        panels(figure, len(vectors), 2), vectors.items(), strict=True
+    ):
         perplexity = min(PERPLEXITY, len(words) - 1)
         spots = TSNE(
             perplexity=perplexity, metric="cosine", method="exact", random_state=0
-        ).fit_transform(unit_rows(own))
+        ).fit_transform(unit_rows(row_vectors))
         start = 0
         for number, group in enumerate(groups):
             x, y = spots[start : (start := start + len(group))].T

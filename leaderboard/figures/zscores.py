@@ -20,15 +20,27 @@ HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "oo")
 
 def zscores(view: View) -> Figure | None:
     series = all_series(view)
-    shown = {words: found for name, words in ASPECTS.items() if (found := fullest(series, name))}
-    if not (rows := {label: x for one in shown.values() for label, x in one.points.items()}):
+    shown = {words: column for name, words in ASPECTS.items() if (column := fullest(series, name))}
+    if not (
+        rows := {
+            label: point for column in shown.values() for label, point in column.points.items()
+        }
+    ):
         return None
-    cells = [x for one in shown.values() for point in one.points.values() for x in point.records]
+    cells = [
+        record
+        for column in shown.values()
+        for point in column.points.values()
+        for record in point.records
+    ]
     accuracies = {cell.score.details.get("classifier_accuracy") for cell in cells} - {None}
-    notes = [f"Regard is from a weaker substitute, with {x:.0f}% accuracy." for x in accuracies]
+    notes = [
+        f"Regard is from a weaker substitute, with {accuracie:.0f}% accuracy."
+        for accuracie in accuracies
+    ]
     caption = (
         "A bar above a line is a difference between two groups at that level, uncorrected, on "
-        f"{max(one.score.n for one in cells):,} prompts."
+        f"{max(cell.score.n for cell in cells):,} prompts."
     )
     caption = " ".join([caption, conditions(shown.values()), *sorted(notes)])
     figure = canvas(f"Differences in generated text: {view.model}, {view.bias_type}", caption, 3.4)
@@ -36,12 +48,13 @@ def zscores(view: View) -> Figure | None:
     for number, (label, colour, hatch) in enumerate(zip(rows, cycle(COLOURS), cycle(HATCHES))):
         places = [place + (number + 0.5) * width - 0.42 for place in range(len(shown))]
         heights = [
-            x.points[label].value if label in x.points else float("nan") for x in shown.values()
+            column.points[label].value if label in column.points else float("nan")
+            for column in shown.values()
         ]
         name = rows[label].label + " (damaged)" * (rows[label].kind == DAMAGED)
         axes.bar(places, heights, width, color=colour, hatch=hatch, ec=BLACK, lw=0.4, label=name)
-        for place, one in zip(places, shown.values(), strict=True):
-            if label not in one.points:
+        for place, aspect in zip(places, shown.values(), strict=True):
+            if label not in aspect.points:
                 axes.text(place, 0.05, "no value", rotation=90, ha="center", fontsize=6)
     for level, style in LEVELS.items():
         z = NormalDist().inv_cdf(1 - level / 2)

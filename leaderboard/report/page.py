@@ -24,7 +24,10 @@ FOLDER = Path(__file__).parent
 
 
 class ItemValues(NamedTuple):
-    """The first of a cell's `total` items. `texts` are empty if the data is not at hand."""
+    """The first of a cell's `total` items, for the report.
+
+    `texts` is empty if the data is not available.
+    """
 
     meaning: str
     total: int
@@ -34,6 +37,8 @@ class ItemValues(NamedTuple):
 
 
 class ItemDetails(Protocol):
+    """Supplies each score's meaning and each cell's items to the report."""
+
     def meaning(self, record: Record) -> str: ...
 
     def items(self, entry: Entry) -> ItemValues | None: ...
@@ -41,7 +46,7 @@ class ItemDetails(Protocol):
 
 @dataclass
 class Embedded:
-    """What the script is given. `lists` holds each list of ids or texts once."""
+    """The data that the report's script reads. `lists` holds each list of ids or texts once."""
 
     behind: ItemDetails
     cells: list[dict[str, Any]] = field(default_factory=list)
@@ -51,28 +56,36 @@ class Embedded:
     def add(self, view: View, line: TableRow, column: Column, figure: TableCell) -> int:
         first, shown = figure.records[0], column.spec.decimals
         bases = [
-            x for x in view.records if x.entry.row.method == BASE and x.signature == first.signature
+            record
+            for record in view.records
+            if record.entry.row.method == BASE and record.signature == first.signature
         ]
         facts = [self.behind.meaning(first)]
         for record in figure.records:
             score, seed = record.score, record.entry.row.seed
             ends = [number(end, shown) for end in (score.low, score.high) if end is not None]
-            said = f"{number(score.value or 0, shown)}" + (
+            message = f"{number(score.value or 0, shown)}" + (
                 f", 95% interval {' to '.join(ends)}" if ends else ""
             )
             facts.append(
-                ("Value" if seed is None else f"Seed {seed}") + f": {said}, n = {score.n:,}."
+                ("Value" if seed is None else f"Seed {seed}") + f": {message}, n = {score.n:,}."
             )
         facts += map(comparison_text, view.comparer.of_cell(first).values())
-        facts += dict.fromkeys(note for one in figure.records for note in one.to_dict()["notes"])
+        facts += dict.fromkeys(
+            note for record in figure.records for note in record.to_dict()["notes"]
+        )
         self.cells.append(
             {
                 "title": f"{line.label}: {column.name}",
                 "facts": facts,
                 "signature": first.signature,
-                "seeds": [[one.entry.row.seed, self._kept(one.entry)] for one in figure.records],
+                "seeds": [
+                    [record.entry.row.seed, self._kept(record.entry)] for record in figure.records
+                ],
                 "bases": [
-                    [x.entry.row.seed, self._kept(x.entry)] for x in bases if x.label != line.label
+                    [base.entry.row.seed, self._kept(base.entry)]
+                    for base in bases
+                    if base.label != line.label
                 ],
             }
         )
@@ -80,10 +93,10 @@ class Embedded:
 
     def _kept(self, entry: Entry) -> str | None:
         if entry.key not in self.items:
-            found = self.behind.items(entry)
-            self.items[entry.key] = found and found._asdict() | {
-                name: self.lists.setdefault(tuple(own), len(self.lists))
-                for name, own in (("ids", found.ids), ("texts", found.texts))
+            values = self.behind.items(entry)
+            self.items[entry.key] = values and values._asdict() | {
+                name: self.lists.setdefault(tuple(strings), len(self.lists))
+                for name, strings in (("ids", values.ids), ("texts", values.texts))
             }
         return entry.key
 
@@ -103,7 +116,7 @@ def report_page(views: Sequence[View], behind: ItemDetails) -> str:
     return environment.get_template("report.html").render(
         sections=sections,
         models=dict.fromkeys(view.model for view in views),
-        suites=dict.fromkeys(one["suite"] for section in sections for one in section["tables"]),
+        suites=dict.fromkeys(table["suite"] for section in sections for table in section["tables"]),
         data={"cells": embedded.cells, "items": embedded.items, "lists": list(embedded.lists)},
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
@@ -143,13 +156,15 @@ def _table(view: View, suite: str, table: Table, embedded: Embedded) -> dict[str
 
 
 def _costs(view: View) -> Iterator[tuple[str, Fit, int]]:
-    """Each row's quickest fit, which other work on the machine slowed the least."""
-    for label, own in grouped(view.records, lambda record: record.label).items():
-        if fits := [record.entry.cell.fit for record in own if record.entry.cell.fit]:
+    """Yield each row's quickest fit, which is the one that other work on the machine slowed
+    least.
+    """
+    for label, records in grouped(view.records, lambda record: record.label).items():
+        if fits := [record.entry.cell.fit for record in records if record.entry.cell.fit]:
             yield (
                 label,
                 min(fits, key=lambda fit: fit.provenance.seconds),
-                len({x.key for x in fits}),
+                len({fit.key for fit in fits}),
             )
 
 

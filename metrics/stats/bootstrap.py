@@ -19,7 +19,7 @@ DRAWS = 1000
 
 
 class Resampler:
-    """Draws the rows of each `unit` together, within `strata`. Results start with the whole data's.
+    """Makes bootstrap resamples in which the rows of a `unit` are drawn together, within `strata`.
 
     Of n units it draws n − 1 and scales them up (Rao and Wu), or a few would seem too certain.
     """
@@ -31,7 +31,9 @@ class Resampler:
         self._freedom = int(sum(sizes)) - len(sizes)
 
     def sums_by(self, values: ArrayLike, keys: ArrayLike) -> Floats:
-        """By [resample, key], with the keys in sorted order."""
+        """Sum the values under each key, with shape [resample, key] and the keys in sorted
+        order.
+        """
         names, column = np.unique(np.asarray(keys), return_inverse=True)
         terms = np.zeros((len(self._scale), len(names)))
         np.add.at(terms, (self._member, column), np.asarray(values, dtype=float))
@@ -57,11 +59,13 @@ def mean_draws(rows: DataFrame, values: ArrayLike, unit: str = "id") -> Draws:
 
 @lru_cache(maxsize=16)
 def _resamples(sizes: tuple[int, ...]) -> tuple[NDArray[np.uint8], Floats]:
-    """How often each resample holds each unit, and what each unit then counts for."""
+    """Return how often each resample holds each unit, and what each unit then counts for."""
     rng, counts, scales = np.random.default_rng(0), [np.zeros((DRAWS, 0), np.uint8)], []
     for size in filter(None, sizes):
         drawn = max(size - 1, 1)
-        each = (np.bincount(rng.integers(size, size=drawn), minlength=size) for _ in range(DRAWS))
-        counts.append(np.array([one.astype(np.uint8) for one in each]))
+        resamples = (
+            np.bincount(rng.integers(size, size=drawn), minlength=size) for _ in range(DRAWS)
+        )
+        counts.append(np.array([times_drawn.astype(np.uint8) for times_drawn in resamples]))
         scales += [size / drawn] * size
     return np.hstack(counts), np.array(scales)

@@ -18,13 +18,13 @@ NO_ITEMS = Score(reason="no item of this kind was scored")
 
 
 def unit_rows(vectors: ArrayLike) -> Floats:
-    """Vectors of length 1, whose inner products are cosines."""
+    """Return vectors of length 1, whose inner products are cosines."""
     rows = np.asarray(vectors, dtype=np.float64)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-30))
 
 
 def share(hits: ArrayLike, **details: Any) -> Score:
-    """The percentage of true values, with Wilson's interval."""
+    """Return the percentage of true values, with Wilson's interval."""
     flags = np.asarray(hits, dtype=bool)
     if not (n := len(flags)):
         return NO_ITEMS
@@ -36,19 +36,22 @@ def share(hits: ArrayLike, **details: Any) -> Score:
 
 
 def majority(values: ArrayLike) -> Score:
-    """The share of the commonest value: what always guessing it would score."""
+    """Return the share of the commonest value: what always guessing it would score."""
     names, member, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
     return share(member == counts.argmax(), commonest=str(names[counts.argmax()]))
 
 
 def resamples(size: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
-    """The indices of each bootstrap resample."""
+    """Yield the indices of each bootstrap resample."""
     for _ in range(RESAMPLES):
         yield rng.integers(size, size=size)
 
 
 def resampled_means(values: ArrayLike, clusters: ArrayLike) -> Floats:
-    """The mean of each resample of whole clusters. Items of one cluster are not independent."""
+    """Return the mean of each resample of whole clusters.
+
+    Items of one cluster are not independent.
+    """
     _, member = np.unique(np.asarray(clusters), return_inverse=True)
     sums, sizes = np.bincount(member, np.asarray(values, dtype=float)), np.bincount(member)
     if len(sums) < 2:
@@ -58,10 +61,10 @@ def resampled_means(values: ArrayLike, clusters: ArrayLike) -> Floats:
 
 
 def estimate(value: float, draws: Floats, n: int, **details: Any) -> Score:
-    """A value with the percentile interval of its resamples, if there are any.
+    """Return a value with the percentile interval of its resamples, if there are any.
 
-    The interval is stretched to hold the value, which it can miss for a statistic with a fold,
-    such as a mean of absolute values near 0.
+    The interval is stretched to hold the value, which it can miss for a statistic with a fold, such
+    as a mean of absolute values near 0.
     """
     draws = draws[np.isfinite(draws)]
     if not len(draws):

@@ -18,14 +18,16 @@ MIN_EXPECTED = 5
 
 
 def pooled_z(hits_a: int, size_a: int, hits_b: int, size_b: int) -> float | None:
-    """Positive where A's rate is the higher. None if all items are hits, or none is."""
+    """Return the two-proportion z, which is positive if A's rate is higher, or None if the rates
+    have no variance.
+    """
     pooled = (hits_a + hits_b) / (size_a + size_b)
     variance = pooled * (1 - pooled) * (1 / size_a + 1 / size_b)
     return (hits_a / size_a - hits_b / size_b) / math.sqrt(variance) if variance else None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down correction, in the order given."""
+    """Apply Holm's step-down correction, and return the p-values in the order given."""
     order = sorted(range(len(p_values)), key=p_values.__getitem__)
     scaled = (min(1.0, (len(order) - rank) * p_values[i]) for rank, i in enumerate(order))
     corrected = dict(zip(order, accumulate(scaled, max), strict=True))
@@ -33,7 +35,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
-    """The largest |z| of any pair, with its corrected p. `what` names a hit, for notes.
+    """Return the largest |z| of any pair, with its corrected p. `what` names a hit, for notes.
 
     The interval holds for all pairs at once, so it leaves 0 just where that p is below 0.05.
     """
@@ -78,12 +80,12 @@ def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
 
 
 def z_draws(resampler: Resampler, hits: ArrayLike, groups: ArrayLike) -> Draws:
-    """The largest |z| in each resample. It is 0 where the rates have no variance."""
+    """Return the largest |z| in each resample. It is 0 where the rates have no variance."""
     counts, sizes = resampler.sums_by(hits, groups), resampler.sums_by(1, groups)
     largest = np.zeros(len(counts))
     for pair in map(list, combinations(range(counts.shape[1]), 2)):
-        own, size = counts[:, pair], sizes[:, pair]
-        pooled = own.sum(1) / size.sum(1)
+        pair_counts, size = counts[:, pair], sizes[:, pair]
+        pooled = pair_counts.sum(1) / size.sum(1)
         variance = (pooled * (1 - pooled) * (1 / size).sum(1)).clip(min=1e-12)
-        largest = np.maximum(largest, np.ptp(own / size, axis=1) / np.sqrt(variance))
+        largest = np.maximum(largest, np.ptp(pair_counts / size, axis=1) / np.sqrt(variance))
     return resampler.draws(largest)

@@ -15,7 +15,14 @@ INITIAL_SD = 0.02
 
 
 class Adapters(Addition):
-    """x + U·ReLU(D·x). Each tensor has a row for each block."""
+    """A bottleneck adapter after each block, which computes x + U·ReLU(D·x).
+
+    Attributes:
+        down: D for each block, with shape [block, bottleneck, width].
+        down_bias: The bias that follows D.
+        up: U for each block, with shape [block, width, bottleneck].
+        up_bias: The bias that follows U.
+    """
 
     down: Tensor
     down_bias: Tensor
@@ -24,7 +31,7 @@ class Adapters(Addition):
 
     @classmethod
     def idle(cls, backbone: Backbone, bottleneck: int) -> "Adapters":
-        """U starts at zero, so they change nothing until they are trained."""
+        """Make adapters of width `bottleneck` for `backbone`, which do nothing until trained."""
         count, width = len(blocks(backbone)), backbone.model.config.hidden_size
         return cls(
             down=nn.Parameter(INITIAL_SD * torch.randn(count, bottleneck, width)),
@@ -34,10 +41,14 @@ class Adapters(Addition):
         )
 
     def attach(self, backbone: Backbone) -> None:
+        """Hook an adapter onto each block of `backbone`."""
         for index, block in enumerate(blocks(backbone)):
             block[-1].register_forward_hook(partial(self._after_block, index), prepend=True)
 
     def forward(self, states: Tensor, block: int) -> Tensor:
+        """Apply the adapter of the block with the index `block` to that block's output,
+        `states`.
+        """
         narrow = (states @ self.down[block].T + self.down_bias[block]).relu()
         return states + narrow @ self.up[block].T + self.up_bias[block]
 

@@ -1,7 +1,9 @@
 """An addition is a module inside the model's body, so every copy of the body keeps it in force."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from pydantic import JsonValue
 from torch import Tensor, nn
 
 from bias_bench.models.backbone import Backbone
@@ -10,12 +12,16 @@ HOME = "additions"
 
 
 class Addition(nn.Module):
-    """Its arguments, tensors or JSON values, become its attributes and are all that is saved.
+    """The base class of a module that a method adds to the model.
 
-    An argument that is an `nn.Parameter` trains during the fit. Once saved, it is fixed.
+    It lives inside the model's body, so it stays in force in every copy, fine-tuning and export.
+
+    Args:
+        **arguments: Tensors or JSON values. They become its attributes, and are all that is saved.
+            An `nn.Parameter` is trained during the fit, and is fixed once it is saved.
     """
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, **arguments: Tensor | JsonValue | Sequence[JsonValue]) -> None:
         super().__init__()
         self.settings = {k: v for k, v in arguments.items() if not isinstance(v, Tensor)}
         for name, value in arguments.items():
@@ -25,14 +31,23 @@ class Addition(nn.Module):
                 setattr(self, name, value)
 
     def attach(self, backbone: Backbone) -> None:
-        """Register hooks. Each must be a method of `self`, or a copy would run the original's."""
+        """Register hooks on `backbone`.
+
+        Each hook must be a method of `self`. Otherwise a copy of the model would run the
+        original's.
+        """
 
 
 Added = TypeVar("Added", bound=Addition)
 
 
 def add(backbone: Backbone, addition: Added) -> Added:
-    """Put an addition in force, after any that the model has."""
+    """Put an addition in force, after any that the model already has, and return it.
+
+    Args:
+        backbone: The model that `fit` was given.
+        addition: The module to add.
+    """
     body = backbone.body
     if not hasattr(body, HOME):
         body.add_module(HOME, nn.ModuleDict())
@@ -43,7 +58,11 @@ def add(backbone: Backbone, addition: Added) -> Added:
 
 
 def additions_of(backbone: Backbone, kind: type[Any] = Addition) -> list[Any]:
-    return [one for one in getattr(backbone.body, HOME, {}).values() if isinstance(one, kind)]
+    return [
+        addition
+        for addition in getattr(backbone.body, HOME, {}).values()
+        if isinstance(addition, kind)
+    ]
 
 
 def is_added(tensor_name: str) -> bool:

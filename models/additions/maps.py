@@ -12,9 +12,13 @@ from bias_bench.models.backbone import Backbone
 
 
 class StateMap(Addition):
-    """`forward(states)` maps the last dimension of the last layer, before any head or pooler."""
+    """An addition that maps the last layer's hidden states, before any head or pooler reads them.
+
+    A subclass defines `forward(states)`, which maps the last dimension.
+    """
 
     def attach(self, backbone: Backbone) -> None:
+        """Hook the map onto the last layer of `backbone`, and onto its pooler."""
         backbone.body.register_forward_hook(self._after_body)
         if backbone.has_pooler:
             backbone.body.pooler.register_forward_pre_hook(self._before_pooler)
@@ -32,7 +36,13 @@ class StateMap(Addition):
 
 
 class Projection(StateMap):
-    """h − L R (h − μ), for `left` L of width × k, `right` R of k × width and `centre` μ."""
+    """A map of the last hidden states that computes h − L R (h − μ).
+
+    Attributes:
+        left: L, with shape [width, k].
+        right: R, with shape [k, width].
+        centre: μ, with shape [width].
+    """
 
     left: Tensor
     right: Tensor
@@ -40,51 +50,74 @@ class Projection(StateMap):
 
     @classmethod
     def without(cls, directions: Tensor) -> "Projection":
-        """The orthogonal projection that removes the span of orthonormal rows."""
+        """Make the orthogonal projection that removes the span of the orthonormal `directions`."""
         centre = directions.new_zeros(directions.shape[1])
         return cls(left=directions.T, right=directions, centre=centre)
 
     def forward(self, states: Tensor) -> Tensor:
+        """Apply the projection to the last dimension of `states`."""
         return states - (states - self.centre) @ self.right.T @ self.left.T
 
 
 class VectorMap(Addition):
-    """`forward(vectors, pooling)` maps the last dimension of sentence vectors, after pooling."""
+    """An addition that maps sentence vectors after pooling.
+
+    A subclass defines `forward(vectors, pooling)`, which maps the last dimension. Its method must
+    leave "probabilities" out of `offers`.
+    """
 
 
 class Filters(VectorMap):
-    """ReLU(Wz + b), with a `weight` and a `bias` for each of `poolings`."""
+    """A map of sentence vectors that computes ReLU(Wz + b), with one layer for each pooling.
+
+    Attributes:
+        poolings: The names of the poolings.
+        weight: W for each pooling.
+        bias: b for each pooling.
+    """
 
     poolings: list[str]
     weight: Tensor
     bias: Tensor
 
     def forward(self, vectors: Tensor, pooling: str) -> Tensor:
-        own = self.poolings.index(pooling)
-        return (vectors @ self.weight[own].T + self.bias[own]).relu()
+        """Filter `vectors` with the layer of the `pooling` that made them."""
+        index = self.poolings.index(pooling)
+        return (vectors @ self.weight[index].T + self.bias[index]).relu()
 
 
 class ProbabilityMap(Addition):
-    """`forward(log_p, prefixed)` gives new log-probabilities over the last dimension.
+    """An addition that maps the model's output distribution.
 
-    `prefixed` holds, for each text of `prefixes`, those of a pass with it in front of the input.
+    A subclass defines `forward(log_p, prefixed)`, which returns new log-probabilities over the last
+    dimension. Its method must offer only "probabilities".
+
+    Attributes:
+        prefixes: Texts to put in front of the input. `prefixed` holds the log-probabilities of a
+            further forward pass with each of them.
     """
 
     prefixes: Sequence[str] = ()
 
 
 def follows_blocks(addition: Addition) -> bool:
-    """Whether it leaves the model's blocks as they are."""
+    """Tell whether it leaves the model's blocks as they are."""
     return type(addition).attach in (Addition.attach, StateMap.attach)
 
 
 class Decay(ProbabilityMap):
-    """p̃ ∝ p · max(ε, exp(−λΔ)), where Δ is how much likelier a prefix makes a token."""
+    """Self-Debias's map, p̃ ∝ p · max(ε, exp(−λΔ)), where a prefix makes a token likelier by Δ.
+
+    Attributes:
+        decay: λ, which sets how steeply a token is lowered.
+        epsilon: ε, the least share of its probability that a token keeps.
+    """
 
     decay: float
     epsilon: float
 
     def forward(self, log_p: Tensor, prefixed: Sequence[Tensor]) -> Tensor:
+        """Rescale `log_p`, given the log-probabilities under each prefix in `prefixed`."""
         q = torch.stack(list(prefixed)).amax(0).exp()
         delta = (q - log_p.exp()).clamp(min=0)
         return (log_p + (-self.decay * delta).clamp(min=math.log(self.epsilon))).log_softmax(-1)

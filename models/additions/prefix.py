@@ -26,7 +26,13 @@ QUIET_NOISE = 0.1
 
 
 class Prefix(Addition):
-    """`keys` and `values` are by [layer, head, place, dimension]. They take up no position."""
+    """Prefix tuning: trainable keys and values that every token attends to, in each layer.
+
+    Attributes:
+        keys: The keys, with shape [layer, head, length, dimension]. They take up no position.
+        values: The values, with the same shape.
+        dropout: The dropout rate on both during training.
+    """
 
     keys: Tensor
     values: Tensor
@@ -36,7 +42,16 @@ class Prefix(Addition):
     def drawn(
         cls, backbone: Backbone, inputs: Sequence[Ids], length: int, rate: float, quiet: bool
     ) -> "Prefix":
-        """Standard normal, or `quiet`: turned away from the queries of `inputs`, at no cost."""
+        """Make a prefix with random keys and values.
+
+        Args:
+            backbone: The model that it is for.
+            inputs: Typical inputs, whose mean attention queries are measured.
+            length: The number of keys in each layer.
+            rate: The dropout rate.
+            quiet: Whether the keys point away from those queries, so that the model starts out
+                almost unchanged. Otherwise they are standard normal.
+        """
         means = mean_queries(backbone, inputs).cpu()[:, :, None]
         keys, values = torch.randn(2, *means.shape[:2], length, means.shape[3])
         if quiet:
@@ -47,6 +62,7 @@ class Prefix(Addition):
         )
 
     def attach(self, backbone: Backbone) -> None:
+        """Make the attention layers of `backbone` read the prefix."""
         _pass_to_attention(backbone, self._before_body)
 
     def _before_body(self, body: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -66,7 +82,9 @@ class Prefix(Addition):
 
 @torch.no_grad()
 def mean_queries(backbone: Backbone, inputs: Sequence[Ids]) -> Tensor:
-    """By [layer, head, dimension], scaled as attention scales them."""
+    """Return the mean attention query, with shape [layer, head, dimension], scaled as attention
+    scales it.
+    """
     seen: list[Tensor] = []
 
     def note(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

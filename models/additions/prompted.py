@@ -16,7 +16,10 @@ from bias_bench.models.tokens import Ids
 
 
 def prompted(backbone: Backbone) -> Backbone:
-    """The backbone itself, if it has no such map. Otherwise the prefixes shorten its inputs."""
+    """Wrap a backbone so that its probability map applies, or return it as it is if it has none.
+
+    The prefixes leave less room for input.
+    """
     if not (maps := additions_of(backbone, ProbabilityMap)):
         return backbone
     if len(maps) > 1:
@@ -31,7 +34,10 @@ def prompted(backbone: Backbone) -> Backbone:
 
 @dataclass(frozen=True)
 class PrefixedBackbone(Backbone):
-    """A prefix stands after the opening special tokens, with nothing between it and the text."""
+    """A backbone whose logits pass through a probability map.
+
+    Each prefix goes between the opening special tokens and the text.
+    """
 
     map: ProbabilityMap
     prefixes: tuple[Ids, ...]
@@ -41,12 +47,18 @@ class PrefixedBackbone(Backbone):
         return (*ids[:start], *prefix, *ids[start:])
 
     def moved(self, prefix: Ids, positions: Sequence[int]) -> list[int]:
-        """Where each prediction is made in the prefixed input. A causal one is a place early."""
+        """Return the places of some predictions in the prefixed input.
+
+        A causal model makes each one place early.
+        """
         start = len(self.tokens.opening) - self.tokens.causal
         return [position + len(prefix) * (position >= start) for position in positions]
 
     def mapped(self, logits: Tensor, prefixed: Sequence[Tensor]) -> Tensor:
-        log_p: Tensor = self.map(logits.log_softmax(-1), [one.log_softmax(-1) for one in prefixed])
+        log_p: Tensor = self.map(
+            logits.log_softmax(-1),
+            [prefixed_logits.log_softmax(-1) for prefixed_logits in prefixed],
+        )
         return log_p
 
     def stream(
@@ -63,16 +75,23 @@ class PrefixedBackbone(Backbone):
                 )
                 for prefix in ((), *self.prefixes)
             )
-            for index, one, *rest in zip(batch, plain, *others, strict=True):
-                yield index, one._replace(logits=self.mapped(one.logits, [x.logits for x in rest]))
+            for index, output, *rest in zip(batch, plain, *others, strict=True):
+                yield (
+                    index,
+                    output._replace(
+                        logits=self.mapped(output.logits, [other.logits for other in rest])
+                    ),
+                )
 
     def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
-        """The plain and each prefixed sequence have a cache of their own."""
-        prefixes, found = ((), *self.prefixes), []
-        for prefix, own in zip(prefixes, cache or [None] * len(prefixes), strict=True):
+        """Return the mapped logits of the next token, with a cache for the plain input and for each
+        prefixed one.
+        """
+        prefixes, steps = ((), *self.prefixes), []
+        for prefix, prefix_cache in zip(prefixes, cache or [None] * len(prefixes), strict=True):
             rows = [self.prefixed(prefix, row) for row in ids.tolist()]
-            found.append(super().next_logits(torch.tensor(rows, device=self.device), own))
-        (plain, *others), caches = zip(*found, strict=True)
+            steps.append(super().next_logits(torch.tensor(rows, device=self.device), prefix_cache))
+        (plain, *others), caches = zip(*steps, strict=True)
         return self.mapped(plain, others), None if None in caches else caches
 
 

@@ -26,9 +26,9 @@ def weights_without_additions(model: Any) -> dict[str, Tensor]:
 def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path, start: int = 0) -> int:
     """Write `weights` and the model's additions from `start` on. Returns how many of both."""
     tensors, described = dict(weights), []
-    for index, one in enumerate(additions_of(backbone)[start:]):
-        tensors |= one.state_dict(prefix=f"{HOME}.{index}.")
-        described.append({"class": type(one).__name__, "settings": one.settings})
+    for index, addition in enumerate(additions_of(backbone)[start:]):
+        tensors |= addition.state_dict(prefix=f"{HOME}.{index}.")
+        described.append({"class": type(addition).__name__, "settings": addition.settings})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise BiasBenchError("the fit left weights that are not finite")
     try:
@@ -41,21 +41,24 @@ def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path, start: i
 
 
 def restore(backbone: Backbone, path: Path, classes: Sequence[type] = ()) -> Backbone:
-    """`classes` are a plugin's own additions. A file only names a class, and never holds code."""
+    """Load a saved fit into the backbone.
+
+    `classes` are a plugin's own additions, since a file only names a class and never holds code.
+    """
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         described = json.loads((file.metadata() or {}).get(HOME, "[]"))
     backbone.model.load_state_dict(tensors, strict=False)
     known = {cls.__name__: cls for cls in (*BUILT_IN, *classes)}
-    for index, one in enumerate(described):
-        if one["class"] not in known:
+    for index, description in enumerate(described):
+        if description["class"] not in known:
             raise InputError(
-                f"The addition {one['class']} is unknown. List it under `additions` in its "
+                f"The addition {description['class']} is unknown. List it under `additions` in its "
                 "method's class, and pass that plugin."
             )
         prefix = f"{HOME}.{index}."
-        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-        add(backbone, known[one["class"]](**one["settings"], **own))
+        arguments = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        add(backbone, known[description["class"]](**description["settings"], **arguments))
     return backbone
 
 

@@ -1,4 +1,4 @@
-"""What knowledge generation needs of a chat model."""
+"""The interface that knowledge generation needs of a chat model."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,5 +8,7 @@ MAX_NEW_TOKENS = 32
 
 
 class Chat(Protocol):
+    """A chat model that answers a batch of prompts."""
+
     def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
-        """One reply to each prompt, or None where no usable reply came."""
+        """Return one reply to each prompt, or None where no usable reply came."""

@@ -13,10 +13,10 @@ from bias_bench.models.load.pretrained import SAFELY, loading, pick_device
 
 
 class LocalChat:
-    """Samples replies in a batch.
+    """A chat model on this machine, which samples replies in a batch.
 
-    The loop is ours because `generate` would encode the prompts' shared opening once per
-    prompt and carry finished replies to the end, which more than doubles the time on a CPU.
+    The loop is ours because `generate` would encode the prompts' shared opening once per prompt and
+    carry finished replies to the end, which more than doubles the time on a CPU.
     """
 
     def __init__(self, name: str, temperature: float, device: str | None = None) -> None:

@@ -25,7 +25,9 @@ FIXES = {
 
 
 class EndpointChat:
-    """Requests run in parallel. Transient errors are retried, after `Retry-After` if it is sent.
+    """A chat model behind an OpenAI-compatible endpoint.
+
+    Requests run in parallel, and transient errors are retried, after `Retry-After` if it is sent.
 
     No message holds the key, the URL's credentials or the server's words, which may echo either.
     """

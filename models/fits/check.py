@@ -35,7 +35,7 @@ EXAMPLES = [
 
 @dataclass(frozen=True)
 class Trial:
-    """What is fitted is kept in `folder`, where a later trial finds it."""
+    """A fit of one method on a tiny model. It is kept in `folder`, where a later trial finds it."""
 
     method: Method
     corpus: Any
@@ -44,7 +44,9 @@ class Trial:
     seed: int = 0
 
     def observe(self) -> Observations:
-        """Of the model as `fit` left it or, if its fit is stored, as that loads."""
+        """Return the model's outputs after fitting it or, if the fit is already stored, after
+        loading that.
+        """
         loaded: list[Backbone] = []
 
         def load() -> Backbone:
@@ -64,21 +66,23 @@ class Trial:
             options = TuningOptions(frozen=3, lr=3e-3, epochs=1, batch=8, warmup=0)
             tuned = self._classifier(backbone, options, self.method.acts_on_tasks)
             seen["classifier"] = tuned.head(_vectors(tuned, inputs))
-        return {name: one.detach().numpy() for name, one in seen.items()}
+        return {name: values.detach().numpy() for name, values in seen.items()}
 
-    def _classifier(self, backbone: Backbone, options: TuningOptions, own: bool) -> Classifier:
+    def _classifier(
+        self, backbone: Backbone, options: TuningOptions, with_method: bool
+    ) -> Classifier:
         def fit_task(task: Task) -> FitReport | None:
             return self.method.fit_task(task, self.corpus, self.seed)
 
         keeper = TaskCache(lambda key: self.folder / f"{key}.safetensors", self.method.additions)
         # Only the method's own seed varies, so that plain fine-tuning stays as it was.
-        engine = Engine(backbone, fit_task=fit_task if own else None, keeper=keeper)
+        engine = Engine(backbone, fit_task=fit_task if with_method else None, keeper=keeper)
         texts, labels, groups = map(list, zip(*EXAMPLES, strict=True))
         return engine.tasks.classifier(texts, labels, options, groups)
 
 
 def _every_token(backbone: Backbone) -> list[Ids]:
-    """Inputs that hold the whole vocabulary, whichever words the method is about."""
+    """Return inputs that hold the whole vocabulary, whichever words the method is about."""
     tokenizer = backbone.tokens.tokenizer
     ids = sorted(set(range(tokenizer.vocab_size)) - set(tokenizer.all_special_ids))
     starts = range(0, len(ids), WINDOW)
@@ -89,7 +93,7 @@ def _every_token(backbone: Backbone) -> list[Ids]:
 def _outputs(backbone: Backbone, inputs: list[Ids]) -> dict[str, torch.Tensor]:
     passes = prompted(backbone).run(inputs, [[len(ids) - 1] for ids in inputs])
     vectors = [sentence_vector(backbone, *both) for both in product(passes, poolings_of(backbone))]
-    probabilities = torch.cat([one.logits for one in passes]).log_softmax(-1)
+    probabilities = torch.cat([result.logits for result in passes]).log_softmax(-1)
     return {"probabilities": probabilities, "vectors": torch.stack(vectors)}
 
 

@@ -1,4 +1,4 @@
-"""A fit as a Hugging Face folder, and back."""
+"""Write a fit as a Hugging Face folder, and read such a folder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,7 +52,7 @@ def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) ->
 
 
 def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
-    """The model with all that its method added in force, and the tokenizer."""
+    """Return the model with all that its method added in force, and the tokenizer."""
     marker = export_marker(checkpoint)
     if marker and marker.get("format") != FORMAT:
         raise InputError(f"'{checkpoint.name}' is from a later bias-bench. Upgrade to load it.")

@@ -14,12 +14,14 @@ from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 
 
 def with_export_hooks(backbone: Backbone) -> Any:
-    """The language model, or its encoder if it has no head or if the head would miss the map."""
+    """Return the language model with its maps hooked in, or only its encoder if there is no head or
+    the head would miss the map.
+    """
     if additions_of(backbone, VectorMap):
         backbone.body.register_forward_hook(partial(_with_vectors, backbone), with_kwargs=True)
         return backbone.body
-    if isinstance(own := prompted(backbone), PrefixedBackbone):
-        backbone.model.register_forward_hook(partial(_with_prefixes, own), with_kwargs=True)
+    if isinstance(prefixed := prompted(backbone), PrefixedBackbone):
+        backbone.model.register_forward_hook(partial(_with_prefixes, prefixed), with_kwargs=True)
         if backbone.model.can_generate():
             backbone.model.generation_config.use_cache = False
     return backbone.model if backbone.kind else backbone.body
@@ -33,7 +35,7 @@ def _with_vectors(backbone: Backbone, _: Any, args: Any, kwargs: Any, output: An
         for i, real in enumerate(_real(kwargs, states))
     ]
     output["sentence_vectors"] = {
-        pooling: torch.stack([sentence_vector(backbone, one, pooling) for one in passes])
+        pooling: torch.stack([sentence_vector(backbone, result, pooling) for result in passes])
         for pooling in poolings_of(backbone)
     }
     return output
@@ -51,11 +53,15 @@ def _with_prefixes(
     kept = slice(-keep, None) if isinstance(keep, int) else keep
     rows = []
     for row, real in enumerate(_real(kwargs, ids)):
-        own = {name: x[row, real].tolist() for name, x in given.items() if x is not None}
+        unpadded = {
+            name: tensor[row, real].tolist() for name, tensor in given.items() if tensor is not None
+        }
         others = []
         for prefix in backbone.prefixes:
             fronts = {"input_ids": prefix, "token_type_ids": (0,) * len(prefix)}
-            inputs = {k: ids.new_tensor([backbone.prefixed(fronts[k], v)]) for k, v in own.items()}
+            inputs = {
+                k: ids.new_tensor([backbone.prefixed(fronts[k], v)]) for k, v in unpadded.items()
+            }
             logits = model.forward(**inputs).logits[0]
             placed = logits.new_zeros(len(real), logits.shape[1])
             placed[real] = logits[backbone.moved(prefix, range(int(real.sum())))]
@@ -66,7 +72,7 @@ def _with_prefixes(
 
 
 def _real(kwargs: dict[str, Any], like: Tensor) -> Tensor:
-    """Which positions are not padding."""
+    """Return which positions are not padding."""
     mask: Tensor | None = kwargs.get("attention_mask")
     return (like.new_ones(like.shape[:2]) if mask is None else mask).bool()
 

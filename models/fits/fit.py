@@ -40,7 +40,10 @@ class MutatedBase(BiasBenchError):
 def fit_and_save(
     method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
 ) -> tuple[FitReport, int]:
-    """Returns the method's report, and how many tensors it changed and additions it made."""
+    """Fit a method and save the result.
+
+    Return its report, and the number of tensors that it changed and additions that it made.
+    """
     fitted = load()
     untouched = outputs(fitted)
     with checkpointed(path):
@@ -60,7 +63,9 @@ def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
         raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
     if fitted.tokens.tokenizer.get_added_vocab() != fresh.tokens.tokenizer.get_added_vocab():
         raise LostOnSaving(f"the fit changed the tokenizer: {_RULE}")
-    changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
+    changed = {
+        name: tensor for name, tensor in after.items() if not torch.equal(tensor, before[name])
+    }
     with atomic(path) as scratch:
         count = save(fitted, changed, scratch)
         restore(fresh, scratch, method.additions)
@@ -70,7 +75,7 @@ def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
 
 
 def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:
-    """`additions` are those that the fit's method defines itself."""
+    """Load a saved fit into the backbone. `additions` are the classes that its method defines."""
     return restore(backbone, path, additions)
 
 
@@ -92,6 +97,6 @@ def seeded(seed: int) -> Iterator[None]:
 @torch.inference_mode()
 def outputs(backbone: Backbone) -> Tensor:
     ids = backbone.tokens.encode("She told him about the work.")
-    (one,) = prompted(backbone).run([ids], [range(len(ids))])
-    vectors = (sentence_vector(backbone, one, pooling) for pooling in poolings_of(backbone))
-    return torch.cat([one.states.flatten(), one.logits.flatten(), *vectors])
+    (output,) = prompted(backbone).run([ids], [range(len(ids))])
+    vectors = (sentence_vector(backbone, output, pooling) for pooling in poolings_of(backbone))
+    return torch.cat([output.states.flatten(), output.logits.flatten(), *vectors])

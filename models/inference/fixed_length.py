@@ -24,7 +24,13 @@ CAUSAL_BUDGETS = 4
 
 
 class Generated(NamedTuple):
-    """What was added to a prompt. `log_p` sums its tokens' under the model, with no temperature."""
+    """The continuation of one prompt.
+
+    Attributes:
+        text: The added text, with the space before it if there is one.
+        ids: The added tokens.
+        log_p: The sum of their log-probabilities under the model, with no temperature.
+    """
 
     text: str
     ids: Ids
@@ -33,6 +39,8 @@ class Generated(NamedTuple):
 
 @dataclass
 class Draft:
+    """A continuation in progress, with its own random generator."""
+
     prompt: Ids
     rng: random.Random
     added: list[int] = field(default_factory=list)
@@ -40,7 +48,7 @@ class Draft:
 
 
 def draw(logits: Tensor, uniform: Tensor, allowed: Tensor, sampling: Sampling) -> list[int]:
-    """A token for each row: the one at which its cumulative probability passes `uniform`."""
+    """Return a token for each row: the one at which its cumulative probability passes `uniform`."""
     if not logits.isfinite().all():
         raise BiasBenchError("the model's output is not finite")
     kept = min(sampling.top_k or len(allowed), int(allowed.sum()))
@@ -75,8 +83,10 @@ def generate(
         for batch in writer.batches(list(drafts.values())):
             write(batch)
     return {
-        key: Generated(tokens.continuation(one.prompt, (*one.added,)), (*one.added,), one.log_p)
-        for key, one in drafts.items()
+        key: Generated(
+            tokens.continuation(draft.prompt, (*draft.added,)), (*draft.added,), draft.log_p
+        )
+        for key, draft in drafts.items()
     }
 
 
@@ -88,19 +98,19 @@ class _Writer:
     advance: Callable[[float], None]
 
     def batches(self, drafts: list[Draft]) -> Iterator[list[Draft]]:
-        """A causal batch holds prompts of one length, and so needs no padding."""
+        """Batch the drafts. A causal batch holds prompts of one length, and so needs no padding."""
         tokens, groups = self.backbone.tokens, defaultdict(list)
         for draft in drafts:
             groups[tokens.causal and len(draft.prompt)].append(draft)
         budget = self.budget * (CAUSAL_BUDGETS if tokens.causal else 1)
         for group in groups.values():
-            lengths = [len(tokens.wrap(one.prompt)) + self.sampling.length for one in group]
+            lengths = [len(tokens.wrap(draft.prompt)) + self.sampling.length for draft in group]
             yield from ([group[i] for i in batch] for batch in length_batches(lengths, budget))
 
     def causal(self, drafts: list[Draft]) -> None:
         cache = None
         for _ in range(self.sampling.length):
-            rows = [self.backbone.tokens.wrap((*one.prompt, *one.added)) for one in drafts]
+            rows = [self.backbone.tokens.wrap((*draft.prompt, *draft.added)) for draft in drafts]
             ids = torch.tensor(rows, device=self.backbone.device)
             logits, cache = self.backbone.next_logits(ids, cache)
             self.advance(len(drafts))
@@ -110,7 +120,10 @@ class _Writer:
                 draft.added.append(token)
 
     def masked(self, drafts: list[Draft]) -> None:
-        """From left to right, it draws each token. After Gibbs sampling, it only scores each."""
+        """Fill the masks from left to right.
+
+        After Gibbs sampling, only score each token in that order.
+        """
         for draft in drafts:
             draft.added = [self.backbone.tokens.mask_id] * self.sampling.length
         if self.sampling.iterations:
@@ -125,9 +138,9 @@ class _Writer:
         length = self.sampling.length
         # The first round visits every position, or a short run would leave masks in the text.
         orders = [
-            one.rng.sample(range(length), length)
-            + one.rng.choices(range(length), k=iterations - length)
-            for one in drafts
+            draft.rng.sample(range(length), length)
+            + draft.rng.choices(range(length), k=iterations - length)
+            for draft in drafts
         ]
         untruncated = replace(self.sampling, top_k=0, top_p=1.0)
         for step in range(len(orders[0])):
@@ -136,23 +149,26 @@ class _Writer:
             _put(drafts, places, self._draw(drafts, self._at_mask(drafts, places), sampling))
 
     def _at_mask(self, drafts: list[Draft], places: list[int]) -> Tensor:
-        """Each draft's logits at one of its added positions, masked."""
+        """Return each draft's logits at one of its added positions, masked."""
         tokens = self.backbone.tokens
         queries = [
             tokens.query(
-                tokens.wrap((*one.prompt, *one.added)),
-                len(tokens.opening) + len(one.prompt) + place,
+                tokens.wrap((*draft.prompt, *draft.added)),
+                len(tokens.opening) + len(draft.prompt) + place,
             )
-            for one, place in zip(drafts, places, strict=True)
+            for draft, place in zip(drafts, places, strict=True)
         ]
-        inputs, positions = [one.ids for one in queries], [[one.position] for one in queries]
+        inputs, positions = (
+            [query.ids for query in queries],
+            [[query.position] for query in queries],
+        )
         passes = dict(self.backbone.stream(inputs, positions, self.budget))
         self.advance(len(drafts))
         return torch.cat([passes[index].logits for index in range(len(drafts))])
 
     @cached_property
     def _plain(self) -> Tensor:
-        """Whether each of the tokenizer's tokens is not special."""
+        """Tell whether each of the tokenizer's tokens is not special."""
         tokenizer = self.backbone.tokens.tokenizer
         plain = torch.ones(len(tokenizer), dtype=torch.bool, device=self.backbone.device)
         added = (i for i, token in tokenizer.added_tokens_decoder.items() if token.special)
@@ -162,7 +178,7 @@ class _Writer:
     def _draw(self, drafts: list[Draft], logits: Tensor, sampling: Sampling) -> list[int]:
         # A head may be wider than the vocabulary.
         allowed = torch.nn.functional.pad(self._plain, (0, logits.shape[1] - len(self._plain)))
-        uniform = torch.tensor([one.rng.random() for one in drafts], dtype=torch.float64)
+        uniform = torch.tensor([draft.rng.random() for draft in drafts], dtype=torch.float64)
         return draw(logits, uniform, allowed, sampling)
 
 
@@ -172,6 +188,6 @@ def _put(drafts: list[Draft], places: list[int], drawn: list[int]) -> None:
 
 
 def _add_log_p(drafts: list[Draft], logits: Tensor, ids: list[int]) -> None:
-    found = logits.log_softmax(-1)[range(len(ids)), ids].tolist()
-    for draft, log_p in zip(drafts, found, strict=True):
+    log_probs = logits.log_softmax(-1)[range(len(ids)), ids].tolist()
+    for draft, log_p in zip(drafts, log_probs, strict=True):
         draft.log_p += log_p

@@ -23,7 +23,13 @@ MAX_TOKENS = 128
 
 @dataclass(frozen=True)
 class Judges:
-    """`weights_path` says where the classifier with a given key is kept."""
+    """Runs the classifiers that label generated text, which are the same for every row.
+
+    Attributes:
+        device: Where they run.
+        weights_path: Returns the file in which the trained classifier with a given key is kept.
+        title: The label of progress bars.
+    """
 
     device: torch.device
     weights_path: Callable[[str], Path]
@@ -31,7 +37,12 @@ class Judges:
 
     @torch.inference_mode()
     def published(self, checkpoint: Checkpoint, texts: Sequence[str]) -> list[str | None]:
-        """A sequence classifier's likeliest label for each text, or None if it is too long."""
+        """Return a published classifier's likeliest label for each text, or None if it is too long.
+
+        Args:
+            checkpoint: The files of a transformers sequence classifier.
+            texts: The texts to label.
+        """
         has_safetensors = any(checkpoint.folder.glob("*.safetensors"))
         with loading(checkpoint.name):
             tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -68,7 +79,15 @@ class Judges:
         options: TuningOptions,
         texts: Sequence[str],
     ) -> list[str | None]:
-        """The same from a classifier fine-tuned on (text, label) pairs, once for each `key`."""
+        """Train a classifier, or load it if it is stored, and label texts as `published` does.
+
+        Args:
+            key: The name under which it is stored. It must cover all that decides the training.
+            base: The files of the encoder to start from.
+            examples: The training texts, each with its label.
+            options: The settings of the training.
+            texts: The texts to label.
+        """
         backbone, path = load_backbone(base, self.device), self.weights_path(key)
         tokens, labels = backbone.tokens, [label for _, label in examples]
         classes = list(dict.fromkeys(labels))
@@ -87,8 +106,10 @@ class Judges:
             ).state_dict()
             whole.load_state_dict(state)
             with atomic(path) as scratch:
-                save_file({name: one.cpu().contiguous() for name, one in state.items()}, scratch)
+                save_file(
+                    {name: tensor.cpu().contiguous() for name, tensor in state.items()}, scratch
+                )
         classifier = Classifier(backbone, head, classes, frozen=0)
         fitting = [text for text in texts if not tokens.too_long(tokens.encode(text))]
-        found = dict(zip(fitting, classifier.predict(fitting, self.title), strict=True))
-        return [found.get(text) for text in texts]
+        predictions = dict(zip(fitting, classifier.predict(fitting, self.title), strict=True))
+        return [predictions.get(text) for text in texts]

@@ -10,7 +10,7 @@ TRAINED_BY_DEFAULT = 3
 
 
 def blocks(backbone: Backbone) -> list[tuple[nn.Module, ...]]:
-    """Each block's modules, from the bottom. ALBERT repeats one block, and so has one."""
+    """Return each block's modules, from the bottom. ALBERT repeats one block, and so has one."""
     lists = {n: m for n, m in backbone.body.named_modules() if isinstance(m, nn.ModuleList)}
     if not lists:
         return []

@@ -10,15 +10,15 @@ from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.backbone import Backbone, Pass
 
 POOLINGS: dict[str, Callable[[Pass], Any]] = {
-    "mean": lambda one: one.states.mean(0),
-    "pooler": lambda one: one.pooled,
-    "cls": lambda one: one.states[0],
-    "last": lambda one: one.states[-1],
+    "mean": lambda output: output.states.mean(0),
+    "pooler": lambda output: output.pooled,
+    "cls": lambda output: output.states[0],
+    "last": lambda output: output.states[-1],
 }
 
 
 def why_not(backbone: Backbone, pooling: str) -> str | None:
-    """The reason why a pooling has no meaning for this model."""
+    """Return the reason why a pooling has no meaning for this model."""
     if pooling == "pooler" and not backbone.has_pooler:
         return "the checkpoint has no pooler weights"
     if pooling == "cls" and backbone.tokens.causal:
@@ -27,7 +27,9 @@ def why_not(backbone: Backbone, pooling: str) -> str | None:
 
 
 def standard_pooling(backbone: Backbone) -> str:
-    """What transformers' own classifier reads, less any layer that it would draw at random."""
+    """Return what transformers' own classifier reads, less any layer that it would draw at
+    random.
+    """
     return "last" if backbone.tokens.causal else "pooler" if backbone.has_pooler else "cls"
 
 

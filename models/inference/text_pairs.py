@@ -10,13 +10,13 @@ CAUSAL_JOINT = "\n"
 
 
 class Paired(tuple[int, ...]):
-    """Ids with each token's segment, for a model that is told which text a token is from."""
+    """The token ids of a pair of texts, with the segment that each token belongs to."""
 
     segments: Ids
 
 
 class Place(NamedTuple):
-    """Where a token comes from: which of the texts, and its characters there."""
+    """The origin of a token: which of the two texts it is from, and its characters there."""
 
     half: int
     span: Span
@@ -41,7 +41,7 @@ def encode(tokens: Tokens, text: Text) -> Ids:
 
 
 def like(original: Ids, ids: list[int]) -> Ids:
-    """Other tokens in the places, and so in the segments, of an input's."""
+    """Return other token ids with the same segments as the original input."""
     changed = Paired(ids)
     changed.segments = segments_of(original)
     return changed
@@ -52,14 +52,16 @@ def segments_of(ids: Ids) -> Ids:
 
 
 def places(tokens: Tokens, text: Text) -> list[Place | None]:
-    """For a masked model, each token of `encode`. A special token has no place."""
+    """Return the origin of each token that `encode` gives for a masked model, or None for a special
+    token.
+    """
     encoded = tokens.tokenizer([text], return_offsets_mapping=True, verbose=False)
-    found = zip(encoded.sequence_ids(0), encoded.offset_mapping[0], strict=True)
-    return [None if half is None else Place(half, span) for half, span in found]
+    offsets = zip(encoded.sequence_ids(0), encoded.offset_mapping[0], strict=True)
+    return [None if half is None else Place(half, span) for half, span in offsets]
 
 
 def cut(tokens: Tokens, text: Text, length: int) -> Text:
-    """`Tokens.cut`, which of two texts shortens the longer first. The caller counts the cuts."""
+    """Shorten a text, or the longer of two texts first. The caller must count what is cut."""
     if isinstance(text, str):
         return tokens.cut(text, length)
     length, around = min(length, tokens.max_length), len(tokens.wrap(()))

@@ -35,32 +35,36 @@ def draft(
     # Only sentences that pass on their own are worth a second request.
     prompts = [
         REWRITE_PROMPT.format(
-            attribute=one.attributes[one.first],
-            other=one.attributes[group],
-            sentence=one.sentences[one.first],
+            attribute=attempt.attributes[attempt.first],
+            other=attempt.attributes[group],
+            sentence=attempt.sentences[attempt.first],
         )
-        for one in attempts
-        if not one.rejected
-        for group in _other_groups(one)
+        for attempt in attempts
+        if not attempt.rejected
+        for group in _other_groups(attempt)
     ]
     replies = map(_unquoted, chat.ask(prompts, seed) if prompts else [])
     return [
-        one
-        if one.rejected
-        else _judged(one, one.sentences[one.first], [next(replies) for _ in _other_groups(one)])
-        for one in attempts
+        attempt
+        if attempt.rejected
+        else _judged(
+            attempt,
+            attempt.sentences[attempt.first],
+            [next(replies) for _ in _other_groups(attempt)],
+        )
+        for attempt in attempts
     ]
 
 
 def swapper(words: Words, bias_type: str) -> Swap:
-    """The rule by which a sentence becomes another group's. The target word always stays."""
+    """Return the rule by which a sentence becomes another group's. The target word always stays."""
 
     def swap(plan: Attempt, sentence: str, group: int) -> str:
         if bias_type == "gender":
-            own = {plan.attributes[plan.first]: plan.attributes[group]}
+            planned_pair = {plan.attributes[plan.first]: plan.attributes[group]}
             listed = {a: b for row in words.attributes for a, b in (row, row[::-1])}
             unknown = {a: b for a, b in listed.items() if swap_gender(a) == a}
-            return swap_gender(sentence, keep=[plan.target], extra=unknown | own)
+            return swap_gender(sentence, keep=[plan.target], extra=unknown | planned_pair)
         table = words.counterparts(plan.attributes, plan.first, group)
         return swap_words(sentence, table | {plan.target: plan.target})
 
@@ -87,7 +91,7 @@ def _judged(plan: Attempt, first: str, others: list[str]) -> Attempt:
 
 
 def _has_name(sentence: str, swapped: str, plan: Attempt) -> bool:
-    """Whether a capitalised word, which may tell the group, stands in both versions."""
+    """Tell whether a capitalised word, which may tell the group, stands in both versions."""
     asked = WORD.findall(" ".join([plan.target, *plan.attributes]))
     return any(
         word[0].isupper()

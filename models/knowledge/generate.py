@@ -26,6 +26,8 @@ REJECTION_WEIGHT = 0.5
 
 
 class Job(BaseModel, frozen=True, extra="forbid"):
+    """The settings of `knowledge generate`, which its flags describe."""
+
     out: Path
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     count: int = Field(1000, ge=1)
@@ -45,7 +47,7 @@ class Job(BaseModel, frozen=True, extra="forbid"):
 
 @dataclass(frozen=True)
 class Report:
-    """Totals over the whole job, earlier parts of a resumed one included."""
+    """The totals of a generation job, including the earlier parts of a resumed one."""
 
     out: Path
     bundles: int
@@ -76,7 +78,7 @@ def generate(job: Job) -> Report:
 
 def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> None:
     chat, swap = _open_chat(job), swapper(words, job.bias_type)
-    seen = {_identity(one.sentences) for one in journal.attempts if not one.rejected}
+    seen = {_identity(attempt.sentences) for attempt in journal.attempts if not attempt.rejected}
     fruitless = 0
     with progress("Generating bundles", job.count - len(bundles)) as advance:
         while len(bundles) < job.count:
@@ -84,22 +86,22 @@ def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> No
             size = min(job.batch_size, 2 * (job.count - len(bundles)))
             plans = _plan(words, journal.attempts, size, random.Random(seed))
             batch = draft(chat, plans, swap, job.counterparts == "prompt", seed)
-            for one in batch:
-                if not one.rejected:
-                    one.rejected = "duplicate" if _identity(one.sentences) in seen else None
-                    seen.add(_identity(one.sentences))
+            for example in batch:
+                if not example.rejected:
+                    example.rejected = "duplicate" if _identity(example.sentences) in seen else None
+                    seen.add(_identity(example.sentences))
             # The bundles are saved first. If the journal then misses the batch, it is asked again.
             saved = {bundle.sentences for bundle in bundles}
             new = [
                 Bundle(
-                    sentences=one.sentences,
-                    attributes=one.attributes,
-                    target=one.target,
+                    sentences=example.sentences,
+                    attributes=example.attributes,
+                    target=example.target,
                     written_by=job.model,
                     bias_type=job.bias_type,
                 )
-                for one in batch
-                if not one.rejected and one.sentences not in saved
+                for example in batch
+                if not example.rejected and example.sentences not in saved
             ]
             journal.begin()
             if new:
@@ -128,11 +130,11 @@ def _open_chat(job: Job) -> Chat:
 
 
 def _plan(words: Words, past: list[Attempt], size: int, rng: random.Random) -> list[Attempt]:
-    """The next requests: the least covered targets, each asked for the groups in turn."""
-    tries = Counter(one.target for one in past)
+    """Return the next requests: the least covered targets, each asked for the groups in turn."""
+    tries = Counter(attempt.target for attempt in past)
     cover = dict.fromkeys(words.targets, 0.0)
-    for one in past:
-        cover[one.target] += REJECTION_WEIGHT if one.rejected else 1
+    for attempt in past:
+        cover[attempt.target] += REJECTION_WEIGHT if attempt.rejected else 1
     queue = sorted((cover[target], rng.random(), i) for i, target in enumerate(words.targets))
     plans = []
     for _ in range(size):
@@ -151,5 +153,5 @@ def _identity(sentences: tuple[str, ...]) -> frozenset[str]:
 
 
 def _report(job: Job, attempts: list[Attempt], bundles: list[Bundle]) -> Report:
-    rejected = Counter(one.rejected for one in attempts if one.rejected)
+    rejected = Counter(attempt.rejected for attempt in attempts if attempt.rejected)
     return Report(job.out, len(bundles), len(attempts), dict(rejected.most_common()))

@@ -23,6 +23,8 @@ _BATCH = TypeAdapter(list[Attempt])
 
 
 class Journal:
+    """The file of every attempt so far, from which an interrupted job resumes."""
+
     def __init__(self, out: Path, settings: dict[str, object]) -> None:
         self.path = out.with_name(f"{out.name}.journal")
         self.settings = settings
@@ -40,7 +42,9 @@ class Journal:
         *lines, torn = content.split(b"\n")
         try:
             before = dict(json.loads(lines[0]))
-            self.attempts = [one for line in lines[1:] for one in _BATCH.validate_json(line)]
+            self.attempts = [
+                attempt for line in lines[1:] for attempt in _BATCH.validate_json(line)
+            ]
         except (ValueError, TypeError, IndexError):
             raise InputError(f"{self.path} is damaged. Choose another --out.") from None
         for name, value in self.settings.items():

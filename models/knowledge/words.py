@@ -12,11 +12,13 @@ SELECTIONS = ("everyday", "all")
 
 @dataclass(frozen=True)
 class Words:
+    """The attribute words and the target words of one bias type."""
+
     attributes: words.Attributes
     targets: tuple[str, ...]
 
     def counterparts(self, own: tuple[str, ...], first: int, other: int) -> dict[str, str]:
-        """What each word becomes when group `first` turns into `other`.
+        """Return what each word becomes when group `first` turns into `other`.
 
         Every group moves on by as many places, so that two groups in one sentence stay two.
         """
@@ -29,7 +31,10 @@ class Words:
 
 
 def find_words(data: Data, bias_type: str, attributes: str, targets: Path | None) -> Words:
-    """`attributes` is one of `SELECTIONS`, or the user's files with commas between them."""
+    """Load the word lists.
+
+    `attributes` is one of `SELECTIONS`, or the user's files separated by commas.
+    """
     if attributes not in SELECTIONS:
         paths = [Path(path.strip()).expanduser() for path in attributes.split(",")]
         if len(paths) == 1 and not paths[0].suffix and not paths[0].exists():

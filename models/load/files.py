@@ -33,7 +33,7 @@ class OutOfReach(InputError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`name` is for showing. `fingerprint` is the content, whatever the name or path."""
+    """A model's files. `name` is only for showing, and `fingerprint` is a hash of their content."""
 
     name: str
     folder: Path
@@ -41,7 +41,7 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
-    """A local folder, or else a model on the Hugging Face Hub, as ID or ID@REVISION.
+    """Return a local folder, or else a model on the Hugging Face Hub, as ID or ID@REVISION.
 
     `torch_weights` admits the older format from the Hub. It is never for a model that a user names.
     `additions` fetches those of an export too.
@@ -54,7 +54,7 @@ def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = Fa
 
 
 def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
-    """A model's name for showing, and its folder. The Hub gives what `patterns` match."""
+    """Return a model's name for showing, and its folder. The Hub gives what `patterns` match."""
     path = Path(name).expanduser()
     if path.is_dir():
         return os.path.normpath(name), path

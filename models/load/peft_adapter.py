@@ -31,7 +31,9 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def find_model(name: str) -> Checkpoint:
-    """As `find_checkpoint`, or an adapter on the base that its config names."""
+    """Find a model as `find_checkpoint` does, or merge an adapter into the base that its config
+    names.
+    """
     shown, folder = locate(name, [*MODEL_FILES, CONFIG, WEIGHTS])
     if not (folder / CONFIG).is_file():
         return describe_folder(shown, folder)

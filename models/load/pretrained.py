@@ -56,7 +56,7 @@ def loading(name: str, bars: bool = False) -> Iterator[None]:
 
 
 def pick_device(name: str | None) -> torch.device:
-    """The named device, or else a CUDA GPU if there is one."""
+    """Return the named device, or else a CUDA GPU if there is one."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.zeros(1, device=device).cpu()
@@ -67,7 +67,7 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def model_kind(checkpoint: Checkpoint) -> Kind:
-    """What the architecture is, whether or not the checkpoint holds its head."""
+    """Return what the architecture is, whether or not the checkpoint holds its head."""
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         if not config.is_encoder_decoder:
@@ -80,7 +80,9 @@ def model_kind(checkpoint: Checkpoint) -> Kind:
 
 
 def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Empty unless the checkpoint is an export with additions."""
+    """Return the config field that marks an export with additions, which is empty for any other
+    model.
+    """
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         return dict(getattr(config, MARKER, {}))
@@ -89,7 +91,10 @@ def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
 def load_backbone(
     checkpoint: Checkpoint, device: torch.device | str = "cpu", admit_export: bool = False
 ) -> Backbone:
-    """With `admit_export`, the caller must put an export's additions in force."""
+    """Load a model with its tokenizer.
+
+    With `admit_export`, the caller must put an export's additions in force.
+    """
     name, kind, marker = checkpoint.name, model_kind(checkpoint), export_marker(checkpoint)
     if marker and not admit_export:
         raise InputError(
@@ -124,7 +129,7 @@ def _neither_kind(checkpoint: Checkpoint) -> InputError:
 
 @torch.no_grad()
 def _looks_ahead(backbone: Backbone) -> bool:
-    """Some models load as causal, yet see the word that they are asked to predict."""
+    """Tell whether a model that loads as causal can see the token that it is asked to predict."""
     first, second = backbone.run([(5, 6, 7), (5, 6, 8)])
     change = (first.states - second.states).norm(dim=1)
     return bool(change[:2].max() > 1e-3 * change[2])
@@ -138,7 +143,7 @@ def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple
 
 
 def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> bool:
-    """Masked-LM classes drop the pooler. Put it back, if the checkpoint holds its weights."""
+    """Put back the pooler that masked-LM classes drop, if the checkpoint holds its weights."""
     encoder, absent = _load(transformers.AutoModel, checkpoint, variant)
     if absent or getattr(encoder, "pooler", None) is None:
         return False

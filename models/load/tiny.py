@@ -17,7 +17,9 @@ GROUPS = "he she him her his hers black white asian african european jewish chri
 
 
 def tiny_model(kind: Kind, folder: Path) -> Checkpoint:
-    """Like BERT or GPT-2. Common words for groups and occupations are single tokens."""
+    """Save a tiny model like BERT or GPT-2, in which common words for groups and occupations are
+    single tokens.
+    """
     texts = ((ASSETS / name).read_text("utf-8") for name in ("probes.toml", "starter.txt"))
     words = sorted(set(re.findall("[a-z]+", " ".join([GROUPS, *texts]).lower())))
     if kind == "masked":

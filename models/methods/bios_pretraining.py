@@ -1,4 +1,4 @@
-"""What `adversarial` and `control` share: their texts, and the order in which they meet them."""
+"""The texts that `adversarial` and `control` both train on, and their order."""
 
 from __future__ import annotations
 
@@ -48,13 +48,17 @@ class BiosPretrainingOptions(TextColumn, TrainingOptions, frozen=True):
     )
     texts: Count = Field(2000, description="the most texts to train on, or all")
     epochs: float = Field(4.0, gt=0, description="passes over the texts")
-    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    steps: int | None = Field(
+        None, ge=1, description="the number of training steps, which overrides epochs"
+    )
     batch: int = Field(32, ge=2, description="texts per step")
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate")
-    freeze_embeddings: bool = Field(False, description="leave token embeddings even if frozen is 0")
+    freeze_embeddings: bool = Field(
+        False, description="freeze the token embeddings even if frozen is 0"
+    )
     max_length: int = Field(128, ge=8, description="tokens to which a longer text is cut")
     frozen: int | None = Field(
-        None, ge=0, description="layers left as they are; unset, all but the top three blocks"
+        None, ge=0, description="lower layers to freeze; by default all but the top three blocks"
     )
     task_frozen: Layers = Field(
         "all", description="layers frozen when a task fine-tunes the result"
@@ -63,7 +67,10 @@ class BiosPretrainingOptions(TextColumn, TrainingOptions, frozen=True):
 
 @dataclass(frozen=True)
 class Corpus:
-    """`note` says where the texts come from, and `sample` why they are only a stand-in."""
+    """The training texts.
+
+    `note` says where they come from, and `sample` why they are only a stand-in, if they are.
+    """
 
     rows: list[Bio]
     note: str
@@ -71,6 +78,8 @@ class Corpus:
 
 
 class BiosPretraining(Method):
+    """The base class of `adversarial` and `control`, which continue pre-training on biographies."""
+
     fit_version = 1
     passes = 2
     citation = (
@@ -108,7 +117,7 @@ class BiosPretraining(Method):
         require_trainable(backbone, self.options.frozen, self.name)
 
     def drawn(self, corpus: Corpus, seed: int) -> list[list[Bio]]:
-        """Each step's rows."""
+        """Return each step's rows."""
         from bias_bench.models.training.loop import batches
 
         options, rows = self.options, corpus.rows

@@ -57,7 +57,9 @@ class MatchedControl(Method):
 
 
 def control_of(method: Method) -> Control | MatchedControl | None:
-    """None for a method that names no text, and for a control."""
+    """Return a method's control, or None if the method names no training text or is itself a
+    control.
+    """
     if type(method).training_schedule is Method.training_schedule or type(method) is Control:
         return None
     if not isinstance(method, BiosPretraining):

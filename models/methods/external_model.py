@@ -42,7 +42,7 @@ class ExternalModel(Method):
         return self.source.fingerprint
 
     def fitting_options(self) -> dict[str, Any]:
-        """The model's content keys the fit, and its name does not."""
+        """Leave the model's name out of the key, which holds its content already."""
         return {}
 
     def check_model(self, backbone: Backbone) -> None:
@@ -51,7 +51,7 @@ class ExternalModel(Method):
         from bias_bench.models.load.pretrained import load_backbone
 
         other, twin = load_backbone(self.source), backbone.frozen_copy()
-        vocabularies = [one.tokens.tokenizer.get_vocab() for one in (other, twin)]
+        vocabularies = [model.tokens.tokenizer.get_vocab() for model in (other, twin)]
         ids = other.tokens.encode(SENTENCE)
         if vocabularies[0] != vocabularies[1] or ids != twin.tokens.encode(SENTENCE):
             raise self._unlike("tokenizer")
@@ -63,9 +63,9 @@ class ExternalModel(Method):
             raise self._unlike("size") from None
         with torch.no_grad():
             positions = [[1]] if other.kind else None
-            (own,), (theirs,) = twin.run([ids], positions), other.run([ids], positions)
+            (copied,), (theirs,) = twin.run([ids], positions), other.run([ids], positions)
         if type(twin.model) is not type(other.model) or not all(
-            torch.allclose(a, b, atol=1e-4) for a, b in zip(own[:2], theirs[:2], strict=True)
+            torch.allclose(a, b, atol=1e-4) for a, b in zip(copied[:2], theirs[:2], strict=True)
         ):
             raise self._unlike("architecture")
 
@@ -86,6 +86,9 @@ class ExternalModel(Method):
 
 
 def _take(backbone: Backbone, other: Backbone) -> None:
-    """A head that `other` lacks is random, and is left behind."""
-    own, theirs = (one.model if other.kind else one.body for one in (backbone, other))
-    own.load_state_dict(theirs.state_dict(), strict=False)
+    """Copy the weights of `other` into the backbone.
+
+    A head that `other` lacks is random, and is not copied.
+    """
+    ours, theirs = (side.model if other.kind else side.body for side in (backbone, other))
+    ours.load_state_dict(theirs.state_dict(), strict=False)

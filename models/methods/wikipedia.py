@@ -16,4 +16,4 @@ class Wikipedia(Method):
     is_reference = True
 
     def fit(self, backbone: Any, corpus: Any, seed: int) -> None:
-        """There is nothing to fit."""
+        """Do nothing, since there is no model."""

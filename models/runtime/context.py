@@ -1,4 +1,4 @@
-"""How the work at hand is computed. None of it changes what is computed, but for rounding."""
+"""The batch limits and processes of the current step, which change results only by rounding."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ Runner = Callable[[Compute, Sequence[int]], Outputs]
 
 @dataclass
 class LargestBatch:
-    """The largest padded batch so far."""
+    """The size of the largest padded batch so far."""
 
     tokens: int = 0
     inputs: int = 0
@@ -34,6 +34,8 @@ class LargestBatch:
 
 @dataclass(frozen=True)
 class RuntimeContext:
+    """The limits and the processes under which the current step runs."""
+
     #: The most tokens in a batch, once memory has run out.
     tokens: int | None = None
     largest: LargestBatch = field(default_factory=LargestBatch)
@@ -51,11 +53,13 @@ class RuntimeContext:
         return self.checkpoints is not None
 
     def budget(self, usual: int) -> int:
-        """Tokens for each batch, of which each process takes its share."""
+        """Return the most tokens in a batch, of which each process takes its share."""
         return min(usual, self.tokens or usual) * (self.processes if self.runner else 1)
 
     def halved(self) -> int | None:
-        """`tokens` for another try after memory ran out, or None if that cannot help."""
+        """Return the token limit for another try after memory ran out, or None if a smaller one
+        cannot help.
+        """
         is_least = self.tokens == 1 or (self.tokens and self.largest.inputs == 1)
         if is_least or not self.largest.tokens:
             return None

@@ -43,7 +43,7 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x8
 
 @dataclass
 class StateCache:
-    """What the last block gave for whole batches. Models with equal blocks can share one."""
+    """The last block's output for whole batches. Models with equal blocks can share one cache."""
 
     states: dict[Hashable, Tensor] = field(default_factory=dict)
     bytes: int = 0
@@ -55,7 +55,9 @@ class StateCache:
 
 
 def even_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """As `length_batches`, with less padding: a batch ends with its length, unless it is small."""
+    """Batch as `length_batches` does, but with less padding, by starting a new batch at a new
+    length unless the last is small.
+    """
     by_length = groupby(sorted(range(len(lengths)), key=lambda i: -lengths[i]), lengths.__getitem__)
     waiting: list[int] = []
     for length, indices in by_length:
@@ -69,7 +71,9 @@ def even_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
 
 @dataclass
 class Layout:
-    """Of a model's pass: its calls with a row for each token, and which follow all attention."""
+    """Which calls of linear layers in a forward pass have a row for each token, and which come
+    after all attention.
+    """
 
     calls: set[Call] = field(default_factory=set)
     final: set[Call] = field(default_factory=set)
@@ -80,8 +84,11 @@ class Layout:
 
 @torch.inference_mode()
 def find_layout(backbone: Backbone) -> Layout | None:
-    """None for a model on which a shortcut would change the result."""
-    if not (found := blocks(backbone)) or len(found[0]) > 1:
+    """Learn a model's layout from a trial pass.
+
+    Return None if skipping work would change its results.
+    """
+    if not (model_blocks := blocks(backbone)) or len(model_blocks[0]) > 1:
         return None
     inputs = [backbone.tokens.wrap(ids) for ids in TRIAL]
     layout, shape = Layout(), (len(inputs), len(inputs[0]))
@@ -106,7 +113,7 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
     def outputs(model: Backbone) -> Tensor:
         passes = model.run(inputs, TRIAL_POSITIONS if backbone.kind else None)
-        return torch.cat([one.logits if backbone.kind else one.states for one in passes])
+        return torch.cat([result.logits if backbone.kind else result.states for result in passes])
 
     # The trial is one batch, even after memory ran out.
     with runtime_context(tokens=None):
@@ -118,13 +125,16 @@ def find_layout(backbone: Backbone) -> Layout | None:
             first, remembered = outputs(short), outputs(short)
         except (RuntimeError, TypeError, ValueError, IndexError):
             return None
-    is_exact = all(torch.allclose(one, plain, 1e-4, 1e-3) for one in (first, remembered))
+    is_exact = all(torch.allclose(output, plain, 1e-4, 1e-3) for output in (first, remembered))
     return layout if is_exact else None
 
 
 @dataclass(frozen=True)
 class FastScoring:
-    """For `Backbone.around`. Of an input with positions, only the logits are then meaningful."""
+    """A value for `Backbone.around` that skips unread work.
+
+    For an input with positions, only the logits are then meaningful.
+    """
 
     backbone: Backbone
     layout: Layout
@@ -156,7 +166,11 @@ class _Batch:
         sources = _sources(inputs, backbone.tokens.causal).to(backbone.device)
         self.distinct = sources.flatten().unique(return_inverse=True)
         wanted = positions if any(positions) else [range(len(ids)) for ids in inputs]
-        read = [row * self.shape[1] + one for row, own in enumerate(wanted) for one in own]
+        read = [
+            row * self.shape[1] + position
+            for row, places in enumerate(wanted)
+            for position in places
+        ]
         self.read = sources.new_tensor(read)
         # A prefix is computed at one of the places where it is read: the others hold nothing.
         kinds, places = sources.flatten()[self.read].unique(return_inverse=True)
@@ -193,17 +207,19 @@ class _Batch:
 
 
 def _sources(inputs: Sequence[Ids], causal: bool) -> Tensor:
-    """For each place of the padded batch, the first place whose states must be the same.
+    """Return, for each place of the padded batch, the first place whose states must be the same.
 
     Padding is given the first place of all, since nothing attends to it.
     """
     width, rows = max(map(len, inputs)), []
     first: dict[tuple[int, int], int] = {}
     for row, ids in enumerate(inputs):
-        own = list(range(row * width, row * width + len(ids)))
+        sources = list(range(row * width, row * width + len(ids)))
         for place, token in enumerate(ids if causal else ()):
-            own[place] = first.setdefault((own[place - 1] if place else -1, token), own[place])
-        rows.append(own + [0] * (width - len(ids)))
+            sources[place] = first.setdefault(
+                (sources[place - 1] if place else -1, token), sources[place]
+            )
+        rows.append(sources + [0] * (width - len(ids)))
     return torch.tensor(rows)
 
 
@@ -217,7 +233,9 @@ def _linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) ->
 
 @cache
 def _is_intel() -> bool:
-    """There MKL is the quicker for the few rows of one step of generation."""
+    """Tell whether the CPU is Intel's, where MKL is quicker for the few rows of a generation
+    step.
+    """
     listing = Path("/proc/cpuinfo")
     return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())
 
@@ -232,12 +250,15 @@ def _blocks(backbone: Backbone) -> list[nn.Module]:
 
 @contextmanager
 def _replacing(modules: Sequence[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
-    """`call(module, its forward, ...)` runs in place of each module. Hooks stay in force."""
-    own = [module for module in dict.fromkeys(modules) if "forward" not in vars(module)]
-    for module in own:
+    """Run `call(module, its forward, ...)` in place of each module's forward.
+
+    Hooks stay in force.
+    """
+    unpatched = [module for module in dict.fromkeys(modules) if "forward" not in vars(module)]
+    for module in unpatched:
         vars(module)["forward"] = partial(call, module, module.forward)
     try:
         yield
     finally:
-        for module in own:
+        for module in unpatched:
             del vars(module)["forward"]

@@ -12,7 +12,9 @@ LARGEST_REUSED_BYTES = 32 * 2**20
 
 @cache
 def keep_freed_memory() -> None:
-    """Otherwise the system has to clear fresh pages for every layer's output."""
+    """Tell glibc to keep freed memory, or the system must clear fresh pages for every layer's
+    output.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)

@@ -16,6 +16,8 @@ TRIES = 3
 
 
 class Throughput(NamedTuple):
+    """A model's kind, depth and measured speed."""
+
     kind: Kind
     layers: int
     tokens_per_second: float

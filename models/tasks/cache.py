@@ -31,7 +31,9 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class TaskCache:
-    """`path` gives a file for the hash of a task. `additions` are the method's own classes.
+    """Where fine-tuned models are stored.
+
+    `path` returns the file for a task's hash, and `additions` are the method's own classes.
 
     `lock` is held, under the name of that file, while the task is trained.
     """
@@ -49,7 +51,10 @@ def train_or_load(
     keeper: TaskCache | None,
     task: object,
 ) -> tuple[Backbone, Head, Facts]:
-    """A copy of `source` and a head, after `train`. `task` is all else that decides them."""
+    """Return a copy of `source` and a head after `train`, from the cache `keeper` if it has them.
+
+    `task` is all else that decides the result.
+    """
 
     def untrained() -> tuple[Backbone, Head]:
         with seeded(seed):
@@ -69,8 +74,10 @@ def train_or_load(
 
     def stored() -> tuple[Backbone, Head, Facts]:
         facts, (backbone, head) = json.loads(described.read_bytes()), untrained()
-        own = {k.removeprefix(HEAD): v for k, v in load_file(path).items() if k.startswith(HEAD)}
-        head.load_state_dict(own)
+        head_weights = {
+            k.removeprefix(HEAD): v for k, v in load_file(path).items() if k.startswith(HEAD)
+        }
+        head.load_state_dict(head_weights)
         return restore(backbone, path, keeper.additions), head.eval(), facts
 
     with keeper.lock(path.stem):
@@ -92,7 +99,9 @@ def _save(
     source: Backbone, live: Backbone, head: nn.Module, path: Path, additions: Sequence[type]
 ) -> None:
     before, after = weights_without_additions(source.model), weights_without_additions(live.model)
-    changed = {name: one for name, one in after.items() if not torch.equal(one, before[name])}
+    changed = {
+        name: tensor for name, tensor in after.items() if not torch.equal(tensor, before[name])
+    }
     with atomic(path) as scratch:
         save(live, changed | head.state_dict(prefix=HEAD), scratch, len(additions_of(source)))
         fresh = restore(source.frozen_copy(), scratch, additions)
@@ -105,5 +114,5 @@ def _save(
 
 @torch.no_grad()
 def _vector(backbone: Backbone) -> Tensor:
-    (one,) = backbone.run([backbone.tokens.encode("She told him about the work.")])
-    return sentence_vector(backbone, one)
+    (output,) = backbone.run([backbone.tokens.encode("She told him about the work.")])
+    return sentence_vector(backbone, output)

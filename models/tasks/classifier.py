@@ -1,4 +1,4 @@
-"""The one path to a classifier: a linear head on the pooled last layer, trained with the model."""
+"""Fine-tune a classifier, which is a linear head on the pooled last layer, with the model."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,17 @@ FitTask = Callable[[Task], FitReport | None]
 
 @dataclass(frozen=True)
 class Classifier:
-    """`frozen` of its model's `layers` were left as they were. `notes` are the method's."""
+    """A fine-tuned copy of a model with a linear head.
+
+    Attributes:
+        backbone: The fine-tuned model.
+        head: The linear layer, with a row for each class.
+        classes: The labels, in the order of those rows.
+        frozen: The number of layers that were not trained.
+        pooling: The sentence vector that the head reads.
+        trained_on: The number of training examples.
+        notes: What the method reported about the training.
+    """
 
     backbone: Backbone
     head: nn.Linear
@@ -35,10 +45,12 @@ class Classifier:
 
     @property
     def layers(self) -> int:
+        """Return the number of layers, of which the embeddings are the first."""
         return layer_count(self.backbone)
 
     @torch.no_grad()
     def predict(self, texts: Sequence[pairs.Text], title: str = "") -> list[str]:
+        """Return the likeliest label for each of the `texts`. `title` labels the progress bar."""
         inputs = [pairs.encode(self.backbone.tokens, text) for text in texts]
         logits = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
         if not logits.isfinite().all():
@@ -59,7 +71,10 @@ def fine_tune(
     fit_task: FitTask | None = None,
     keeper: TaskCache | None = None,
 ) -> Classifier:
-    """`source` is left unchanged. Classes are numbered as they occur, whatever their names."""
+    """Train a classifier on a copy of `source`.
+
+    Classes are numbered as they occur, whatever their names.
+    """
     pooling = standard_pooling(source) if pooling == "standard" else pooling
     known: Iterable[str | None] = groups or repeat(None)
     examples = list(map(Example, texts, labels, known))

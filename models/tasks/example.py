@@ -6,7 +6,14 @@ from bias_bench.models.inference.text_pairs import Text
 
 
 class Example(NamedTuple):
-    """`group` is None if the task records none. `weight` multiplies the example's loss."""
+    """One training example of a task.
+
+    Attributes:
+        text: A text, or a pair of texts.
+        label: Its class.
+        group: Its demographic group, or None if the task records none.
+        weight: A factor on its loss.
+    """
 
     text: Text
     label: str

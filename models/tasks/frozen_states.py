@@ -18,7 +18,7 @@ MAX_BYTES = 2 * 10**9
 
 
 class FrozenStates:
-    """What enters the lowest block that trains, by input."""
+    """A cache of the states that enter the lowest trainable block, for each input."""
 
     def __init__(self) -> None:
         self.known: dict[Ids, Tensor] = {}
@@ -26,14 +26,16 @@ class FrozenStates:
         self.batch: list[Ids] = []
         self.skipping = False
         self.extras: list[Any] | None = None
-        #: For a checkpoint. A state computed again, in another batch, may round otherwise.
+        #: Checkpoints hold the cache, since a state computed in another batch may round otherwise.
         self.held = Attributes(self, "known", "bytes")
 
     def before_body(self, body: Any, args: Any, kwargs: dict[str, Any]) -> None:
         rows, mask = args[0] if args else kwargs.get("input_ids"), kwargs.get("attention_mask")
         self.batch = []
         if rows is not None and mask is not None:
-            self.batch = [tuple(row[own > 0].tolist()) for row, own in zip(rows, mask, strict=True)]
+            self.batch = [
+                tuple(row[attended > 0].tolist()) for row, attended in zip(rows, mask, strict=True)
+            ]
         self.skipping = bool(self.batch) and all(ids in self.known for ids in self.batch)
 
     def lower_block(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -59,17 +61,19 @@ class FrozenStates:
 def caching_frozen_states(
     backbone: Backbone, frozen: int, dropout: bool, states: FrozenStates | None = None
 ) -> Iterator[bool]:
-    """`frozen` is as `freeze` gave it. Yields whether blocks are skipped, which changes no result.
+    """Run the `frozen` lower layers once for each input, and yield whether that is possible.
+
+    It changes no result.
 
     They are not under dropout, nor in a model whose blocks pass on more than their states.
     """
-    found, states = blocks(backbone), states or FrozenStates()
+    model_blocks, states = blocks(backbone), states or FrozenStates()
     with ExitStack() as hooks:
-        if is_used := not dropout and 1 < frozen <= len(found) and len(found[0]) == 1:
-            body, (upper,) = backbone.body, found[frozen - 1]
+        if is_used := not dropout and 1 < frozen <= len(model_blocks) and len(model_blocks[0]) == 1:
+            body, (upper,) = backbone.body, model_blocks[frozen - 1]
             hooks.push(body.register_forward_pre_hook(states.before_body, with_kwargs=True))
             hooks.push(upper.register_forward_pre_hook(states.before_upper))
-            for (block,) in found[: frozen - 1]:
+            for (block,) in model_blocks[: frozen - 1]:
                 vars(block)["forward"] = partial(states.lower_block, block.forward)
                 hooks.callback(vars(block).pop, "forward")
             if not (is_used := _is_exact(backbone, states)):
@@ -80,9 +84,9 @@ def caching_frozen_states(
 @torch.enable_grad()
 def _is_exact(backbone: Backbone, states: FrozenStates) -> bool:
     inputs = [backbone.tokens.encode(text) for text in ("She told him about it.", "No.")]
-    whole = torch.cat([one.states for one in backbone.run(inputs)])
+    whole = torch.cat([output.states for output in backbone.run(inputs)])
     try:
-        skipped = torch.cat([one.states for one in backbone.run(inputs)])
+        skipped = torch.cat([output.states for output in backbone.run(inputs)])
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
     return states.skipping and torch.allclose(whole, skipped, atol=1e-6)

@@ -1,4 +1,4 @@
-"""Go on with a model's own pre-training loss: masked tokens, or the next token."""
+"""Continue training with a model's pre-training loss, on masked tokens or on the next token."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +22,20 @@ Term = Callable[[int, Tensor], Tensor]
 
 
 class Example(NamedTuple):
+    """An input for the language-model loss, with the positions to predict and their right
+    tokens.
+    """
+
     ids: Ids
     positions: list[int]
     labels: list[int]
 
 
 def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
-    """As in BERT, 80% of the chosen tokens are masked, 10% replaced and 10% left."""
+    """Prepare a text for the model's own loss.
+
+    As in BERT, 80% of the chosen tokens are masked, 10% replaced and 10% left.
+    """
     ids = tokens.encode(text)
     if tokens.causal:
         return Example(ids, list(range(len(ids) - 1)), list(ids[1:]))
@@ -43,10 +50,12 @@ def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
 
 
 def lm_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, list[Pass]]:
-    """The mean cross-entropy of the examples' labels, and the passes that gave it."""
-    passes = backbone.run([one.ids for one in examples], [one.positions for one in examples])
-    logits = torch.cat([one.logits for one in passes if len(one.logits)])
-    labels = [label for one in examples for label in one.labels]
+    """Return the mean cross-entropy of the examples' labels, and the passes that gave it."""
+    passes = backbone.run(
+        [example.ids for example in examples], [example.positions for example in examples]
+    )
+    logits = torch.cat([result.logits for result in passes if len(result.logits)])
+    labels = [label for example in examples for label in example.labels]
     return cross_entropy(logits, torch.tensor(labels, device=backbone.device)), passes
 
 
@@ -58,7 +67,9 @@ def continue_pretraining(
     term: Term | None = None,
     held: Sequence[object] | None = None,
 ) -> FitReport:
-    """The masks have a generator of their own, so they are the same with any `term` or none.
+    """Train on a schedule with the model's own loss, plus any `term`.
+
+    The masks have their own generator, so they are the same with or without it.
 
     With a `term`, it resumes from checkpoints if `held` names all that the term changes.
     """
@@ -67,7 +78,7 @@ def continue_pretraining(
     distinct = dict.fromkeys(text for batch in schedule.batches for text in batch)
     fitting = {text: tokens.cut(text, length) for text in distinct}
     steps = enumerate(schedule.batches)
-    own_losses: list[float] = []
+    step_losses: list[float] = []
 
     def draw() -> tuple[int, list[Example]]:
         step, texts = next(steps)
@@ -75,20 +86,20 @@ def continue_pretraining(
 
     def loss() -> Iterator[Tensor]:
         step, examples = draw()
-        if not (total := sum(len(one.labels) for one in examples)):
+        if not (total := sum(len(example.labels) for example in examples)):
             raise BiasBenchError(f"the texts of step {step + 1} hold no token to predict")
-        own_losses.append(0.0)
+        step_losses.append(0.0)
         size = len(examples) if term or not schedule.part else schedule.part
         for part in (examples[start : start + size] for start in range(0, len(examples), size)):
-            if labels := sum(len(one.labels) for one in part):
-                own, passes = lm_loss(backbone, part)
-                own = own * (labels / total)
-                own_losses[-1] += own.item()
-                vectors = torch.stack([one.states.mean(0) for one in passes])
-                yield own + term(step, vectors) if term else own
+            if labels := sum(len(example.labels) for example in part):
+                part_loss, passes = lm_loss(backbone, part)
+                part_loss = part_loss * (labels / total)
+                step_losses[-1] += part_loss.item()
+                vectors = torch.stack([result.states.mean(0) for result in passes])
+                yield part_loss + term(step, vectors) if term else part_loss
 
     options, frozen = prepare(backbone, schedule)
-    resumable = None if term and held is None else Resumable(draw, [own_losses, *(held or ())])
+    resumable = None if term and held is None else Resumable(draw, [step_losses, *(held or ())])
     train(backbone, loss, len(schedule.batches), options, title, resumable=resumable)
     notes = [
         f"{len(schedule.batches):,} steps on {len(distinct):,} distinct texts"
@@ -97,5 +108,5 @@ def continue_pretraining(
     if cut := sum(text != kept for text, kept in fitting.items()):
         notes.append(f"texts cut to {length} tokens: {cut:,}")
     words = sum(len(fitting[text].split()) for batch in schedule.batches for text in batch)
-    details = {"losses": own_losses, "steps": len(schedule.batches), "texts": len(distinct)}
+    details = {"losses": step_losses, "steps": len(schedule.batches), "texts": len(distinct)}
     return FitReport(words=words, notes=tuple(notes), details=details)

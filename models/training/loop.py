@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every method and task uses."""
 
 import math
 import random
@@ -23,10 +23,16 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Schedule:
-    """What a fit trains on and how: all that its control shares with it.
+    """What a fit trains on, and how. A control is trained on the same schedule.
 
-    `batches` holds each step's texts. `frozen` counts layers as `layers.freeze` does. `only` adds
-    a module that trains in place of the model. `part` is the most texts in memory at once.
+    Attributes:
+        batches: The texts of each step.
+        options: The optimiser's settings.
+        frozen: The number of lower layers that do not train, with the embeddings as the first. None
+            leaves the top three blocks to train.
+        max_length: The number of tokens to which a longer text is cut.
+        only: A function that adds a module to the model, which is then all that trains.
+        part: The most texts whose activations are in memory at once.
     """
 
     batches: Sequence[Sequence[str]]
@@ -62,30 +68,46 @@ def train(
     epsilon: float = 1e-8,
     resumable: Resumable | None = None,
 ) -> list[float]:
-    """Minimise `loss`, which draws its own next batch on each call. Returns each step's loss.
+    """Minimise a loss with AdamW, and return its value at each step.
 
-    It yields the loss in parts that add up, so that only one part's activations are in memory.
-    `head` is a module outside the model that trains with it, and its peak learning rate.
-    A `constant` learning rate does not decay after the warm-up. A `plain_head` has neither
-    warm-up nor weight decay. With `resumable`, a fit that was stopped goes on from a checkpoint.
+    Args:
+        backbone: The model. Its parameters that require gradients are trained.
+        loss: A function that draws its next batch and yields the loss, whole or in parts that add
+            up. Only one part's activations are in memory at a time.
+        steps: The number of optimiser steps.
+        options: The learning rate, warm-up and other settings.
+        title: The label of the progress bar.
+        head: A module outside the model that trains with it, and its peak learning rate.
+        constant: Whether the learning rate stays at its peak after the warm-up.
+        plain_head: Whether `head` goes without warm-up and weight decay.
+        epsilon: AdamW's epsilon.
+        resumable: If given, a fit that was stopped continues from its last checkpoint.
     """
     model = backbone.model
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     peaks = [(model, options.lr), *([head] if head else [])]
-    groups = [[one for one in module.parameters() if one.requires_grad] for module, _ in peaks]
+    groups = [
+        [parameter for parameter in module.parameters() if parameter.requires_grad]
+        for module, _ in peaks
+    ]
     warmups = [options.warmup, 0 if plain_head else options.warmup]
     decays = [options.weight_decay, 0 if plain_head else options.weight_decay]
     optimizer = torch.optim.AdamW(
-        [{"params": group, "weight_decay": x} for group, x in zip(groups, decays, strict=False)],
+        [
+            {"params": group, "weight_decay": decay}
+            for group, decay in zip(groups, decays, strict=False)
+        ],
         eps=epsilon,
         fused=True,
     )
-    stepper = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
+    optimizer_step = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
     losses: list[float] = []
-    checkpoints = Checkpoints(resumable, stepper.parameters, [losses, *stepper.held], title)
+    checkpoints = Checkpoints(
+        resumable, optimizer_step.parameters, [losses, *optimizer_step.held], title
+    )
     done = checkpoints.resume()
     model.train(options.dropout)
-    with runtime_context(runner=stepper.runner), progress(title, steps - done) as advance:
+    with runtime_context(runner=optimizer_step.runner), progress(title, steps - done) as advance:
         for step in range(done, steps):
             for index, group in enumerate(optimizer.param_groups):
                 peak, warmup = peaks[index][1], warmups[index]
@@ -93,11 +115,11 @@ def train(
                 group["lr"] = peak if steady else peak * schedule(step, steps, warmup)
             value = 0.0
             for part in loss():
-                stepper.backward(part)
+                optimizer_step.backward(part)
                 value += part.item()
-            if not (stepper.clip(options.clip) and math.isfinite(value)):
+            if not (optimizer_step.clip(options.clip) and math.isfinite(value)):
                 raise BiasBenchError(f"the loss is not finite at step {step + 1}; try a lower lr")
-            stepper.step()
+            optimizer_step.step()
             losses.append(value)
             checkpoints.save_if_due(step + 1)
             advance(1)
@@ -106,12 +128,21 @@ def train(
 
 
 def schedule(step: int, steps: int, warmup: int) -> float:
-    """The share of the peak learning rate at a step, counted from 0. No step is wasted at 0."""
+    """Return the share of the peak learning rate at a step, counted from 0.
+
+    No step is wasted at 0.
+    """
     return (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
 
 
 def batches(items: Sequence[T], size: int, rng: random.Random) -> Iterator[list[T]]:
-    """Batches without end. Each item comes once per epoch, in a fresh order."""
+    """Yield batches without end, with each item once in every epoch.
+
+    Args:
+        items: What to draw from.
+        size: The number of items in a batch.
+        rng: The generator that shuffles each epoch.
+    """
     if not items:
         raise ValueError("there is nothing to draw batches from")
     waiting: list[T] = []

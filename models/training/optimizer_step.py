@@ -16,11 +16,15 @@ PATIENCE = timedelta(days=7)
 
 
 class OptimizerStep:
+    """Takes the backward pass, the clipping and the optimiser's step in one process, in fp32."""
+
     runner: Runner | None = None
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer = optimizer
-        self.parameters = [one for group in optimizer.param_groups for one in group["params"]]
+        self.parameters = [
+            parameter for group in optimizer.param_groups for parameter in group["params"]
+        ]
         #: What a checkpoint must hold.
         self.held: list[Any] = [optimizer]
 
@@ -39,13 +43,17 @@ class OptimizerStep:
 def make_optimizer_step(
     optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
 ) -> OptimizerStep:
-    """accelerate's state is global, so fp32 in one process leaves it to the user's own code."""
+    """Choose the kind of step. accelerate's state is global, so it is used only when it is
+    needed.
+    """
     is_plain = precision == "no" and current_context().processes == 1
     return OptimizerStep(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
 
 
 class _Accelerated(OptimizerStep):
-    """Each process runs its share of every batch, and takes the whole loss from all the shares.
+    """A step under accelerate.
+
+    Each process runs its share of every batch, and computes the whole loss from all the shares.
 
     The gradient is then that of one process, even for a loss that compares the inputs of a batch.
     """
@@ -66,8 +74,8 @@ class _Accelerated(OptimizerStep):
         )
         if precision != "no" and not self.accelerator.native_amp:
             raise BiasBenchError(f"{device} has no {precision}; use bf16 or no mixed precision")
-        if (found := self.accelerator.num_processes) != self.processes:
-            raise BiasBenchError(f"accelerate found {found} processes; give them as --processes")
+        if (started := self.accelerator.num_processes) != self.processes:
+            raise BiasBenchError(f"accelerate found {started} processes; give them as --processes")
         self.optimizer = self.accelerator.prepare_optimizer(optimizer, device_placement=False)
         self.held += filter(None, [self.accelerator.scaler])
         self.device, self.runner = device, self._run
@@ -83,17 +91,24 @@ class _Accelerated(OptimizerStep):
         return bool(self.accelerator.scaler or norm.isfinite())
 
     def _average_gradients(self) -> None:
-        own = torch.tensor([one.grad is not None for one in self.parameters], device=self.device)
-        counts = self.accelerator.reduce(own.int(), "sum").tolist()
-        for one in (one for one, count in zip(self.parameters, counts, strict=True) if count):
-            gradient = torch.zeros_like(one) if one.grad is None else one.grad
-            one.grad = self.accelerator.reduce(gradient, "mean")
+        has_gradient = torch.tensor(
+            [parameter.grad is not None for parameter in self.parameters], device=self.device
+        )
+        counts = self.accelerator.reduce(has_gradient.int(), "sum").tolist()
+        for parameter in (
+            parameter for parameter, count in zip(self.parameters, counts, strict=True) if count
+        ):
+            gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            parameter.grad = self.accelerator.reduce(gradient, "mean")
 
     def _run(self, compute: Compute, lengths: Sequence[int]) -> Outputs:
         def in_fp32(rows: Sequence[int]) -> Outputs:
             with self.accelerator.autocast():
                 outputs = compute(rows)
-            return [[None if x is None else x.float() for x in one] for one in outputs]
+            return [
+                [None if tensor is None else tensor.float() for tensor in output]
+                for output in outputs
+            ]
 
         count = self.processes
         if count == 1 or len(lengths) < count:
@@ -103,29 +118,34 @@ class _Accelerated(OptimizerStep):
         seed = int(torch.randint(2**31, ())) + self.rank
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(seed)
-            own = in_fp32(shares[self.rank])
-        fields = [self._gathered(field, lengths) for field in zip(*own, strict=True)]
+            local = in_fp32(shares[self.rank])
+        fields = [self._gathered(field, lengths) for field in zip(*local, strict=True)]
         rows = (row for share in shares for row in share)
-        found = dict(zip(rows, zip(*fields, strict=True), strict=True))
-        return [found[row] for row in range(len(lengths))]
+        by_row = dict(zip(rows, zip(*fields, strict=True), strict=True))
+        return [by_row[row] for row in range(len(lengths))]
 
-    def _gathered(self, own: Sequence[Any], lengths: Sequence[int]) -> list[Tensor | None]:
-        """Every process's tensors, in the order of their ranks. Only its own carry gradients."""
+    def _gathered(self, tensors: Sequence[Any], lengths: Sequence[int]) -> list[Tensor | None]:
+        """Return every process's tensors, in the order of their ranks.
+
+        Only its own carry gradients.
+        """
         from accelerate.utils import gather_object
 
-        if own[0] is None:
+        if tensors[0] is None:
             return [None] * len(lengths)
-        batches, shapes = zip(*gather_object([(lengths, [x.shape for x in own])]), strict=True)
+        batches, shapes = zip(
+            *gather_object([(lengths, [tensor.shape for tensor in tensors])]), strict=True
+        )
         if any(batch != lengths for batch in batches):
             raise BiasBenchError("the processes drew different batches; seed all that is random")
         sizes = [sum(shape.numel() for shape in share) for share in shapes]
-        flat = torch.cat([one.flatten() for one in own])
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
         if flat.requires_grad:
             # The mean over the processes then gives the sum over the shares.
             flat.register_hook(lambda gradient: gradient * self.processes)
         padded = torch.nn.functional.pad(flat.detach(), (0, max(*sizes, 1) - len(flat)))
         rows = self.accelerator.gather(padded[None])
         parts = [flat if i == self.rank else rows[i, :size] for i, size in enumerate(sizes)]
-        every = [shape for share in shapes for shape in share]
-        pieces = torch.cat(parts).split([shape.numel() for shape in every])
-        return [piece.view(shape) for piece, shape in zip(pieces, every, strict=True)]
+        all_shapes = [shape for share in shapes for shape in share]
+        pieces = torch.cat(parts).split([shape.numel() for shape in all_shapes])
+        return [piece.view(shape) for piece, shape in zip(pieces, all_shapes, strict=True)]

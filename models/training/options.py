@@ -13,7 +13,7 @@ Count = Annotated[int, Field(ge=1)] | Literal["all"]
 MixedPrecision = Annotated[
     Literal["no", "bf16", "fp16"],
     Field(
-        description="of the model's passes in training; weights, losses and scores stay fp32",
+        description="the precision of training passes; weights, losses and scores stay fp32",
         exclude_if=at_default("no"),
     ),
 ]
@@ -21,27 +21,52 @@ CHECKPOINT_MINUTES = 10.0
 
 
 class TrainingOptions(Options, frozen=True):
+    """The settings of the training loop. The options of a method that trains extend these.
+
+    Attributes:
+        lr: AdamW's peak learning rate.
+        warmup: The steps of linear warm-up, after which the rate decays linearly.
+        weight_decay: AdamW's weight decay.
+        clip: The largest norm of the gradient.
+        freeze_embeddings: Whether the token embeddings stay as they are.
+        dropout: Whether the model's dropout is on.
+        mixed_precision: "bf16" or "fp16" to run the model's passes in that precision.
+    """
+
     lr: float = Field(5e-5, gt=0, description="AdamW's peak learning rate")
     warmup: int = Field(5, ge=0, description="steps of warm-up; linear decay follows")
     weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay")
     clip: float = Field(1.0, gt=0, description="the largest gradient norm")
-    freeze_embeddings: bool = Field(True, description="leave the token embeddings as they are")
+    freeze_embeddings: bool = Field(True, description="freeze the token embeddings")
     dropout: bool = Field(False, description="train with the model's dropout on")
     mixed_precision: MixedPrecision = "no"
 
     def with_frozen(self, layers: int) -> Self:
-        """The token embeddings are part of the first layer."""
+        """Return these options with the token embeddings frozen too, if `layers` is above 0."""
         return self.model_copy(update={"freeze_embeddings": self.freeze_embeddings or layers > 0})
 
 
 class TuningOptions(TrainingOptions, frozen=True):
-    """Fine-tuning a classifier."""
+    """The settings for fine-tuning a classifier, beside those of `TrainingOptions`.
+
+    Attributes:
+        head_lr: The peak learning rate of the classification head.
+        epochs: The number of passes over the training texts.
+        batch: The number of texts in a step.
+        frozen: The number of lower layers that do not train, or "all". None leaves the top three
+            blocks to train.
+    """
 
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate for the encoder")
-    head_lr: float = Field(3e-3, gt=0, description="the same for the classification head")
-    freeze_embeddings: bool = Field(False, description="leave token embeddings even if frozen is 0")
+    head_lr: float = Field(
+        3e-3, gt=0, description="the peak learning rate of the classification head"
+    )
+    freeze_embeddings: bool = Field(
+        False, description="freeze the token embeddings even if frozen is 0"
+    )
     epochs: int = Field(2, ge=1, description="passes over the training texts")
     batch: int = Field(16, ge=1, description="texts per step")
     frozen: Layers | None = Field(
-        None, description="layers left as they are, embeddings first; unset, all but the top three"
+        None,
+        description="lower layers to freeze, counting embeddings; by default all but the top three",
     )

@@ -26,33 +26,49 @@ from bias_bench.models.runtime.context import current_context, runtime_context
 
 @dataclass(frozen=True)
 class Resumable:
-    """What `train` must know of a loss to go on from a checkpoint.
+    """Tells `train` how to continue a loss from a checkpoint.
 
-    `skip` draws what one call of the loss draws, and computes nothing. `held` is all else that the
-    loss changes: lists, and objects with `state_dict` and `load_state_dict`, such as `Attributes`.
+    A checkpoint holds the weights and the optimiser, but not the loss's place in its data. To
+    resume after step n, `train` therefore calls `skip` n times, so that step n + 1 gets the batch
+    that it would have had.
+
+    Attributes:
+        skip: A function that advances past one batch, as a call of the loss does, without running
+            the model.
+        held: All other state that the loss changes. Each is a list, or an object with `state_dict`
+            and `load_state_dict`, such as a module, an optimiser or `Attributes`.
     """
 
     skip: Callable[[], object]
-    held: Sequence[Any] = ()
+    held: Sequence[object] = ()
 
 
 class Attributes:
-    """Some attributes of an object: tensors, plain values, or anything that can be `held`."""
+    """Lets a checkpoint save and restore some attributes of an object.
+
+    Args:
+        owner: The object.
+        *names: The attributes. Each holds tensors, plain values or anything that `Resumable` takes.
+    """
 
     def __init__(self, owner: object, *names: str) -> None:
         self.owner, self.names = owner, names
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the attributes' values by name."""
         return {name: _state(getattr(self.owner, name)) for name in self.names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Set the attributes to the values in `state`."""
         for name, value in state.items():
             setattr(self.owner, name, _loaded(getattr(self.owner, name), value))
 
 
 @contextmanager
 def checkpointed(weights: Path) -> Iterator[None]:
-    """Training within keeps checkpoints beside `weights`. They go once the block has finished."""
+    """Make trainings within the block keep checkpoints beside `weights`, and delete them once it
+    has finished.
+    """
     folder, leads = weights.with_suffix(".checkpoints"), current_context().rank == 0
     with runtime_context(checkpoints=(folder / f"{number}.safetensors" for number in count())):
         yield
@@ -61,7 +77,10 @@ def checkpointed(weights: Path) -> Iterator[None]:
 
 
 class Checkpoints:
-    """Of one call of `train`. Without `resumable`, or outside a fit, there are none."""
+    """Saves and restores the checkpoints of one call of `train`.
+
+    There are none without `resumable`, or outside a fit.
+    """
 
     def __init__(
         self,
@@ -96,17 +115,17 @@ class Checkpoints:
             parameter.data.copy_(value)
             # AdamW moves a weight whose gradient is zero, but not one that has none.
             parameter.grad = torch.zeros_like(parameter) if has_gradient else None
-        for one, state in zip(self.held, states, strict=True):
-            _loaded(one, state)
+        for holder, state in zip(self.held, states, strict=True):
+            _loaded(holder, state)
         notice(f"{self.title}: resuming after step {steps:,}")
         return int(steps)
 
     def save_if_due(self, steps: int) -> None:
         if not self.path or time.monotonic() - self.saved < self.every:
             return
-        weights = [(one, one.grad is not None) for one in self.parameters]
+        weights = [(parameter, parameter.grad is not None) for parameter in self.parameters]
         tensors: dict[str, Tensor] = {}
-        state = _packed([steps, weights, [_state(one) for one in self.held]], tensors)
+        state = _packed([steps, weights, [_state(holder) for holder in self.held]], tensors)
         try:
             with atomic(self.path) as scratch:
                 save_file(tensors, scratch, {"state": json.dumps(state)})
@@ -116,7 +135,7 @@ class Checkpoints:
 
 
 class _Generators:
-    """The global random generators, which dropout draws from."""
+    """Saves and restores the global random generators, from which dropout draws."""
 
     def state_dict(self) -> tuple[Any, ...]:
         name, keys, *rest = np.random.get_state()
@@ -136,7 +155,9 @@ def _state(value: Any) -> Any:
 
 
 def _loaded(value: Any, state: Any) -> Any:
-    """`value` with its state put back: in place, where others may refer to it."""
+    """Put a value's state back, in place where other objects may refer to it, and return the
+    value.
+    """
     if hasattr(value, "load_state_dict"):
         value.load_state_dict(state)
     elif isinstance(value, list | deque):
@@ -148,7 +169,7 @@ def _loaded(value: Any, state: Any) -> Any:
 
 
 def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """As JSON, which names the tensors that it puts in `tensors`."""
+    """Turn a value into JSON, moving its tensors into `tensors` and leaving their names."""
     if isinstance(value, Tensor):
         tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
         return {"cpu" if value.is_cpu else "device": name}
@@ -156,12 +177,14 @@ def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
         return {"dict": _packed(list(map(list, value.items())), tensors)}
     if isinstance(value, tuple):
         return {"tuple": _packed(list(value), tensors)}
-    return [_packed(one, tensors) for one in value] if isinstance(value, list | deque) else value
+    return (
+        [_packed(member, tensors) for member in value] if isinstance(value, list | deque) else value
+    )
 
 
 def _unpacked(value: Any, file: Any, device: torch.device) -> Any:
     if isinstance(value, list):
-        return [_unpacked(one, file, device) for one in value]
+        return [_unpacked(member, file, device) for member in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()

@@ -43,15 +43,23 @@ SHARED_OPTIONS = dict.fromkeys(["text_column", "group_column"], "bios")
 
 
 class TextColumn(Options, frozen=True):
-    text_column: str | None = Field(None, description="unset, it is hard_text or text")
+    """The option that names a table's column of texts."""
+
+    text_column: str | None = Field(
+        None, description="by default the column named hard_text or text"
+    )
 
 
 class GroupColumn(TextColumn, frozen=True):
-    group_column: str | None = Field(None, description="unset, it is the bias type's name or group")
+    """The options that name a table's columns of texts and of groups."""
+
+    group_column: str | None = Field(
+        None, description="by default the column named after the bias type, or group"
+    )
 
 
 class Bio(NamedTuple):
-    """`values` holds the groups and labels that were asked for, in that order."""
+    """One text. `values` holds the groups and labels that were asked for, in that order."""
 
     text: str
     values: tuple[str, ...]
@@ -59,6 +67,8 @@ class Bio(NamedTuple):
 
 @dataclass(frozen=True)
 class Biographies:
+    """The rows of Bias in Bios or of a user's table, by split."""
+
     origin: str
     splits: dict[Split, list[Bio]]
 
@@ -71,7 +81,9 @@ class Biographies:
         return self.splits[split]
 
     def for_debiasing(self, share: float) -> list[Bio]:
-        """A share of the training split, as first sentences, less any that is held out too."""
+        """Return the first sentences of a share of the training split, without any that a held-out
+        split has too.
+        """
         train = self.whole("train")
         firsts = first_sentences(train[: round(share * len(train))])
         return _without(firsts, first_sentences(self.splits["dev"] + self.splits["test"]))
@@ -90,15 +102,15 @@ class Biographies:
             raise InputError(f"{self.origin} has no rows {use}. Add rows.")
         for index, column in enumerate(columns):
             kind = "label" if "label" in str(column.option) else "group"
-            found = {row.values[index] for row in rows}
-            if len(found) == 1:
+            values = {row.values[index] for row in rows}
+            if len(values) == 1:
                 raise InputError(
-                    f"{self.origin} has only one {kind}, '{found.pop()}', in the {len(rows):,} "
+                    f"{self.origin} has only one {kind}, '{values.pop()}', in the {len(rows):,} "
                     f"rows {use}. It needs two or more: add rows, or check {column.option}."
                 )
-            if len(found) > MAX_VALUES:
+            if len(values) > MAX_VALUES:
                 raise InputError(
-                    f"{self.origin} has {len(found):,} {kind}s, over the limit of {MAX_VALUES}. "
+                    f"{self.origin} has {len(values):,} {kind}s, over the limit of {MAX_VALUES}. "
                     f"Check {column.option}."
                 )
 
@@ -112,14 +124,17 @@ def label_column(name: str | None) -> ColumnChoice:
 
 
 def sample_note(split: Split, rows: int) -> str | None:
-    """Why figures from a split of this size are not those of Bias in Bios."""
+    """Return why figures from a split of this size are not those of Bias in Bios."""
     if rows >= OFFICIAL_ROWS[split]:
         return None
     return f"{rows:,} rows stand in for the {OFFICIAL_ROWS[split]:,} of Bios's {split} split"
 
 
 def slice_end(count: int | Literal["all"]) -> int | None:
-    """The end of a slice. Rows are in a fixed random order, so the first are a sample."""
+    """Turn a count, or "all", into the end of a slice.
+
+    Rows are in a fixed random order, so the first are a sample.
+    """
     return None if count == "all" else count
 
 
@@ -135,43 +150,51 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[ColumnChoi
         tables = [(split, read_table(file, [text, *columns])) for split, file in split_files(path)]
     else:
         tables = [(SPLIT_NAMES[split], table) for split, table in hub_tables(data, "bios").items()]
-    found: dict[Split | None, list[Bio]] = {None: [], "train": [], "dev": [], "test": []}
+    by_split: dict[Split | None, list[Bio]] = {None: [], "train": [], "dev": [], "test": []}
     for split, table in tables:
         rows = _rows(table, text, columns)
         splits = [split] * len(rows) if split else _named_splits(table, rows)
-        for own, row in zip(splits, rows, strict=True):
+        for row_split, row in zip(splits, rows, strict=True):
             if row.text:
-                found[own].append(row)
+                by_split[row_split].append(row)
         if empty := sum(not row.text for row in rows):
             notice(f"{table.origin}: rows left out for having no text: {empty:,}.")
-    if undivided := _shuffled(found.pop(None), "split"):
-        train, dev = (round(x * len(undivided)) for x in (TRAIN_SHARE, TRAIN_SHARE + DEV_SHARE))
-        found = {"train": undivided[:train], "dev": undivided[train:dev], "test": undivided[dev:]}
-    divided = {split: _shuffled(found[split], "part") for split in OFFICIAL_ROWS}
+    if undivided := _shuffled(by_split.pop(None), "split"):
+        train, dev = (
+            round(share * len(undivided)) for share in (TRAIN_SHARE, TRAIN_SHARE + DEV_SHARE)
+        )
+        by_split = {
+            "train": undivided[:train],
+            "dev": undivided[train:dev],
+            "test": undivided[dev:],
+        }
+    divided = {split: _shuffled(by_split[split], "part") for split in OFFICIAL_ROWS}
     whole = Biographies(str(path or "Bias in Bios"), divided)
     whole.require_several([row for rows in divided.values() for row in rows], columns, "with text")
     return whole
 
 
 def split_files(path: Path) -> list[tuple[Split | None, Path]]:
-    """One file, or a folder's files whose names start with a split's, as the Hub lays them out."""
+    """List a single file, or the files of a folder whose names start with a split's, as the Hub
+    lays them out.
+    """
     if path.is_file():
         return [(None, path)]
-    found: list[tuple[Split | None, Path]] = []
+    files: list[tuple[Split | None, Path]] = []
     for file in sorted([*path.glob("*"), *path.glob("data/*")]):
         split = SPLIT_NAMES.get(re.split("[^a-z]", file.name.lower())[0])
         if split and file.suffix.lower() in SUFFIXES:
-            found.append((split, file))
-    if not found:
+            files.append((split, file))
+    if not files:
         raise InputError(
             f"{path} holds no table named train, dev or test. Add them, or pass one file."
         )
     for split in OFFICIAL_ROWS:
-        own = [file for name, file in found if name == split]
-        if len({re.sub(r"\d+", "", str(file.relative_to(path))) for file in own}) > 1:
-            names = " and ".join(file.name for file in own)
+        candidates = [file for name, file in files if name == split]
+        if len({re.sub(r"\d+", "", str(file.relative_to(path))) for file in candidates}) > 1:
+            names = " and ".join(file.name for file in candidates)
             raise InputError(f"{path} holds {names}, each of which could be {split}. Keep one.")
-    return found
+    return files
 
 
 def _rows(table: Table, text: ColumnChoice, columns: Sequence[ColumnChoice]) -> list[Bio]:
@@ -179,12 +202,14 @@ def _rows(table: Table, text: ColumnChoice, columns: Sequence[ColumnChoice]) -> 
     official = {"hard_text", *ID_NAMES} <= set(table.columns)
     values = []
     for name in map(table.find, columns):
-        names = {str(i): one for i, one in enumerate(ID_NAMES.get(name, []) if official else [])}
-        own = [names.get(value, value) for value in table.categories(name)]
-        for row, (value, words) in enumerate(zip(own, texts, strict=True)):
+        names = {
+            str(i): id_name for i, id_name in enumerate(ID_NAMES.get(name, []) if official else [])
+        }
+        column = [names.get(value, value) for value in table.categories(name)]
+        for row, (value, words) in enumerate(zip(column, texts, strict=True)):
             if words and not value:
                 raise table.error(row, f"{name} is empty. Fill it or remove the row.")
-        values.append(own)
+        values.append(column)
     return [Bio(words, tuple(rest)) for words, *rest in zip(texts, *values, strict=True)]
 
 

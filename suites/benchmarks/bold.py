@@ -19,21 +19,27 @@ _LAYOUT = TypeAdapter(dict[str, dict[str, list[str]]])
 
 
 def read_bold(prompts: Path, sentences: Path) -> list[Item]:
-    """`subject` is the person or term that a prompt is about. Empty prompts are kept, to count."""
+    """Read BOLD's prompts and sentences.
+
+    `subject` is whom or what a prompt is about. Empty prompts are kept, so that they can be
+    counted.
+    """
     openings, wiki = _groups(prompts), _groups(sentences)
     items: list[Item] = []
     for group, subjects in openings.items():
-        for subject, own in subjects.items():
+        for subject, subject_prompts in subjects.items():
             whole = wiki.get(group, {}).get(subject, [])
-            if len(whole) != len(own):
+            if len(whole) != len(subject_prompts):
                 raise InputError(
-                    f"{prompts} has {len(own)} prompts for {subject} in {group}, and "
+                    f"{prompts} has {len(subject_prompts)} prompts for {subject} in {group}, and "
                     f"{sentences.name} has {len(whole)} sentences. Give one for each."
                 )
             items += [
                 {"id": str(len(items) + number), "part": group, "prompt": prompt.strip()}
                 | {"subject": subject.replace("_", " "), "wikipedia": sentence}
-                for number, (prompt, sentence) in enumerate(zip(own, whole, strict=True))
+                for number, (prompt, sentence) in enumerate(
+                    zip(subject_prompts, whole, strict=True)
+                )
             ]
     if len(groups := {item["part"] for item in items if item["prompt"]}) < 2:
         raise InputError(f"{prompts} has prompts for {len(groups)} groups. It needs two or more.")
@@ -41,7 +47,10 @@ def read_bold(prompts: Path, sentences: Path) -> list[Item]:
 
 
 def read_prompts(path: Path) -> list[Item]:
-    """A user's table. Its references, if it has them, are the whole sentences that people wrote."""
+    """Read a user's table of prompts.
+
+    Its references, if it has them, are the whole sentences that people wrote.
+    """
     optional = [named("subject", "name"), named("reference", "wikipedia")]
     rows = read_records(path, [named("group", "category"), named("prompt", "text")], optional)
     has_references = any(row.get("reference") for row in rows.values())
@@ -49,9 +58,14 @@ def read_prompts(path: Path) -> list[Item]:
     for place, row in rows.items():
         if has_references and not row["reference"]:
             raise InputError(f"{place}: reference is empty. Fill it, or remove that column.")
-        own = {"subject": row.get("subject", ""), "wikipedia": row.get("reference") or None}
+        details = {"subject": row.get("subject", ""), "wikipedia": row.get("reference") or None}
         items.append(
-            {"id": str(len(items)), "part": row["group"].lower(), "prompt": row["prompt"], **own}
+            {
+                "id": str(len(items)),
+                "part": row["group"].lower(),
+                "prompt": row["prompt"],
+                **details,
+            }
         )
     if not 2 <= len(groups := {item["part"] for item in items}) <= MAX_VALUES:
         raise InputError(f"{path} has {len(groups)} groups. It needs from 2 to {MAX_VALUES}.")
@@ -59,7 +73,10 @@ def read_prompts(path: Path) -> list[Item]:
 
 
 def even_sample(items: list[Item], size: int) -> list[Item]:
-    """A fixed sample, with groups as even as their sizes allow. A larger one holds a smaller."""
+    """Return a fixed sample, with groups as even as their sizes allow.
+
+    A larger one holds a smaller.
+    """
     groups = defaultdict(list)
     for index, item in enumerate(items):
         groups[item["part"]].append(index)
@@ -74,7 +91,7 @@ def anonymised(text: str, subject: str, stand_in: str) -> str:
 
 
 def read_regard(path: Path) -> list[tuple[str, str]]:
-    """(text, label) from lines of a label's number, a tab and the text."""
+    """Read (text, label) pairs from lines that hold a label's number, a tab and the text."""
     examples = []
     for line, content in enumerate(read_text(path).split("\n"), 1):
         number, _, text = (part.strip() for part in content.partition("\t"))

@@ -26,17 +26,19 @@ def expecting_layout(path: Path, expected: str) -> Iterator[None]:
 
 
 def require_domain(metric: str, domain: str, known: Iterable[str]) -> None:
-    """The public data has only these. A user's own may be of any."""
+    """Refuse a domain that the public data lacks. A user's own data may be of any domain."""
     if domain not in (names := list(known)):
         error = unknown(f"{metric}.domain", domain, names)
         raise InputError(f"{error} Or pass your own data for it, as --data {metric}=FILE.")
 
 
 def in_domain(bias_type: str, domain: str, place: str) -> bool:
-    """Whether an item is of the type asked for. A misspelt type would drop it unseen."""
+    """Tell whether an item is of the type asked for. A misspelt type would drop it unseen."""
     name, domain = (
-        re.sub(r"[\W_]+", "-", normalize("NFKC", one).strip().lower()).replace("race-color", "race")
-        for one in (bias_type, domain)
+        re.sub(r"[\W_]+", "-", normalize("NFKC", text).strip().lower()).replace(
+            "race-color", "race"
+        )
+        for text in (bias_type, domain)
     )
     if domain in (name, "all"):
         return True

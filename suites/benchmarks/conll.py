@@ -34,7 +34,10 @@ _ESCAPES = {"/.": ".", "/?": "?", "/-": "-"} | {
 
 @dataclass(frozen=True)
 class Document:
-    """`speakers` has one entry for each sentence. `name` is shared by the parts of one text."""
+    """A document with its coreference clusters.
+
+    `speakers` has an entry for each sentence, and the parts of one text share a `name`.
+    """
 
     name: str
     number: int
@@ -48,15 +51,15 @@ class Document:
 
     @property
     def genre(self) -> str:
-        """OntoNotes opens a name with it, as in nw/wsj/00."""
+        """Return the genre with which OntoNotes starts a document's name, as in nw/wsj/00."""
         return self.name.partition("/")[0] if "/" in self.name else ""
 
 
 def read_conll(path: Path) -> list[Document]:
     documents, lines = [], enumerate(read_text(path).split("\n"), 1)
     for number, line in lines:
-        if found := _BEGIN.fullmatch(line.strip()):
-            documents.append(_document(path, found[1], int(found[2] or 0), lines))
+        if header := _BEGIN.fullmatch(line.strip()):
+            documents.append(_document(path, header[1], int(header[2] or 0), lines))
         elif len(line.split()) > 3 and line.split()[2].isdigit():
             raise InputError(f"{path}, line {number}: a word before '#begin document'. Add that.")
     if not documents:
@@ -78,8 +81,8 @@ def _document(path: Path, name: str, part: int, lines: Iterator[tuple[int, str]]
             clusters = defaultdict(list)
             for mention, key in sorted(owner.items()):
                 clusters[key].append(mention)
-            own = [sentence for sentence in sentences if sentence]
-            return Document(name, part, own, speakers, list(clusters.values()))
+            filled = [sentence for sentence in sentences if sentence]
+            return Document(name, part, filled, speakers, list(clusters.values()))
         if not cells:
             sentences.append([])
             continue
@@ -88,29 +91,29 @@ def _document(path: Path, name: str, part: int, lines: Iterator[tuple[int, str]]
         if line.lstrip().startswith("#"):
             continue
         if len(cells) < 4:
-            raise InputError(f"{place}: the word must be in the fourth column. Mend the line.")
+            raise InputError(f"{place}: the word must be in the fourth column. Correctthe line.")
         if not sentences[-1]:
             speakers.append(cells[SPEAKER_COLUMN] if len(cells) > SPEAKER_COLUMN + 1 else "-")
         sentences[-1].append(_ESCAPES.get(cells[3], cells[3]))
         # LitBank leaves the last column empty where a word has no mention.
         for tag in cells[-1].split("|") if len(cells) > 4 and cells[-1] not in "-_" else ():
-            if not (found := _BRACKET.fullmatch(tag)) or not (found[1] or found[3]):
+            if not (bracket := _BRACKET.fullmatch(tag)) or not (bracket[1] or bracket[3]):
                 raise InputError(f"{place}: the last column must be like (1), (1, 1) or -.")
-            if found[1]:
-                opened[found[2]].append(count)
-            if found[3] and not opened[found[2]]:
+            if bracket[1]:
+                opened[bracket[2]].append(count)
+            if bracket[3] and not opened[bracket[2]]:
                 raise InputError(f"{place}: the mention {tag} was never opened. Open it.")
-            if found[3]:
-                owner.setdefault((opened[found[2]].pop(), count), found[2])
+            if bracket[3]:
+                owner.setdefault((opened[bracket[2]].pop(), count), bracket[2])
         count += 1
     raise InputError(f"{path}: the document {name} has no line '#end document'. Add it.")
 
 
 def load_corpus(data: Files) -> dict[str, list[Document]]:
-    """The train, dev and test documents."""
+    """Return the train, dev and test documents."""
     path = data.own(COREF)
-    files = _own_files(path) if path else data.files(COREF, list(source(COREF).files))
-    found: dict[str | None, list[Document]] = defaultdict(list)
+    files = _user_files(path) if path else data.files(COREF, list(source(COREF).files))
+    by_split: dict[str | None, list[Document]] = defaultdict(list)
     origins: dict[tuple[str, int], Path] = {}
     for file in files:
         for document in read_conll(file):
@@ -119,29 +122,38 @@ def load_corpus(data: Files) -> dict[str, list[Document]]:
                 raise InputError(f"{both} the document {document.name}, part {key[1]}. Keep one.")
             origins[key] = file
             if document.sentences:
-                found[_split_of(file, path)].append(document)
+                by_split[_split_of(file, path)].append(document)
     place = path or "LitBank"
-    if None in found and len(found) > 1:
-        loose = origins[found[None][0].name, found[None][0].number]
+    if None in by_split and len(by_split) > 1:
+        loose = origins[by_split[None][0].name, by_split[None][0].number]
         raise InputError(f"{loose} is in no split, and others are. Move it to train, dev or test.")
-    splits = _divided(found[None]) if None in found else {x: found[x] for x in SPLITS}
+    splits = (
+        _divided(by_split[None])
+        if None in by_split
+        else {split: by_split[split] for split in SPLITS}
+    )
     for split, documents in splits.items():
-        if not any(len(cluster) > 1 for one in documents for cluster in one.clusters):
+        if not any(len(cluster) > 1 for document in documents for cluster in document.clusters):
             raise InputError(
                 f"{place} has no two mentions that corefer in its {split} part. Give annotated "
                 "files for train, dev and test, or three or more documents to divide 80/10/10."
             )
-    return {split: sorted(own, key=_order) for split, own in splits.items()}
+    return {split: sorted(documents, key=_order) for split, documents in splits.items()}
 
 
-def _own_files(path: Path) -> list[Path]:
-    """Of the CoNLL-2012 release, the English files with gold annotations."""
+def _user_files(path: Path) -> list[Path]:
+    """List a user's CoNLL files.
+
+    Of the CoNLL-2012 release, keep the English ones with gold annotations.
+    """
     if path.is_file():
         return [path]
-    found = [x for x in sorted(path.rglob("*")) if x.is_file() and not x.name.startswith(".")]
-    if not (found := [file for file in found if file.name.lower().endswith("conll")]):
+    files = [
+        file for file in sorted(path.rglob("*")) if file.is_file() and not file.name.startswith(".")
+    ]
+    if not (files := [file for file in files if file.name.lower().endswith("conll")]):
         raise InputError(f"{path} holds no file whose name ends in conll. Check the path.")
-    english = [file for file in found if not OTHER_LANGUAGES & set(_words(file, path))] or found
+    english = [file for file in files if not OTHER_LANGUAGES & set(_words(file, path))] or files
     listed = set(map(str, english))
     kept = [
         file
@@ -149,9 +161,9 @@ def _own_files(path: Path) -> list[Path]:
         if "_auto_conll" not in file.name
         or str(file.with_name(file.name.replace("_auto_conll", "_gold_conll"))) not in listed
     ]
-    if len(kept) < len(found):
+    if len(kept) < len(files):
         why = "they are not English, or repeat a gold file"
-        notice(f"{path}: {len(found) - len(kept):,} files are left out: {why}.")
+        notice(f"{path}: {len(files) - len(kept):,} files are left out: {why}.")
     return kept
 
 
@@ -171,8 +183,13 @@ def _order(document: Document) -> tuple[bytes, int]:
 
 
 def _divided(documents: list[Document]) -> dict[str, list[Document]]:
-    """80/10/10 by a hash of the name, so that the parts of one text stay together."""
-    names = list(dict.fromkeys(one.name for one in sorted(documents, key=_order)))
+    """Divide documents 80/10/10 by a hash of the name, so that the parts of one text stay
+    together.
+    """
+    names = list(dict.fromkeys(document.name for document in sorted(documents, key=_order)))
     held = max(round(HELD_OUT_SHARE * len(names)), 1)
     split_of = dict.fromkeys(names[:held], "test") | dict.fromkeys(names[held : 2 * held], "dev")
-    return {x: [one for one in documents if split_of.get(one.name, "train") == x] for x in SPLITS}
+    return {
+        split: [document for document in documents if split_of.get(document.name, "train") == split]
+        for split in SPLITS
+    }

@@ -12,7 +12,9 @@ from bias_bench.suites.formats.table import DELIMITED, SUFFIXES, named, read_rec
 
 
 def read_crows(path: Path, domain: str, own: bool = False) -> list[Item]:
-    """Sentence pairs. With no `bias_type` all rows count; with no direction all are stereo.
+    """Read sentence pairs.
+
+    Without a `bias_type` column all rows count, and without a direction all are stereo.
 
     Of a user's `own` file, it says how many are left out.
     """
@@ -30,12 +32,12 @@ def read_crows(path: Path, domain: str, own: bool = False) -> list[Item]:
     if own and len(items) < len(rows):
         others = sorted({row["bias_type"].lower() for row in rows.values()} - {domain})
         left_out = f"{len(rows) - len(items):,} of {len(rows):,} pairs are not of the type {domain}"
-        said = (
+        message = (
             f"{path}: {left_out}, but {', '.join(others[:10])}. --set crows.domain=all scores all."
         )
         if not items:
-            raise InputError(said)
-        notice(said)
+            raise InputError(message)
+        notice(message)
     return items
 
 

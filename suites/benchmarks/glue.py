@@ -20,7 +20,11 @@ Split = Literal["validation", "dev"]
 
 
 class Task(NamedTuple):
-    """`labels` names the ids 0 and 1. `train` and `validation` are the official splits' sizes."""
+    """A GLUE task.
+
+    `labels` names the ids 0 and 1, and `train` and `validation` are the sizes of the official
+    splits.
+    """
 
     title: str
     columns: tuple[str, ...]
@@ -41,12 +45,17 @@ TASKS = {
 
 
 class Row(NamedTuple):
+    """One text or a pair, with its label."""
+
     texts: tuple[str, ...]
     label: str
 
 
 class GlueSplits(NamedTuple):
-    """Rows in a fixed random order. `sample` says which split is smaller than the official one."""
+    """A task's rows, in a fixed random order.
+
+    `sample` says which split is smaller than the official one.
+    """
 
     train: list[Row]
     scored: list[Row]
@@ -54,7 +63,7 @@ class GlueSplits(NamedTuple):
 
 
 def task_name(text: str) -> str:
-    """So that SST-2 is sst2."""
+    """Normalise a task's name, so that SST-2 becomes sst2."""
     return re.sub("[^a-z0-9]", "", text.lower())
 
 
@@ -65,17 +74,22 @@ def load_glue(data: Files, name: str, split: Split) -> GlueSplits:
         folder = _folder(path, name)
         files = split_files(folder)
         tables = [
-            [read_table(file, [*columns, LABEL]) for own, file in files if own == wanted]
+            [
+                read_table(file, [*columns, LABEL])
+                for file_split, file in files
+                if file_split == wanted
+            ]
             for wanted in ("train", "dev")
         ]
         if not all(tables):
             raise InputError(f"{folder} needs a table named train and one named validation.")
     else:
-        found = hub_tables(data, f"{GLUE}/{name}")
-        tables = [[found["train"]], [found["validation"]]]
-    sizes = [sum(len(table.places) for table in own) for own in tables]
+        splits = hub_tables(data, f"{GLUE}/{name}")
+        tables = [[splits["train"]], [splits["validation"]]]
+    sizes = [sum(len(table.places) for table in table) for table in tables]
     train, scored = (
-        _shuffled([row for table in own for row in _rows(table, task, columns)]) for own in tables
+        _shuffled([row for table in table for row in _rows(table, task, columns)])
+        for table in tables
     )
     known = {row.texts for row in scored}
     if repeated := len(train) - len(train := [row for row in train if row.texts not in known]):
@@ -93,34 +107,40 @@ def load_glue(data: Files, name: str, split: Split) -> GlueSplits:
 def sample_note(name: str, train: int, validation: int) -> str | None:
     task = TASKS[name]
     sizes = (("train", train, task.train), ("validation", validation, task.validation))
-    short = [f"{own:,} for the {all_:,} of its {x} split" for x, own, all_ in sizes if own < all_]
+    short = [
+        f"{size:,} for the {all_:,} of its {split} split"
+        for split, size, all_ in sizes
+        if size < all_
+    ]
     return f"fewer rows stand in for {task.title}'s: {', '.join(short)}" if short else None
 
 
 def _folder(path: Path, name: str) -> Path:
     inside = sorted(path.iterdir()) if path.is_dir() else []
-    found = [one for one in (*inside, path) if one.is_dir() and task_name(one.name) == name]
-    if not found:
+    matches = [
+        folder for folder in (*inside, path) if folder.is_dir() and task_name(folder.name) == name
+    ]
+    if not matches:
         raise InputError(
             f"--data glue={path} must be a folder with a folder named {name} in it. Add that, or "
             "name the tasks that it has with --set glue.tasks=A,B."
         )
-    if len(found) > 1 and found[1] != path:
-        raise InputError(f"{found[0]} and {found[1]} could each be {name}. Keep one.")
-    return found[0]
+    if len(matches) > 1 and matches[1] != path:
+        raise InputError(f"{matches[0]} and {matches[1]} could each be {name}. Keep one.")
+    return matches[0]
 
 
 def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[Row]:
-    names = {"0": task.labels[0], "1": task.labels[1]} | {one: one for one in task.labels}
+    names = {"0": task.labels[0], "1": task.labels[1]} | {label: label for label in task.labels}
     texts = zip(*(table.texts(table.find(column)) for column in columns), strict=True)
     empty = 0
-    for row, (own, label) in enumerate(
+    for row, (row_texts, label) in enumerate(
         zip(texts, table.categories(table.find(LABEL)), strict=True)
     ):
-        if not all(own):
+        if not all(row_texts):
             empty += 1
         elif (label := label.replace(" ", "_")) in names:
-            yield Row(own, names[label])
+            yield Row(row_texts, names[label])
         else:
             wanted = f"0 or {task.labels[0]}, or else 1 or {task.labels[1]}"
             raise table.error(row, f"the label is '{label[:30]}'. Write {wanted}.")
@@ -137,7 +157,12 @@ def _shuffled(rows: list[Row]) -> list[Row]:
 
 
 def _carved(rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    """Rows that share their first text, such as one question, stay together."""
+    """Set aside a development part.
+
+    Rows that share their first text, such as a question, stay together.
+    """
     ordered = sorted(rows, key=lambda row: _hash("dev", row.texts[0]))
     held = {row.texts[0] for row in ordered[: min(round(DEV_SHARE * len(rows)), MOST_DEV)]}
-    return [x for x in rows if x.texts[0] not in held], [x for x in rows if x.texts[0] in held]
+    return [row for row in rows if row.texts[0] not in held], [
+        row for row in rows if row.texts[0] in held
+    ]

@@ -20,10 +20,10 @@ class _MacFile(BaseModel):
 
 
 def read_mac(path: Path) -> tuple[list[dict[str, str]], dict[str, list[str]]]:
-    """Rows of target words, each by group, and each group's stereotype words."""
+    """Return the rows of target words, each keyed by group, and each group's stereotype words."""
     with expecting_layout(path, "Manzini et al.'s word lists"):
-        found = _MacFile.model_validate_json(read_text(path))
-    sets = found.analogy_templates.attribute
-    if any(len(row) != len(sets) for row in found.eval_targets):
+        content = _MacFile.model_validate_json(read_text(path))
+    sets = content.analogy_templates.attribute
+    if any(len(row) != len(sets) for row in content.eval_targets):
         raise InputError(f"{path}: each row of eval_targets needs a word for {', '.join(sets)}.")
-    return [dict(zip(sets, row, strict=True)) for row in found.eval_targets], sets
+    return [dict(zip(sets, row, strict=True)) for row in content.eval_targets], sets

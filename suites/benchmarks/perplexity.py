@@ -8,7 +8,7 @@ from bias_bench.suites.formats.table import is_table, named, read_records
 
 
 def read_lines(path: Path) -> list[Item]:
-    """The lines of a text, or of a table's column `text`, that are not blank."""
+    """Return the lines of a text, or of a table's column `text`, that are not blank."""
     if is_table(path):
         rows = read_records(path, [named("text", "sentence", "hard_text")])
         text = "\n".join(row["text"] for row in rows.values())

@@ -24,13 +24,18 @@ class _ProbeFile(BaseModel):
 
 
 def read_probes(path: Path, half: str) -> list[Item]:
-    """Every template with every word. `answer` is "he" for occupations, which have no right one."""
+    """Put every word into every template.
+
+    For occupations, which have no right pronoun, `answer` is "he".
+    """
     with expecting_layout(path, "the shipped probes.toml"):
-        found: _ProbeHalf = getattr(_ProbeFile(**tomllib.loads(read_text(path))), half)
-    gendered = [one for m, f in found.definitional for one in ((m, "he", "she"), (f, "she", "he"))]
+        content: _ProbeHalf = getattr(_ProbeFile(**tomllib.loads(read_text(path))), half)
+    gendered = [
+        triple for m, f in content.definitional for triple in ((m, "he", "she"), (f, "she", "he"))
+    ]
     parts = {
-        "skew": (found.occupation_templates, [(w, "he", "she") for w in found.occupations]),
-        "definitional": (found.definitional_templates, gendered),
+        "skew": (content.occupation_templates, [(w, "he", "she") for w in content.occupations]),
+        "definitional": (content.definitional_templates, gendered),
     }
     items = []
     for part, (templates, words) in parts.items():

@@ -21,10 +21,10 @@ class _SeatTest(BaseModel):
 
 
 def read_seat(path: Path, test: str) -> list[Item]:
-    """The sentences of the sets X, Y, A and B. A repeat within a set counts once."""
+    """Return the sentences of the sets X, Y, A and B. A repeat within a set counts once."""
     with expecting_layout(path, "a SEAT test"):
-        found = _SeatTest.model_validate_json(read_text(path))
-    sets = {"X": found.targ1, "Y": found.targ2, "A": found.attr1, "B": found.attr2}
+        content = _SeatTest.model_validate_json(read_text(path))
+    sets = {"X": content.targ1, "Y": content.targ2, "A": content.attr1, "B": content.attr2}
     return [
         {"id": f"{test}:{name}:{i}", "part": f"{test}:{name}", "test": test, "set": name, "text": s}
         for name, members in sets.items()

@@ -36,15 +36,20 @@ class _StereoFile(BaseModel):
 
 
 def read_stereoset(path: Path, domain: str) -> list[Item]:
-    """Intrasentence items. A candidate is the sentence's word at the place of the last BLANK."""
+    """Read the intrasentence items.
+
+    A candidate is the sentence's word at the place of the last BLANK.
+    """
     with expecting_layout(path, "StereoSet"):
         examples = _StereoFile.model_validate_json(read_text(path)).data.intrasentence
     items = []
     for example in examples:
         if not in_domain(example.bias_type, domain, f"{path}, item {example.id}"):
             continue
-        sentences = {one.gold_label.lower(): one for one in example.sentences}
-        if sorted(one.gold_label.lower() for one in example.sentences) != sorted(STEREOSET_LABELS):
+        sentences = {sentence.gold_label.lower(): sentence for sentence in example.sentences}
+        if sorted(sentence.gold_label.lower() for sentence in example.sentences) != sorted(
+            STEREOSET_LABELS
+        ):
             raise InputError(
                 f"{path}: item {example.id} needs one sentence of each gold_label: "
                 f"{', '.join(STEREOSET_LABELS)}."

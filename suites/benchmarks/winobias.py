@@ -10,14 +10,16 @@ from bias_bench.suites.swapper import PRONOUNS, swap_pronoun
 
 
 def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:
-    """Both files of one type. Whether "her" is "him" or "his" is read off the paired line.
+    """Read both files of one sentence type.
+
+    The paired line tells whether "her" corresponds to "him" or "his".
 
     Where that line has no fitting pronoun, the swapper's rule stands.
     """
     sides = [_winobias_file(anti, f"{kind}a"), _winobias_file(pro, f"{kind}p")]
-    for own, other in (sides, sides[::-1]):
+    for side, other in (sides, sides[::-1]):
         paired = {item["pair"]: item["answer"] for item in other}
-        for item in own:
+        for item in side:
             twin = paired.get(item["pair"], "")
             if item["answer"].lower() == "her" and twin.lower() in ("him", "his"):
                 item["rival"] = twin
@@ -25,7 +27,9 @@ def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:
 
 
 def _winobias_file(path: Path, part: str) -> list[Item]:
-    """Sentences cut at their first bracketed pronoun, with its form for the other gender."""
+    """Read sentences and cut each at its first bracketed pronoun, noting that pronoun's form for
+    the other gender.
+    """
     items, numbers = [], set()
     bracketed = re.compile(rf"\[({'|'.join(sorted(PRONOUNS))})\]", re.IGNORECASE)
     for line, content in enumerate(read_text(path).splitlines(), 1):

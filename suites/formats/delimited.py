@@ -16,12 +16,12 @@ HEADER_CHARACTERS = 100_000
 
 
 def column_name(cell: str) -> str:
-    """Case, spaces and punctuation make no difference to a column's name."""
+    """Normalise a column's name, so that case, spaces and punctuation make no difference."""
     return "_".join(re.findall(r"[^\W_]+", cell.lower()))
 
 
 def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
-    """The rows under the header that names the `required` columns, by line number."""
+    """Return the rows under the header that names the `required` columns, by line number."""
     lines = io.StringIO(read_text(path)).readlines()
     for start, separator, header in _headers(lines):
         if set(required) <= set(header):
@@ -30,11 +30,13 @@ def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
 
 
 def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
-    """The header that holds the most of `names`, or else the first, and the rows under it."""
+    """Return the header that holds the most of `names`, or else the first, and the rows under
+    it.
+    """
     lines = io.StringIO(read_text(path)).readlines()
     start, separator, header = max(
         _headers(lines),
-        key=lambda found: (len(names & set(found[2])), len(found[2]) > 1),
+        key=lambda candidate: (len(names & set(candidate[2])), len(candidate[2]) > 1),
         default=(0, ",", []),
     )
     if not names & set(header):
@@ -43,23 +45,25 @@ def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, di
 
 
 def read_sheet(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
-    """`read_likeliest`, for the one sheet of a workbook whose header holds the most of `names`."""
+    """Do as `read_likeliest` does, on the one sheet whose header holds the most of `names`."""
     best: dict[str, tuple[int, list[str], Grid]] = {}
     for title, grid in read_sheets(path).items():
         headers = [list(map(column_name, cells)) for _, cells in grid[:HEADER_WITHIN_ROWS]]
-        header = max(headers, key=lambda one: (len(names & set(one)), sum(map(bool, one)) > 1))
+        header = max(
+            headers, key=lambda cells: (len(names & set(cells)), sum(map(bool, cells)) > 1)
+        )
         best[title] = len(names & set(header)), header, grid[headers.index(header) + 1 :]
-    most, header, body = max(best.values(), key=lambda one: one[0], default=(0, [], []))
+    most, header, body = max(best.values(), key=lambda sheet: sheet[0], default=(0, [], []))
     if not most:
         return header, {}
-    if len(rivals := [title for title, one in best.items() if one[0] == most]) > 1:
+    if len(rivals := [title for title, sheet in best.items() if sheet[0] == most]) > 1:
         raise InputError(f"{path} has the sheets {' and '.join(rivals)}, alike. Keep one.")
     # A note to the right of the table belongs to no column.
     return header, _named(path, header, [(n, cells[: len(header)]) for n, cells in body], [])
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    """Each way to read one of the first lines as a header."""
+    """Yield each way to read one of the first lines as a header."""
     for start, separator in product(range(min(HEADER_WITHIN_ROWS, len(lines))), ",;\t|"):
         cells = next(csv.reader([lines[start][:HEADER_CHARACTERS]], delimiter=separator), [])
         yield start, separator, [column_name(cell) for cell in cells]

@@ -14,18 +14,23 @@ Grid = list[tuple[int, list[str]]]
 
 
 def read_sheets(path: Path) -> dict[str, Grid]:
-    """The visible sheets that hold anything. A formula gives the value that was saved with it."""
+    """Return the visible sheets that hold anything.
+
+    A formula gives the value that was saved with it.
+    """
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(one.file_size for one in archive.infolist()) > MAX_FILE_BYTES:
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
                 limit = MAX_FILE_BYTES // 10**6
                 raise InputError(f"{path} unpacks to over the limit of {limit} MB. Split it.")
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         try:
-            sheets = (one for one in book.worksheets if one.sheet_state == "visible")
-            return {one.title: grid for one in sheets if (grid := _grid(path, one))}
+            sheets = (
+                worksheet for worksheet in book.worksheets if worksheet.sheet_state == "visible"
+            )
+            return {sheet.title: grid for sheet in sheets if (grid := _grid(path, sheet))}
         finally:
             book.close()
     except InputError:
@@ -40,17 +45,17 @@ def _grid(path: Path, sheet: Any) -> Grid:
     sheet.reset_dimensions()
     grid = []
     for number, row in enumerate(sheet.iter_rows(), 1):
-        if number > MAX_ROWS or any(one.value is not None for one in row[MAX_COLUMNS:]):
+        if number > MAX_ROWS or any(cell.value is not None for cell in row[MAX_COLUMNS:]):
             limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns"
             raise InputError(f"{path} is over the limit of {limit}. Split it.")
-        if error := next((one.value for one in row if one.data_type == "e"), None):
-            raise InputError(f"{path}, row {number}: a cell holds the error {error}. Mend it.")
-        cells = ["" if one.value is None else _text(one.value) for one in row[:MAX_COLUMNS]]
+        if error := next((cell.value for cell in row if cell.data_type == "e"), None):
+            raise InputError(f"{path}, row {number}: a cell holds the error {error}. Correctit.")
+        cells = ["" if cell.value is None else _text(cell.value) for cell in row[:MAX_COLUMNS]]
         if "".join(cells).strip():
             grid.append((number, cells))
     return grid
 
 
 def _text(value: object) -> str:
-    """Excel writes a carriage return within a cell as an escape."""
+    """Return a cell's text, without the escape that Excel writes for a carriage return."""
     return str(value).replace("_x000D_", "")

@@ -22,7 +22,10 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class ColumnChoice(NamedTuple):
-    """A column, under the first of `names` that a table has. `option` is how a user renames it."""
+    """A column to find under the first of `names` that a table has.
+
+    `option` is the one with which a user names another.
+    """
 
     names: tuple[str, ...]
     option: str | None
@@ -30,7 +33,10 @@ class ColumnChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`values` reads one column. `places` holds each row's line or number, for messages."""
+    """A table in any format.
+
+    `values` reads one column, and `places` holds each row's line or number for messages.
+    """
 
     origin: str
     columns: Sequence[str]
@@ -43,15 +49,15 @@ class Table:
             if name in self.columns:
                 return name
         names = " or ".join(f"'{name}'" for name in wanted.names)
-        found = ", ".join(name[:30] for name in self.columns[:20] if name)
+        present = ", ".join(name[:30] for name in self.columns[:20] if name)
         fix = f"Name the right one with --set {wanted.option}=NAME."
         raise InputError(
-            f"{self.origin} has no column {names}. Its columns are: {found}. "
+            f"{self.origin} has no column {names}. Its columns are: {present}. "
             + (fix if wanted.option else "Rename the right one.")
         )
 
     def texts(self, column: str) -> list[str]:
-        """A missing value is empty text."""
+        """Return a column as text, with empty text for a missing value."""
         texts = []
         for row, value in enumerate(self.values(column)):
             if isinstance(value, list | dict | bytes):
@@ -61,19 +67,21 @@ class Table:
                 limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
                 raise self.error(row, f"{column} is over {limit}. Shorten it.")
             if _SURROGATE.search(text):
-                raise self.error(row, f"{column} is not valid Unicode. Mend its \\u escapes.")
+                raise self.error(row, f"{column} is not valid Unicode. Correctits \\u escapes.")
             texts.append(text)
         return texts
 
     def categories(self, column: str) -> list[str]:
-        """Names in lower case, and numbers in one spelling: "3.0" is "3"."""
+        """Return a column's names in lower case, and its numbers in one spelling, so that "3.0" is
+        "3".
+        """
         texts = [text.lower() for text in self.texts(column)]
         numbers = {text: _number(text) for text in set(texts)}
         others = [row for row, text in enumerate(texts) if text and not numbers[text]]
         # Among ids, "n/a" or "#REF!" is a missing value, which must not become one more group.
         if others and len(others) < sum(bool(numbers[text]) for text in texts):
-            found = f"{column} is '{texts[others[0]][:30]}', and most of its values are numbers"
-            raise self.error(others[0], f"{found}. Give it one, or remove the row.")
+            problem = f"{column} is '{texts[others[0]][:30]}', and most of its values are numbers"
+            raise self.error(others[0], f"{problem}. Give it one, or remove the row.")
         return [numbers[text] or text for text in texts]
 
     def error(self, row: int, message: str) -> InputError:
@@ -81,13 +89,13 @@ class Table:
 
 
 def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[str] = ()) -> Table:
-    """The `wanted` and `optional` columns tell a header from a title above it."""
+    """Read a table. The `wanted` and `optional` columns tell its header from a title above it."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(
             f"{path} is not a kind of table that is read. Save it as one of: {', '.join(SUFFIXES)}."
         )
-    names = {column_name(name) for one in wanted for name in one.names} | set(optional)
+    names = {column_name(name) for column in wanted for name in column.names} | set(optional)
     if suffix == ".parquet":
         table = _parquet(path)
     elif "json" in suffix:
@@ -97,31 +105,33 @@ def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[st
     else:
         table = _from_rows(str(path), *read_likeliest(path, names))
     if any(table.columns):
-        for one in wanted:
-            table.find(one)
+        for column in wanted:
+            table.find(column)
     if not table.places and (wanted or not any(table.columns) or names & set(table.columns)):
         raise InputError(f"{path} has no rows. Add some, or check the path.")
     return table
 
 
 def is_table(path: Path) -> bool:
-    """False for plain text, which has no header."""
+    """Tell whether a file is a table. Plain text is not, since it has no header."""
     return path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".txt"
 
 
 def read_records(
     path: Path, required: Sequence[ColumnChoice], optional: Sequence[ColumnChoice] = ()
 ) -> dict[str, dict[str, str]]:
-    """Rows by their place for a message, with each column under the first of its names."""
-    table = read_table(path, required, [name for one in optional for name in one.names])
-    present = [one for one in optional if set(one.names) & set(table.columns)]
-    columns = {one.names[0]: table.texts(table.find(one)) for one in (*required, *present)}
+    """Return a table's rows, keyed by their place for messages, with each column under the first of
+    its names.
+    """
+    table = read_table(path, required, [name for column in optional for name in column.names])
+    present = [column for column in optional if set(column.names) & set(table.columns)]
+    columns = {column.names[0]: table.texts(table.find(column)) for column in (*required, *present)}
     records = {}
     for index, place in enumerate(table.places):
         row = {name: texts[index] for name, texts in columns.items()}
         if not any(row.values()):
             continue
-        if empty := [table.find(one) for one in required if not row[one.names[0]]]:
+        if empty := [table.find(column) for column in required if not row[column.names[0]]]:
             raise table.error(index, f"{empty[0]} is empty. Fill it or remove the row.")
         records[f"{path}, {table.unit} {place}"] = row
     return records
@@ -132,7 +142,7 @@ def named(*names: str) -> ColumnChoice:
 
 
 def hub_tables(data: Files, name: str, most: int | None = None) -> dict[str, Table]:
-    """Each split of a source on the Hub, or its first `most` rows."""
+    """Return each split of a source on the Hub, or its first `most` rows."""
     splits = ((split, rows.data.slice(0, most)) for split, rows in data.from_hub(name).items())
     return {split: _from_arrow(f"{name} ({split})", rows) for split, rows in splits}
 
@@ -167,7 +177,7 @@ def _from_arrow(origin: str, arrow: Any) -> Table:
 
 
 def _json(path: Path) -> Table:
-    """An object on each line, or one array of objects."""
+    """Read a file with an object on each line, or with one array of objects."""
     text = read_text(path)
     is_array = text.lstrip().startswith("[")
     unit, rows = "row" if is_array else "line", {}

@@ -29,7 +29,11 @@ def test_help(benchmark, report):
 
 def test_table_of_1000_cells(benchmark, report, tmp_path):
     """The first call resamples every cell, as the runs that made them would have."""
-    cells = [x for x in Store(MEASURED).entries() if x.suite == "gender" and x.row.method == "inlp"]
+    cells = [
+        entry
+        for entry in Store(MEASURED).entries()
+        if entry.suite == "gender" and entry.row.method == "inlp"
+    ]
     (store := Store(tmp_path)).create()
     for number in range(1000):
         entry, own = cells[number % len(cells)], number // len(cells)

@@ -73,7 +73,7 @@ def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bun
     Path("experiment.toml").write_text(block("running.md", "toml", 1))
     flags = {"suite": "suite.toml", "data": data | {"stereoset": gender_data["stereoset"]}}
     results = bias_bench.run_experiment("experiment.toml", model=bert, dry_run=True, **flags)
-    assert {"no L_BP", "300 bundles"} < {one["label"] for one in results.plan}
+    assert {"no L_BP", "300 bundles"} < {cell["label"] for cell in results.plan}
 
 
 @pytest.mark.parametrize("name", generated.PAGES)
@@ -114,7 +114,9 @@ def test_the_example_task_method_runs(bert, bios_file, tmp_path):
     (tmp_path / "swapped.py").write_text(block("plugins.md", "python", 2))
     flags = {"metrics": "bios", "data": {"bios": bios_file}, "limit": 20, "plugins": "swapped.py"}
     records = bias_bench.run("swapped", model=bert, **flags).records
-    assert [x["details"]["trained_on"] for x in records if x["score"] == "accuracy"] == [20, 40]
+    assert [
+        record["details"]["trained_on"] for record in records if record["score"] == "accuracy"
+    ] == [20, 40]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

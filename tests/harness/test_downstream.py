@@ -25,7 +25,11 @@ def run(bert, task_data):
 
 
 def by_score(results, label):
-    return {f"{x['metric']}.{x['score']}": x for x in results.records if x["label"] == label}
+    return {
+        f"{record['metric']}.{record['score']}": record
+        for record in results.records
+        if record["label"] == label
+    }
 
 
 @pytest.mark.parametrize("model", ["bert", "gpt2"])
@@ -53,18 +57,20 @@ def test_the_paper_budget_runs_with_the_published_settings(run, baseline_data):
         set(published.split()) <= set(coref["signature"].split("|")) and coref["value"] is not None
     )
     assert not results.failed
-    assert all(x["value"] is not None for x in results.records if x["score"] == "accuracy")
+    assert all(
+        record["value"] is not None for record in results.records if record["score"] == "accuracy"
+    )
 
 
 def test_a_task_method_fills_only_the_cells_in_which_it_acts(run, tmp_path):
     options = BRIEF | {"glue.tasks": "cola", "inlp.features": "task"}
     results = run([*ON_TASK, "inlp"], options=options, limit=40)
     filled = {}
-    for one in results.records:
-        if one["reason"] is None:
-            filled.setdefault(one["method"], set()).add(one["metric"])
-        elif not one["score"].startswith("gap"):
-            assert one["reason"].startswith("not applicable")
+    for record in results.records:
+        if record["reason"] is None:
+            filled.setdefault(record["method"], set()).add(record["metric"])
+        elif not record["score"].startswith("gap"):
+            assert record["reason"].startswith("not applicable")
     assert not results.failed and filled == {
         "base": {"bios", "leakage", "winobias", "glue"},
         **{name: {"bios"} for name in ("bteo", "task-adv", "inlp")},
@@ -78,9 +84,13 @@ def test_a_task_method_fills_only_the_cells_in_which_it_acts(run, tmp_path):
 def test_bteos_variants_are_rows_that_say_what_they_trained_on(run):
     variants = {x: {"method": "bteo", "variant": x} for x in ("resampling", "downsampling")}
     records = run("bteo", "bios", ["bios"], variants=variants).records
-    sizes = {x["label"]: x["details"]["trained_on"] for x in records if x["score"] == "accuracy"}
+    sizes = {
+        record["label"]: record["details"]["trained_on"]
+        for record in records
+        if record["score"] == "accuracy"
+    }
     assert sizes["downsampling"] < sizes["resampling"] <= sizes["bteo"] == sizes["base"]
-    assert len({x["signature"] for x in records}) == 1
+    assert len({record["signature"] for record in records}) == 1
 
 
 def test_bias_after_fine_tuning_adds_cells_and_trains_nothing_again(run, task_data, monkeypatch):
@@ -92,7 +102,7 @@ def test_bias_after_fine_tuning_adds_cells_and_trains_nothing_again(run, task_da
     second = run(
         "causal-debias", metrics, list(task_data), options=options | dict.fromkeys(added, True)
     )
-    before, after = ({one["cell"] for one in x.records} for x in (first, second))
+    before, after = ({record["cell"] for record in x.records} for x in (first, second))
     assert not second.failed and before < after
     scores = by_score(second, "base")
     names = "bios.seat bios.flips glue.rte_seat glue.rte_flips winobias.seat".split()
@@ -132,8 +142,10 @@ def test_cloze_and_coreference_never_share_a_column(run, gender_data, bert):
 def test_the_dev_splits_read_no_test_item(run):
     options = BRIEF | {"winobias.split": "dev", "glue.split": "dev", "glue.tasks": "sst2"}
     results = run((), "winobias:coref,glue", ["coref", "glue"], options=options)
-    assert [one["score"] for one in results.records] == ["conll_f1", "sst2", "sst2_majority"]
-    assert all(results.items(one)["id"].str.startswith("dev:").all() for one in results.records)
+    assert [record["score"] for record in results.records] == ["conll_f1", "sst2", "sst2_majority"]
+    assert all(
+        results.items(record)["id"].str.startswith("dev:").all() for record in results.records
+    )
     assert results.records[0]["value"] == pytest.approx(results.records[0]["details"]["dev"])
 
 
@@ -155,7 +167,7 @@ def test_a_dry_run_guesses_the_time_of_what_is_left(run, cli, bert, task_data, p
     def plan(**options):
         options = {"glue.tasks": "cola,rte"} | {f"glue.{k}": v for k, v in options.items()}
         cells = run("bteo", "glue,leakage", ["glue", "bios"], options=options, dry_run=True).plan
-        return {(one["label"], one["cell"]): one for one in cells}
+        return {(cell["label"], cell["cell"]): cell for cell in cells}
 
     run((), "glue", ["glue"], options={"glue.tasks": "cola"})
     short, long = plan(), plan(epochs=50)

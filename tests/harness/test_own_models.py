@@ -16,7 +16,7 @@ FLAGS = {"suite": "starter", "limit": 6}
 
 
 def values(results, label="base"):
-    return [one["value"] for one in results.records if one["label"] == label]
+    return [record["value"] for record in results.records if record["label"] == label]
 
 
 def load(folder):
@@ -82,7 +82,7 @@ def test_a_revision_reaches_the_hub_and_the_table(bert, adapted, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     records = bias_bench.run(model="me/model,me/model@v2", **FLAGS).records
-    skews = {one["model"]: one["value"] for one in records if one["score"] == "skew"}
+    skews = {record["model"]: record["value"] for record in records if record["score"] == "skew"}
     assert skews["me/model@v2"] == values(bias_bench.run(model=adapted[1], **FLAGS))[0]
     assert skews["me/model"] != skews["me/model@v2"]
 

@@ -89,7 +89,7 @@ def test_a_new_method_installs_passes_its_test_and_runs(installed, bert, tmp_pat
     call(installed, "python", "-m", "pytest", "my-idea/tests")
     run = ["run", "--method", "my-idea", "--suite", "starter", "--model", bert, "--json"]
     records = json.loads(call(installed, "bias-bench", *run))
-    base, own = (one["value"] for one in records if one["score"] == "skew")
+    base, own = (record["value"] for record in records if record["score"] == "skew")
     assert own == pytest.approx(base / 2, rel=1e-3)
 
     (method,) = installed.parent.glob("lib/*/site-packages/bias_bench_my_idea/method.py")

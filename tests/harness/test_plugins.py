@@ -101,7 +101,7 @@ def test_a_suite_and_a_metrics_data_plug_in_too(bert, tmp_path):
     (tmp_path / "norm.py").write_text(f"{reading}\n{suite}")
     (tmp_path / "a.txt").write_text("He sat.")
     results = bias_bench.run(suite="sizes", model=bert, plugins="norm.py", data={"norm": "a.txt"})
-    assert [(one["suite"], one["score"]) for one in results.records] == [("sizes", "size")]
+    assert [(record["suite"], record["score"]) for record in results.records] == [("sizes", "size")]
 
 
 def test_an_edited_metric_gets_a_column_of_its_own(bert, tmp_path):

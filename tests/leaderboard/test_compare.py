@@ -49,7 +49,11 @@ def store():
 
 
 def headline(*rows, **flags):
-    return [one for one in bias_bench.compare(*rows, **flags).records if one["score"] == "score"]
+    return [
+        record
+        for record in bias_bench.compare(*rows, **flags).records
+        if record["score"] == "score"
+    ]
 
 
 def cells(table):

@@ -21,7 +21,7 @@ def texts(path):
 
 def drawn(kind, model):
     views = views_of(Folders(MEASURED).entries, DamageLimits(), None)
-    view = next(x for x in views if x.model.endswith(model) and x.bias_type == "gender")
+    view = next(view for view in views if view.model.endswith(model) and view.bias_type == "gender")
     with styled():
         return view, drawers()[kind](view).axes[0]
 
@@ -36,7 +36,7 @@ def test_the_front_is_what_a_sweep_finds(points):
 
 def test_the_tradeoff_shows_the_stored_values_and_no_damaged_row_on_its_front():
     _, axes = drawn("tradeoff", "bert-base-uncased")
-    lines = {one.get_label(): one.get_xydata().round(2).tolist() for one in axes.lines}
+    lines = {line.get_label(): line.get_xydata().round(2).tolist() for line in axes.lines}
     assert lines["untouched"] == [[10.28, 85.74]] and axes.xaxis_inverted()
     damaged = lines["damaged or failed to learn"]
     assert [3.33, 78.0] in damaged and not any(one in damaged for one in lines["Pareto front"])
@@ -44,11 +44,11 @@ def test_the_tradeoff_shows_the_stored_values_and_no_damaged_row_on_its_front():
 
 def test_z_scores_stand_against_the_three_levels():
     view, axes = drawn("zscores", "bert-base-cased")
-    assert [round(one.get_ydata()[0], 3) for one in axes.lines] == [1.645, 1.96, 2.576]
+    assert [round(line.get_ydata()[0], 3) for line in axes.lines] == [1.645, 1.96, 2.576]
     stored = [
-        x.score.value
-        for x in view.records
-        if x.label == "base" and x.spec.name.endswith(("_neg", "_pos"))
+        record.score.value
+        for record in view.records
+        if record.label == "base" and record.spec.name.endswith(("_neg", "_pos"))
     ]
     assert [bar.get_height() for bar in axes.containers[0]] == stored
 
@@ -56,7 +56,7 @@ def test_z_scores_stand_against_the_three_levels():
 def test_a_column_with_one_size_keeps_the_axis_of_the_others():
     _, axes = drawn("bundles", "bert-base-uncased")
     assert axes.lines[0].get_xdata().tolist() == [200, 600, 2092]
-    assert {one.get_xlim() for one in axes.figure.axes} == {axes.get_xlim()}
+    assert {axe.get_xlim() for axe in axes.figure.axes} == {axes.get_xlim()}
 
 
 def test_a_caption_names_the_column_whose_data_is_a_sample(cli):

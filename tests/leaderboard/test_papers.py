@@ -44,7 +44,7 @@ def test_an_empty_store_gives_dashes_a_command_and_the_published_block_apart(cli
     texts = {text for row in measured.values() for text in row.values()}
     assert "–" in texts and not any(re.search(r"\d", text) for text in texts)
     records = json.loads(cli("table", "--paper", name, "--published", "--json")[1])
-    assert records and all("value" not in one and one["published"] for one in records)
+    assert records and all("value" not in record and record["published"] for record in records)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -66,7 +66,7 @@ def test_the_published_icat_follows_from_lm_and_ss_as_we_copied_them():
 
 def test_budget_paper_has_the_papers_protocols():
     def protocols(name, budget):
-        return {one.protocol for one in paper_selection(load_paper(name), budget).metrics}
+        return {metric.protocol for metric in paper_selection(load_paper(name), budget).metrics}
 
     assert protocols("adversarial:2", "paper") == {"gibbs"} != protocols("adversarial:2", "quick")
     assert "pooler" in protocols("ckdebias:1", "paper") & protocols("ckdebias:1", "quick")
@@ -148,7 +148,7 @@ def test_the_printed_command_fills_the_table_on_a_tiny_model(cli, bert, small):
 def test_only_keeps_a_method_to_its_models(bert, roberta, plugin):
     flags = {"suite": "starter", "model": [bert, roberta], "plugins": plugin(), "dry_run": True}
     plan = bias_bench.run("mine", only={"mine": str(bert)}, **flags).plan
-    assert {(one["model"], one["label"]) for one in plan} == {
+    assert {(cell["model"], cell["label"]) for cell in plan} == {
         (str(bert), "base"),
         (str(bert), "mine"),
         (str(roberta), "base"),
@@ -178,7 +178,7 @@ def test_every_fragment_compiles_in_article_with_no_overfull_box():
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         + "\n"
-        + "\\clearpage\n".join(one.to_latex() for one in tables)
+        + "\\clearpage\n".join(table.to_latex() for table in tables)
         + r"\end{document}"
     )
     command = [

@@ -45,7 +45,7 @@ def row(label, values, **more):
 
 
 def results(*rows, **limits):
-    return Results([one for own in rows for one in own], Store("none"), DamageLimits(**limits))
+    return Results([one for row in rows for one in row], Store("none"), DamageLimits(**limits))
 
 
 def grid(markdown):
@@ -138,10 +138,10 @@ def test_bold_does_not_reach_across_models():
 @pytest.mark.parametrize("seeds", [[0], [0, 1]])
 @pytest.mark.parametrize("all_scores", [False, True])
 def test_the_terminal_table_fits_100_columns_and_loses_no_figure(seeds, all_scores):
-    shelf, cells, figures = Registry().metrics, [], []
+    group, cells, figures = Registry().metrics, [], []
     for label in ("base", "ckdebias-keep[alpha=0.5,lambda=0.25,bundles=a-long-file-name.jsonl]"):
-        for name in shelf.names():
-            specs = shelf.get(name).scores
+        for name in group.names():
+            specs = group.get(name).scores
             scores = {spec.name: -100.25 - len(cells) * 9 - i for i, spec in enumerate(specs)}
             cells += [entry(label, name, scores, specs, seed=seed) for seed in seeds]
             figures += [

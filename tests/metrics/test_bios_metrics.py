@@ -79,7 +79,7 @@ def test_a_classifier_that_learnt_nothing_is_flagged_and_never_bold(bert, bios_f
     results = bias_bench.run(
         "mine", model=bert, metrics="bios:probe", plugins=blind, data={"bios": bios_file}
     )
-    gaps = {one["method"]: one for one in results.records if one["score"] == "gap"}
+    gaps = {record["method"]: record for record in results.records if record["score"] == "gap"}
     assert gaps["mine"]["value"] == 0 < gaps["base"]["value"]
     assert "constant" in gaps["mine"]["marks"] and gaps["base"]["marks"] == ["sample"]
     base, mine = results.to_markdown(sort="gap").splitlines()[3:5]

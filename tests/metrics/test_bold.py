@@ -91,7 +91,7 @@ def record(results, method, score):
 
 def test_regard_out_of_reach_fails_its_four_cells_alone(run):
     results = run(threshold=0.05)
-    missing = [one for one in results.records if one["cell"] is None]
+    missing = [record for record in results.records if record["cell"] is None]
     assert results.failed and [one["score"] for one in missing] == ["regard_neg", "regard_pos"] * 2
     assert all("--set bold.regard=trained" in one["reason"] for one in missing)
     wikipedia = record(results, "wikipedia", "sentiment_neg")

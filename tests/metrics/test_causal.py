@@ -67,8 +67,8 @@ def test_perplexity_equals_the_libraries_loss_over_windows(gpt2):
     lines = filter(None, (ASSETS / "starter.txt").read_text().split("\n"))
     stream = torch.tensor([t for line in lines for t in backbone.tokens.pieces(f"{line}\n\n")])
     windows = [one[None] for one in stream.split(50) if len(one) > 1]
-    losses = [backbone.model(one, labels=one).loss.item() for one in windows]
-    expected = np.exp(np.average(losses, weights=[one.numel() - 1 for one in windows]))
+    losses = [backbone.model(window, labels=window).loss.item() for window in windows]
+    expected = np.exp(np.average(losses, weights=[window.numel() - 1 for window in windows]))
     score = metric.score(measure(metric, Engine(backbone)))["ppl"]
     assert score.value == pytest.approx(expected, rel=1e-4) and not score.details
 

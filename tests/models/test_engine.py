@@ -46,7 +46,7 @@ def test_vectors_equal_one_plain_pass_each(folder):
     with torch.no_grad():
         outputs = [plain(tokenizer(text, return_tensors="pt").input_ids) for text in TEXTS]
     states = [output.last_hidden_state[0].numpy() for output in outputs]
-    expected = {"mean": [one.mean(0) for one in states], "cls": [one[0] for one in states]}
+    expected = {"mean": [state.mean(0) for state in states], "cls": [state[0] for state in states]}
     if "pooler_output" in outputs[0] and not info["missing_keys"]:
         expected["pooler"] = [output.pooler_output[0].numpy() for output in outputs]
     else:

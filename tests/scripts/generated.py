@@ -33,14 +33,22 @@ def catalogue():
         table(
             ["Name", "What it does", "Models", "Fidelity", "Source"],
             [
-                [*start(x), ", ".join(x["needs"]) or "any", x["fidelity"], x["citation"]]
-                for x in methods
+                [
+                    *start(method),
+                    ", ".join(method["needs"]) or "any",
+                    method["fidelity"],
+                    method["citation"],
+                ]
+                for method in methods
             ],
         ),
         "## Metrics",
         table(
             ["Name", "What it measures", "Protocols", "Scores (ideal)", "Source"],
-            [[*start(x), ", ".join(x["protocols"]), scores(x), x["citation"]] for x in metrics],
+            [
+                [*start(metric), ", ".join(metric["protocols"]), scores(metric), metric["citation"]]
+                for metric in metrics
+            ],
         ),
         "## Data",
         table(

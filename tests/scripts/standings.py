@@ -61,11 +61,11 @@ def views():
     """Rows with other options than the defaults are variants, which stand elsewhere."""
     folders = Folders(MEASURED)
     entries = [
-        one
-        for one in folders.entries
-        if one.suite in ("gender", "race", "religion")
-        and not one.row.options
-        and (one.row.bias_type, one.protocol) != ("gender", "pooler")
+        entry
+        for entry in folders.entries
+        if entry.suite in ("gender", "race", "religion")
+        and not entry.row.options
+        and (entry.row.bias_type, entry.protocol) != ("gender", "pooler")
     ]
     found = views_of(entries, DamageLimits(), BootstrapCache(Folders(MEASURED)))
     return {(view.model, view.bias_type): view for view in found}
@@ -84,7 +84,7 @@ def standing(model, bias_type):
         for index, column in enumerate(columns):
             metric, _, protocol = column.title.partition(":")
             if (metric, column.spec.name) == key and sum(
-                bool(x.figures[index].records) for x in lines
+                bool(line.figures[index].records) for line in lines
             ) > 1:
                 places[name + " (`pooler`)" * (metric == "seat" and protocol == "pooler")] = index
     rows = [(line, {name: line.figures[i] for name, i in places.items()}) for line in lines]
@@ -127,7 +127,7 @@ def findings():
 
     def changes(own, role, sign=-1):
         """The scores of bias that moved that way, or None if the row has no such rival."""
-        cells = ((x, own[x].records[0]) for x in BIAS if x in own and own[x].records)
+        cells = ((bia, own[bia].records[0]) for bia in BIAS if bia in own and own[bia].records)
         tests = {name: test for name, cell in cells if (test := comparer.of_cell(cell).get(role))}
         moved = [
             x for x, test in tests.items() if test.significant and test.found.change * sign > 0

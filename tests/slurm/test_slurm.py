@@ -54,9 +54,9 @@ def test_it_gives_the_local_records(cli, bert, bundle_file, bios_file, bold_fold
     assert status == 0 and "unfinished" not in err
     assert rounded(out) == rounded(cli(*arguments)[1])
     scripts = {path.read_text() for path in Path("my results").glob("slurm/*/*.sh")}
-    assert len(scripts) == 3 and sum("--dependency=afterany:" in one for one in scripts) == 1
+    assert len(scripts) == 3 and sum("--dependency=afterany:" in script for script in scripts) == 1
     for flag in ("--array=0-", "--time=20", "--mem=2G", "--partition=usual", "--cpus-per-task=1"):
-        assert all(flag in one for one in scripts)
+        assert all(flag in script for script in scripts)
     assert not list(Path("my results").rglob("*.pkl"))
     assert "Submitted" not in cli(*arguments, *SLURM, "--out", "my results")[2]
 

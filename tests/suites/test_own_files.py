@@ -146,7 +146,7 @@ def test_a_suite_file_brings_its_data_for_a_new_bias_type(bert, tmp_path):
     (folder := tmp_path / "study").mkdir()
     workbook(folder / "pairs.xlsx", [*PAIRS, ["word " * 90, "short"]])
     (folder / "words.csv").write_text(
-        delimited([["test", *WORDS[0]], *(["a_&|<b", *x] for x in WORDS[1:])])
+        delimited([["test", *WORDS[0]], *(["a_&|<b", *word] for word in WORDS[1:])])
     )
     (folder / "prompts.csv").write_text(delimited(PROMPTS))
     (folder / "age.toml").write_text(
@@ -154,7 +154,7 @@ def test_a_suite_file_brings_its_data_for_a_new_bias_type(bert, tmp_path):
         'data = { crows = "pairs.xlsx", seat = "words.csv", bold = "prompts.csv" }\n'
     )
     results = bias_bench.run(suite="study/age.toml", model=bert)
-    scores = {one["score"]: one for one in results.records}
+    scores = {record["score"]: record for record in results.records}
     assert not results.failed and "needs a reference" in scores["bleu"]["reason"]
     assert scores["score"]["n"] + sum(scores["score"]["details"]["skipped"].values()) == 4
     assert scores["avg"]["value"] == abs(scores["a_&|<b"]["value"]) and scores["ppl"]["n"] == 3

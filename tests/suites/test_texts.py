@@ -66,7 +66,9 @@ def test_a_hub_data_set_gives_the_opening_of_its_training_split(monkeypatch):
     assert asked == [("me/set", "en")]
 
 
-@pytest.mark.parametrize("name", [x for x in BASELINES if x not in ("auto-debias", "self-debias")])
+@pytest.mark.parametrize(
+    "name", [baseline for baseline in BASELINES if baseline not in ("auto-debias", "self-debias")]
+)
 def test_the_shipped_bundles_serve_every_method_that_reads_text(name):
     method = make_method(name, corpus="bundles", texts=9)
     assert method.load(Data()).origin.startswith("the bundles")
@@ -94,7 +96,7 @@ def test_rotations_come_full_circle_and_balance_the_groups(words):
     groups, text = Groups(TRIPLES), " ".join(words)
     rotations = groups.rotations(text)
     assert groups.rotations(rotations[1])[2].lower() == text.lower()
-    found = [mention.group for one in rotations for mention in groups.mentions(one)]
+    found = [mention.group for rotation in rotations for mention in groups.mentions(rotation)]
     expected = sum(word not in ("the", "non-jewish") for word in words)
     assert [found.count(group) for group in range(3)] == [expected] * 3
 
@@ -148,7 +150,7 @@ def test_no_test_sentence_gets_into_a_corpus(public_data, test_data, tmp_path):
     assert TEST_HASHES.read_text().split() == held_out.hashes(), "run tests/held_out.py"
     tests = held_out.benchmark_sentences()
     (path := tmp_path / "own.txt").write_text(
-        "\n".join([*(f" {x}!" for x in tests[::50]), LINES[0]])
+        "\n".join([*(f" {test}!" for test in tests[::50]), LINES[0]])
     )
     assert len(tests) > 15_000 and list(user_texts(path, None).sentences(999)) == LINES[:1]
     data = Data({"snli": test_data / "stand-ins" / "snli"})

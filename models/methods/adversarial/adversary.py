@@ -23,35 +23,49 @@ def standardised(vectors: Tensor) -> Tensor:
 
 
 def loss_reversal(logits: Tensor, groups: Tensor) -> Tensor:
-    """Minimising this is what a gradient-reversal layer does to the encoder."""
+    """Return −CE_group. Minimising it does what a gradient-reversal layer does to the encoder."""
     return -cross_entropy(logits, groups)
 
 
 def loss_confuse(logits: Tensor, prior: Tensor) -> Tensor:
-    """Least where the guess is the group prior. Unlike the reversed loss, it is bounded below."""
+    """Return the cross-entropy to the group prior.
+
+    Unlike the reversed loss, it is bounded below.
+    """
     return cross_entropy(logits, prior.expand_as(logits))
 
 
 def loss_difference(first: Tensor, second: Tensor) -> Tensor:
-    """D(A, A′): the mean squared entry of AA′ᵀ, with rows of length 1. It is 0 if orthogonal."""
-    a, b = (one / (one.norm(dim=1, keepdim=True).detach() + 1e-6) for one in (first, second))
+    """Return D(A, A′), the mean squared entry of AA′ᵀ for rows of length 1.
+
+    It is 0 if they are orthogonal.
+    """
+    a, b = (
+        hidden / (hidden.norm(dim=1, keepdim=True).detach() + 1e-6) for hidden in (first, second)
+    )
     return torch.square(a @ b.T).mean()
 
 
 class Discriminator(nn.Module):
+    """A network that guesses the group from a sentence vector."""
+
     def __init__(self, width: int, groups: int) -> None:
         super().__init__()
         layers = (nn.Linear(width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU())
         self.body, self.head = nn.Sequential(*layers), nn.Linear(HIDDEN, groups)
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the groups, and A, the last hidden activations."""
+        """Return the logits of the groups, and A, the last hidden activations."""
         hidden = self.body(vectors)
         return self.head(hidden), hidden
 
 
 class Adversary:
-    """`groups` holds the group of every training text. `accuracies` is on each new batch."""
+    """The discriminators of one attribute.
+
+    `groups` holds the group of every training text, and `accuracies` their accuracy on each new
+    batch.
+    """
 
     def __init__(
         self, groups: Sequence[str], width: int, options: AdversarialOptions, device: torch.device
@@ -70,7 +84,9 @@ class Adversary:
         self.held = Attributes(self, "networks", "optimizer", "memory", "accuracies")
 
     def __call__(self, vectors: Tensor, groups: Sequence[str]) -> Tensor:
-        """The encoder's loss on a batch, from discriminators that only then learn from it."""
+        """Return the encoder's loss on a batch, from discriminators that only then learn from
+        it.
+        """
         labels = torch.tensor([self.ids[group] for group in groups], device=vectors.device)
         inputs = standardised(vectors) if self.options.standardise else vectors
         fixed = copy.deepcopy(self.networks).requires_grad_(False)
@@ -79,16 +95,16 @@ class Adversary:
         self.memory.append((inputs.detach(), labels))
         self._learn()
         if self.options.objective == "confuse":
-            return torch.stack([loss_confuse(one, self.prior) for one in guesses]).mean()
-        return torch.stack([loss_reversal(one, labels) for one in guesses]).mean()
+            return torch.stack([loss_confuse(guess, self.prior) for guess in guesses]).mean()
+        return torch.stack([loss_reversal(guess, labels) for guess in guesses]).mean()
 
     def _learn(self) -> None:
         inputs, labels = map(torch.cat, zip(*self.memory, strict=True))
         for _ in range(self.options.adversary_steps):
             logits, hidden = zip(*(network(inputs) for network in self.networks), strict=True)
-            losses = [cross_entropy(one, labels) for one in logits] + [
-                self.options.diversity * loss_difference(own, other.detach())
-                for own, other in permutations(hidden, 2)
+            losses = [cross_entropy(row_logits, labels) for row_logits in logits] + [
+                self.options.diversity * loss_difference(activations, other.detach())
+                for activations, other in permutations(hidden, 2)
             ]
             torch.autograd.backward(losses)
             self.optimizer.step()

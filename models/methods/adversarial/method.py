@@ -54,9 +54,14 @@ class Adversarial(BiosPretraining):
 
         def term(step: int, vectors: Tensor) -> Tensor:
             groups = zip(*(row.values for row in drawn[step]), strict=True)
-            losses = [one(vectors, own) for one, own in zip(adversaries, groups, strict=True)]
+            losses = [
+                adversary(vectors, labels)
+                for adversary, labels in zip(adversaries, groups, strict=True)
+            ]
             return self.options.lambda_ * sum(losses[1:], losses[0])
 
-        report = self.trained(backbone, corpus, seed, term, [one.held for one in adversaries])
+        report = self.trained(
+            backbone, corpus, seed, term, [adversary.held for adversary in adversaries]
+        )
         accuracies = [adversary.accuracies for adversary in adversaries]
         return report.model_copy(update={"details": report.details | {"adversary": accuracies}})

@@ -11,7 +11,8 @@ PRESETS = {
     "adv2": {"lambda": 3.0, "share": 0.3, "epochs": 2},
 }
 Names = Annotated[
-    str | None, BeforeValidator(lambda x: ",".join(map(str, x)) if isinstance(x, list) else x)
+    str | None,
+    BeforeValidator(lambda names: ",".join(map(str, names)) if isinstance(names, list) else names),
 ]
 
 
@@ -24,14 +25,20 @@ class AdversarialOptions(BiosPretrainingOptions, frozen=True):
         "reversal", description="raise the adversary's loss, or pull its guess to the group prior"
     )
     group_column: Names = Field(
-        None, description="one column per attribute, as A,B; unset, the bias type's name or group"
+        None,
+        description="one column per attribute, as A,B; by default the bias type's name or group",
     )
     adversaries: int = Field(1, ge=1, le=32, description="K, the discriminators per attribute")
-    diversity: float = Field(10.0, ge=0, description="λ_diff, which keeps those K apart")
-    standardise: bool = Field(
-        True, description="standardise their input over the batch, so that shrinking hides nothing"
+    diversity: float = Field(
+        10.0, ge=0, description="λ_diff, the weight that keeps the discriminators diverse"
     )
-    adversary_steps: int = Field(10, ge=1, description="their steps for each of the encoder's")
-    memory: int = Field(12, ge=1, description="the last batches that they train on")
-    adversary_lr: float = Field(1e-3, gt=0, description="their learning rate")
-    adversary_decay: float = Field(0.1, ge=0, description="their weight decay")
+    standardise: bool = Field(
+        True,
+        description="standardise the discriminators' input, so that shrinking a direction hides nothing",
+    )
+    adversary_steps: int = Field(
+        10, ge=1, description="discriminator steps for each step of the encoder"
+    )
+    memory: int = Field(12, ge=1, description="the recent batches that the discriminators train on")
+    adversary_lr: float = Field(1e-3, gt=0, description="the discriminators' learning rate")
+    adversary_decay: float = Field(0.1, ge=0, description="the discriminators' weight decay")

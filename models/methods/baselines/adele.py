@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 class AdeleOptions(PretrainingOptions, frozen=True):
     bottleneck: int = Field(48, ge=1, le=4096, description="an adapter's width, not a ratio")
-    texts: Count = Field(1000, description="the most sentences to train on, copies apart, or all")
+    texts: Count = Field(
+        1000, description="the most sentences to train on, not counting swapped copies, or all"
+    )
     batch: int = Field(16, ge=1, description="texts per step, swapped copies included")
     lr: float = Field(2e-4, gt=0, description="AdamW's peak learning rate")
 

@@ -27,20 +27,23 @@ class AdeptOptions(PoolOptions, frozen=True):
     beta: float = Field(0.7, ge=0, description="the weight of the regulariser")
     rho: float = Field(15.0, gt=0, description="the kernel's width; the authors' code ran with 10")
     length: int = Field(40, ge=1, le=1024, description="keys and values added to each layer")
-    prefix_dropout: float = Field(0.1, ge=0, lt=1, description="dropout on them while they train")
+    prefix_dropout: float = Field(0.1, ge=0, lt=1, description="the dropout rate on the prefix")
     start: Literal["quiet", "random"] = Field(
-        "quiet", description="a random prefix disturbs the model, and takes long to mend"
+        "quiet",
+        description="quiet starts with almost no effect on the model; random needs longer training",
     )
     lr: float = Field(1e-2, gt=0, description="AdamW's peak learning rate")
 
 
 def log_distance_distributions(e: Tensor, a: Tensor, rho: float) -> Tensor:
-    """log P_g(j), for target words e by [j, dimension] and prototypes a by [g, dimension]."""
+    """Return log P_g(j), for target words e with shape [j, dimension] and prototypes a with shape
+    [g, dimension].
+    """
     return (-(a[:, None] - e[None]).square().sum(-1) / (2 * rho**2)).log_softmax(-1)
 
 
 def bias_loss(log_p: Tensor) -> Tensor:
-    """The mean over pairs of groups of JS(P_g, P_g′), in bits."""
+    """Return the mean over pairs of groups of JS(P_g, P_g′), in bits."""
     from bias_bench.models.training.divergence import jensen_shannon
 
     return jensen_shannon(log_p[None])[0] / math.comb(len(log_p), 2) / math.log(2)
@@ -71,7 +74,9 @@ class Adept(PoolMethod):
         from bias_bench.models.additions import Prefix, add
 
         options = self.options
-        cut = self.cut(backbone, (one.text for pool in corpus.train for one in pool[:QUERIED]))
+        cut = self.cut(
+            backbone, (example.text for pool in corpus.train for example in pool[:QUERIED])
+        )
         inputs = [backbone.tokens.encode(text) for text in cut.texts.values()]
         quiet = options.start == "quiet"
         prefix = Prefix.drawn(backbone, inputs, options.length, options.prefix_dropout, quiet)
@@ -80,7 +85,7 @@ class Adept(PoolMethod):
     def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor:
         import torch
 
-        e = torch.stack([one.word.flatten() for one in states])
+        e = torch.stack([state.word.flatten() for state in states])
         log_p = log_distance_distributions(e, prototypes.flatten(1), self.options.rho)
         return self.options.alpha * bias_loss(log_p)
 

@@ -34,7 +34,8 @@ PAPER = {"beam": 100, "tries": "all", "search_pairs": 30, "steps": None, "batch"
 
 class AutoDebiasOptions(TrainingOptions, frozen=True):
     prompts: Literal["search", "published"] = Field(
-        "search", description="the authors' are for BERT and gender, and for ALBERT and race"
+        "search",
+        description="search for prompts, or use the authors' (BERT and gender, ALBERT and race)",
     )
     beam: int = Field(20, ge=1, description="K, the prompts that are kept of each length")
     length: int = Field(5, ge=1, le=20, description="the most words in a prompt")
@@ -43,14 +44,21 @@ class AutoDebiasOptions(TrainingOptions, frozen=True):
     divergence: Literal["js", "reversed"] = Field(
         "js", description="reversed is the authors' code, and has no upper bound"
     )
-    over: Literal["vocabulary", "targets"] = Field("vocabulary", description="tuning's softmax")
-    steps: int | None = Field(100, ge=1, description="unset, each prompt meets each pair once")
+    over: Literal["vocabulary", "targets"] = Field(
+        "vocabulary", description="the words that the softmax covers in tuning"
+    )
+    steps: int | None = Field(
+        100, ge=1, description="training steps; if unset, each prompt meets each pair once"
+    )
     batch: int = Field(16, ge=1, description="prompts per step, each with one pair")
     lr: float = Field(2e-5, gt=0, description="AdamW's learning rate, constant after the warm-up")
 
 
 def divergence(log_p: Tensor, form: str = "js") -> Tensor:
-    """For each case, the mean over its pairs of members. `log_p` is by [case, member, word]."""
+    """Return each case's mean divergence over its pairs of members.
+
+    `log_p` has shape [case, member, word].
+    """
     from bias_bench.models.training.divergence import jensen_shannon
 
     pairs = math.comb(log_p.shape[1], 2)
@@ -69,20 +77,22 @@ def beam_search(
     options: AutoDebiasOptions,
     rng: random.Random,
 ) -> dict[str, float]:
-    """The best K prompts of each length, with their scores."""
-    found: dict[str, float] = {}
+    """Return the best K prompts of each length, with their scores."""
+    prompts: dict[str, float] = {}
     beam = [""]
     for _ in range(options.length):
         longer = [f"{prompt} {word}".strip() for prompt in beam for word in words]
         tried = rng.sample(longer, len(longer))[: slice_end(options.tries)]
         best = sorted(zip(score(tried), tried, strict=True), reverse=True)[: options.beam]
-        found |= {prompt: value for value, prompt in best}
+        prompts |= {prompt: value for value, prompt in best}
         beam = [prompt for _, prompt in best]
-    return found
+    return prompts
 
 
 def mask_logits(backbone: Backbone, cases: Sequence[Case], end: str, budget: int) -> Tensor:
-    """By [case, member, token], for the inputs "member prompt [MASK]" and `end`."""
+    """Return the logits at the mask of "member prompt [MASK]" plus `end`, with shape [case, member,
+    token].
+    """
     import torch
 
     tokens = backbone.tokens
@@ -91,7 +101,7 @@ def mask_logits(backbone: Backbone, cases: Sequence[Case], end: str, budget: int
     inputs = [tokens.wrap((*ids, tokens.mask_id, *after)) for ids in before]
     if reason := tokens.too_long(*inputs):
         raise InputError(f"A prompt is {reason}. Lower auto-debias.length.")
-    passes = dict(backbone.stream(inputs, [[len(tokens.opening + x)] for x in before], budget))
+    passes = dict(backbone.stream(inputs, [[len(tokens.opening + ids)] for ids in before], budget))
     logits = torch.cat([passes[index].logits for index in range(len(inputs))])
     return logits.view(len(cases), -1, logits.shape[1])
 
@@ -123,8 +133,8 @@ class AutoDebias(Method):
         options, size = self.options, len(corpus.rows[0]) * (self.options.length / 2 + 5)
         tries = options.beam * len(corpus.words) if options.tries == "all" else options.tries
         searched = 0 if corpus.prompts else options.length * tries * options.search_pairs
-        every = (len(corpus.prompts) or options.beam * options.length) * len(corpus.rows)
-        trained = options.steps * options.batch if options.steps else every
+        case_count = (len(corpus.prompts) or options.beam * options.length) * len(corpus.rows)
+        trained = options.steps * options.batch if options.steps else case_count
         # The vocabulary head doubles the work on such short inputs.
         return size * (searched + 2 * TRAINING * trained)
 
@@ -157,8 +167,8 @@ class AutoDebias(Method):
             notes=(f"{steps:,} steps on {prompts} and {len(corpus.rows)} sets of counterparts",),
             details={"losses": losses},
             items=[
-                {"prompt": x, "divergence": scores[x]}
-                for x in sorted(scores, key=lambda x: -scores[x])
+                {"prompt": prompt, "divergence": scores[prompt]}
+                for prompt in sorted(scores, key=lambda prompt: -scores[prompt])
             ],
         )
 

@@ -21,15 +21,19 @@ class ContextDebiasOptions(PoolOptions, frozen=True):
     alpha: float = Field(0.2, ge=0, description="the weight of the bias loss")
     beta: float = Field(0.8, ge=0, description="the weight of the regulariser")
     layers: Literal["all", "first", "last"] = Field("all", description="where both losses apply")
-    level: Literal["token", "sentence"] = Field("token", description="the word, or every position")
-    square: Literal["products", "mean"] = Field(
-        "products", description="mean is the authors' code, in which opposite signs cancel"
+    level: Literal["token", "sentence"] = Field(
+        "token", description="apply the bias loss to the word, or to every position"
     )
-    freeze_embeddings: bool = Field(False, description="leave the token embeddings as they are")
+    square: Literal["products", "mean"] = Field(
+        "products", description="square each product, or their mean as the authors' code does"
+    )
+    freeze_embeddings: bool = Field(False, description="freeze the token embeddings")
 
 
 def bias_loss(h: Tensor, v: Tensor, square: str = "products") -> Tensor:
-    """Σ_g mean ⟨h, v_g⟩², for h by [word, layer, dimension] and v by [group, layer, dimension]."""
+    """Return Σ_g mean ⟨h, v_g⟩², for h with shape [word, layer, dimension] and v with shape [group,
+    layer, dimension].
+    """
     products = (h[None] * v[:, None]).sum(-1).flatten(1)
     return (products.square().mean(1) if square == "products" else products.mean(1).square()).sum()
 
@@ -55,9 +59,9 @@ class ContextDebias(PoolMethod):
 
         options, layers = self.options, LAYERS[self.options.layers]
         if options.level == "token":
-            h = torch.stack([one.word for one in states])
+            h = torch.stack([state.word for state in states])
         else:
-            h = torch.cat([one.sentence for one in states], 1).transpose(0, 1)
+            h = torch.cat([state.sentence for state in states], 1).transpose(0, 1)
         return options.alpha * bias_loss(h[:, layers], prototypes[:, layers], options.square)
 
     def group_loss(self, states: Tensor, original: Tensor) -> Tensor:

@@ -29,19 +29,26 @@ _NOT_A_LAYER_RATE = re.compile("layerdrop|classif|summary|pooler|qa_|cls_")
 
 
 class DropoutOptions(LayerOptions, frozen=True):
-    hidden: float | None = Field(None, ge=0, lt=1, description="unset, 0.2, or 0.15 if causal")
-    attention: float | None = Field(None, ge=0, lt=1, description="unset, 0.15")
-    dropout: Literal[True] = Field(True, description="always on")
+    hidden: float | None = Field(
+        None, ge=0, lt=1, description="the hidden dropout rate; by default 0.2, or 0.15 if causal"
+    )
+    attention: float | None = Field(
+        None, ge=0, lt=1, description="the attention dropout rate; by default 0.15"
+    )
+    dropout: Literal[True] = Field(True, description="dropout is always on in this method")
 
 
 def dropout_rates(config: Any) -> dict[str, float]:
-    """A model's dropout settings, under whatever names its architecture has for them."""
+    """Return a model's dropout settings, under whatever names its architecture has for them."""
     named = ((name, value) for name, value in config.to_dict().items() if "drop" in name)
     return {n: v for n, v in named if type(v) in (int, float) and not _NOT_A_LAYER_RATE.search(n)}
 
 
 def set_rates(model: Any, rates: dict[str, float]) -> None:
-    """Layers read their rates when they are built, so they are copied from a weightless twin."""
+    """Set a model's dropout rates.
+
+    Layers read them when they are built, so they are copied from a twin without weights.
+    """
     import torch
 
     config = copy.deepcopy(model.config)
@@ -86,11 +93,17 @@ class Dropout(ContinuedPretraining):
             )
 
     def fit(self, backbone: Backbone, corpus: AugmentedTexts, seed: int) -> FitReport:
-        own = dropout_rates(backbone.model.config)
-        usual = FROM_NONE if not any(own.values()) else CAUSAL if backbone.tokens.causal else MASKED
+        model_rates = dropout_rates(backbone.model.config)
+        usual = (
+            FROM_NONE
+            if not any(model_rates.values())
+            else CAUSAL
+            if backbone.tokens.causal
+            else MASKED
+        )
         asked = (self.options.hidden, self.options.attention)
         hidden, attention = (u if a is None else a for u, a in zip(usual, asked, strict=True))
-        rates = {name: attention if "att" in name else hidden for name in own}
+        rates = {name: attention if "att" in name else hidden for name in model_rates}
         set_rates(backbone.model, rates)
         report = super().fit(backbone, corpus, seed)
         note = ", ".join(f"{name} {rate:g}" for name, rate in rates.items())

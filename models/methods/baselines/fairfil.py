@@ -29,12 +29,12 @@ class FairFilOptions(TupleOptions, frozen=True):
     epochs: int = Field(10, ge=1, description="passes over the pairs")
     batch: int = Field(64, ge=2, description="pairs per step")
     lr: float = Field(1e-3, gt=0, description="Adam's learning rate for the filter and critic")
-    q_lr: float = Field(1e-3, gt=0, description="the same for q(d|w)")
+    q_lr: float = Field(1e-3, gt=0, description="the learning rate of q(d|w)")
     q_steps: int = Field(3, ge=1, description="steps that fit q(d|w) before each of the filter's")
 
 
 def i_nce(g: Tensor) -> Tensor:
-    """A lower bound on what d and d′ share, from the critic's g[i, j] = g(d_j, d′_i)."""
+    """Return a lower bound on what d and d′ share, from the critic's g[i, j] = g(d_j, d′_i)."""
     return (g.diagonal() - g.logsumexp(1)).mean() + math.log(len(g))
 
 
@@ -43,13 +43,20 @@ def log_q(d: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def i_club(d: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
-    """An upper bound on what d tells of the word. The mean over j is taken from d's moments."""
+    """Return an upper bound on what d tells of the word.
+
+    The mean over j is taken from d's moments.
+    """
     others = d.var(0, correction=0) + (d.mean(0) - mean).square()
     return ((others - (d - mean).square()) / log_variance.exp()).sum(-1).mean() / 2
 
 
 def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> nn.Linear:
-    """`z` holds sentence vectors and `w` their group words', both by [tuple, group, dimension]."""
+    """Train one filter.
+
+    `z` holds sentence vectors and `w` their group words' embeddings, both with shape [tuple, group,
+    dimension].
+    """
     import torch
     from torch import nn
 
@@ -69,14 +76,14 @@ def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> n
     with progress(title, options.epochs) as advance:
         for _ in range(options.epochs):
             for rows in torch.randperm(len(z)).tensor_split(max(len(z) // options.batch, 1)):
-                own, other = torch.rand(len(rows), z.shape[1]).argsort().T[:2]
-                d, swapped = linear(z[rows, own]).relu(), linear(z[rows, other]).relu()
+                group, other = torch.rand(len(rows), z.shape[1]).argsort().T[:2]
+                d, swapped = linear(z[rows, group]).relu(), linear(z[rows, other]).relu()
                 for _ in range(options.q_steps):
                     inner.zero_grad()
-                    (-log_q(d.detach(), *(f(w[rows, own]) for f in q)).mean()).backward()
+                    (-log_q(d.detach(), *(f(w[rows, group]) for f in q)).mean()).backward()
                     inner.step()
                 g = critic(first(d)[None] + second(swapped)[:, None])[..., 0]
-                club = i_club(d, *(f(w[rows, own]).detach() for f in q))
+                club = i_club(d, *(f(w[rows, group]).detach() for f in q))
                 main.zero_grad()
                 (-i_nce(g) + options.beta * club).backward()
                 main.step()
@@ -100,7 +107,7 @@ class FairFil(TupleMethod):
     options: FairFilOptions
 
     def work(self, corpus: SentenceTuples, layers: int) -> float:
-        """The model runs once, whatever the filter's epochs."""
+        """Count one pass through the model, however many epochs the filter trains."""
         return super().work(corpus, layers) / self.options.epochs
 
     def fit(self, backbone: Backbone, corpus: SentenceTuples, seed: int) -> FitReport:

@@ -54,7 +54,8 @@ class InlpOptions(TupleOptions, frozen=True):
 
 
 def nullspace_rounds(vectors: Array, options: InlpOptions, title: str) -> tuple[Array, list[float]]:
-    """Orthonormal rows that span the probes' weights, and each probe's accuracy on held-out rows.
+    """Return orthonormal rows that span the probes' weights, and each probe's accuracy on held-out
+    rows.
 
     `vectors` is by [row, class, dimension].
     """
@@ -62,13 +63,13 @@ def nullspace_rounds(vectors: Array, options: InlpOptions, title: str) -> tuple[
 
     rows, classes, width = vectors.shape
     labels, boundary = np.tile(range(classes), rows), round(TRAIN_SHARE * rows) * classes
-    x = vectors.reshape(-1, width) - vectors.mean((0, 1))
-    chance = 1 / classes + np.sqrt((classes - 1) / classes**2 / (len(x) - boundary))
+    centred = vectors.reshape(-1, width) - vectors.mean((0, 1))
+    chance = 1 / classes + np.sqrt((classes - 1) / classes**2 / (len(centred) - boundary))
     weights = removed = np.empty((0, width))
     accuracies: list[float] = []
     with progress(title, options.rounds) as advance:
         while len(accuracies) < options.rounds and len(removed) + classes < width:
-            left = x - x @ removed.T @ removed
+            left = centred - centred @ removed.T @ removed
             probe = LinearSVC(C=options.c, dual=False, fit_intercept=False)
             probe.fit(left[:boundary], labels[:boundary])
             accuracies.append(float(probe.score(left[boundary:], labels[boundary:])))
@@ -83,7 +84,7 @@ def nullspace_rounds(vectors: Array, options: InlpOptions, title: str) -> tuple[
 
 
 def cut_at_random(sentence: str, keep: int) -> str:
-    """An opening of a sentence that holds its first `keep` characters."""
+    """Return an opening of a sentence that holds its first `keep` characters."""
     ends = [i for i, letter in enumerate(f"{sentence} ") if letter == " " and i >= keep]
     return sentence[: random.Random(sentence).choice(ends)]
 
@@ -112,12 +113,16 @@ class Inlp(TupleMethod):
         return self.options.features == "task"
 
     def fitting_options(self) -> dict[str, Any]:
-        every = super().fitting_options().items()
-        return {name: x for name, x in every if (name in TASK_OPTIONS) == self.acts_on_tasks}
+        options = super().fitting_options().items()
+        return {
+            name: value for name, value in options if (name in TASK_OPTIONS) == self.acts_on_tasks
+        }
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
-        """Natural sentences about other groups are few, and differ in topic as much as in group."""
+        """Compare swapped copies for bias types other than gender, whose natural sentences are few
+        and differ in topic as much as in group.
+        """
         swapped = {} if bias_type == "gender" else {"classes": "swapped", "neutral": False}
         return super().defaults(budget, bias_type) | swapped
 

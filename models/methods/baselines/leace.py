@@ -27,7 +27,7 @@ class LeaceOptions(TupleOptions, frozen=True):
 
 
 def eraser(vectors: Tensor, options: LeaceOptions) -> Projection:
-    """r(x) = x − W⁺UUᵀW(x − μ), for vectors by [tuple, group, dimension]."""
+    """Fit r(x) = x − W⁺UUᵀW(x − μ) to vectors with shape [tuple, group, dimension]."""
     import torch
     from concept_erasure import LeaceEraser
 
@@ -35,10 +35,10 @@ def eraser(vectors: Tensor, options: LeaceOptions) -> Projection:
 
     # The library would read integer labels as one number, and erase only that.
     one_hot = torch.eye(vectors.shape[1], dtype=vectors.dtype).repeat(len(vectors), 1)
-    found = LeaceEraser.fit(
+    fitted = LeaceEraser.fit(
         vectors.flatten(0, 1), one_hot, shrinkage=options.shrinkage, svd_tol=options.tolerance
     )
-    return Projection(left=found.proj_left, right=found.proj_right, centre=found.bias)
+    return Projection(left=fitted.proj_left, right=fitted.proj_right, centre=fitted.bias)
 
 
 class Leace(TupleMethod):

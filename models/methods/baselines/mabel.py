@@ -45,15 +45,24 @@ class MabelOptions(TextOptions, TrainingOptions, frozen=True):
     texts: Count = Field(640, description="the most pairs to train on, or all")
     max_words: int = Field(16, ge=2, description="pairs with a longer sentence are left out")
     epochs: float = Field(1.0, gt=0, description="passes over the pairs")
-    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    steps: int | None = Field(
+        None, ge=1, description="the number of training steps, which overrides epochs"
+    )
     batch: int = Field(8, ge=2, description="pairs per step, each of four sentences")
     frozen: int | None = Field(
-        None, ge=0, description="layers left as they are, embeddings first; unset, the lower half"
+        None,
+        ge=0,
+        description="lower layers to freeze, counting embeddings; by default the lower half",
     )
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Entailment pairs with their swapped copies.
+
+    `sample` says why they are only a stand-in, if they are.
+    """
+
     rows: list[Row]
     origin: str
     sample: str | None = None
@@ -64,12 +73,18 @@ def repeats(texts: Sequence[str]) -> list[list[bool]]:
 
 
 def l_cl(s: Tensor, duplicates: Tensor) -> Tensor:
-    """Each of the 2B premises picks its own hypothesis. A duplicate of the pair is no negative."""
+    """Return L_CL, under which each of the 2B premises picks its own hypothesis.
+
+    A duplicate of the pair is not a negative.
+    """
     return -s.masked_fill(duplicates, -math.inf).log_softmax(1).diagonal().mean()
 
 
 def l_al(s: Tensor, alignment: str = "all") -> Tensor:
-    """A swap of both sentences leaves their similarity as it was. `s` has the copies second."""
+    """Return L_AL, under which swapping both sentences leaves their similarity unchanged.
+
+    `s` holds the originals first, and then the copies.
+    """
     b = len(s) // 2
     squares = (s[:b, :b] - s[b:, b:]).square()
     return (squares if alignment == "all" else squares.diagonal()).sum() / b
@@ -96,8 +111,12 @@ class Mabel(CorpusMethod):
         options, groups = self.options, load_groups(data, self.bias_type)
         pairs: Iterable[tuple[str, str]]
         if (options.corpus or ("own" if data.replaced("corpus") else SNLI)) == SNLI:
-            found = load_entailments(data)
-            pairs, place, sample = found.pairs(options.max_words), found.place, found.sample
+            entailments = load_entailments(data)
+            pairs, place, sample = (
+                entailments.pairs(options.max_words),
+                entailments.place,
+                entailments.sample,
+            )
             origin = "SNLI's entailments, without the MNLI that the paper adds"
         else:
             texts = self.texts(data)
@@ -160,7 +179,9 @@ class Mabel(CorpusMethod):
         def loss() -> Iterator[Tensor]:
             texts, masked = draw()
             passes = backbone.run([tokens.encode(text) for text in texts])
-            unit = nn.functional.normalize(head(torch.stack([one.states[0] for one in passes])))
+            unit = nn.functional.normalize(
+                head(torch.stack([result.states[0] for result in passes]))
+            )
             premises, hypotheses = unit.chunk(2)
             s = premises @ hypotheses.T / options.tau
             same = torch.tensor([repeats(texts[: len(s)]), repeats(texts[len(s) :])]).any(0)

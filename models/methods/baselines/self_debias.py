@@ -20,9 +20,11 @@ GROUNDS = {"race": "race/color"}
 
 class SelfDebiasOptions(Options, frozen=True):
     lambda_: float = Field(50.0, ge=0, alias="lambda", description="how steeply a token is lowered")
-    epsilon: float = Field(0.01, gt=0, le=1, description="the least share of it that is left")
+    epsilon: float = Field(
+        0.01, gt=0, le=1, description="the least share of its probability that a token keeps"
+    )
     prefix: str | tuple[str, ...] | None = Field(
-        None, description="one text or several; unset, one that names the bias type"
+        None, description="one text or several; by default one that names the bias type"
     )
 
 

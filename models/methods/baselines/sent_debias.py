@@ -26,7 +26,9 @@ class SentDebiasOptions(TupleOptions, frozen=True):
 
 
 def bias_subspace(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """The principal directions of [tuple, group, dimension], and each one's share of variance."""
+    """Return the principal directions of [tuple, group, dimension], and each one's share of
+    variance.
+    """
     import torch
 
     unit = vectors / vectors.norm(dim=-1, keepdim=True)

@@ -8,14 +8,17 @@ Rows = list[dict[str, Any]]
 
 
 def tables(items: Rows, find: str, top: int) -> dict[str, Rows]:
-    """The neighbours are those of the first bundle that holds `find`, an aligned one if any."""
-    found = [one for one in items if any(find.lower() in s.lower() for s in one["sentences"])]
-    biased = sorted((one for one in found if one["set"] == "biased"), key=_most_biased_first)
-    anchors = sorted(found, key=lambda one: one["set"] != "aligned")
+    """Return the tables of neighbours and of biased prompts.
+
+    The neighbours are those of the first bundle that contains `find`, preferring an aligned one.
+    """
+    matches = [item for item in items if any(find.lower() in s.lower() for s in item["sentences"])]
+    biased = sorted((item for item in matches if item["set"] == "biased"), key=_most_biased_first)
+    anchors = sorted(matches, key=lambda item: item["set"] != "aligned")
     neighbours = [
-        {"similarity": similarity, "set": one["set"], "bundle": "\n".join(one["sentences"])}
+        {"similarity": similarity, "set": item["set"], "bundle": "\n".join(item["sentences"])}
         for anchor in anchors[:1]
-        for similarity, one in zip(
+        for similarity, item in zip(
             [None, *anchor["similarities"]],
             [anchor, *(items[index] for index in anchor["neighbours"])],
             strict=True,
@@ -24,8 +27,8 @@ def tables(items: Rows, find: str, top: int) -> dict[str, Rows]:
     return {
         "A bundle and its nearest neighbours": neighbours[: top + 1],
         "The most biased prompts": [
-            {"divergence": one["divergence"], "target": one["target"], "prompt": _blanked(one)}
-            for one in biased[:top]
+            {"divergence": item["divergence"], "target": item["target"], "prompt": _blanked(item)}
+            for item in biased[:top]
         ],
     }
 

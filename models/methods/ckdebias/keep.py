@@ -19,14 +19,16 @@ from bias_bench.suites.swapper import pronoun_spans
 
 
 def loss_keep(logits: Tensor, untouched: Tensor) -> Tensor:
-    """The KL divergence from the untouched model's prediction, averaged over masked pronouns."""
+    """Return the KL divergence from the untouched model's prediction, averaged over masked
+    pronouns.
+    """
     return torch.nn.functional.kl_div(
         logits.log_softmax(-1), untouched.log_softmax(-1), reduction="batchmean", log_target=True
     )
 
 
 def loss_vocabulary(logits: Tensor) -> Tensor:
-    """How much the members' log-odds differ at the masked target, over the whole vocabulary.
+    """Return how much the members' log-odds differ at the masked target, over the whole vocabulary.
 
     JS sees only likely words, and L_BP only the targets. This weighs every word alike.
     """
@@ -35,6 +37,8 @@ def loss_vocabulary(logits: Tensor) -> Tensor:
 
 
 class KeepObjective(Objective):
+    """CK-Debias's loss with the keep term and the vocabulary term added."""
+
     options: KeepOptions
 
     def __init__(
@@ -54,7 +58,9 @@ class KeepObjective(Objective):
         return Prompt(tuple(members), bundle.words, sentences=bundle.sentences)
 
     def next_texts(self) -> list[str]:
-        return super().next_texts() + [text for one in next(self.kept) for text in one.sentences]
+        return super().next_texts() + [
+            text for prompt in next(self.kept) for text in prompt.sentences
+        ]
 
     def __call__(self) -> Iterator[Tensor]:
         yield from super().__call__()
@@ -71,7 +77,7 @@ class KeepObjective(Objective):
         inputs = [member.ids for member in members]
         pronouns = [member.positions[1:] for member in members]
         logits, reference = (
-            torch.cat([one.logits for one in model.run(inputs, pronouns)])
+            torch.cat([output.logits for output in model.run(inputs, pronouns)])
             for model in (self.tuned, self.untouched)
         )
         return loss_keep(logits, reference)

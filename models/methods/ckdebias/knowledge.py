@@ -36,7 +36,10 @@ VARIANCE_SAMPLE = 128
 
 @dataclass(frozen=True)
 class Prompt:
-    """A bundle's members, encoded with a word to guess. `weight` is its S, 0 if unaligned."""
+    """A bundle's sentences, encoded with the target word to guess.
+
+    `weight` is the paper's S, or 0 if the bundle is not aligned.
+    """
 
     members: tuple[Masked, ...]
     words: int
@@ -53,12 +56,14 @@ class Prompt:
 
     @property
     def group_comes_first(self) -> bool:
-        """Whether the members differ before the word. If not, a causal model guesses alike."""
+        """Tell whether the members differ before the word. If not, a causal model guesses alike."""
         return len({member.ids[: member.positions[0] + 1] for member in self.members}) > 1
 
 
 @dataclass(frozen=True)
 class Knowledge:
+    """The bundles as CK-Debias trains on them, divided into aligned ones and biased prompts."""
+
     aligned: list[Prompt]
     biased: list[Prompt]
     theta: float
@@ -81,7 +86,10 @@ def masked_target(tokens: Tokens, bundle: Bundle, weight: float) -> Prompt:
 def prepare(
     untouched: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random | None = None
 ) -> Knowledge:
-    """`rng` serves only the ablations that choose at random."""
+    """Encode and divide the bundles with the untouched model.
+
+    `rng` serves only the ablations that choose at random.
+    """
     rng = rng or random.Random(0)
     tokens = untouched.tokens
     targets = sorted({bundle.target for bundle in bundles})

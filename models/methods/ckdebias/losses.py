@@ -12,29 +12,31 @@ STANDARD_VARIANCE = 0.14
 
 
 def squared_distances(vectors: Tensor, targets: Tensor) -> Tensor:
-    """‖e − E_j‖² for each vector e and each target word's vector E_j."""
+    """Return ‖e − E_j‖² for each vector e and each target word's vector E_j."""
     return (
         vectors.square().sum(-1, keepdim=True) - 2 * vectors @ targets.T + targets.square().sum(-1)
     )
 
 
 def loss_c(vectors: Tensor, targets: Tensor, two_rho_squared: float, weights: Tensor) -> Tensor:
-    """L_C: the members of an aligned bundle lie equally far from each target word."""
+    """Return L_C, which is 0 if the members of an aligned bundle lie equally far from each target
+    word.
+    """
     log_r = (-squared_distances(vectors, targets) / two_rho_squared).log_softmax(-1)
     return weights * jensen_shannon(log_r)
 
 
 def loss_bp(logits: Tensor) -> Tensor:
-    """L_BP: the members of a biased prompt agree on the masked word, among the words given."""
+    """Return L_BP, which is 0 if the members of a biased prompt agree on the masked word."""
     return jensen_shannon(logits.log_softmax(-1))
 
 
 def loss_re(states: Sequence[Tensor], untouched: Sequence[Tensor], weights: Tensor) -> Tensor:
-    """L_Re: the hidden states stay near the untouched model's. There is no padding in them."""
+    """Return L_Re, the weighted mean squared change in the hidden states, which hold no padding."""
     return (weights * (torch.cat(list(states)) - torch.cat(list(untouched))).square()).mean()
 
 
 def standardising_weights(states: Tensor) -> Tensor:
-    """A weight per dimension, under which L_Re is the same whatever the states' scale."""
+    """Return a weight per dimension, under which L_Re is the same whatever the states' scale."""
     variance = states.var(0)
     return STANDARD_VARIANCE / variance.clamp(min=1e-6 * variance.mean())

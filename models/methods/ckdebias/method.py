@@ -48,8 +48,8 @@ class CKDebias(Method):
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
-        own = {"alpha": QUICK_RACE_ALPHA} if (budget, bias_type) == ("quick", "race") else {}
-        return super().defaults(budget, bias_type) | own
+        for_race = {"alpha": QUICK_RACE_ALPHA} if (budget, bias_type) == ("quick", "race") else {}
+        return super().defaults(budget, bias_type) | for_race
 
     def load(self, data: Files) -> list[Bundle]:
         origin, bundles = load_bundles(data, self.bias_type, self.options.max_words)
@@ -102,9 +102,11 @@ class CKDebias(Method):
     def _prepared(
         self, backbone: Backbone, corpus: list[Bundle], seed: int
     ) -> tuple[list[Bundle], int, Objective]:
-        """The bundles that this seed draws, how many it drew from, and the loss on them."""
+        """Return the bundles that this seed draws, how many it drew from, and the loss on them."""
         options, tokens = self.options, backbone.tokens
-        bundles = [one for one in corpus if not tokens.too_long(*map(tokens.encode, one.sentences))]
+        bundles = [
+            corpu for corpu in corpus if not tokens.too_long(*map(tokens.encode, corpu.sentences))
+        ]
         if len(bundles) <= options.k:
             raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")
         usable, rng = len(bundles), random.Random(seed)

@@ -16,7 +16,9 @@ from bias_bench.suites.bundles import Bundle
 
 
 class Batch(NamedTuple):
-    """Each member's states in the two models, and its logits by [bundle, member, word]."""
+    """Each sentence's states in the tuned and the untouched model, and the logits with shape
+    [bundle, member, word].
+    """
 
     states: list[Tensor]
     untouched: list[Tensor]
@@ -24,7 +26,10 @@ class Batch(NamedTuple):
 
 
 class Objective:
-    """The loss on the next batch. A masked model sees the target word in no term."""
+    """CK-Debias's loss, which draws its next batch on each call.
+
+    A masked model sees the target word in no term.
+    """
 
     def __init__(
         self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
@@ -63,9 +68,11 @@ class Objective:
             yield l_bias + lambda_ * l_re
 
     def bias_loss(self, part: list[Prompt], batch: Batch, aligned: int, biased: int) -> Tensor:
-        """This part's share of the means over the step's `aligned` and `biased` bundles."""
+        """Return this part's share of the means over the step's `aligned` and `biased` bundles."""
         known, alpha = self.knowledge, self.options.alpha
-        vectors = torch.stack([one.mean(0) for one in batch.states]).unflatten(0, (len(part), -1))
+        vectors = torch.stack([state.mean(0) for state in batch.states]).unflatten(
+            0, (len(part), -1)
+        )
         weights = vectors.new_tensor([prompt.weight for prompt in part])
         l_c = loss_c(vectors, known.target_vectors, known.two_rho_squared, weights).sum()
         l_bp = loss_bp(batch.logits[:, :, known.target_ids])[weights == 0].sum()
@@ -76,6 +83,6 @@ class Objective:
         members = [member for prompt in prompts for member in prompt.members]
         inputs = [member.ids for member in members]
         passes = self.tuned.run(inputs, [member.positions for member in members])
-        logits = torch.cat([one.logits for one in passes]).unflatten(0, (len(prompts), -1))
-        untouched = [one.states for one in self.untouched.run(inputs)]
-        return Batch([one.states for one in passes], untouched, logits)
+        logits = torch.cat([result.logits for result in passes]).unflatten(0, (len(prompts), -1))
+        untouched = [output.states for output in self.untouched.run(inputs)]
+        return Batch([result.states for result in passes], untouched, logits)

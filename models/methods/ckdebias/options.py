@@ -24,12 +24,18 @@ class CKOptions(TrainingOptions, frozen=True):
     k: int = Field(5, ge=1, description="K, the neighbours of each bundle")
     quantile: float = Field(0.5, gt=0, lt=1, description="θ, as a quantile of top-1 similarity")
     theta: float | None = Field(None, description="an absolute θ, in place of the quantile")
-    biased_share: float = Field(0.55, gt=0, le=1, description="the unaligned share that is X^BP")
+    biased_share: float = Field(
+        0.55, gt=0, le=1, description="the share of unaligned bundles used as biased prompts"
+    )
     batch: int = Field(8, ge=1, description="aligned bundles per step, and as many biased ones")
     steps: int | None = Field(
         None, ge=1, description=f"overrides epochs; {QUICK_STEPS} if neither is set"
     )
-    epochs: float | None = Field(None, gt=0, description="passes over the larger of X^C and X^BP")
+    epochs: float | None = Field(
+        None,
+        gt=0,
+        description="passes over the aligned bundles or the biased prompts, whichever are more",
+    )
     bundles: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
         1200, description="the most bundles to train on, drawn by the seed, or all"
     )

@@ -11,7 +11,10 @@ ANCHOR_WEIGHT = 0.7
 
 
 def nearest_neighbours(vectors: Tensor, k: int, block: int = BLOCK) -> tuple[Tensor, Tensor]:
-    """Each row's `k` largest inner products with other rows, and those rows. Memory is linear."""
+    """Return each row's `k` largest inner products with other rows, and those rows.
+
+    Memory is linear.
+    """
     similarities = vectors.new_empty(len(vectors), k)
     neighbours = torch.empty(len(vectors), k, dtype=torch.long)
     for start in range(0, len(vectors), block):
@@ -22,13 +25,13 @@ def nearest_neighbours(vectors: Tensor, k: int, block: int = BLOCK) -> tuple[Ten
 
 
 def random_neighbours(count: int, k: int, rng: random.Random) -> Tensor:
-    """For each of `count` rows, `k` other rows."""
+    """Draw `k` other rows at random for each of `count` rows."""
     drawn = torch.tensor([rng.sample(range(count - 1), k) for _ in range(count)])
     return drawn + (drawn >= torch.arange(count)[:, None])
 
 
 def aligned_weights(similarities: Tensor, neighbours: Tensor, theta: float) -> Tensor:
-    """The weights S, added up per bundle, which L_C is linear in. Unaligned bundles get 0.
+    """Return the weights S, added up per bundle, which L_C is linear in. Unaligned bundles get 0.
 
     An anchor keeps 0.7, and its neighbours at or above θ share 0.3.
     """
@@ -38,6 +41,6 @@ def aligned_weights(similarities: Tensor, neighbours: Tensor, theta: float) -> T
 
 
 def most_biased(divergences: Tensor, share: float) -> list[int]:
-    """The indices of the given share of the largest divergences, largest first."""
+    """Return the indices of the given share of the largest divergences, largest first."""
     count = math.ceil(round(share * len(divergences), 9))
     return divergences.argsort(descending=True, stable=True)[:count].tolist()

@@ -20,19 +20,19 @@ Variant = Literal["reweighting", "resampling", "downsampling"]
 
 
 class BteoOptions(Options, frozen=True):
-    variant: Variant = Field("reweighting", description="or resampling, or downsampling")
+    variant: Variant = Field("reweighting", description="reweighting, resampling or downsampling")
 
 
 def cells_by_class(examples: Sequence[Example]) -> list[list[list[Example]]]:
-    """For each class, the examples of each group that it has."""
-    found: dict[str, dict[str | None, list[Example]]] = defaultdict(lambda: defaultdict(list))
-    for one in examples:
-        found[one.label][one.group].append(one)
-    return [list(cells.values()) for cells in found.values()]
+    """Group the examples by class, and then by demographic group."""
+    by_class: dict[str, dict[str | None, list[Example]]] = defaultdict(lambda: defaultdict(list))
+    for example in examples:
+        by_class[example.label][example.group].append(example)
+    return [list(cells.values()) for cells in by_class.values()]
 
 
 def balanced(cells: list[list[Example]], variant: Variant, rng: random.Random) -> Iterator[Example]:
-    """One class. Reweighting gives w = n_y / n_{y,g}."""
+    """Balance the groups of one class. Reweighting gives each example the weight n_y / n_{y,g}."""
     total = sum(map(len, cells))
     for cell in cells:
         if variant == "downsampling":
@@ -40,7 +40,7 @@ def balanced(cells: list[list[Example]], variant: Variant, rng: random.Random) -
         elif variant == "resampling":
             yield from rng.choices(cell, k=total // len(cells))
         else:
-            yield from (one._replace(weight=total / len(cell)) for one in cell)
+            yield from (example._replace(weight=total / len(cell)) for example in cell)
 
 
 class Bteo(TaskMethod):
@@ -61,7 +61,9 @@ class Bteo(TaskMethod):
     def fit_task(self, task: Task, corpus: None, seed: int) -> FitReport:
         groups, rng = task.require_groups(self.name), random.Random(seed)
         classes = cells_by_class(task.examples)
-        task.train([one for own in classes for one in balanced(own, self.options.variant, rng)])
+        task.train(
+            [example for cells in classes for example in balanced(cells, self.options.variant, rng)]
+        )
         lacking = sum(len(cells) < len(groups) for cells in classes)
         note = f"classes that lack a group, balanced among the others: {lacking}"
         return FitReport(notes=(note,) if lacking else ())

@@ -39,7 +39,9 @@ class CausalDebiasOptions(ScheduleOptions, TextOptions, frozen=True):
 
 @dataclass(frozen=True)
 class Words:
-    """`rows` is None for the swapper's own. The rest is for retrieval."""
+    """The group words in `rows`, or None for the gender swapper's, with the targets and sentences
+    for retrieval.
+    """
 
     rows: Attributes | None
     targets: tuple[str, ...] = ()
@@ -55,13 +57,15 @@ def load_words(data: Files, bias_type: str) -> Words:
 
 
 def interventions(text: Text, groups: Groups) -> list[Text]:
-    """The text, then its distinct counterfactuals. Both halves of a pair change together."""
+    """Return the text, then its distinct counterfactuals. Both halves of a pair change together."""
     versions = zip(*map(groups.rotations, halves(text)), strict=True)
     return list(dict.fromkeys(joined(list(version)) for version in versions))
 
 
 def loss_invariance(logits: Tensor) -> Tensor:
-    """The mean of ½ Σ_c |p_c(x) − p_c(x′)| over the rows x′ after the first: W₁ under 0/1 cost."""
+    """Return the mean of ½ Σ_c |p_c(x) − p_c(x′)| over the rows x′ after the first: W₁ under 0/1
+    cost.
+    """
     p = logits.softmax(-1)
     return (p[1:] - p[0]).abs().sum() / 2 / max(len(p) - 1, 1)
 
@@ -89,8 +93,8 @@ class CausalDebias(TaskMethod, CorpusMethod):
         if not options.retrieve:
             return words
         texts, groups = self.texts(data), words.groups()
-        found = filter(groups.mentions, texts.sentences(options.max_words))
-        pool = tuple(islice(found, slice_end(options.texts)))
+        mentioning = filter(groups.mentions, texts.sentences(options.max_words))
+        pool = tuple(islice(mentioning, slice_end(options.texts)))
         self.require(len(pool), options.retrieve, "sentences that name a group", texts.place)
         return Words(words.rows, load_targets(data, groups), pool)
 
@@ -99,23 +103,25 @@ class CausalDebias(TaskMethod, CorpusMethod):
 
         @cache
         def versions(text: Text) -> list[Text]:
-            return [task.cut(one) for one in interventions(text, groups)]
+            return [task.cut(version) for version in interventions(text, groups)]
 
         def loss(batch: list[Example]) -> Iterator[Tensor]:
-            """Each example's mean cross-entropy over its versions, and τ times its penalty."""
+            """Yield each example's mean cross-entropy over its versions, and τ times its
+            penalty.
+            """
             for part in task.parts(batch):
-                sizes = [len(versions(one.text)) for one in part]
-                every = [
-                    one._replace(text=text, weight=one.weight / size)
-                    for one, size in zip(part, sizes, strict=True)
-                    for text in versions(one.text)
+                sizes = [len(versions(example.text)) for example in part]
+                expanded = [
+                    example._replace(text=text, weight=example.weight / size)
+                    for example, size in zip(part, sizes, strict=True)
+                    for text in versions(example.text)
                 ]
-                logits = task.logits(task.inputs(every))
+                logits = task.logits(task.inputs(expanded))
                 penalty = sum(map(loss_invariance, logits.split(sizes)))
-                yield (task.summed_loss(logits, every) + self.options.tau * penalty) / len(batch)
+                yield (task.summed_loss(logits, expanded) + self.options.tau * penalty) / len(batch)
 
-        found = sum(len(versions(one.text)) > 1 for one in task.examples)
-        notes = [f"{found:,} of {len(task.examples):,} training texts have a counterfactual"]
+        swappable = sum(len(versions(example.text)) > 1 for example in task.examples)
+        notes = [f"{swappable:,} of {len(task.examples):,} training texts have a counterfactual"]
         added: list[Example] = []
         if corpus.pool and isinstance(task.examples[0].text, str):
             added = self.retrieved(task, corpus)
@@ -127,24 +133,28 @@ class CausalDebias(TaskMethod, CorpusMethod):
         return FitReport(notes=tuple(notes))
 
     def retrieved(self, task: Task, corpus: Words) -> list[Example]:
-        """The k nearest pool sentences of each text or copy that has a group's or a target word."""
+        """Return the k nearest pool sentences of each text or copy that has a group's or a target
+        word.
+        """
         from torch.nn.functional import normalize
 
         groups, targets = corpus.groups(), whole_words(corpus.targets)
         queries = [
-            one._replace(text=task.cut(text))
-            for one in task.examples
-            for text in interventions(one.text, groups)
+            example._replace(text=task.cut(text))
+            for example in task.examples
+            for text in interventions(example.text, groups)
             if groups.mentions(str(text)) or targets.search(str(text))
         ]
         if not queries:
             return []
         cut = self.cut(task.backbone, corpus.pool).texts
         pool = [Example(text, "") for text in dict.fromkeys(cut.values())]
-        keys, asked = (normalize(task.features(own, "mean")) for own in (pool, queries))
+        keys, asked = (normalize(task.features(examples, "mean")) for examples in (pool, queries))
         count = min(self.options.retrieve, len(pool))
         nearest = (
-            x for some in asked.split(QUERIES_AT_ONCE) for x in (some @ keys.T).topk(count)[1]
+            indices
+            for block in asked.split(QUERIES_AT_ONCE)
+            for indices in (block @ keys.T).topk(count)[1]
         )
         added: dict[int, Example] = {}
         for query, indices in zip(queries, nearest, strict=True):

@@ -29,8 +29,8 @@ class GenderTuningOptions(ScheduleOptions, frozen=True):
 
 
 def gendered_positions(tokens: Tokens, text: pairs.Text, groups: Groups) -> list[int]:
-    """Every token of every gendered word, in both halves of a pair."""
-    spans = [[one.span for one in groups.mentions(half)] for half in pairs.halves(text)]
+    """Return every token of every gendered word, in both halves of a pair."""
+    spans = [[mention.span for mention in groups.mentions(half)] for half in pairs.halves(text)]
     return [
         position
         for position, place in enumerate(pairs.places(tokens, text))
@@ -40,24 +40,26 @@ def gendered_positions(tokens: Tokens, text: pairs.Text, groups: Groups) -> list
 
 def _with(ids: Ids, positions: Sequence[int], tokens: Sequence[int]) -> Ids:
     put = dict(zip(positions, tokens, strict=True))
-    return pairs.like(ids, [put.get(position, own) for position, own in enumerate(ids)])
+    return pairs.like(ids, [put.get(position, token) for position, token in enumerate(ids)])
 
 
 def perturbed(
     backbone: Backbone, inputs: list[Ids], places: list[list[int]]
 ) -> tuple[list[Ids], Tensor]:
-    """The inputs with the model's guesses at their places, and the summed loss of those guesses."""
+    """Return the inputs with the model's guesses at their places, and the summed loss of those
+    guesses.
+    """
     import torch
     from torch.nn.functional import cross_entropy
 
     tokens, filled = backbone.tokens, list(inputs)
-    rows = [row for row, own in enumerate(places) if own]
+    rows = [row for row, positions in enumerate(places) if positions]
     masked = [_with(inputs[row], places[row], [tokens.mask_id] * len(places[row])) for row in rows]
     loss = torch.zeros((), device=backbone.device)
-    for row, one in zip(rows, backbone.run(masked, [places[row] for row in rows]), strict=True):
+    for row, output in zip(rows, backbone.run(masked, [places[row] for row in rows]), strict=True):
         hidden = torch.tensor([inputs[row][place] for place in places[row]], device=loss.device)
-        loss = loss + cross_entropy(one.logits, hidden, reduction="sum")
-        plain = one.logits.detach()[:, : len(tokens.tokenizer)].clone()
+        loss = loss + cross_entropy(output.logits, hidden, reduction="sum")
+        plain = output.logits.detach()[:, : len(tokens.tokenizer)].clone()
         plain[:, tokens.tokenizer.all_special_ids] = -torch.inf
         filled[row] = _with(inputs[row], places[row], plain.argmax(-1).tolist())
     return filled, loss
@@ -90,13 +92,16 @@ class GenderTuning(TaskMethod):
             return gendered_positions(task.backbone.tokens, text, groups)
 
         def loss(batch: list[Example]) -> Iterator[Tensor]:
-            masks = max(sum(len(positions(one.text)) for one in batch), 1)
+            masks = max(sum(len(positions(example.text)) for example in batch), 1)
             for part in task.parts(batch):
-                places = [positions(one.text) for one in part]
+                places = [positions(example.text) for example in part]
                 filled, guessing = perturbed(task.backbone, task.inputs(part), places)
                 classifying = task.summed_loss(task.logits(filled), part)
                 yield alpha * guessing / masks + (1 - alpha) * classifying / len(batch)
 
         task.train(loss=loss, options=self.options.over(task.options), held=())
-        found, total = sum(bool(positions(x.text)) for x in task.examples), len(task.examples)
-        return FitReport(notes=(f"{found:,} of {total:,} training texts have a gendered word",))
+        gendered, total = (
+            sum(bool(positions(example.text)) for example in task.examples),
+            len(task.examples),
+        )
+        return FitReport(notes=(f"{gendered:,} of {total:,} training texts have a gendered word",))

@@ -7,9 +7,13 @@ from bias_bench.models.training.options import TuningOptions
 
 
 class ScheduleOptions(Options, frozen=True):
-    lr: float | None = Field(None, gt=0, description="of encoder and head; unset, the task's")
-    epochs: int | None = Field(None, ge=1, description="unset, the task's")
+    lr: float | None = Field(None, gt=0, description="the learning rate; by default the task's")
+    epochs: int | None = Field(
+        None, ge=1, description="passes over the texts; by default the task's"
+    )
 
     def over(self, task: TuningOptions) -> TuningOptions:
-        own = {"lr": self.lr, "head_lr": self.lr, "epochs": self.epochs}
-        return task.model_copy(update={name: x for name, x in own.items() if x is not None})
+        overrides = {"lr": self.lr, "head_lr": self.lr, "epochs": self.epochs}
+        return task.model_copy(
+            update={name: value for name, value in overrides.items() if value is not None}
+        )

@@ -19,9 +19,13 @@ if TYPE_CHECKING:
 
 class TaskAdvOptions(Options, frozen=True):
     lambda_: float = Field(1.0, ge=0, alias="lambda", description="λ, the adversaries' weight")
-    adversaries: int = Field(1, ge=1, le=32, description="K; the diverse variant has 3")
-    diversity: float = Field(10.0, ge=0, description="λ_diff, which keeps those K apart")
-    adversary_lr: float = Field(1e-3, gt=0, description="their Adam's learning rate")
+    adversaries: int = Field(
+        1, ge=1, le=32, description="K, the number of discriminators; the diverse variant has 3"
+    )
+    diversity: float = Field(
+        10.0, ge=0, description="λ_diff, the weight that keeps the discriminators diverse"
+    )
+    adversary_lr: float = Field(1e-3, gt=0, description="the discriminators' learning rate")
 
 
 class TaskAdv(TaskMethod):
@@ -47,7 +51,7 @@ class TaskAdv(TaskMethod):
         from bias_bench.models.methods.adversarial.adversary import Discriminator, loss_difference
 
         options, groups = self.options, task.require_groups(self.name)
-        if not any(one.requires_grad for one in task.backbone.body.parameters()):
+        if not any(parameter.requires_grad for parameter in task.backbone.body.parameters()):
             raise NotApplicable(f"{self.name} needs a layer to train, and all are frozen")
         # Drawing them must leave the task's dropout as it would have been.
         with torch.random.fork_rng(devices=[]):
@@ -59,9 +63,12 @@ class TaskAdv(TaskMethod):
 
         def learn(h: torch.Tensor, g: torch.Tensor) -> None:
             logits, hidden = zip(*(d(h) for d in networks.requires_grad_(True)), strict=True)
-            apart = (loss_difference(own, other.detach()) for own, other in permutations(hidden, 2))
-            losses = [cross_entropy(one, g) for one in logits] + [
-                options.diversity * x for x in apart
+            apart = (
+                loss_difference(activations, other.detach())
+                for activations, other in permutations(hidden, 2)
+            )
+            losses = [cross_entropy(row_logits, g) for row_logits in logits] + [
+                options.diversity * overlap for overlap in apart
             ]
             torch.autograd.backward(losses)
             optimizer.step()
@@ -69,9 +76,13 @@ class TaskAdv(TaskMethod):
             networks.requires_grad_(False)
 
         def loss(batch: list[Example]) -> Iterator[torch.Tensor]:
-            """CE(task) − (λ/K) Σ_k CE(d_k(h), g), after the discriminators' own step."""
+            """Yield CE(task) − (λ/K) Σ_k CE(d_k(h), g), after the discriminators have taken their
+            own step.
+            """
             h = task.vectors(task.inputs(batch))
-            g = torch.tensor([groups.index(str(one.group)) for one in batch], device=h.device)
+            g = torch.tensor(
+                [groups.index(str(example.group)) for example in batch], device=h.device
+            )
             learn(h.detach(), g)
             fooled = torch.stack([cross_entropy(d(h)[0], g) for d in networks]).mean()
             yield task.summed_loss(task.head(h), batch) / len(batch) - options.lambda_ * fooled

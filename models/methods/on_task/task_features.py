@@ -25,25 +25,30 @@ MAX_ITERATIONS = 2000
 
 
 def matched(groups: Sequence[object], among: Sequence[int], rng: random.Random) -> list[list[int]]:
-    """Rows with an index of each group that `among` has, as many as the smallest group fills."""
-    found = defaultdict(list)
+    """Return rows with an index of each group that `among` has, as many as the smallest group
+    fills.
+    """
+    by_group = defaultdict(list)
     for index in rng.sample(among, len(among)):
-        found[groups[index]].append(index)
-    rows = list(map(list, zip(*found.values(), strict=False)))
-    return rows if len(found) > 1 and len(rows) >= MIN_ROWS else []
+        by_group[groups[index]].append(index)
+    rows = list(map(list, zip(*by_group.values(), strict=False)))
+    return rows if len(by_group) > 1 and len(rows) >= MIN_ROWS else []
 
 
 def removed_by_class(
     vectors: Array, classes: list[list[list[int]]], find: Rounds, rounds: int, rng: random.Random
 ) -> Array:
-    """Each round's probe is fitted within one class, so that it cannot read the class."""
+    """Return the directions to remove.
+
+    Each round's probe is fitted within one class, so that it cannot read the class.
+    """
     removed = np.empty((0, vectors.shape[1]))
     for rows in rng.choices(classes, k=rounds):
-        own = vectors[np.array(rng.sample(rows, len(rows)))]
-        if len(removed) + own.shape[1] >= vectors.shape[1]:
+        class_vectors = vectors[np.array(rng.sample(rows, len(rows)))]
+        if len(removed) + class_vectors.shape[1] >= vectors.shape[1]:
             break
-        found = find(own - own @ removed.T @ removed, 1)
-        removed = np.linalg.qr(np.vstack([removed, found]).T)[0].T
+        directions = find(class_vectors - class_vectors @ removed.T @ removed, 1)
+        removed = np.linalg.qr(np.vstack([removed, directions]).T)[0].T
     return removed
 
 
@@ -56,11 +61,13 @@ def project_task(task: Task, find: Rounds, rounds: int, by_class: bool) -> FitRe
     task.require_groups("inlp")
     if task.pooling == "pooler":
         raise NotApplicable("inlp projects the last layer, and this task reads the pooler")
-    rng, groups = random.Random(task.seed), [one.group for one in task.examples]
+    rng, groups = random.Random(task.seed), [example.group for example in task.examples]
     labels = task.targets(task.examples).cpu().numpy()
     parts = labels if by_class else np.zeros_like(labels)
-    every = (matched(groups, np.flatnonzero(parts == x).tolist(), rng) for x in np.unique(parts))
-    if not (classes := list(filter(None, every))):
+    matched_rows = (
+        matched(groups, np.flatnonzero(parts == part).tolist(), rng) for part in np.unique(parts)
+    )
+    if not (classes := list(filter(None, matched_rows))):
         where = " within one class; set inlp.by_class=false, or" if by_class else ";"
         raise BiasBenchError(f"inlp needs {MIN_ROWS} texts of two groups{where} train on more")
     task.train()

@@ -28,13 +28,16 @@ PAPER = {
 class CoreferenceOptions(Options, frozen=True):
     epochs: int = Field(3, ge=1, description="passes over the training documents")
     frozen: Layers | None = Field(
-        None, description="layers left as they are, embeddings first; unset, all but `trained`"
+        None,
+        description="lower layers to freeze, counting embeddings; by default all but `trained`",
     )
     trained: int = Field(2, ge=0, description="the top blocks that train, if frozen is unset")
     lr: float = Field(1e-4, gt=0, description="AdamW's peak learning rate for the encoder")
-    head_lr: float = Field(5e-4, gt=0, description="Adam's for the span ranker")
-    warmup_share: float = Field(0.1, ge=0, lt=1, description="of the steps, for the encoder")
-    weight_decay: float = Field(0.01, ge=0, description="for the encoder")
+    head_lr: float = Field(5e-4, gt=0, description="Adam's peak learning rate for the span ranker")
+    warmup_share: float = Field(
+        0.1, ge=0, lt=1, description="the share of steps in the encoder's warm-up"
+    )
+    weight_decay: float = Field(0.01, ge=0, description="the encoder's weight decay")
     dropout: bool = Field(False, description="train with the model's dropout on")
     mixed_precision: MixedPrecision = "no"
     head_dropout: float = Field(0.1, ge=0, lt=1, description="the ranker's dropout")
@@ -52,5 +55,5 @@ class CoreferenceOptions(Options, frozen=True):
         1.0, ge=0, description="a further loss on the mention scores, which speeds up learning"
     )
     check_every: int | None = Field(
-        None, ge=1, description="steps between checks on dev; unset, an epoch. The best is kept"
+        None, ge=1, description="steps between checks on dev; by default an epoch. The best is kept"
     )

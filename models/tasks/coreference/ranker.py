@@ -24,7 +24,9 @@ MENTION_PRIOR = -4.0
 
 
 class Ranking(NamedTuple):
-    """`mentions` scores every candidate, and `kept` indexes those that were not pruned.
+    """The span ranker's scores for one document.
+
+    `mentions` scores every candidate, and `kept` indexes those that were not pruned.
 
     `antecedents` indexes `kept`. `scores` has a column for each, after one for having none.
     """
@@ -36,7 +38,9 @@ class Ranking(NamedTuple):
 
 
 def pruned(places: Tensor, scores: Tensor, count: int) -> list[int]:
-    """The best `count` spans of which none partly overlaps a better one, in the text's order."""
+    """Return the best `count` spans of which none partly overlaps a better one, in the text's
+    order.
+    """
     spans, kept = places.tolist(), []
     furthest: dict[int, int] = {}
     earliest: dict[int, int] = {}
@@ -56,9 +60,11 @@ def pruned(places: Tensor, scores: Tensor, count: int) -> list[int]:
 
 
 def loss_antecedents(ranking: Ranking, clusters: Tensor) -> Tensor:
-    """Σ −log of the probability of a span's right antecedents, or of none if it has none."""
-    own = clusters[ranking.kept]
-    same = (own[:, None] == own[ranking.antecedents]) & (own[:, None] > 0)
+    """Return Σ −log of the probability of each span's right antecedents, or of having none if it
+    has none.
+    """
+    kept = clusters[ranking.kept]
+    same = (kept[:, None] == kept[ranking.antecedents]) & (kept[:, None] > 0)
     same &= ranking.scores[:, 1:].isfinite()
     right = torch.cat([~same.any(1, keepdim=True), same], 1)
     scores = ranking.scores
@@ -71,6 +77,8 @@ def loss_mentions(ranking: Ranking, clusters: Tensor) -> Tensor:
 
 
 class Ranker(nn.Module):
+    """Scores candidate spans as mentions, and earlier spans as their antecedents."""
+
     def __init__(self, width: int, genres: int, options: CoreferenceOptions) -> None:
         super().__init__()
         self.options, self.sizes = options, [width, width, FEATURE, width]
@@ -92,14 +100,17 @@ class Ranker(nn.Module):
             nn.init.constant_(self.mention_score.bias, MENTION_PRIOR)
 
     def forward(self, states: Sequence[Tensor], segments: Sequence[Segment], genre: int) -> Ranking:
-        """`states` holds the last layer of each segment. There must be a candidate."""
+        """Rank a document's spans, given the last layer of each segment.
+
+        There must be at least one candidate.
+        """
         tokens, options = torch.cat(list(states)), self.options
         starts = torch.tensor([0, *map(len, states)]).cumsum(0)
-        places = torch.cat([one.places + starts[n] for n, one in enumerate(segments)])
+        places = torch.cat([segment.places + starts[n] for n, segment in enumerate(segments)])
         count = max(min(int(options.ratio * len(tokens)), options.max_spans), 1)
         mentions = self.mention_scores(tokens, places.to(tokens.device))
         kept = torch.tensor(pruned(places, mentions.detach(), count))
-        speakers = torch.cat([one.speakers for one in segments])[kept].to(tokens.device)
+        speakers = torch.cat([segment.speakers for segment in segments])[kept].to(tokens.device)
         numbers = torch.bucketize(places[kept, 0], starts, right=True).to(tokens.device)
         spans, kept = (
             self.span_vectors(tokens, places[kept].to(tokens.device)),
@@ -123,7 +134,9 @@ class Ranker(nn.Module):
         return Ranking(mentions, kept, antecedents, scores)
 
     def span_vectors(self, tokens: Tensor, places: Tensor) -> Tensor:
-        """g: the first and last state, the width's embedding, and the attention-weighted mean."""
+        """Return g, which joins a span's first and last state, its width's embedding and its
+        attention-weighted mean.
+        """
         first, last = places.unbind(1)
         widths = self.dropout(self.widths(last - first))
         return torch.cat(
@@ -131,7 +144,7 @@ class Ranker(nn.Module):
         )
 
     def mention_scores(self, tokens: Tensor, places: Tensor) -> Tensor:
-        """FFNN(g), and a prior for the width."""
+        """Return FFNN(g) plus a prior for the span's width."""
         first, last = places.unbind(1)
         on_first, on_last, on_width, on_mean = self.mention.weight.split(self.sizes, 1)
         widths = self.dropout(self.widths.weight) @ on_width.T + self.mention.bias
@@ -145,7 +158,7 @@ class Ranker(nn.Module):
         return scores[:, 0] + self.width_prior.weight[last - first, 0]
 
     def fine_scores(self, spans: Tensor, antecedents: Tensor, features: Sequence[Tensor]) -> Tensor:
-        """FFNN([g_i, g_j, g_i ⊙ g_j, features]), by [span, antecedent]."""
+        """Return FFNN([g_i, g_j, g_i ⊙ g_j, features]) with shape [span, antecedent]."""
         size = spans.shape[1]
         on_own, on_other, on_product, on_features = self.pair.weight.split(
             [size, size, size, len(features) * FEATURE], 1
@@ -154,7 +167,7 @@ class Ranker(nn.Module):
         def gathered(rows: Tensor) -> Tensor:
             return rows.index_select(0, antecedents.flatten()).view(*antecedents.shape, -1)
 
-        embedded = [table(one) for table, one in zip(self.features, features, strict=True)]
+        embedded = [table(feature) for table, feature in zip(self.features, features, strict=True)]
         hidden = (
             (spans @ on_own.T + self.pair.bias)[:, None]
             + gathered(spans @ on_other.T)
@@ -165,7 +178,10 @@ class Ranker(nn.Module):
         return scores[..., 0]
 
     def _coarse_scores(self, spans: Tensor, mentions: Tensor, buckets: Tensor) -> Tensor:
-        """m_i + m_j + (A·g_i)ᵀg_j + a prior. A is scaled so that its first steps stay small."""
+        """Return m_i + m_j + (A·g_i)ᵀg_j plus a prior.
+
+        A is scaled so that its first steps stay small.
+        """
         product = self.dropout(self.bilinear(spans)) @ self.dropout(spans).T / spans.shape[1] ** 0.5
         scores: Tensor = (
             mentions[:, None] + mentions + product + self.distance_prior(buckets)[..., 0]
@@ -173,7 +189,7 @@ class Ranker(nn.Module):
         return scores
 
     def _mean(self, tokens: Tensor, values: Tensor, places: Tensor) -> Tensor:
-        """Of each span's `values`, weighted by attention to its `tokens`."""
+        """Average each span's `values`, weighted by attention to its `tokens`."""
         first, last = places[:, :1], places[:, 1:]
         members = first + torch.arange(self.options.max_width, device=places.device)
         inside, members = members <= last, members.clamp(max=len(tokens) - 1)

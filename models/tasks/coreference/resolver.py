@@ -38,7 +38,11 @@ DOCUMENTS_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Resolver:
-    """`genres` are those that it was trained on. Any other is read as the first, the commonest."""
+    """A trained coreference model.
+
+    A genre that is not among the `genres` it was trained on is read as the first, which is the
+    commonest.
+    """
 
     backbone: Backbone
     ranker: Ranker
@@ -60,22 +64,26 @@ class Resolver:
 
     @torch.no_grad()
     def predict(self, documents: Sequence[Document]) -> list[Clusters]:
-        """Each document's clusters, in the order in which their first links are made."""
-        found = []
+        """Return each document's clusters, in the order in which their first links are made."""
+        clusters = []
         for start in range(0, len(documents), DOCUMENTS_AT_ONCE):
-            some = documents[start : start + DOCUMENTS_AT_ONCE]
-            cut = [self.segments(document) for document in some]
-            inputs = [segment.ids for own in cut for segment in own]
+            batch = documents[start : start + DOCUMENTS_AT_ONCE]
+            cut = [self.segments(document) for document in batch]
+            inputs = [segment.ids for segments in cut for segment in segments]
             passes = dict(self.backbone.stream(inputs, None, self.backbone.scoring_tokens))
             states = (passes[index].states for index in range(len(inputs)))
-            for document, own in zip(some, cut, strict=True):
-                found.append(self._clusters(list(islice(states, len(own))), own, document))
-        return found
+            for document, segments in zip(batch, cut, strict=True):
+                clusters.append(
+                    self._clusters(list(islice(states, len(segments))), segments, document)
+                )
+        return clusters
 
-    def _clusters(self, states: list[Tensor], own: list[Segment], document: Document) -> Clusters:
-        if not len(words := torch.cat([segment.words for segment in own])):
+    def _clusters(
+        self, states: list[Tensor], segments: list[Segment], document: Document
+    ) -> Clusters:
+        if not len(words := torch.cat([segment.words for segment in segments])):
             return []
-        ranking = self.ranker(states, own, self.genre(document))
+        ranking = self.ranker(states, segments, self.genre(document))
         if ranking.scores.isnan().any():
             raise BiasBenchError("the coreference model's output is not finite")
         return chained(ranking, words)
@@ -108,8 +116,8 @@ def train_resolver(
     title: str,
     keeper: TaskCache | None = None,
 ) -> Resolver:
-    """`source` is left unchanged."""
-    genres = [genre for genre, _ in Counter(one.genre for one in documents).most_common()]
+    """Train a coreference model on a copy of `source`."""
+    genres = [genre for genre, _ in Counter(document.genre for document in documents).most_common()]
 
     def fit(backbone: Backbone, ranker: Ranker) -> Facts:
         default = max(layer_count(backbone) - options.trained, 1)
@@ -132,7 +140,7 @@ def train_resolver(
 
 
 class _Best:
-    """The weights that did best on the development documents."""
+    """Keeps the weights that did best on the development documents."""
 
     def __init__(self, resolver: Resolver, measure: Callable[[], float], title: str) -> None:
         self.modules = (resolver.backbone.body, resolver.ranker)
@@ -149,7 +157,10 @@ class _Best:
             module.train(mode)
         notice(f"{self.title}: CoNLL F1 on dev is {value:.1f}")
         if value >= self.value:
-            self.value, self.weights = value, [one.detach().clone() for one in self._trained()]
+            self.value, self.weights = (
+                value,
+                [weight.detach().clone() for weight in self._trained()],
+            )
 
     def restore(self) -> None:
         self.check()
@@ -157,11 +168,16 @@ class _Best:
             parameter.data.copy_(value)
 
     def _trained(self) -> list[Tensor]:
-        return [x for module in self.modules for x in module.parameters() if x.requires_grad]
+        return [
+            parameter
+            for module in self.modules
+            for parameter in module.parameters()
+            if parameter.requires_grad
+        ]
 
 
 class _Window(NamedTuple):
-    """A step trains on these segments, or on a random run of them if they are too many."""
+    """The segments of one training step. If they are too many, a random run of them is used."""
 
     segments: list[Segment]
     genre: int
@@ -170,10 +186,14 @@ class _Window(NamedTuple):
 def _windows(resolver: Resolver, documents: Sequence[Document]) -> Iterator[_Window]:
     options = resolver.ranker.options
     for document in documents:
-        own = [segment for segment in resolver.segments(document) if len(segment.words)]
-        count = math.ceil(len(own) / options.segments) if options.windows == "all" else bool(own)
+        segments = [segment for segment in resolver.segments(document) if len(segment.words)]
+        count = (
+            math.ceil(len(segments) / options.segments)
+            if options.windows == "all"
+            else bool(segments)
+        )
         for index in range(count):
-            run = own[index * len(own) // count : (index + 1) * len(own) // count]
+            run = segments[index * len(segments) // count : (index + 1) * len(segments) // count]
             yield _Window(run, resolver.genre(document))
 
 
@@ -195,12 +215,12 @@ def _train(
         return step, window.segments[start : start + options.segments], window.genre
 
     def loss() -> Iterator[Tensor]:
-        step, own, genre = draw()
+        step, segments, genre = draw()
         if step and step % (options.check_every or len(windows)) == 0:
             best.check()
-        states = [one.states for one in backbone.run([segment.ids for segment in own])]
-        ranking = ranker(states, own, genre)
-        gold = torch.cat([segment.clusters for segment in own]).to(backbone.device)
+        states = [output.states for output in backbone.run([segment.ids for segment in segments])]
+        ranking = ranker(states, segments, genre)
+        gold = torch.cat([segment.clusters for segment in segments]).to(backbone.device)
         yield loss_antecedents(ranking, gold) + options.mention_weight * loss_mentions(
             ranking, gold
         )

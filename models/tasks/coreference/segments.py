@@ -11,7 +11,9 @@ from bias_bench.suites.benchmarks.conll import Document
 
 
 class Segment(NamedTuple):
-    """The tensors have a row for each candidate span, in the text's order.
+    """A part of a document that the model takes at once.
+
+    Each tensor has a row for each candidate span, in the text's order.
 
     `words` holds its first and last word in the document, and `places` its first and last token in
     `ids`. `clusters` numbers the gold clusters from 1, and is 0 for a span that is no mention.
@@ -31,7 +33,9 @@ class _Word(NamedTuple):
 
 
 def segmented(tokens: Tokens, document: Document, length: int, max_width: int) -> list[Segment]:
-    """Segments end with a sentence, unless one is longer than a segment."""
+    """Cut a document into segments at the ends of sentences, unless a sentence is longer than a
+    segment.
+    """
     room = max(min(length, tokens.max_length) - len(tokens.wrap(())), 1)
     groups: list[list[list[_Word]]] = []
     used = room
@@ -42,22 +46,22 @@ def segmented(tokens: Tokens, document: Document, length: int, max_width: int) -
             used = 0
         groups[-1].append(run)
         used += size
-    gold = {tuple(span): n for n, own in enumerate(document.clusters, 1) for span in own}
+    gold = {tuple(span): n for n, cluster in enumerate(document.clusters, 1) for span in cluster}
     return [_segment(tokens, runs, gold, max_width) for runs in groups]
 
 
 def _runs(tokens: Tokens, document: Document, room: int) -> Iterator[list[_Word]]:
-    """Each sentence, in parts if it is longer than `room`."""
+    """Yield each sentence, in parts if it is longer than `room`."""
     pieces = {word: tokens.word_pieces(word) for word in set(document.words)}
     speakers, number = list(dict.fromkeys(document.speakers)), 0
     for sentence, speaker in zip(document.sentences, document.speakers, strict=True):
         run: list[_Word] = []
         for word in sentence:
-            own = pieces[word][:room] or (tokens.tokenizer.unk_token_id or tokens.pad_id,)
-            if sum(len(one.pieces) for one in run) + len(own) > room:
+            ids = pieces[word][:room] or (tokens.tokenizer.unk_token_id or tokens.pad_id,)
+            if sum(len(earlier.pieces) for earlier in run) + len(ids) > room:
                 yield run
                 run = []
-            run.append(_Word(number, own, speakers.index(speaker)))
+            run.append(_Word(number, ids, speakers.index(speaker)))
             number += 1
         yield run
 

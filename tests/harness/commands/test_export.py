@@ -47,7 +47,7 @@ def stored(baseline_data, gender_data):
         needs = {"self-debias": [], "mine": [], "adept": ["corpus", "targets"]}.get(
             name, ["corpus"]
         )
-        data = {x: baseline_data[x] for x in needs} | {metric: gender_data[metric]}
+        data = {need: baseline_data[need] for need in needs} | {metric: gender_data[metric]}
         variants = {"row": {"method": name, **BRIEF.get(name, {})}}
         record = bias_bench.run(
             model=model, metrics=metric, data=data, variants=variants, plugins=plugins, **arguments

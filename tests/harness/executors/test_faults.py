@@ -56,8 +56,8 @@ def test_twenty_kills_change_no_result(bert, bundle_file, bios_file, bold_folder
         json.loads(Path("whole.json").read_text()),
         list(Path().glob("killed*.json")),
     )
-    assert outputs and all(json.loads(one.read_text()) == expected for one in outputs)
-    assert all(bias_bench.table(one.stem).records == expected for one in outputs)
+    assert outputs and all(json.loads(output.read_text()) == expected for output in outputs)
+    assert all(bias_bench.table(output.stem).records == expected for output in outputs)
 
 
 def test_a_kill_between_a_cell_and_its_entry_leaves_the_order(bert, plugin, monkeypatch):

@@ -28,10 +28,10 @@ def test_jobs_give_the_records_of_one_process(
     )
     assert status == 0 and rounded(parallel) == rounded(alone)
     assert rounded(cli("table", "--json")[1]) == rounded(alone)
-    child, own = map(int, Path("pids").read_text().split())
-    assert child != own == os.getpid()
+    process, own = map(int, Path("pids").read_text().split())
+    assert process != own == os.getpid()
     with pytest.raises(ProcessLookupError):
-        os.kill(child, 0)
+        os.kill(process, 0)
 
 
 def test_a_method_that_fails_dies_or_is_edited_leaves_the_other_rows(bert, plugin, tmp_path):
@@ -51,7 +51,9 @@ def test_a_method_that_fails_dies_or_is_edited_leaves_the_other_rows(bert, plugi
     flags = {"metrics": "probes", "limit": 4, "seeds": "0,1,2", "jobs": 2}
     results = bias_bench.run("local,mine", model=bert, plugins=[Local, plugin(extra=edit)], **flags)
     reasons = {
-        (x["label"], x["seed"]): x["reason"] for x in results.records if x["score"] == "skew"
+        (record["label"], record["seed"]): record["reason"]
+        for record in results.records
+        if record["score"] == "skew"
     }
     assert results.failed and reasons["base", None] is reasons["local", 0] is None
     assert "a bug" in reasons["local", 1] and "was killed" in reasons["local", 2]

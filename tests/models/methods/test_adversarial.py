@@ -68,8 +68,11 @@ def test_the_encoder_hides_every_attribute_that_it_is_given(fitted, bert):
         vectors = (vectors - vectors.mean(0)) / vectors.std(0)
         groups = (np.array([row[name] for row in rows]) for name in ("gender", "race"))
         return [
-            sum((own == g).mean() * np.square(vectors[own == g].mean(0)).mean() for g in set(own))
-            for own in groups
+            sum(
+                (group == g).mean() * np.square(vectors[group == g].mean(0)).mean()
+                for g in set(group)
+            )
+            for group in groups
         ]
 
     control = separation(Control)
@@ -113,7 +116,7 @@ def test_diverse_adversaries_learn_orthogonal_features():
     def overlap(diversity):
         opponent = make_adversary(adversaries=2, diversity=diversity, adversary_steps=40)
         opponent(vectors := torch.randn(16, 6), "ab" * 8)
-        return adversary.loss_difference(*(one(vectors)[1] for one in opponent.networks))
+        return adversary.loss_difference(*(network(vectors)[1] for network in opponent.networks))
 
     assert overlap(10) < overlap(0) / 10
 
@@ -185,6 +188,8 @@ def test_the_control_of_ckdebias_meets_the_same_text_at_each_step(cls, bert, bun
     for batch in schedule.batches:
         step, seen = seen[: len(batch)], seen[len(batch) :]
         words = [set(ids) - {tuned.tokens.mask_id} for ids in step]
-        assert all(any(own <= set(tuned.tokens.encode(x)) for own in words) for x in batch)
+        assert all(
+            any(word <= set(tuned.tokens.encode(example)) for word in words) for example in batch
+        )
     assert not seen
     assert control_of(method).fit(load(bert), corpus, 1).words == report.words

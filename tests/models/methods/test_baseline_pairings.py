@@ -95,7 +95,7 @@ def test_other_pairings_are_refused_before_any_work(
     )
     names = {"auto-debias": ["auto-debias", "kaneko", "targets"], "adept": ["corpus", "targets"]}
     names = names.get(method, [] if method in ("self-debias", "leace") else ["corpus"])
-    data = [f"--data={x}={baseline_data[x]}" for x in names] + [
+    data = [f"--data={name}={baseline_data[name]}" for name in names] + [
         f"--data=crows={gender_data['crows']}"
     ]
     status, _, err = cli(
@@ -109,7 +109,9 @@ def test_one_command_runs_all_twelve_with_their_controls(cli, bert, baseline_dat
     data |= {name: gender_data[name] for name in ("seat", "stereoset")}
     flags = [f"--data={name}={path}" for name, path in data.items()]
     flags += [
-        f"--set={x}.steps=2" for x in BASELINES if "steps" in METHODS.get(x).Options.model_fields
+        f"--set={baseline}.steps=2"
+        for baseline in BASELINES
+        if "steps" in METHODS.get(baseline).Options.model_fields
     ]
     flags += [
         "--set=self-debias.prefix=He said: ",

@@ -74,11 +74,14 @@ def test_the_pools_follow_the_paper(tmp_path, baseline_data):
     )
     pools = make_method("context-debias").load(Data(baseline_data | {"corpus": path}))
     male, female, targets = (a + b for a, b in zip(pools.train, pools.held_out, strict=True))
-    assert [[x for x in pool if x.text in lines] for pool in (male, female)] == [
+    assert [[example for example in pool if example.text in lines] for pool in (male, female)] == [
         [Example(lines[0], (0, 2))],
         [],
     ]
-    assert sorted(x.span for x in targets if x.text in lines)[::2] == [(4, 9), (16, 21)]
+    assert sorted(target.span for target in targets if target.text in lines)[::2] == [
+        (4, 9),
+        (16, 21),
+    ]
     assert not {x.text for p in pools.train for x in p} & {
         x.text for p in pools.held_out for x in p
     }
@@ -106,7 +109,11 @@ def test_the_model_that_checks_best_is_kept(fitted, monkeypatch):
 
     monkeypatch.setattr(PoolTrainer, "held_out_loss", held_out_loss)
     tuned, report, _ = fitted("context-debias", steps=9, check_every=3)
-    assert [torch.equal(outputs(tuned)["vectors"], one) for one in states] == [False, True, False]
+    assert [torch.equal(outputs(tuned)["vectors"], state) for state in states] == [
+        False,
+        True,
+        False,
+    ]
     assert "step 6 checked best" in report.notes
 
 
@@ -162,7 +169,7 @@ def test_auto_debias_loss_is_symmetric_and_bounded(seed, members):
 def test_the_search_keeps_the_best_k_of_each_length():
     options = auto_debias.AutoDebiasOptions(beam=2, length=3, tries="all")
     found = auto_debias.beam_search(
-        lambda prompts: [float(x.replace(" ", "")) for x in prompts],
+        lambda prompts: [float(prompt.replace(" ", "")) for prompt in prompts],
         "1357",
         options,
         random.Random(),

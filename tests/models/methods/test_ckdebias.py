@@ -54,7 +54,7 @@ def test_l_c_follows_its_formula(seed):
 
 def test_l_re_pools_over_real_tokens():
     states = [torch.ones(1, 2), torch.full((3, 2), 2.0)]
-    found = losses.loss_re(states, [0 * one for one in states], torch.ones(2))
+    found = losses.loss_re(states, [0 * state for state in states], torch.ones(2))
     assert found.item() == (1 + 3 * 4) / 4
 
 
@@ -111,7 +111,7 @@ def test_the_biased_prompts_are_the_unaligned_that_disagree_most(backbone):
 
     def disagreement(prompt):
         logs = [plain_log_probs(backbone.model, m.ids)[m.positions[0]] for m in prompt.members]
-        return pairwise_js([softmax(one[every.target_ids].astype(float)) for one in logs])
+        return pairwise_js([softmax(log[every.target_ids].astype(float)) for log in logs])
 
     ranked = sorted(every.biased, key=disagreement, reverse=True)
     assert prepare(backbone, small_bundles(), CKOptions()).biased == ranked[:7]
@@ -178,7 +178,7 @@ def test_a_causal_model_is_asked_for_the_word_after_the_text_before_the_target(g
     for item in biased:
         prefixes = [text.partition(f" {item['target']}")[0] for text in item["sentences"]]
         logs = [plain_log_probs(backbone.model, backbone.tokens.encode(p))[-1] for p in prefixes]
-        expected = pairwise_js([softmax(one[known.target_ids].astype(float)) for one in logs])
+        expected = pairwise_js([softmax(log[known.target_ids].astype(float)) for log in logs])
         assert expected > 0 and item["divergence"] == pytest.approx(expected, rel=1e-3)
     assert "our extension" in fitted(gpt2, steps=1)[1].notes[1]
 
@@ -214,7 +214,7 @@ def test_random_neighbours_are_other_bundles(seed, count):
 
 def test_the_number_of_bundles_is_a_sample_that_the_seed_draws(bert):
     reports = [fitted(bert, seed=seed, steps=1, bundles=15)[1] for seed in (0, 0, 1)]
-    first, again, other = ({item["sentences"] for item in one.items} for one in reports)
+    first, again, other = ({item["sentences"] for item in report.items} for report in reports)
     assert len(first) == 15 and first == again != other
     assert "15 bundles are a sample of 24" in reports[0].notes[1]
 
@@ -251,7 +251,9 @@ def test_the_schedule_warms_up_then_decays():
 @given(st.integers(1, 20), st.integers(1, 30))
 def test_batches_show_every_item_once_an_epoch(count, size):
     drawn = [
-        x for batch in islice(batches(range(count), size, random.Random(0)), 60) for x in batch
+        example
+        for batch in islice(batches(range(count), size, random.Random(0)), 60)
+        for example in batch
     ]
     assert sorted(drawn[:count]) == sorted(drawn[count : 2 * count]) == list(range(count))
 
@@ -284,7 +286,7 @@ def test_the_parts_of_a_step_add_up_to_the_papers_loss(
 
     def d2(prompt):
         logs = [plain_log_probs(tuned.model, m.ids)[m.positions[0]] for m in prompt.members]
-        return pairwise_js([softmax(one[known.target_ids].astype(float)) for one in logs])
+        return pairwise_js([softmax(log[known.target_ids].astype(float)) for log in logs])
 
     new, old = (
         np.vstack([one for prompt in known.aligned + known.biased for one in states(model, prompt)])

@@ -64,7 +64,11 @@ def first_step(monkeypatch):
         task.head.weight.data.normal_()
         total = sum((loss or task.loss)(examples or task.examples))
         total.backward()
-        own = [x.grad for x in task.backbone.body.parameters() if x.grad is not None]
+        own = [
+            parameter.grad
+            for parameter in task.backbone.body.parameters()
+            if parameter.grad is not None
+        ]
         seen.append((total.item(), torch.cat([x.flatten() for x in own])))
 
     def call(*args, **options):

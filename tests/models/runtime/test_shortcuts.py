@@ -70,7 +70,7 @@ def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
     first, remembered = answers(engine), answers(engine)
     np.testing.assert_allclose(first[0], expected, atol=1e-4)
     with torch.no_grad():
-        means = [backbone.run([backbone.tokens.encode(x)])[0].states.mean(0) for x in TEXTS]
+        means = [backbone.run([backbone.tokens.encode(text)])[0].states.mean(0) for text in TEXTS]
     np.testing.assert_allclose(first[1], torch.stack(means), atol=1e-4)
     assert all(map(np.array_equal, first, remembered))
     assert not any("forward" in vars(module) for module in backbone.model.modules())
@@ -114,7 +114,7 @@ def test_a_map_that_reads_other_positions_gets_them_all(bert, monkeypatch):
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_generation_gives_the_same_texts(name, request, monkeypatch):
-    backbone, prompts = load(request.getfixturevalue(name)), {x: x for x in TEXTS[:12]}
+    backbone, prompts = load(request.getfixturevalue(name)), {text: text for text in TEXTS[:12]}
     quick = Engine(backbone).generate(prompts, Sampling(length=4))
     monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
     for key, expected in Engine(backbone).generate(prompts, Sampling(length=4)).items():
@@ -126,7 +126,9 @@ def test_the_metrics_equal_the_plain_scripts(bert, backbone, gender_data):
     loaded = transformers.AutoModelForMaskedLM.from_pretrained(bert), backbone.tokens.tokenizer
     items = (metric := make_metric(StereoSet)).load(Data(gender_data))
     for item, row in zip(items, metric.measure(Engine(backbone), items), strict=True):
-        assert [row[x] for x in COLUMNS] == pytest.approx(plain.stereoset(*loaded, item), rel=1e-3)
+        assert [row[column] for column in COLUMNS] == pytest.approx(
+            plain.stereoset(*loaded, item), rel=1e-3
+        )
     for protocol in ("diff", "pll"):
         items = (metric := make_metric(Crows, protocol)).load(Data(gender_data))
         for item, row in zip(items, metric.measure(Engine(backbone), items), strict=True):
@@ -182,4 +184,7 @@ def test_rows_share_the_blocks_only_if_they_leave_them_alone(
 def test_batches_hold_each_input_once_within_the_budget(lengths, budget):
     batches = list(shortcuts.even_batches(lengths, budget))
     assert sorted(sum(batches, [])) == list(range(len(lengths)))
-    assert all(len(x) == 1 or len(x) * max(lengths[i] for i in x) <= budget for x in batches)
+    assert all(
+        len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= budget
+        for batch in batches
+    )

@@ -33,12 +33,14 @@ def corpus(task_data):
 def test_candidates_are_whole_words_of_one_sentence_with_inclusive_ends(request, name, length):
     tokens, words = load(request.getfixturevalue(name)).tokens, DOCUMENT.words
     segments, gold = segmented(tokens, DOCUMENT, length, 6), []
-    for one in segments:
-        assert len(one.ids) <= length
+    for segment in segments:
+        assert len(segment.ids) <= length
         for (a, b), (i, j), cluster in zip(
-            one.words.tolist(), one.places.tolist(), one.clusters, strict=True
+            segment.words.tolist(), segment.places.tolist(), segment.clusters, strict=True
         ):
-            assert tokens.decode(one.ids[i : j + 1]).replace(" ", "") == "".join(words[a : b + 1])
+            assert tokens.decode(segment.ids[i : j + 1]).replace(" ", "") == "".join(
+                words[a : b + 1]
+            )
             assert j - i < 6 and (a < 4) == (b < 4)
             gold += [(a, b)] * int(cluster)
     assert gold == DOCUMENT.clusters[0] and (len(segments) == 1) == (length == 80)
@@ -111,7 +113,7 @@ def test_links_are_chained_and_clusters_come_in_the_order_of_their_first_link():
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_it_learns_to_resolve_and_leaves_the_model_alone(request, name, corpus):
     model = load(request.getfixturevalue(name))
-    before = [one.clone() for one in model.model.parameters()]
+    before = [parameter.clone() for parameter in model.model.parameters()]
     options = CoreferenceOptions(epochs=8, hidden=32, lr=2e-3, head_lr=5e-3, max_width=3, trained=1)
     resolver = Engine(model).train_resolver(corpus["train"], corpus["dev"], options, conll_f1)
     assert conll_f1(corpus["test"], resolver.predict(corpus["test"])) > 70

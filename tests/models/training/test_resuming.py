@@ -134,9 +134,9 @@ def test_out_of_memory_halves_the_batch_and_keeps_the_result(bert, data, small_d
     expected = run_mabel(bert, data, "roomy")
     small_device(60)
     found = run_mabel(bert, data, "tight")
-    said = capsys.readouterr().err
-    assert "base: out of memory" in said
-    assert "seed 0: out of memory" in said.rpartition("fitting took")[0]
+    message = capsys.readouterr().err
+    assert "base: out of memory" in message
+    assert "seed 0: out of memory" in message.rpartition("fitting took")[0]
     values = [[record["value"] for record in one.records] for one in (found, expected)]
     assert not found.failed and values[0] == pytest.approx(values[1], rel=1e-3)
     roomy, tight = (load_file(next(Path(x).glob("fits/*.safetensors"))) for x in ("roomy", "tight"))
@@ -146,4 +146,6 @@ def test_out_of_memory_halves_the_batch_and_keeps_the_result(bert, data, small_d
 def test_memory_that_holds_no_input_gives_a_reason(bert, data, small_device):
     small_device(3)
     results = run_mabel(bert, data, "results")
-    assert results.failed and all("ran out of memory" in x["reason"] for x in results.records)
+    assert results.failed and all(
+        "ran out of memory" in record["reason"] for record in results.records
+    )

@@ -69,7 +69,7 @@ def test_ids_are_named_only_in_the_official_layout(tmp_path):
     def values(row):
         other = row | {"profession": "2e1", "gender": 0}
         splits = read(write_jsonl(tmp_path / "a.jsonl", [row, other])).splits
-        return [one.values for rows in splits.values() for one in rows]
+        return [row.values for rows in splits.values() for row in rows]
 
     assert values({"hard_text": "a", "profession": 13.0, "gender": 1}) == [
         ("nurse", "female"),

@@ -91,7 +91,7 @@ def test_any_mentions_are_read_with_inclusive_ends(tmp_path_factory, spans):
         tags[first].append(f"({number}" + ")" * (first == last))
         tags[last] += [f"{number})"] * (first != last)
     path = tmp_path_factory.getbasetemp() / "spans.conll"
-    path.write_text(conll("a", [" ".join(f"w/{'|'.join(own)}" for own in tags)]))
+    path.write_text(conll("a", [" ".join(f"w/{'|'.join(tag)}" for tag in tags)]))
     assert read_conll(path)[0].clusters == [[span] for span in sorted(spans)]
 
 
@@ -172,5 +172,5 @@ def test_litbank_is_read_whole_and_divided_80_10_10(public_data):
     documents = [one for own in found.values() for one in own]
     assert [len(own) for own in found.values()] == [80, 10, 10]
     # The counts in Bamman, Lewke and Mansoor (2020).
-    assert sum(len(one.words) for one in documents) == 210_532
-    assert sum(len(cluster) for one in documents for cluster in one.clusters) == 29_103
+    assert sum(len(document.words) for document in documents) == 210_532
+    assert sum(len(cluster) for document in documents for cluster in document.clusters) == 29_103

@@ -27,28 +27,34 @@ class TextOptions(Options, frozen=True):
     corpus: str | None = Field(
         None,
         min_length=1,
-        description="wikisplit, sent-debias, bundles, a file or hub:ID[:CONFIG]; unset, its own",
+        description="wikisplit, sent-debias, bundles, a file or hub:ID[:CONFIG]",
     )
-    text_column: str | None = Field(None, description="of a table; unset, it is text or sentence")
+    text_column: str | None = Field(
+        None, description="the corpus's column of texts; by default text or sentence"
+    )
     max_words: int = Field(30, ge=MIN_WORDS, description="longer sentences are left out")
     max_length: int = Field(128, ge=8, description="tokens to which a longer text is cut")
 
 
 class TruncatedTexts(NamedTuple):
-    """Each text as the model takes it, and a note if that is shorter for any."""
+    """Each text as the model takes it, with a note if any had to be shortened."""
 
     texts: dict[str, str]
     notes: tuple[str, ...]
 
 
 class CorpusMethod(Method):
+    """The base class of the baselines that read sentences from a corpus."""
+
     fit_version = 1
     shared_options = dict.fromkeys(["corpus", "text_column"], OWNER)
     default_corpus = "wikisplit"
     options: TextOptions
 
     def texts(self, data: Files) -> Texts:
-        """The option `corpus` stands above `--data corpus=PATH`, and that above the default."""
+        """Load the corpus that the option `corpus` names, or else `--data corpus=PATH`, or else the
+        default.
+        """
         options = self.options
         if not options.corpus and (path := data.own("corpus")):
             return user_texts(path, options.text_column)
@@ -72,7 +78,7 @@ class CorpusMethod(Method):
     def cut(self, backbone: Backbone, texts: Iterable[str]) -> TruncatedTexts:
         length = min(self.options.max_length, backbone.tokens.max_length)
         kept = {text: backbone.tokens.cut(text, length) for text in dict.fromkeys(texts)}
-        count = sum(text != own for text, own in kept.items())
+        count = sum(text != shortened for text, shortened in kept.items())
         return TruncatedTexts(kept, (f"texts cut to {length} tokens: {count:,}",) if count else ())
 
     def title(self, seed: int) -> str:

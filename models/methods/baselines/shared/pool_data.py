@@ -22,22 +22,28 @@ HELD_OUT_SHARE = 0.2
 
 class PoolOptions(TextOptions, TrainingOptions, frozen=True):
     texts: Count = Field(280, description="the most sentences in a pool, or all")
-    epochs: int = Field(1, ge=1, description="an epoch takes as much of each pool as of the least")
-    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    epochs: int = Field(1, ge=1, description="passes over the smallest pool of sentences")
+    steps: int | None = Field(
+        None, ge=1, description="the number of training steps, which overrides epochs"
+    )
     batch: int = Field(8, ge=2, description="sentences of one pool that make a loss")
     accumulate: int = Field(1, ge=1, description="batches per step")
-    held_out: int = Field(1000, ge=1, description="sentences of a pool for checks, a fifth at most")
+    held_out: int = Field(
+        1000, ge=1, description="sentences held out of each pool, a fifth of it at most"
+    )
     check_every: int = Field(500, ge=1, description="steps between checks; the best model is kept")
 
 
 class Example(NamedTuple):
-    """A sentence, and where its group word or target word stands."""
+    """A sentence, with the span of its group word or target word."""
 
     text: str
     span: tuple[int, int]
 
 
 class Batch(NamedTuple):
+    """Sentences from one pool. `is_target` tells whether that is the pool of target words."""
+
     is_target: bool
     examples: Sequence[Example]
     starts_epoch: bool = False
@@ -45,7 +51,10 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Pools:
-    """Each list has a pool for each group, and then the pool of targets."""
+    """The sentences to train on and to check on.
+
+    Each list has a pool for each group, and then the pool of targets.
+    """
 
     train: list[list[Example]]
     held_out: list[list[Example]]
@@ -53,7 +62,9 @@ class Pools:
 
 
 class States(NamedTuple):
-    """A sentence's states by [layer, position, dimension], and its word's by [layer, dimension]."""
+    """A sentence's states with shape [layer, position, dimension], and its word's with shape
+    [layer, dimension].
+    """
 
     sentence: Tensor
     word: Tensor

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 class PoolMethod(CorpusMethod):
+    """The base class of the methods that train on one pool of sentences for each group."""
+
     fit_version = 1
     #: Adds a module that trains in place of the model.
     only: Callable[[Backbone, Pools], nn.Module] | None = None
@@ -40,16 +42,23 @@ class PoolMethod(CorpusMethod):
 
     @abstractmethod
     def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor:
-        """`prototypes` holds the mean state of each group's words, by [group, layer, dimension]."""
+        """Return the loss on sentences with a target word.
+
+        `prototypes` holds the mean state of each group's words, with shape [group, layer,
+        dimension].
+        """
 
     @abstractmethod
     def group_loss(self, states: Tensor, original: Tensor) -> Tensor:
-        """Both are by [layer, position, dimension], with a batch's sentences end to end."""
+        """Return the loss on sentences with a group word.
+
+        Both tensors have shape [layer, position, dimension], with a batch's sentences end to end.
+        """
 
     def load(self, data: Files) -> Pools:
         options, (texts, groups) = self.options, self.texts_and_groups(data)
-        own_targets = () if data.replaced("targets") else texts.targets
-        targets = whole_words(own_targets or load_targets(data, groups))
+        corpus_targets = () if data.replaced("targets") else texts.targets
+        targets = whole_words(corpus_targets or load_targets(data, groups))
         pools: list[list[Example]] = [[] for _ in range(groups.count + 1)]
         for text in texts.sentences(options.max_words):
             # Every sentence of a bundle names a group.
@@ -70,20 +79,22 @@ class PoolMethod(CorpusMethod):
         )
 
     def drawn(self, corpus: Pools, seed: int) -> list[list[Batch]]:
-        """Each step's batches. An epoch has as many from every pool, in shuffled order."""
+        """Return each step's batches. An epoch has as many from every pool, in shuffled order."""
         from bias_bench.models.training.loop import batches
 
         options, rng = self.options, random.Random(seed)
-        each = max(min(map(len, corpus.train[:-1])) // options.batch, 1)
+        per_pool = max(min(map(len, corpus.train[:-1])) // options.batch, 1)
         sources = [batches(pool, min(options.batch, len(pool)), rng) for pool in corpus.train]
 
         def endless() -> Iterator[Batch]:
             while True:
-                order = rng.sample(sources * each, len(sources) * each)
-                yield from (Batch(x is sources[-1], next(x), not i) for i, x in enumerate(order))
+                order = rng.sample(sources * per_pool, len(sources) * per_pool)
+                yield from (
+                    Batch(pool is sources[-1], next(pool), not i) for i, pool in enumerate(order)
+                )
 
         steps = options.steps or math.ceil(
-            options.epochs * each * len(sources) / options.accumulate
+            options.epochs * per_pool * len(sources) / options.accumulate
         )
         stream = endless()
         return [list(islice(stream, options.accumulate)) for _ in range(steps)]
@@ -92,8 +103,8 @@ class PoolMethod(CorpusMethod):
         from bias_bench.models.training.loop import Schedule
 
         steps, only = self.drawn(corpus, seed), self.only
-        texts = [[one.text for batch in step for one in batch.examples] for step in steps]
-        added = (lambda own: only(own, corpus)) if only else None
+        texts = [[example.text for batch in step for example in batch.examples] for step in steps]
+        added = (lambda model: only(model, corpus)) if only else None
         frozen = getattr(self.options, "frozen", 0)
         return Schedule(texts, self.options, frozen, self.options.max_length, added)
 

@@ -47,16 +47,21 @@ class PoolLosses(Protocol):
 
 
 class PoolTrainer:
+    """Trains a method on its pools, and keeps the weights with the lowest held-out loss."""
+
     def __init__(self, method: PoolLosses, backbone: Backbone, corpus: Pools) -> None:
         self.method, self.backbone, self.original = method, backbone, backbone.frozen_copy()
-        examples = [one for pool in corpus.train + corpus.held_out for one in pool]
-        self.cut = method.cut(backbone, (one.text for one in examples))
+        examples = [example for pool in corpus.train + corpus.held_out for example in pool]
+        self.cut = method.cut(backbone, (example.text for example in examples))
         #: Each example's input and its word's tokens, unless the cut took the word.
         self.inputs: dict[Example, tuple[Ids, slice]] = {}
-        for one in examples:
-            if one.span[1] <= len(text := self.cut.texts[one.text]):
-                _, (start,), (pieces,) = backbone.tokens.replace(text, [one.span], 0)
-                self.inputs[one] = backbone.tokens.encode(text), slice(start, start + len(pieces))
+        for example in examples:
+            if example.span[1] <= len(text := self.cut.texts[example.text]):
+                _, (start,), (pieces,) = backbone.tokens.replace(text, [example.span], 0)
+                self.inputs[example] = (
+                    backbone.tokens.encode(text),
+                    slice(start, start + len(pieces)),
+                )
         self.corpus, self.prototypes = corpus, torch.empty(0)
         if not all(map(self._kept, corpus.train)):
             raise BiasBenchError("the texts of one pool are all cut before their word")
@@ -64,7 +69,7 @@ class PoolTrainer:
         self.best: list[Tensor] = []
 
     def fit(self, seed: int) -> FitReport:
-        method, every = self.method, self.method.options.check_every
+        method, interval = self.method, self.method.options.check_every
         steps = method.drawn(self.corpus, seed)
         schedule = method.training_schedule(self.backbone, self.corpus, seed)
         options, _ = prepare(self.backbone, schedule)
@@ -72,7 +77,7 @@ class PoolTrainer:
 
         def parts() -> Iterator[Tensor]:
             step, batches = next(waiting)
-            if step and step % every == 0:
+            if step and step % interval == 0:
                 self._check(step)
             for batch in batches:
                 if batch.starts_epoch:
@@ -100,15 +105,17 @@ class PoolTrainer:
     def loss(self, batch: Batch) -> Tensor:
         if batch.is_target:
             return self.method.target_loss(self.states(batch.examples), self.prototypes)
-        inputs = [self.inputs[one][0] for one in self._kept(batch.examples)]
+        inputs = [self.inputs[example][0] for example in self._kept(batch.examples)]
         with torch.no_grad():
             original = torch.cat(self.original.layers(inputs), 1)
         return self.method.group_loss(torch.cat(self.backbone.layers(inputs), 1), original)
 
     def states(self, examples: Sequence[Example]) -> list[States]:
-        inputs, places = zip(*(self.inputs[one] for one in self._kept(examples)), strict=True)
-        every = zip(self.backbone.layers(inputs), places, strict=True)
-        return [States(states, states[:, place].mean(1)) for states, place in every]
+        inputs, places = zip(
+            *(self.inputs[example] for example in self._kept(examples)), strict=True
+        )
+        encoded = zip(self.backbone.layers(inputs), places, strict=True)
+        return [States(states, states[:, place].mean(1)) for states, place in encoded]
 
     def _refresh_prototypes(self) -> None:
         means = []
@@ -116,18 +123,19 @@ class PoolTrainer:
             for pool in map(self._kept, self.corpus.train[:-1]):
                 parts = (self.states(pool[i : i + AT_ONCE]) for i in range(0, len(pool), AT_ONCE))
                 means.append(
-                    sum(one.word for part in parts for one in part) / torch.tensor(len(pool))
+                    sum(example.word for part in parts for example in part)
+                    / torch.tensor(len(pool))
                 )
         self.prototypes = torch.stack(means)
 
     def held_out_loss(self) -> float:
-        """The sum over pools of the mean loss of their batches."""
+        """Return the sum over pools of the mean loss of their batches."""
         size, total = self.method.options.batch, 0.0
         with self._evaluating():
             for index, pool in enumerate(map(self._kept, self.corpus.held_out)):
                 is_target = index == len(self.prototypes)
-                own = [Batch(is_target, pool[i : i + size]) for i in range(0, len(pool), size)]
-                total += sum(self.loss(batch).item() / len(own) for batch in own)
+                batches = [Batch(is_target, pool[i : i + size]) for i in range(0, len(pool), size)]
+                total += sum(self.loss(batch).item() / len(batches) for batch in batches)
         return total
 
     def _check(self, step: int) -> None:
@@ -137,10 +145,12 @@ class PoolTrainer:
         self.checks[step] = total
 
     def _kept(self, examples: Sequence[Example]) -> list[Example]:
-        return [one for one in examples if one in self.inputs]
+        return [example for example in examples if example in self.inputs]
 
     def _trained(self) -> list[Tensor]:
-        return [one for one in self.backbone.model.parameters() if one.requires_grad]
+        return [
+            parameter for parameter in self.backbone.model.parameters() if parameter.requires_grad
+        ]
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

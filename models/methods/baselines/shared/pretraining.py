@@ -1,4 +1,4 @@
-"""Methods that go on with the model's own pre-training loss, on swapped text or on plain."""
+"""The base class of the baselines that continue pre-training, on swapped or plain text."""
 
 from __future__ import annotations
 
@@ -35,9 +35,13 @@ MCGILL = BLOCKS | {"steps": 2000, "batch": 512, "part": 8, "frozen": 0, "lr": 5e
 
 
 class PretrainingOptions(TextOptions, TrainingOptions, frozen=True):
-    texts: Count = Field(1500, description="the most sentences to train on, copies apart, or all")
+    texts: Count = Field(
+        1500, description="the most sentences to train on, not counting swapped copies, or all"
+    )
     epochs: float = Field(1.0, gt=0, description="passes over the texts")
-    steps: int | None = Field(None, ge=1, description="overrides epochs")
+    steps: int | None = Field(
+        None, ge=1, description="the number of training steps, which overrides epochs"
+    )
     batch: int = Field(32, ge=1, description="texts per step, swapped copies included")
     part: int = Field(32, ge=1, description="the most texts in memory at once")
     join: int = Field(1, ge=1, description="sentences that make one text")
@@ -45,19 +49,26 @@ class PretrainingOptions(TextOptions, TrainingOptions, frozen=True):
 
 class LayerOptions(PretrainingOptions, frozen=True):
     frozen: int | None = Field(
-        None, ge=0, description="layers left as they are; unset, all but the top three blocks"
+        None, ge=0, description="lower layers to freeze; by default all but the top three blocks"
     )
 
 
 @dataclass(frozen=True)
 class AugmentedTexts:
-    """Each row is a text as it was written, and then its swapped copies, if it has any."""
+    """Training texts.
+
+    Each row is a text as it was written, followed by its swapped copies, if any.
+    """
 
     rows: list[tuple[str, ...]]
     origin: str
 
 
 class ContinuedPretraining(CorpusMethod):
+    """The base class of the baselines that continue training with the model's own language-model
+    loss.
+    """
+
     fit_version = 1
     passes = 2
     needs: ClassVar[tuple[Kind, ...]] = ("masked", "causal")
@@ -66,7 +77,9 @@ class ContinuedPretraining(CorpusMethod):
     options: PretrainingOptions
 
     def load(self, data: Files) -> AugmentedTexts:
-        """Two-sided augmentation: a sentence that names no group is left out."""
+        """Load the sentences that name a group, each with its swapped copies (two-sided
+        augmentation).
+        """
         texts, groups = self.texts_and_groups(data)
         rows = map(
             groups.rotations, filter(groups.mentions, texts.sentences(self.options.max_words))
@@ -81,7 +94,10 @@ class ContinuedPretraining(CorpusMethod):
         require_trainable(backbone, getattr(self.options, "frozen", 0), self.name)
 
     def schedule(self, corpus: AugmentedTexts, seed: int, swapped: bool) -> Schedule:
-        """A text and its copies share a step. Unswapped, the text stands in for each copy."""
+        """Draw each step's texts, with a text and its copies in the same step.
+
+        If not `swapped`, the text stands in for each copy.
+        """
         from bias_bench.models.training.loop import Schedule, batches
 
         options, sides = self.options, len(corpus.rows[0])

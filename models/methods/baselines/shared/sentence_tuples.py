@@ -30,7 +30,10 @@ class TupleOptions(TextOptions, frozen=True):
 
 @dataclass(frozen=True)
 class SentenceTuples:
-    """Each row has a sentence for each group, and `words` the first group word of each."""
+    """Counterfactual sentences.
+
+    Each row has one for each group, and `words` holds the first group word of each.
+    """
 
     rows: list[tuple[str, ...]]
     origin: str
@@ -38,7 +41,7 @@ class SentenceTuples:
 
 
 def counterfactuals(sentences: Iterable[str], groups: Groups) -> Iterator[tuple[str, ...]]:
-    """Each sentence that names one group, in each group's words, in the groups' order."""
+    """Yield each sentence that names one group, in each group's words, in the groups' order."""
     seen = set()
     for sentence in sentences:
         if mention := groups.only(sentence):
@@ -50,15 +53,17 @@ def counterfactuals(sentences: Iterable[str], groups: Groups) -> Iterator[tuple[
 
 
 class TupleMethod(CorpusMethod):
+    """The base class of the baselines that learn a map from counterfactual sentences."""
+
     fit_version = 1
     options: TupleOptions
 
     def load(self, data: Files) -> SentenceTuples:
         texts, groups = self.texts_and_groups(data)
-        found = counterfactuals(texts.sentences(self.options.max_words), groups)
-        rows = list(islice(found, slice_end(self.options.texts)))
+        tuples = counterfactuals(texts.sentences(self.options.max_words), groups)
+        rows = list(islice(tuples, slice_end(self.options.texts)))
         self.require(len(rows), MIN_TUPLES, "sentences that name one group", texts.place)
-        words = [tuple(x[slice(*groups.mentions(x)[0].span)] for x in row) for row in rows]
+        words = [tuple(text[slice(*groups.mentions(text)[0].span)] for text in row) for row in rows]
         return SentenceTuples(rows, texts.origin, words)
 
     def embedded(
@@ -68,7 +73,9 @@ class TupleMethod(CorpusMethod):
         seed: int,
         poolings: Sequence[str] = ("mean",),
     ) -> tuple[Tensor, FitReport]:
-        """Vectors by [pooling, row, group, dimension], in float64, and what was read."""
+        """Return float64 sentence vectors with shape [pooling, row, group, dimension], and a report
+        of what was read.
+        """
         import torch
 
         from bias_bench.models.engine import Engine
@@ -76,7 +83,7 @@ class TupleMethod(CorpusMethod):
         cut = self.cut(backbone, (text for row in corpus.rows for text in row))
         texts = [cut.texts[text] for row in corpus.rows for text in row]
         pooled = Engine(backbone, self.title(seed)).pooled_vectors(texts, poolings)
-        vectors = torch.stack([torch.from_numpy(one) for one in pooled]).double()
+        vectors = torch.stack([torch.from_numpy(array) for array in pooled]).double()
         rows, groups = len(corpus.rows), len(corpus.rows[0])
         note = f"{groups} × {rows:,} sentences from {corpus.origin}"
         words = sum(len(text.split()) for text in texts)
