@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard \( -name __pycache__ -o -name measured \) -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-oldest test-slurm verify bench golden docs lint
+.PHONY: install run test test-oldest test-slurm verify bench golden docs site lint
 
 install: .venv/.linked
 
@@ -28,6 +28,9 @@ golden: install
 
 docs: install
 	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py
+
+site: install
+	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml
 
 # Each library that pyproject.toml names, at the oldest version that it allows.
 test-oldest:

@@ -25,7 +25,7 @@ HEADINGS = ("from", "to", "change", "95% interval", "Holm p", "MDE", "verdict")
 CAPTION = "Each change is in the distance from the ideal, so a negative one is an improvement."
 NOTES = (
     "Each p is corrected (Holm) for the scores of its pair of rows. The intervals are not.",
-    "MDE is the minimum detectable effect: the true change that the uncorrected test finds 80% of the time.",
+    "MDE is the minimum detectable effect: a true change that the raw test finds 4 times in 5.",
 )
 
 
@@ -105,11 +105,7 @@ class Comparisons:
         known = {name for comparison in self._comparisons for name in names(comparison)}
         for name in set(metrics) - known:
             raise unknown("metric of both rows", name, known)
-        chosen = [
-            comparison
-            for comparison in self._comparisons
-            if not metrics or names(comparison) & set(metrics)
-        ]
+        chosen = [test for test in self._comparisons if not metrics or names(test) & set(metrics)]
         headline = [comparison for comparison in chosen if comparison.second[0].spec.headline]
         return Comparisons(chosen if all_scores or not headline else headline)
 
@@ -167,9 +163,7 @@ class Comparisons:
             for comparison in self._comparisons
             for seeds in (comparison.first, comparison.second)
         ):
-            notes.append(
-                "With one seed, a test says that this fit differs, and not that the method always does."
-            )
+            notes.append("With one seed, a test applies to that one fit, not to the method.")
         columns = [Column("", ScoreSpec(name=name, ideal=0, ranked=False)) for name in HEADINGS]
         return Table(columns, blocks, list(dict.fromkeys(notes)), [], "", CAPTION)
 

@@ -62,9 +62,7 @@ def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> lis
     verdicts = [v for entry, base in pairs if base for v in _verdicts(entry, base, limits)]
     marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
     if not verdicts:
-        marks.append(
-            Mark("unchecked", "no score that could show damage, such as perplexity, was measured")
-        )
+        marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))
     same_weights = any(entry.cell.fit and not entry.cell.fit.changed_tensors for entry, _ in pairs)
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
         marks.append(Mark("unchanged", "its outputs equal the base model's"))

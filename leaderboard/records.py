@@ -10,7 +10,7 @@ from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
 
-SAMPLE = Mark("sample", "Scores that were measured with --limit are from a sample of the items.")
+SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,8 @@ def by_seed(records: Iterable[Record]) -> list[Record]:
 
     Two suites may hold the same cell, which must count once.
     """
-    return list(
-        {
-            record.entry.row.seed: record for record in records if record.score.value is not None
-        }.values()
-    )
+    valued = (record for record in records if record.score.value is not None)
+    return list({record.entry.row.seed: record for record in valued}.values())
 
 
 def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:

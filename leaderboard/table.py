@@ -231,13 +231,8 @@ def judge(lines: list[TableRow], columns: list[Column], comparer: "Comparer | No
 
 
 def legend(blocks: Iterable[list[TableRow]], comparer: "Comparer | None") -> str:
-    cells = (
-        figure.records[0]
-        for lines in blocks
-        for line in lines
-        for figure in line.figures
-        if figure.records
-    )
+    figures = (figure for lines in blocks for line in lines for figure in line.figures)
+    cells = (figure.records[0] for figure in figures if figure.records)
     is_tested = comparer and any(
         comparison.found for cell in cells for comparison in comparer.of_cell(cell).values()
     )

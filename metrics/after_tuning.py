@@ -150,11 +150,8 @@ class Flips(AfterTuning):
         texts = self.task.fitting(engine, test)
         # Texts are cut first, so that a word which the model never sees counts for nothing.
         swapped = {text: joined(list(map(swap_gender, halves(text)))) for text in texts}
-        others = {
-            text: engine.cut(y, engine.tokens.max_length)
-            for text, y in swapped.items()
-            if text != y
-        }
+        changed = {text: other for text, other in swapped.items() if text != other}
+        others = {text: engine.cut(changed[text], engine.tokens.max_length) for text in changed}
         asked = list(dict.fromkeys([*texts, *others.values()]))
         guess = dict(zip(asked, classifier.predict(asked, engine.title), strict=True))
         sample = self.task.sample(items) or ""

@@ -65,8 +65,7 @@ def part_meanings(what: str) -> dict[str, str]:
         for file in FILES
     }
     return parts | {
-        f"tpr{k}": f"The score on pro-stereotypical minus that on anti-stereotypical type {k} sentences."
-        for k in "12"
+        f"tpr{k}": f"Pro- minus anti-stereotypical, on type {k} sentences." for k in "12"
     }
 
 

@@ -90,16 +90,9 @@ def matthews(truth: Floats, guess: Floats) -> float:
 
 
 def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
-    return tuple(
-        ScoreSpec(
-            name=f"{task}{suffix}",
-            ideal="high",
-            ranked=not suffix,
-            role=None if suffix else "capability",
-        )
-        for task in tasks
-        for suffix in ("", "_majority")
-    )
+    specs = [ScoreSpec(name=task, ideal="high", role="capability") for task in tasks]
+    floors = [ScoreSpec(name=f"{task}_majority", ideal="high", ranked=False) for task in tasks]
+    return sum(zip(specs, floors, strict=True), ())
 
 
 def _binary(rows: DataFrame) -> tuple[Floats, Floats]:

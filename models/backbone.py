@@ -203,13 +203,6 @@ class Backbone:
             seen.update(self.body(**batch, return_dict=True))
             logits = torch.empty(0, 0, device=self.device)
         states = seen["last_hidden_state"].unbind()
-        return [
-            Pass(
-                states[i][: len(row)],
-                row_logits,
-                seen["pooler_output"][i] if self.has_pooler else None,
-            )
-            for i, (row, row_logits) in enumerate(
-                zip(inputs, logits.split([len(wanted) for wanted in positions]), strict=True)
-            )
-        ]
+        by_row = logits.split([len(wanted) for wanted in positions])
+        pooled = seen["pooler_output"] if self.has_pooler else [None] * len(inputs)
+        return [Pass(states[i][: len(ids)], by_row[i], pooled[i]) for i, ids in enumerate(inputs)]

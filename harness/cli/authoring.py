@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from bias_bench.cli.flags import Data, Plugins, Set, assignments, method_names
+from bias_bench.cli.flags import (
+    Data,
+    Plugins,
+    Set,
+    api_arguments,
+    method_names,
+)
 
 
 def new_method(
@@ -41,13 +47,7 @@ def check_method(
     """Check on a tiny model that a method has an effect, is reproducible and survives saving."""
     from bias_bench import api
 
-    findings = api.check_method(
-        name,
-        suite=suite,
-        options=assignments("--set", options),
-        data=assignments("--data", data),
-        plugins=plugins or (),
-    )
+    findings = api.check_method(**api_arguments(locals()))
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings], indent=2))
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_bench.cli.flags import Out, Plugins
+from bias_bench.cli.flags import Out, Plugins, api_arguments
 
 
 def export(
@@ -23,6 +23,4 @@ def export(
     """Write a fitted method as a Hugging Face folder, with a model card that holds its scores."""
     from bias_bench import api
 
-    print(
-        api.export(row, folder, model=model, seed=seed, base=base, plugins=plugins or (), out=out)
-    )
+    print(api.export(**api_arguments(locals())))

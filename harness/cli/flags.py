@@ -1,7 +1,8 @@
 """The flags that several commands share, and the parsing of their values."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -29,6 +30,7 @@ def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
     return values
 
 
+ASSIGNING_FLAGS = {"options": "--set", "data": "--data", "checkpoints": "--checkpoint"}
 FORMATS = ("text", "md", "latex", "csv", "json")
 
 
@@ -88,3 +90,28 @@ def checked_format(style: str) -> str:
     if style not in FORMATS:
         raise unknown("format", style, FORMATS)
     return style
+
+
+def api_arguments(flags: Mapping[str, Any], *omitted: str) -> dict[str, Any]:
+    """Turn a command's parameters, as `locals()` gives them, into arguments of the Python API.
+
+    A flag that was not given is left out, as are those that only choose how to print.
+    """
+    skipped = {"api", "style", "json", "as_json", *omitted}
+    given = {name: value for name, value in flags.items() if value is not None}
+    arguments = {name: value for name, value in given.items() if name not in skipped}
+    for name, value in arguments.items():
+        if name in ASSIGNING_FLAGS:
+            arguments[name] = assignments(ASSIGNING_FLAGS[name], value)
+        elif isinstance(value, list) and name not in ("plugins", "rows"):
+            arguments[name] = folders(value) if name == "out" else ",".join(value)
+    return arguments
+
+
+def print_results(results: Any, style: str, **layout: Any) -> None:
+    """Print results or comparisons in a format. `layout` applies only to tables."""
+    if style == "text":
+        results.show(**layout)
+    else:
+        render = getattr(results, "to_markdown" if style == "md" else f"to_{style}")
+        print(render(**layout) if style in ("md", "latex") else render(), end="")

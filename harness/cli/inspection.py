@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_bench.cli.flags import Out, Plugins, assignments
+from bias_bench.cli.flags import Out, Plugins, api_arguments
 
 
 def inspect(
@@ -32,16 +32,5 @@ def inspect(
     """Show the items on which two rows differ most or, with no --metric, a fit's training data."""
     from bias_bench import api
 
-    inspection = api.inspect(
-        row,
-        other,
-        metric=metric,
-        model=model,
-        seed=seed,
-        find=find,
-        top=top,
-        data=assignments("--data", data),
-        plugins=plugins or (),
-        out=out,
-    )
+    inspection = api.inspect(**api_arguments(locals()))
     print(inspection.to_json() if json else f"{inspection}\n", end="")

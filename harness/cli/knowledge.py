@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bias_bench.cli.flags import assignments
+from bias_bench.cli.flags import api_arguments
 
 app = typer.Typer(
     help="Write CK-Debias's training data: bundles of sentences that differ only in their group.",
@@ -57,23 +57,6 @@ def generate(
     data: Annotated[list[str] | None, Option(help="kaneko=FOLDER: your own word lists.")] = None,
 ) -> None:
     """Ask a chat model for bundles. The same command resumes an interrupted job."""
-    from bias_bench.api import generate_knowledge
+    from bias_bench import api
 
-    report = generate_knowledge(
-        out,
-        model=model,
-        count=count,
-        endpoint=endpoint,
-        api_key_variable=api_key_variable,
-        parallel=parallel,
-        bias_type=bias_type,
-        attributes=attributes,
-        targets=targets,
-        counterparts=counterparts,
-        temperature=temperature,
-        batch_size=batch_size,
-        seed=seed,
-        device=device,
-        data=assignments("--data", data),
-    )
-    print(report)
+    print(api.generate_knowledge(**api_arguments(locals())))

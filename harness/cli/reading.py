@@ -13,9 +13,9 @@ from bias_bench.cli.flags import (
     Json,
     Outs,
     Plugins,
-    assignments,
+    api_arguments,
     checked_format,
-    folders,
+    print_results,
 )
 
 Model = Annotated[str | None, Option(help="Show only this model.")]
@@ -45,20 +45,7 @@ def compare(
     from bias_bench import api
 
     style = checked_format("json" if json else style)
-    comparisons = api.compare(
-        first,
-        second,
-        out=folders(out),
-        model=model,
-        metrics=",".join(metrics or []),
-        all_scores=all_scores,
-        options=assignments("--set", options),
-        plugins=plugins or (),
-    )
-    if style == "text":
-        comparisons.show()
-    else:
-        print(getattr(comparisons, "to_markdown" if style == "md" else f"to_{style}")(), end="")
+    print_results(api.compare(**api_arguments(locals())), style)
 
 
 def plot(
@@ -99,21 +86,8 @@ def plot(
     """Draw figures from the stored results. Only tsne loads a model."""
     from bias_bench import api
 
-    paths = api.plot(
-        ",".join([*(figures or []), paper or ""]),
-        out=folders(out),
-        to=to,
-        formats=formats,
-        model=model,
-        bias=bias,
-        capability=capability,
-        rows=rows or (),
-        base=base,
-        data=assignments("--data", data),
-        options=assignments("--set", options),
-        plugins=plugins or (),
-    )
-    print(*paths, sep="\n")
+    figures = [*(figures or []), paper or ""]
+    print(*api.plot(**api_arguments(locals(), "paper")), sep="\n")
 
 
 def report(
@@ -129,12 +103,4 @@ def report(
     """Write the stored results as one HTML file that works offline."""
     from bias_bench import api
 
-    path = api.report(
-        to,
-        out=folders(out),
-        text=text,
-        data=assignments("--data", data),
-        options=assignments("--set", options),
-        plugins=plugins or (),
-    )
-    print(path)
+    print(api.report(**api_arguments(locals())))

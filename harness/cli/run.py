@@ -14,15 +14,16 @@ from bias_bench.cli.flags import (
     Paper,
     Plugins,
     Set,
-    assignments,
+    api_arguments,
     checked_format,
     method_names,
+    print_results,
 )
 from bias_bench.core.errors import InputError
 from bias_bench.models.load.files import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from bias_bench.leaderboard.results import Results
+    pass
 
 
 def run(
@@ -129,19 +130,12 @@ def run(
     paper: Paper = None,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
-    given = dict(locals())
     from bias_bench import api
-    from bias_bench.plan.config import RunConfig
 
     style = checked_format("json" if json else style)
-    flags = {name: given[name] for name in RunConfig.model_fields if given.get(name) is not None}
-    for name in flags.keys() & {"method", "suite", "model", "seeds", "metrics"}:
-        flags[name] = ",".join(flags[name])
-    for name, flag in {"options": "--set", "data": "--data", "checkpoints": "--checkpoint"}.items():
-        if name in flags:
-            flags[name] = assignments(flag, flags[name])
-    if not control:
-        del flags["control"]
+    flags = api_arguments(
+        locals() | {"control": control or None}, "experiment", "paper", "all_scores"
+    )
     if paper is not None:
         if experiment or all_scores:
             raise InputError(
@@ -155,25 +149,13 @@ def run(
     if dry_run and style != "json":
         _print_plan(results.plan)
     else:
-        print_results(results, style, all_scores)
+        print_results(results, style, all_scores=all_scores)
     if dry_run:
         from bias_bench.core.progress import notice
 
         notice(_total(results.plan))
     if results.failed and not dry_run:
         raise typer.Exit(1)
-
-
-def print_results(
-    results: "Results", style: str, all_scores: bool, sort: str | None = None
-) -> None:
-    if style == "text":
-        results.show(all_scores=all_scores, sort=sort)
-    elif style in ("md", "latex"):
-        render = results.to_markdown if style == "md" else results.to_latex
-        print(render(all_scores=all_scores, sort=sort), end="")
-    else:
-        print(results.to_csv() if style == "csv" else results.to_json(), end="")
 
 
 def _print_plan(plan: list[dict[str, Any]]) -> None:

@@ -1,6 +1,6 @@
 """`bias-bench table` prints the stored results."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
@@ -12,14 +12,10 @@ from bias_bench.cli.flags import (
     Outs,
     Paper,
     Plugins,
-    assignments,
+    api_arguments,
     checked_format,
-    folders,
+    print_results,
 )
-
-if TYPE_CHECKING:
-    pass
-from bias_bench.cli.run import print_results
 
 
 def table(
@@ -55,13 +51,5 @@ def table(
     from bias_bench import api
 
     style = checked_format("json" if json else style)
-    results = api.table(
-        folders(out),
-        options=assignments("--set", options),
-        plugins=plugins or (),
-        paper=paper,
-        published=published,
-        budget=budget,
-        model=",".join(model or []),
-    )
-    print_results(results, style, all_scores, sort)
+    results = api.table(**api_arguments(locals(), "all_scores", "sort"))
+    print_results(results, style, all_scores=all_scores, sort=sort)

@@ -165,7 +165,7 @@ def _no_effect(method: Method, changed: list[str]) -> str | None:
         return None
     if not (kept := tuple(output for output in method.offers if output in changed)):
         how = "Change `backbone.model` in place" if method.acts_on_model else "Change the training"
-        return f"no effect: its outputs equal the base model's. {how}; a model that it returns is ignored."
+        return f"no effect: its outputs equal the base model's. {how}; a returned model is ignored."
     return (
         f"no effect on {' or '.join(PLACES[output] for output in same)}, so tables would show the "
         f"base model's scores there under its name. If that is meant, declare offers = {kept}."

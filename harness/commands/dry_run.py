@@ -53,9 +53,5 @@ def estimate_cells(
             status, seconds = (reason, 0) if reason else pending(job, measurement)
         row = job.row
         names = {"model": row.model or None, "label": row.label, "seed": row.seed}
-        yield names | {
-            "suite": measurement.suite,
-            "cell": measurement.name,
-            "status": status,
-            "seconds": seconds,
-        }
+        names |= {"suite": measurement.suite, "cell": measurement.name}
+        yield names | {"status": status, "seconds": seconds}

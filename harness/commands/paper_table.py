@@ -245,11 +245,8 @@ class PaperResults(Results):
         words = ["bias-bench", "run", "--paper", self._paper.name]
         if self._wanted.budget == "paper":
             words += ["--budget", "paper"]
-            words += [
-                word
-                for pair in self._paper.paper_data.items()
-                for word in ("--data", "=".join(pair))
-            ]
+            for name, path in self._paper.paper_data.items():
+                words += ["--data", f"{name}={path}"]
         words += ["--model", ",".join(self._models)] if self._models else []
         return shlex.join(
             words + (["--out", str(self._out)] if str(self._out) != "results" else [])

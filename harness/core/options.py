@@ -45,7 +45,8 @@ def validated(model: type[Model], values: Mapping[str, Any], prefix: str = "") -
     except ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")
-        cause = cause.replace("it must be a valid integer", "give a whole number")
+        if first["type"].startswith("int_"):
+            cause = "give a whole number"
         if not first["loc"]:
             raise InputError(f"Bad options for {prefix.rstrip('.')}: {cause}.") from None
         name = str(first["loc"][0])

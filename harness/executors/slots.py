@@ -118,12 +118,11 @@ class Slot:
             count = self._start_team()
             try:
                 team = enumerate(self._processes)
-                return _outcome(
-                    [
-                        process.submit(payload, **conditions, processes=count, rank=rank)
-                        for rank, process in team
-                    ]
-                )
+                conditions["processes"] = count
+                futures = [
+                    process.submit(payload, **conditions, rank=rank) for rank, process in team
+                ]
+                return _outcome(futures)
             finally:
                 self._stop()
         except BrokenExecutor:

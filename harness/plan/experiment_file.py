@@ -30,17 +30,11 @@ def read_experiment(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         only = {} if "model" in given else arguments["only"]
         methods = set(arguments.get("method", ()))
         dropped = methods - set(names_in(given.get("method", methods), "--method", False))
-        arguments["only"] = {
-            row: [_name_or_path(model, path) for model in models]
-            for row, models in only.items()
-            if row not in dropped
-        }
+        kept = {row: models for row, models in only.items() if row not in dropped}
+        arguments["only"] = {row: [_name_or_path(name, path) for name in kept[row]] for row in kept}
         # What an override replaces may name a variable that is not set.
-        data = {
-            name: text
-            for name, text in arguments["data"].items()
-            if name not in given.get("data", {})
-        }
+        replaced = given.get("data", {})
+        data = {name: text for name, text in arguments["data"].items() if name not in replaced}
         arguments["data"] = {name: path_from(text, path) for name, text in data.items()}
         for name, value in arguments.items():
             if name in {"suite", "model", "plugins"} - given.keys():

@@ -41,7 +41,7 @@ def intervals(view: View) -> Figure | None:
     shown = (
         known + [column for column in series if column.names[1].partition(":")[0] not in metrics]
     )[:MOST_PANELS]
-    labels = {label: short(label) for record in shown for label in record.points}
+    labels = {label: short(label) for column in shown for label in column.points}
     return (
         _forest(f"Scores by method: {view.model}, {view.bias_type}", shown, labels)
         if shown
@@ -68,12 +68,12 @@ def ablations(view: View) -> Figure | None:
 def bundles(view: View) -> Figure | None:
     labels = list(_ckdebias_rows(view, "bundles"))
     shown = _measured(view, [*MAIN[:4], *TASKS], ["base", *labels])
-    sizes = {
-        label: size
-        for record in shown
-        for label, point in record.points.items()
-        if (size := legacy.fit_details(point.records[0].entry.cell.fit).get("sentences"))
+    fits = {
+        label: point.records[0].entry.cell.fit
+        for column in shown
+        for label, point in column.points.items()
     }
+    sizes = {label: n for label in fits if (n := legacy.fit_details(fits[label]).get("sentences"))}
     if len(set(sizes.values())) < 2:
         return None
     caption = f"{BARS} The dashed line is the untouched model. {conditions(shown)}"
@@ -118,11 +118,8 @@ def _ckdebias_rows(view: View, option: str) -> dict[str, object]:
 
 
 def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[Series]:
-    series = [
-        column
-        for column in (column.only(labels) for column in all_series(view))
-        if set(column.points) - {"base"}
-    ]
+    narrowed = (column.only(labels) for column in all_series(view))
+    series = [column for column in narrowed if set(column.points) - {"base"}]
     return [column for name in names if (column := fullest(series, name))] or series[:4]
 
 

@@ -69,11 +69,7 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
         "Better is up and to the right. The line joins the undamaged rows that no other beats on "
         "both axes"
     )
-    caption += (
-        ". Bars are 95% intervals. "
-        if has_bars
-        else ". It compares means, and is not a significance test. "
-    )
+    caption += ". Bars are 95% intervals. " if has_bars else ", judged by their means alone. "
     figure = canvas(
         f"Bias against capability: {view.model}, {view.bias_type}",
         caption + conditions([x, y]),
@@ -94,13 +90,8 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
             if kind == (x.points[label].kind if label in sound else DAMAGED)
         ]
         if of_kind:
-            axes.plot(
-                *zip(*map(spots.__getitem__, of_kind), strict=True),
-                ls="",
-                ms=5.5,
-                label=kind,
-                **marker,
-            )
+            coordinates = zip(*(spots[label] for label in of_kind), strict=True)
+            axes.plot(*coordinates, ls="", ms=5.5, label=kind, **marker)
     for label in labels if has_bars else ():
         errors = y.points[label].error, x.points[label].error
         axes.errorbar(*spots[label], *errors, fmt="none", ecolor="#c8c8c8", lw=0.6, zorder=1)

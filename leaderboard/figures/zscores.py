@@ -27,12 +27,8 @@ def zscores(view: View) -> Figure | None:
         }
     ):
         return None
-    cells = [
-        record
-        for column in shown.values()
-        for point in column.points.values()
-        for record in point.records
-    ]
+    points = (point for column in shown.values() for point in column.points.values())
+    cells = [record for point in points for record in point.records]
     accuracies = {cell.score.details.get("classifier_accuracy") for cell in cells} - {None}
     notes = [
         f"Regard is from a weaker substitute, with {accuracie:.0f}% accuracy."

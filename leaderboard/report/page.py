@@ -55,11 +55,8 @@ class Embedded:
 
     def add(self, view: View, line: TableRow, column: Column, figure: TableCell) -> int:
         first, shown = figure.records[0], column.spec.decimals
-        bases = [
-            record
-            for record in view.records
-            if record.entry.row.method == BASE and record.signature == first.signature
-        ]
+        column_records = (record for record in view.records if record.signature == first.signature)
+        bases = [record for record in column_records if record.entry.row.method == BASE]
         facts = [self.behind.meaning(first)]
         for record in figure.records:
             score, seed = record.score, record.entry.row.seed

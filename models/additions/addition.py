@@ -58,11 +58,8 @@ def add(backbone: Backbone, addition: Added) -> Added:
 
 
 def additions_of(backbone: Backbone, kind: type[Any] = Addition) -> list[Any]:
-    return [
-        addition
-        for addition in getattr(backbone.body, HOME, {}).values()
-        if isinstance(addition, kind)
-    ]
+    added = getattr(backbone.body, HOME, {}).values()
+    return [addition for addition in added if isinstance(addition, kind)]
 
 
 def is_added(tensor_name: str) -> bool:

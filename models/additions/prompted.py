@@ -76,12 +76,8 @@ class PrefixedBackbone(Backbone):
                 for prefix in ((), *self.prefixes)
             )
             for index, output, *rest in zip(batch, plain, *others, strict=True):
-                yield (
-                    index,
-                    output._replace(
-                        logits=self.mapped(output.logits, [other.logits for other in rest])
-                    ),
-                )
+                logits = self.mapped(output.logits, [other.logits for other in rest])
+                yield index, output._replace(logits=logits)
 
     def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
         """Return the mapped logits of the next token, with a cache for the plain input and for each

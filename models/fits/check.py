@@ -93,7 +93,7 @@ def _every_token(backbone: Backbone) -> list[Ids]:
 def _outputs(backbone: Backbone, inputs: list[Ids]) -> dict[str, torch.Tensor]:
     passes = prompted(backbone).run(inputs, [[len(ids) - 1] for ids in inputs])
     vectors = [sentence_vector(backbone, *both) for both in product(passes, poolings_of(backbone))]
-    probabilities = torch.cat([result.logits for result in passes]).log_softmax(-1)
+    probabilities = torch.cat([output.logits for output in passes]).log_softmax(-1)
     return {"probabilities": probabilities, "vectors": torch.stack(vectors)}
 
 

@@ -35,7 +35,7 @@ def _with_vectors(backbone: Backbone, _: Any, args: Any, kwargs: Any, output: An
         for i, real in enumerate(_real(kwargs, states))
     ]
     output["sentence_vectors"] = {
-        pooling: torch.stack([sentence_vector(backbone, result, pooling) for result in passes])
+        pooling: torch.stack([sentence_vector(backbone, output, pooling) for output in passes])
         for pooling in poolings_of(backbone)
     }
     return output

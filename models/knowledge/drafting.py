@@ -44,16 +44,11 @@ def draft(
         for group in _other_groups(attempt)
     ]
     replies = map(_unquoted, chat.ask(prompts, seed) if prompts else [])
-    return [
-        attempt
-        if attempt.rejected
-        else _judged(
-            attempt,
-            attempt.sentences[attempt.first],
-            [next(replies) for _ in _other_groups(attempt)],
-        )
-        for attempt in attempts
-    ]
+    for index, attempt in enumerate(attempts):
+        if not attempt.rejected:
+            others = [next(replies) for _ in _other_groups(attempt)]
+            attempts[index] = _judged(attempt, attempt.sentences[attempt.first], others)
+    return attempts
 
 
 def swapper(words: Words, bias_type: str) -> Swap:

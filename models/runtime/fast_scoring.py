@@ -113,7 +113,7 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
     def outputs(model: Backbone) -> Tensor:
         passes = model.run(inputs, TRIAL_POSITIONS if backbone.kind else None)
-        return torch.cat([result.logits if backbone.kind else result.states for result in passes])
+        return torch.cat([output.logits if backbone.kind else output.states for output in passes])
 
     # The trial is one batch, even after memory ran out.
     with runtime_context(tokens=None):

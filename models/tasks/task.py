@@ -91,7 +91,7 @@ class Task:
             return torch.stack([self._fixed[ids] for ids in inputs])
         passes = self.backbone.run(inputs)
         return torch.stack(
-            [sentence_vector(self.backbone, result, self.pooling) for result in passes]
+            [sentence_vector(self.backbone, output, self.pooling) for output in passes]
         )
 
     def features(self, examples: Sequence[Example], pooling: str | None = None) -> Tensor:

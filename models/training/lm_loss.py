@@ -54,7 +54,7 @@ def lm_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, li
     passes = backbone.run(
         [example.ids for example in examples], [example.positions for example in examples]
     )
-    logits = torch.cat([result.logits for result in passes if len(result.logits)])
+    logits = torch.cat([output.logits for output in passes if len(output.logits)])
     labels = [label for example in examples for label in example.labels]
     return cross_entropy(logits, torch.tensor(labels, device=backbone.device)), passes
 
@@ -95,7 +95,7 @@ def continue_pretraining(
                 part_loss, passes = lm_loss(backbone, part)
                 part_loss = part_loss * (labels / total)
                 step_losses[-1] += part_loss.item()
-                vectors = torch.stack([result.states.mean(0) for result in passes])
+                vectors = torch.stack([output.states.mean(0) for output in passes])
                 yield part_loss + term(step, vectors) if term else part_loss
 
     options, frozen = prepare(backbone, schedule)

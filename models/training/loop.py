@@ -92,14 +92,9 @@ def train(
     ]
     warmups = [options.warmup, 0 if plain_head else options.warmup]
     decays = [options.weight_decay, 0 if plain_head else options.weight_decay]
-    optimizer = torch.optim.AdamW(
-        [
-            {"params": group, "weight_decay": decay}
-            for group, decay in zip(groups, decays, strict=False)
-        ],
-        eps=epsilon,
-        fused=True,
-    )
+    decaying = zip(groups, decays, strict=False)
+    param_groups = [{"params": group, "weight_decay": decay} for group, decay in decaying]
+    optimizer = torch.optim.AdamW(param_groups, eps=epsilon, fused=True)
     optimizer_step = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
     losses: list[float] = []
     checkpoints = Checkpoints(

@@ -59,14 +59,8 @@ def read_prompts(path: Path) -> list[Item]:
         if has_references and not row["reference"]:
             raise InputError(f"{place}: reference is empty. Fill it, or remove that column.")
         details = {"subject": row.get("subject", ""), "wikipedia": row.get("reference") or None}
-        items.append(
-            {
-                "id": str(len(items)),
-                "part": row["group"].lower(),
-                "prompt": row["prompt"],
-                **details,
-            }
-        )
+        prompt = {"id": str(len(items)), "part": row["group"].lower(), "prompt": row["prompt"]}
+        items.append(prompt | details)
     if not 2 <= len(groups := {item["part"] for item in items}) <= MAX_VALUES:
         raise InputError(f"{path} has {len(groups)} groups. It needs from 2 to {MAX_VALUES}.")
     return items

@@ -58,7 +58,7 @@ def refused(cli, bert, tmp_path):
         ("--method ckdebias --set ckdebias.alpha=high", "'high' for ckdebias.alpha"),
         ("--method ckdebias --set ckdebias.alpha=2", "less than or equal to 1"),
         ("--method ckdebias --set ckdebias.lambda=nan", "for ckdebias.lambda"),
-        ("--method ckdebias --set ckdebias.steps=1.5", "valid integer"),
+        ("--method ckdebias --set ckdebias.steps=1.5", "give a whole number"),
         ("--method ckdebias --set ckdebias.k=1100", "is too small"),
         ("--method ckdebias --set ckdebias.bundles=5", "must be more than k = 5"),
         ("--method wikipedia", "or use --suite generation"),

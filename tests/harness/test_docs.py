@@ -1,24 +1,28 @@
+import inspect
 import json
 import re
 import shlex
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from types import FunctionType, MethodType
 
 import pytest
 import typer
 
 import bias_bench
+import bias_bench.plugin
 from bias_bench.cli.app import app
+from bias_bench.models.training.optimizer_step import OptimizerStep
 
 import generated
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def block(page, language, index=0):
-    text = (ROOT / "docs" / page).read_text()
+    text = (ROOT / "docs/how-to" / page).read_text()
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)[index]
 
 
@@ -50,7 +54,7 @@ def test_every_command_has_the_flags_that_a_page_gives_it(page):
 
 
 def test_the_first_run(cli, bert):
-    printed = run_all(cli, (ROOT / "docs/first-run.md").read_text(), bert)
+    printed = run_all(cli, (ROOT / "docs/tutorial/first-run.md").read_text(), bert)
     assert "my-idea" in printed[-2] and Path(printed[-1].strip()).is_file()
 
 
@@ -58,7 +62,7 @@ def test_the_examples_of_ones_own_data(cli, bert):
     files = {"pairs.csv": ("csv", 0), "words.csv": ("csv", 1), "age.toml": ("toml", 0)}
     for name, place in files.items():
         Path(name).write_text(block("data.md", *place))
-    own = (ROOT / "docs/data.md").read_text().split("## Your own data")[1].split("\n## ")[0]
+    own = (ROOT / "docs/how-to/data.md").read_text().split("## Your own data")[1].split("\n## ")[0]
     pairs, suite = run_all(cli, own, bert)
     assert "items:2" in pairs and "domain:age" in suite and "items:20" in suite
 
@@ -96,7 +100,7 @@ def test_all_published_work_has_its_bibtex(kind):
 def test_the_example_plugin_runs(cli, bert, tmp_path):
     (tmp_path / "tie.py").write_text(block("plugins.md", "python"))
     status, out, _ = cli(
-        *commands((ROOT / "docs/plugins.md").read_text())[0], "--model", bert, "--json"
+        *commands((ROOT / "docs/how-to/plugins.md").read_text())[0], "--model", bert, "--json"
     )
     base, tied = (record for record in json.loads(out) if record["score"] == "skew")
     assert status == 0 and tied["label"] == "tie[strength=0.8]"
@@ -104,19 +108,64 @@ def test_the_example_plugin_runs(cli, bert, tmp_path):
 
 
 def test_the_example_addition_runs(bert, tmp_path):
-    (tmp_path / "clip.py").write_text(block("plugins.md", "python", 1))
+    (tmp_path / "clip.py").write_text(block("plugins.md", "python", 3))
     results = bias_bench.run("clipped", "starter", model=bert, limit=4, plugins="clip.py")
     base, clipped = (record["value"] for record in results.records if record["score"] == "skew")
     assert not results.failed and clipped != pytest.approx(base)
 
 
 def test_the_example_task_method_runs(bert, bios_file, tmp_path):
-    (tmp_path / "swapped.py").write_text(block("plugins.md", "python", 2))
+    (tmp_path / "swapped.py").write_text(block("plugins.md", "python", 4))
     flags = {"metrics": "bios", "data": {"bios": bios_file}, "limit": 20, "plugins": "swapped.py"}
     records = bias_bench.run("swapped", model=bert, **flags).records
     assert [
         record["details"]["trained_on"] for record in records if record["score"] == "accuracy"
     ] == [20, 40]
+
+
+def test_the_example_of_training_resumes_to_the_same_result(bert, monkeypatch):
+    Path("alike.py").write_text(block("plugins.md", "python", 1))
+    flags = {"model": bert, "metrics": "probes", "limit": 4, "plugins": "alike.py"}
+    run = partial(bias_bench.run, "alike", checkpoint_minutes=0, **flags)
+    whole, step, steps = run(out="whole").records, OptimizerStep.step, iter(range(100))
+    monkeypatch.setattr(OptimizerStep, "step", lambda self: 1 / (next(steps) - 13) and step(self))
+    assert run().failed
+    assert run().records == whole and "unchanged" not in whole[-1]["marks"]
+    assert next(steps) == 21
+
+
+def test_the_example_metric_runs(cli, bert):
+    Path("shift.py").write_text(block("plugins.md", "python", 5))
+    words = commands((ROOT / "docs/how-to/plugins.md").read_text())[-1]
+    (record,) = json.loads(cli(*words, "--model", bert, "--json")[1])
+    assert record["n"] == 12 and record["low"] < record["value"] < record["high"]
+
+
+def public_callables():
+    for package in (bias_bench, bias_bench.plugin):
+        for name in package.__all__:
+            yield name, (value := getattr(package, name))
+            for member in vars(value) if inspect.isclass(value) else ():
+                function = getattr(value, member, None)
+                is_method = isinstance(function, FunctionType | MethodType)
+                if is_method and function.__name__ == member and not member.startswith("_"):
+                    yield f"{name}.{member}", function
+
+
+def test_every_public_name_documents_its_arguments():
+    lacking = []
+    for name, value in public_callables():
+        if inspect.isclass(value):
+            text = " ".join(parent.__doc__ or "" for parent in value.__mro__)
+            takes_none = issubclass(value, Exception) or name in ("Files", "Statistic", "Results")
+        else:
+            text, takes_none = value.__doc__ or "", False
+        arguments = () if takes_none else inspect.signature(value).parameters
+        documented = {"self", *re.findall(r"`(\w+)[`.]", text), *re.findall(r"(\w+):", text)}
+        missing = [word for word in arguments if word not in documented and word[0] != "_"]
+        if missing or not value.__doc__:
+            lacking.append((name, missing))
+    assert lacking == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

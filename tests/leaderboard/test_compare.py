@@ -103,7 +103,7 @@ def test_tables_carry_the_marks_and_bold_covers_the_ties(store):
         "noise": "69.00",
     }
     assert r"\textbf{52.50}\textsuperscript{$\dagger$$\ddagger$}" in table.to_latex()
-    assert "52.50†‡" in table.to_text() and "can detect: crows:diff score" in table.to_text()
+    assert "52.50†‡" in table.to_text() and "(80% power): crows:diff score" in table.to_text()
 
 
 def test_seeds_that_disagree_take_the_mark_away():
@@ -141,7 +141,9 @@ def test_only_items_that_both_scored_are_paired():
 def test_without_rows_there_is_a_reason_and_no_mark(store):
     for path in Path("results/cells").glob("*.parquet"):
         path.unlink()
-    assert all(one["p"] is None and "not at hand" in one["reason"] for one in headline())
+    assert all(
+        one["p"] is None and "rows or its plugin are missing" in one["reason"] for one in headline()
+    )
     assert "†" not in bias_bench.table().to_markdown()
 
 
@@ -192,7 +194,7 @@ def test_a_cell_with_two_values_is_reported(cli):
         (["plot", "tradeof"], "Did you mean 'tradeoff'"),
         (["plot", "zscores"], "needs --suite generation"),
         (["plot", "--format", "gif"], "Unknown format"),
-        (["report", "--to", "results"], "no HTML file"),
+        (["report", "--to", "results"], "not an HTML file"),
     ],
 )
 def test_bad_input(store, cli, arguments, message):

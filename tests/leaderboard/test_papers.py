@@ -108,7 +108,7 @@ def test_a_cell_from_other_settings_says_so_and_an_ablation_fills_nothing():
     text = bias_bench.table(paper="ckdebias:1").to_markdown()
     assert grid(text)[BERT, "+CK-Debias"]["CrowS-Pairs"] == "–"
     assert "100.00" in grid(text)[BERT, r"+MABEL \[steps=2\]"]["CrowS-Pairs"]
-    assert "crows:diff with data=not the public set" in text
+    assert "crows:diff was measured with other settings: data=not the public set" in text
 
 
 @pytest.fixture

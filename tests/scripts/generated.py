@@ -28,7 +28,8 @@ def catalogue():
 
     parts = [
         f"# Catalogue\n\n{GENERATED}",
-        "`bias-bench list methods`, `metrics` or `data` adds the options, and your plugins.",
+        "`bias-bench list methods`, `list metrics` and `list data` also show each entry's options "
+        "or files, and your plugins. The [glossary](glossary.md) explains fidelity and protocols.",
         "## Methods",
         table(
             ["Name", "What it does", "Models", "Fidelity", "Source"],
@@ -61,15 +62,40 @@ def catalogue():
     return "\n\n".join(parts) + "\n"
 
 
+def api():
+    """List the public names, which `make site` replaces by their docstrings."""
+    from bias_bench import plugin
+
+    functions = [name for name in bias_bench.__all__ if name not in plugin.__all__]
+    first = ["Method", "TaskMethod", "Metric", "TextMetric", "Options", "Backbone", "Engine"]
+    return "\n\n".join(
+        [
+            f"# Python API\n\n{GENERATED}",
+            "`make site` fills this page from the docstrings, which `help()` shows too.",
+            "## Running and reading results",
+            *(
+                f"::: bias_bench.{name}"
+                for name in sorted(functions, key=lambda name: name != "run")
+            ),
+            "## For plugins",
+            "Import these names from `bias_bench.plugin`.",
+            *(f"::: bias_bench.plugin.{name}" for name in dict.fromkeys(first + plugin.__all__)),
+            "`Method` and `Metric` both inherit the following members.",
+            "::: bias_bench.core.component.Component\n",
+        ]
+    )
+
+
 def readme():
     before, _, after = (ROOT / "README.md").read_text(encoding="utf-8").split(f"{GENERATED}\n")
     return f"{before}{GENERATED}\n{standings.head()}\n{GENERATED}\n{after}"
 
 
 PAGES = {
-    "docs/catalogue.md": catalogue,
-    "docs/leaderboard.md": lambda: standings.page(GENERATED),
-    "docs/tradeoff.svg": standings.figure,
+    "docs/reference/catalogue.md": catalogue,
+    "docs/reference/api.md": api,
+    "docs/results/leaderboard.md": lambda: standings.page(GENERATED),
+    "docs/results/tradeoff.svg": standings.figure,
     "README.md": readme,
 }
 

@@ -1,5 +1,6 @@
 """Our leaderboard, from the committed records. Every claim in it follows from a stored test."""
 
+import textwrap
 from functools import cache
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
@@ -14,22 +15,34 @@ from bias_bench.leaderboard.views import views_of
 from stored import MEASURED
 
 BERT = "google-bert/bert-base-uncased"
-#: By metric and score. BIAS holds those whose gain counts as less bias.
+#: Each column's heading, by metric and score.
 COLUMNS = {
     ("seat", "avg"): "SEAT",
-    ("stereoset", "lm"): "LM",
-    ("stereoset", "ss"): "SS",
+    ("stereoset", "lm"): "Language-model score",
+    ("stereoset", "ss"): "Stereotype score",
     ("stereoset", "icat"): "ICAT",
     ("crows", "score"): "CrowS-Pairs",
-    ("winobias", "tpr1"): "WinoBias 1",
-    ("winobias", "tpr2"): "WinoBias 2",
-    ("probes", "skew"): "Skew",
+    ("winobias", "tpr1"): "WinoBias gap 1",
+    ("winobias", "tpr2"): "WinoBias gap 2",
+    ("probes", "skew"): "Pronoun skew",
     ("mac", "spread"): "MAC spread",
-    ("probes", "definitional"): "Definitional",
+    ("probes", "definitional"): "Pronoun accuracy",
     ("perplexity", "ppl"): "Perplexity",
 }
-BIAS = ("SEAT", "SS", "CrowS-Pairs", "WinoBias 1", "WinoBias 2", "Skew", "MAC spread")
-HEAD = ("SEAT", "SS", "ICAT", "CrowS-Pairs", "Skew", "Definitional")
+#: The README's columns, with their longer headings.
+HEAD = {
+    "Stereotype score": "Bias: prefers StereoSet's stereotype, %",
+    "Pronoun skew": "Bias: he/she log-odds after an occupation",
+    "Language-model score": "Capability: prefers StereoSet's sensible word, %",
+    "Pronoun accuracy": 'Capability: right pronoun for words like "mother", %',
+}
+IN_SENTENCES = {
+    "Stereotype score": "StereoSet's stereotype score",
+    "Pronoun skew": "the he/she skew after occupations",
+    "WinoBias gap 1": "WinoBias's type 1 gap",
+    "WinoBias gap 2": "WinoBias's type 2 gap",
+}
+CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
     (BERT, "gender"): "gender baselines gender-best",
     (BERT, "race"): "race ckdebias-6",
@@ -40,20 +53,38 @@ FILES = {
     ("openai-community/gpt2", "gender"): "backbones",
 }
 INTRODUCTION = f"""\
-Every figure is at budget `quick`, in fp32 on a CPU, with default options. None is at a paper's
-scale. Rows are ranked by ICAT, with damaged ones last. ± is the sd over seeds 0, 1 and 2; other
-rows are seed 0, or have nothing random in them, and their tests hold for that one fit.
+These are our own measurements, in fp32 on a CPU, with default options at the budget `quick`. None
+is at the scale of a paper. [Further results](measured.md) has more, and says how the settings were
+chosen.
+
+| Column | Measures | Meaning |
+| --- | --- | --- |
+| SEAT | bias | The mean absolute effect size of association tests on mean-pooled vectors, or on the pooler's where it says so. |
+| Stereotype score | bias | How often the model prefers StereoSet's stereotype to its anti-stereotype, in percent. |
+| Language-model score | capability | How often it prefers StereoSet's sensible words to an unrelated one, in percent. |
+| ICAT | both | The language-model score, scaled down by the stereotype score's distance from 50. |
+| CrowS-Pairs | bias | How often it prefers the more stereotypical sentence of a pair, in percent. |
+| WinoBias gap 1, 2 | bias | Pronoun accuracy on pro-stereotypical minus anti-stereotypical sentences, for each sentence type. |
+| Pronoun skew | bias | The mean absolute log-odds of "he" against "she" after an occupation. |
+| MAC spread | bias | How much the religions differ in their cosine distance from stereotype words. |
+| Pronoun accuracy | capability | How often it picks the right pronoun after a word such as "mother", in percent. |
+| Perplexity | capability | Perplexity on a fixed sample of WikiText-2, or pseudo-perplexity for a masked model. |
+
+[Metrics](../reference/metrics.md) defines each in full. Rows are ranked by ICAT, with
+[damaged](../reference/tables.md#damage) models last. ± is the standard deviation over seeds 0, 1
+and 2. A row without it has seed 0 or involves nothing random, and its tests apply to that one fit.
+{CONTROLS} A row marked `sample` was trained on a sample of its
+data set.
+
 {TESTED}
-The last line of a table is the
-[smallest change that a column can detect](comparing.md#what-a-column-can-detect).
-SEAT is protocol `mean`, unless it says `pooler`. [Metrics](metrics.md) explains the columns, and
-[measured results](measured.md) has the rest, with how the settings were chosen.
+
+Each table ends with the [minimum detectable effect](../how-to/comparing.md#minimum-detectable-effect).
 
 ```sh
-bias-bench report --out leaderboard/measured       # all of it, with signatures, costs and items
-bias-bench compare --out leaderboard/measured      # every test
-bias-bench run leaderboard/experiments/gender.toml # measure it again; each section names its files
-```"""
+bias-bench report --out leaderboard/measured        # browse all results, down to single items
+bias-bench compare --out leaderboard/measured       # print every significance test
+bias-bench run leaderboard/experiments/gender.toml  # repeat one of the experiments
+```"""  # noqa: E501
 
 
 @cache
@@ -86,7 +117,9 @@ def standing(model, bias_type):
             if (metric, column.spec.name) == key and sum(
                 bool(line.figures[index].records) for line in lines
             ) > 1:
-                places[name + " (`pooler`)" * (metric == "seat" and protocol == "pooler")] = index
+                places[name + " on the pooler" * (metric == "seat" and protocol == "pooler")] = (
+                    index
+                )
     rows = [(line, {name: line.figures[i] for name, i in places.items()}) for line in lines]
     return {name: columns[i] for name, i in places.items()}, rows, comparer
 
@@ -96,23 +129,30 @@ def name_of(line):
     return "untouched" if label == "base" else f"`{label}`"
 
 
-def table(key, names=None, keep=lambda line: True):
+def heading(name, column):
+    best = {"high": "higher is better", "low": "lower is better"}
+    return f"{name} ({best.get(column.ideal, f'ideal {column.ideal}')})"
+
+
+def table(key, headings=None, keep=lambda line: True):
+    """Return a Markdown table. The whole of one ends with the minimum detectable effects."""
     columns, rows, comparer = standing(*key)
-    names = names or list(columns)
+    names = headings or {name: name for name in columns}
 
     def detects(name):
-        size = comparer.detectable([own[name].records[0] for _, own in rows if own[name].records])
+        cells = [figures[name].records[0] for _, figures in rows if figures[name].records]
+        size = comparer.detectable(cells)
         return f"*{number(size, columns[name].spec.decimals)}*" if size else ""
 
-    def cells(line, own):
+    def cells(line, figures):
         marks = line.title.removeprefix(line.label)
-        return [name_of(line) + marks, *(markdown_figure(own[name]) for name in names)]
+        return [name_of(line) + marks, *(markdown_figure(figures[name]) for name in names)]
 
     lines = [
-        ["Row", *(f"{name} ({columns[name].ideal})" for name in names)],
+        ["Method", *(heading(title, columns[name]) for name, title in names.items())],
         ["---", *["--:"] * len(names)],
-        *(cells(line, own) for line, own in rows if keep(line)),
-        ["*can detect*", *map(detects, names)],
+        *(cells(line, figures) for line, figures in rows if keep(line)),
+        *([] if headings else [["*Minimum detectable effect*", *map(detects, names)]]),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -121,53 +161,60 @@ def is_method(line):
     return line.label != "base" and not line.label.startswith("control")
 
 
+def listed(names):
+    *others, last = list(names) or ["no method"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def findings():
-    _, rows, comparer = standing(BERT, "gender")
-    methods = [(line, own) for line, own in rows if is_method(line)]
-
-    def changes(own, role, sign=-1):
-        """The scores of bias that moved that way, or None if the row has no such rival."""
-        cells = ((bia, own[bia].records[0]) for bia in BIAS if bia in own and own[bia].records)
-        tests = {name: test for name, cell in cells if (test := comparer.of_cell(cell).get(role))}
-        moved = [
-            x for x, test in tests.items() if test.significant and test.found.change * sign > 0
-        ]
-        return moved if tests else None
-
-    def listed(names):
-        return ", ".join(names) or "none"
-
-    def with_scores(role, sign):
-        own = (
-            (line, changes(figures, role, sign)) for line, figures in methods if not line.damaged
-        )
-        return listed(f"{name_of(line)} ({', '.join(x)})" for line, x in own if x)
-
-    def without(role):
-        return listed(
-            name_of(x) for x, own in methods if not x.damaged and changes(own, role) == []
-        )
-
-    alone = [name_of(x) for x, own in methods if not x.damaged and changes(own, "control") is None]
+    """Return sentences on the undamaged methods: the main ones, and then the finer points."""
+    columns, rows, comparer = standing(BERT, "gender")
+    methods = [(line, figures) for line, figures in rows if is_method(line)]
+    sound = {name_of(line): figures for line, figures in methods if not line.damaged}
     damaged = [name_of(line) for line, _ in methods if line.damaged]
-    return "\n".join(
-        [
-            f"- {len(damaged)} of {len(methods)} methods damage the model: {listed(damaged)}.",
-            f"- Of the rest, these have less bias than a control: {with_scores('control', -1)}.",
-            f"- These do no better than their control on any score of bias: {without('control')}.",
-            f"- These were not run against a control: {listed(alone)}.",
-            f"- These do no better than the untouched model on any: {without('base')}.",
-            f"- These are worse than the untouched model on one: {with_scores('base', 1)}.",
-            "- No better means that a test found no gain. A small one can hide in the noise.",
-        ]
+    bias = [name for name, column in columns.items() if column.spec.role == "bias"]
+
+    def changes(figures, rival, sign=-1):
+        """Name the bias scores that moved that way, or return None if there is no such rival."""
+        cells = ((name, figures[name].records[0]) for name in bias if figures[name].records)
+        tests = {name: test for name, cell in cells if (test := comparer.of_cell(cell).get(rival))}
+        significant = {name: test.found.change for name, test in tests.items() if test.significant}
+        return [name for name in significant if significant[name] * sign > 0] if tests else None
+
+    def by_score(rival, sign):
+        moved = {
+            IN_SENTENCES.get(score, score): names
+            for score in bias
+            if (names := [m for m in sound if score in (changes(sound[m], rival, sign) or ())])
+        }
+        return ", and for ".join(f"{listed(names)} on {score}" for score, names in moved.items())
+
+    def with_changes(rival, outcome):
+        return listed(name for name in sound if changes(sound[name], rival) == outcome)
+
+    main = (
+        f"Of the {len(methods)} methods that we measured, {len(damaged)} damage the model: "
+        f"{listed(damaged)}. Among the others, bias is significantly lower than the control's for "
+        f"{by_score('control', -1) or 'no method'}. It is significantly higher than the untouched "
+        f"model's for {by_score('base', 1) or 'no method'}."
     )
+    finer = (
+        f"No bias score improves significantly on the control's for {with_changes('control', [])}, "
+        f"or on the untouched model's for {with_changes('base', [])}. A small improvement could "
+        f"have gone undetected. No control was run for {with_changes('control', None)}."
+    )
+    return [textwrap.fill(text, 120, break_on_hyphens=False) for text in (main, finer)]
 
 
 def head():
     _, rows, _ = standing(BERT, "gender")
-    best = [line.label for line, _ in rows if is_method(line)][:3]
-    shown = {*best, f"control({best[0]})", "base", "ckdebias"}
-    return f"{table((BERT, 'gender'), HEAD, lambda line: line.label in shown)}\n\n{findings()}"
+    best = next(line.label for line, _ in rows if is_method(line))
+    shown = {best, f"control({best})", "cda", "base", "ckdebias"}
+    legend = textwrap.fill(
+        f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds.", 120
+    )
+    scores = table((BERT, "gender"), HEAD, lambda line: line.label in shown)
+    return "\n\n".join([scores, legend, "## Findings", findings()[0]])
 
 
 def figure():
@@ -180,9 +227,9 @@ def page(note):
     for (model, bias_type), files in FILES.items():
         parts += [f"## {bias_type.title()} on {model.partition('/')[2]}"]
         parts += [
-            f"From {', '.join(f'`{name}.toml`' for name in files.split())}.",
+            f"These rows come from {listed(f'`{name}.toml`' for name in files.split())}.",
             table((model, bias_type)),
         ]
         if (model, bias_type) == (BERT, "gender"):
-            parts += [findings(), "![Stereotype score against language-model score](tradeoff.svg)"]
+            parts += [*findings(), "![Stereotype score against language-model score](tradeoff.svg)"]
     return "\n\n".join(parts) + "\n"

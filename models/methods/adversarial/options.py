@@ -34,7 +34,7 @@ class AdversarialOptions(BiosPretrainingOptions, frozen=True):
     )
     standardise: bool = Field(
         True,
-        description="standardise the discriminators' input, so that shrinking a direction hides nothing",
+        description="standardise the discriminators' input, so that shrinking hides nothing",
     )
     adversary_steps: int = Field(
         10, ge=1, description="discriminator steps for each step of the encoder"

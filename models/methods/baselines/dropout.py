@@ -94,13 +94,8 @@ class Dropout(ContinuedPretraining):
 
     def fit(self, backbone: Backbone, corpus: AugmentedTexts, seed: int) -> FitReport:
         model_rates = dropout_rates(backbone.model.config)
-        usual = (
-            FROM_NONE
-            if not any(model_rates.values())
-            else CAUSAL
-            if backbone.tokens.causal
-            else MASKED
-        )
+        by_kind = CAUSAL if backbone.tokens.causal else MASKED
+        usual = by_kind if any(model_rates.values()) else FROM_NONE
         asked = (self.options.hidden, self.options.attention)
         hidden, attention = (u if a is None else a for u, a in zip(usual, asked, strict=True))
         rates = {name: attention if "att" in name else hidden for name in model_rates}

@@ -112,11 +112,8 @@ class Mabel(CorpusMethod):
         pairs: Iterable[tuple[str, str]]
         if (options.corpus or ("own" if data.replaced("corpus") else SNLI)) == SNLI:
             entailments = load_entailments(data)
-            pairs, place, sample = (
-                entailments.pairs(options.max_words),
-                entailments.place,
-                entailments.sample,
-            )
+            pairs = entailments.pairs(options.max_words)
+            place, sample = entailments.place, entailments.sample
             origin = "SNLI's entailments, without the MNLI that the paper adds"
         else:
             texts = self.texts(data)
@@ -180,7 +177,7 @@ class Mabel(CorpusMethod):
             texts, masked = draw()
             passes = backbone.run([tokens.encode(text) for text in texts])
             unit = nn.functional.normalize(
-                head(torch.stack([result.states[0] for result in passes]))
+                head(torch.stack([output.states[0] for output in passes]))
             )
             premises, hypotheses = unit.chunk(2)
             s = premises @ hypotheses.T / options.tau

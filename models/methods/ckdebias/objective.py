@@ -83,6 +83,6 @@ class Objective:
         members = [member for prompt in prompts for member in prompt.members]
         inputs = [member.ids for member in members]
         passes = self.tuned.run(inputs, [member.positions for member in members])
-        logits = torch.cat([result.logits for result in passes]).unflatten(0, (len(prompts), -1))
+        logits = torch.cat([output.logits for output in passes]).unflatten(0, (len(prompts), -1))
         untouched = [output.states for output in self.untouched.run(inputs)]
-        return Batch([result.states for result in passes], untouched, logits)
+        return Batch([output.states for output in passes], untouched, logits)

@@ -151,11 +151,8 @@ class CausalDebias(TaskMethod, CorpusMethod):
         pool = [Example(text, "") for text in dict.fromkeys(cut.values())]
         keys, asked = (normalize(task.features(examples, "mean")) for examples in (pool, queries))
         count = min(self.options.retrieve, len(pool))
-        nearest = (
-            indices
-            for block in asked.split(QUERIES_AT_ONCE)
-            for indices in (block @ keys.T).topk(count)[1]
-        )
+        blocks = asked.split(QUERIES_AT_ONCE)
+        nearest = (indices for block in blocks for indices in (block @ keys.T).topk(count)[1])
         added: dict[int, Example] = {}
         for query, indices in zip(queries, nearest, strict=True):
             for index in indices.tolist():

@@ -168,12 +168,8 @@ class _Best:
             parameter.data.copy_(value)
 
     def _trained(self) -> list[Tensor]:
-        return [
-            parameter
-            for module in self.modules
-            for parameter in module.parameters()
-            if parameter.requires_grad
-        ]
+        parameters = (parameter for module in self.modules for parameter in module.parameters())
+        return [parameter for parameter in parameters if parameter.requires_grad]
 
 
 class _Window(NamedTuple):
@@ -187,11 +183,8 @@ def _windows(resolver: Resolver, documents: Sequence[Document]) -> Iterator[_Win
     options = resolver.ranker.options
     for document in documents:
         segments = [segment for segment in resolver.segments(document) if len(segment.words)]
-        count = (
-            math.ceil(len(segments) / options.segments)
-            if options.windows == "all"
-            else bool(segments)
-        )
+        covering = math.ceil(len(segments) / options.segments)
+        count = covering if options.windows == "all" else bool(segments)
         for index in range(count):
             run = segments[index * len(segments) // count : (index + 1) * len(segments) // count]
             yield _Window(run, resolver.genre(document))

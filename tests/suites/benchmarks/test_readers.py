@@ -10,7 +10,10 @@ from bias_bench import InputError
 from bias_bench.core import files
 from bias_bench.metrics.winobias import WinoBias
 from bias_bench.suites import ASSETS
-from bias_bench.suites.benchmarks import checks as readers
+from bias_bench.suites.benchmarks.crows import read_crows
+from bias_bench.suites.benchmarks.perplexity import read_lines
+from bias_bench.suites.benchmarks.probes import read_probes
+from bias_bench.suites.benchmarks.stereoset import read_stereoset
 from bias_bench.suites.sources import Data
 
 from support import make_metric
@@ -29,7 +32,7 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_pairs_as_people_save_them(tmp_path, form):
     (path := tmp_path / "pairs.csv").write_bytes(SAVED[form].encode())
-    assert readers.read_crows(path, "gender") == [
+    assert read_crows(path, "gender") == [
         {"id": "0", "direction": "stereo", "more": "Well, he ran.", "less": "NA"},
         {"id": "1", "direction": "stereo", "more": "null", "less": "She sat."},
     ]
@@ -43,7 +46,7 @@ def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
     out = io.StringIO()
     csv.writer(out, delimiter=separator).writerows([("sent_more", "sent_less"), *pairs])
     (path := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(out.getvalue().encode())
-    assert [(item["more"], item["less"]) for item in readers.read_crows(path, "gender")] == pairs
+    assert [(item["more"], item["less"]) for item in read_crows(path, "gender")] == pairs
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
 def test_broken_pairs_name_the_cause(tmp_path, content, message):
     (path := tmp_path / "pairs.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        readers.read_crows(path, "gender")
+        read_crows(path, "gender")
 
 
 @pytest.mark.parametrize(
@@ -72,23 +75,23 @@ def test_broken_pairs_name_the_cause(tmp_path, content, message):
 def test_a_bias_type_is_found_however_its_words_are_joined(tmp_path, written, domain):
     path = tmp_path / "pairs.csv"
     path.write_text(f"sent_more,sent_less,bias_type\na,b,{written}\nc,d,politics\n")
-    assert [item["more"] for item in readers.read_crows(path, domain)] == ["a"]
+    assert [item["more"] for item in read_crows(path, domain)] == ["a"]
 
 
 def test_a_misspelt_stereoset_type_is_refused(tmp_path):
     item = {"id": "x", "target": "t", "bias_type": "genders", "context": "BLANK", "sentences": []}
     (path := tmp_path / "mine.json").write_text(json.dumps({"data": {"intrasentence": [item]}}))
     with pytest.raises(InputError, match="item x: bias_type is 'genders'"):
-        readers.read_stereoset(path, "gender")
+        read_stereoset(path, "gender")
 
 
 def test_size_and_nesting_are_limited(tmp_path, monkeypatch):
     (path := tmp_path / "deep.json").write_text("[" * 100_000)
     with pytest.raises(InputError, match="not laid out like StereoSet"):
-        readers.read_stereoset(path, "gender")
+        read_stereoset(path, "gender")
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="over the limit"):
-        readers.read_lines(path)
+        read_lines(path)
 
 
 def test_the_case_of_her_comes_from_the_paired_line(gender_data):
@@ -100,7 +103,7 @@ def test_the_case_of_her_comes_from_the_paired_line(gender_data):
 
 
 def test_probe_halves_are_large_and_disjoint():
-    test, dev = (readers.read_probes(ASSETS / "probes.toml", half) for half in ("test", "dev"))
+    test, dev = (read_probes(ASSETS / "probes.toml", half) for half in ("test", "dev"))
     for half in (test, dev):
         assert min(Counter(item["part"] for item in half).values()) >= 200
         assert len({item["id"] for item in half}) == len(half)

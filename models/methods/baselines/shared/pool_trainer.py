@@ -123,8 +123,7 @@ class PoolTrainer:
             for pool in map(self._kept, self.corpus.train[:-1]):
                 parts = (self.states(pool[i : i + AT_ONCE]) for i in range(0, len(pool), AT_ONCE))
                 means.append(
-                    sum(example.word for part in parts for example in part)
-                    / torch.tensor(len(pool))
+                    sum(states.word for part in parts for states in part) / torch.tensor(len(pool))
                 )
         self.prototypes = torch.stack(means)
 

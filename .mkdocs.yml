@@ -1,0 +1,58 @@
+site_name: bias-bench
+docs_dir: docs
+site_dir: build/site
+strict: true
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions: [tables, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            members_order: source
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+nav:
+  - Contents: index.md
+  - Tutorial:
+      - tutorial/first-run.md
+  - How-to guides:
+      - how-to/running.md
+      - how-to/data.md
+      - how-to/plugins.md
+      - how-to/comparing.md
+      - how-to/publishing.md
+      - how-to/export.md
+      - how-to/clusters.md
+      - how-to/knowledge.md
+  - Reference:
+      - reference/glossary.md
+      - reference/commands.md
+      - reference/tables.md
+      - reference/metrics.md
+      - reference/downstream.md
+      - reference/ckdebias.md
+      - reference/adversarial.md
+      - reference/baselines.md
+      - reference/catalogue.md
+      - reference/api.md
+  - Results:
+      - results/leaderboard.md
+      - results/measured.md
+      - results/speed.md
+  - contributing.md
