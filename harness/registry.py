@@ -88,7 +88,7 @@ class PluginGroup(Generic[Kind]):
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"The {self.kind} '{name}' failed to import from {_origin(plugin)}: "
-                f"{first_line(error)}. Corrector uninstall its package."
+                f"{first_line(error)}. Correct or uninstall its package."
             ) from None
         self._check(loaded, _origin(plugin))
         if loaded.name != name:

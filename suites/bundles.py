@@ -96,7 +96,7 @@ def read_bundles(path: Path) -> list[Bundle]:
                 cause = "not as many sentences as the first bundle"
         if cause:
             raise InputError(
-                f"{path}, {place}: {cause}. Corrector remove the line. A bundle is "
+                f"{path}, {place}: {cause}. Correct or remove the line. A bundle is "
                 '{"sentences": [...], "attributes": [...], "target": "..."}.'
             )
         bundles.append(bundle)

@@ -91,7 +91,7 @@ def _document(path: Path, name: str, part: int, lines: Iterator[tuple[int, str]]
         if line.lstrip().startswith("#"):
             continue
         if len(cells) < 4:
-            raise InputError(f"{place}: the word must be in the fourth column. Correctthe line.")
+            raise InputError(f"{place}: the word must be in the fourth column. Correct the line.")
         if not sentences[-1]:
             speakers.append(cells[SPEAKER_COLUMN] if len(cells) > SPEAKER_COLUMN + 1 else "-")
         sentences[-1].append(_ESCAPES.get(cells[3], cells[3]))

@@ -49,7 +49,7 @@ def _grid(path: Path, sheet: Any) -> Grid:
             limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns"
             raise InputError(f"{path} is over the limit of {limit}. Split it.")
         if error := next((cell.value for cell in row if cell.data_type == "e"), None):
-            raise InputError(f"{path}, row {number}: a cell holds the error {error}. Correctit.")
+            raise InputError(f"{path}, row {number}: a cell holds the error {error}. Correct it.")
         cells = ["" if cell.value is None else _text(cell.value) for cell in row[:MAX_COLUMNS]]
         if "".join(cells).strip():
             grid.append((number, cells))

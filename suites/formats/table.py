@@ -67,7 +67,7 @@ class Table:
                 limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
                 raise self.error(row, f"{column} is over {limit}. Shorten it.")
             if _SURROGATE.search(text):
-                raise self.error(row, f"{column} is not valid Unicode. Correctits \\u escapes.")
+                raise self.error(row, f"{column} is not valid Unicode. Correct its \\u escapes.")
             texts.append(text)
         return texts
 
