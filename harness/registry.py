@@ -1,28 +1,24 @@
 """Find methods, metrics and suites: by entry point, built-in ones too, or in a `--plugin` file."""
 
-import importlib.machinery
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from bias_bench.core.errors import InputError, describe, first_line, unknown
-from bias_bench.core.files import digest, read_text
+from bias_bench.core.errors import InputError, cause_of, describe, unknown
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
+from bias_bench.plugin_files import PLUGIN_MODULE as PLUGIN_MODULE, PluginFile
 from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 Kind = TypeVar("Kind")
 Plugin = str | Path | type[Method] | type[Metric] | Suite
 NAME = r"\w[\w-]*"
-PLUGIN_MODULE = "_bias_bench_plugin_"
 
 
 class PluginGroup(Generic[Kind]):
@@ -88,7 +84,7 @@ class PluginGroup(Generic[Kind]):
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"The {self.kind} '{name}' failed to import from {_origin(plugin)}: "
-                f"{first_line(error)}. Correct or uninstall its package."
+                f"{cause_of(error)}. Correct or uninstall its package."
             ) from None
         self._check(loaded, _origin(plugin))
         if loaded.name != name:
@@ -149,9 +145,9 @@ class Registry:
                 self._add(plugin, getattr(plugin, "__name__", "The suite"))
             elif (path := Path(plugin).expanduser().resolve()) not in files:
                 files.add(path)
-                source = read_text(path)
+                file = PluginFile(path)
                 with self._reporting():
-                    for definition in _defined_in(path, source):
+                    for definition in _defined_in(file):
                         self._add(definition, str(plugin))
 
     def suite(self, name: str) -> Suite:
@@ -188,24 +184,14 @@ def _origin(point: EntryPoint) -> str:
     return point.value + (f" (in {point.dist.name} {point.dist.version})" if point.dist else "")
 
 
-def _defined_in(path: Path, source: str) -> list[Any]:
-    """Return the methods, metrics and suites that a file defines.
-
-    It may import the files beside it.
-    """
-    name = f"{PLUGIN_MODULE}{digest(str(path))[:12]}"
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
-    module.__file__ = str(path)
-    sys.modules[name] = module
-    sys.path.append(str(path.parent))
+def _defined_in(file: PluginFile) -> list[Any]:
+    """Load a file, and return the methods, metrics and suites that it defines."""
+    path, name = file.path, file.name
     try:
-        # Compiled from the text: cached bytecode can miss an edit, and would not match its hash.
-        exec(compile(source, path, "exec"), vars(module))
+        module = file.load()
     except (Exception, SystemExit) as error:
         cause = f"SyntaxError: {error}" if isinstance(error, SyntaxError) else describe(error)
         raise InputError(f"The plugin {path} failed to import. {cause}") from error
-    finally:
-        sys.path.remove(str(path.parent))
     defined = [
         value
         for value in vars(module).values()

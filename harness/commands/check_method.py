@@ -1,5 +1,7 @@
 """`check-method`: try a method's promises on a tiny model, and say which it breaks."""
 
+import importlib
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.method import Method
 from bias_bench.core.options import validated
+from bias_bench.core.watching import files_read
 from bias_bench.executors.transport import Payload, payload_of
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.fits.check import Observations, Trial
@@ -20,9 +23,10 @@ from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
 from bias_bench.models.load.files import describe_folder
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
-from bias_bench.plan.keys import content_hash
+from bias_bench.plan.keys import content_hash, paths_in
 from bias_bench.plan.recipes import load_data
 from bias_bench.plan.selection import Request, Settings
+from bias_bench.plugin_files import LOADED
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -83,7 +87,8 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
         for folder in (trial.folder, scratch / "again")
     ]
     try:
-        live = trial.observe()
+        with files_read(*_folders(type(method))) as files:
+            live = trial.observe()
         if not all(np.isfinite(values).all() for values in live.values()):
             raise BiasBenchError("its outputs are not finite. Lower the learning rate")
         _require_unchanged(base, untouched)
@@ -98,16 +103,42 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
         return
     yield from (Finding(FITS), Finding(BASE_KEPT))
     yield (effect := Finding(EFFECT, _no_effect(method, _differences(live, untouched))))
+    keyed = [scratch, *(path.absolute() for path in paths_in(trial.corpus))]
+    unkeyed = [file for file in files if not any(map(file.is_relative_to, keyed))]
     if not effect.problem:
-        yield from _repeated(trial, corpus, live, payloads)
+        yield from _repeated(trial, corpus, live, payloads, unkeyed or _read_on_import(method))
+
+
+def _folders(cls: type) -> list[Path]:
+    """Return the folders in which a method's own data files may lie."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return [Path.cwd(), *([Path(file).absolute().parent] if file else [])]
+
+
+def _read_on_import(method: Method) -> list[Path]:
+    """List the data files that an installed method reads when imported, which no key holds."""
+    cls = type(method)
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if cls in LOADED or not file or cls.__module__.startswith(("bias_bench.", "__main__")):
+        return []
+    with loky.ProcessPoolExecutor(1) as pool:
+        files: list[Path] = pool.submit(_import_watched, cls.__module__, _folders(cls)).result()
+    return files
+
+
+def _import_watched(module: str, folders: list[Path]) -> list[Path]:
+    with files_read(*folders) as files:
+        importlib.import_module(module)
+    return sorted(files)
 
 
 def _repeated(
-    trial: Trial, corpus: str, live: Observations, payloads: list[Payload]
+    trial: Trial, corpus: str, live: Observations, payloads: list[Payload], unkeyed: list[Path]
 ) -> Iterator[Finding]:
     """Check saving and seeding in a new process.
 
-    `payloads` hold the trial with its stored fit, and without it.
+    `payloads` hold the trial with its stored fit, and without it. `unkeyed` holds the files that
+    the method read outside `load`.
     """
     method, scratch = trial.method, trial.folder.parent
     with loky.ProcessPoolExecutor(1) as pool:
@@ -118,6 +149,11 @@ def _repeated(
     problem = _unequal(live, again, "not reproducible: fitted again with the same seed", fix)
     if not problem and content_hash(trial.corpus, method.name) != corpus:
         problem = "not reproducible: `fit` changes `corpus`, which the next seed gets. Copy it."
+    if not problem and unkeyed:
+        problem = (
+            f"not reproducible: it reads {min(unkeyed)} outside `load`, so an edit to that file "
+            "would not cause a new fit. Return its content or its Path from `load`."
+        )
     if not (problem or method.random):
         other = replace(trial, folder=scratch / "other", seed=1).observe()
         problem = _unequal(live, other, "not reproducible: with another seed", "Set random = True.")

@@ -35,6 +35,8 @@ class Measurement:
     items: list[Item] = field(default_factory=list)
     signature: Signature | None = None
     unavailable: str | None = None
+    #: Whether the items are from a user's own file.
+    is_users: bool = False
 
     @property
     def tunes(self) -> bool:
@@ -69,14 +71,20 @@ class Job:
         return self.row.seed if self.recipe.method.random else None
 
     @property
+    def weights_id(self) -> str:
+        return self.row.weights and keys.weights_id(self.checkpoint)
+
+    @property
     def fit_key(self) -> str:
-        return keys.fit_key(self.row.weights, self.recipe.key, self.fit_seed)
+        return keys.fit_key(self.weights_id, self.recipe.key, self.fit_seed)
 
     def cell_key(self, measurement: Measurement) -> str:
         seed = [self.row.seed] if measurement.metric.uses_seed else []
         frozen = self.recipe.task_frozen
         tuning = [frozen] if measurement.tunes and frozen is not None else []
-        return keys.cell_key(self.fit_key, measurement.signature, *seed, *tuning)
+        is_checked = measurement.is_users and measurement.metric.name not in keys.UNCHECKED_METRICS
+        checks = [keys.ITEM_CHECKS] if is_checked else []
+        return keys.cell_key(self.fit_key, measurement.signature, *seed, *tuning, *checks)
 
     def tuned_key(self, measurement: Measurement, task: str) -> str:
         return keys.tuned_key(self.fit_key, measurement.signature, task)
@@ -231,10 +239,14 @@ def _belongs(recipe: Recipe, metric: Metric) -> bool:
 
 
 def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
+    asked_before = len(data.asked)
     items, unavailable = load_data(metric, data)
     if unavailable:
         return Measurement(suite, metric, unavailable=unavailable)
     if not items:
         raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
     offered = metric.limited(items) if metric.limit else items
-    return Measurement(suite, metric, offered, keys.signature_of(metric, items, len(offered), kind))
+    signature = keys.signature_of(metric, items, len(offered), kind)
+    return Measurement(
+        suite, metric, offered, signature, None, bool(data.given_since(asked_before))
+    )

@@ -1,15 +1,22 @@
 """Compute the keys under which work is stored. A change here makes users repeat their work."""
 
+import json
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import digest
+from bias_bench.core.files import digest, file_digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.score import Signature
+from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.released import LATER_PYTHONS, RELEASED
 from bias_bench.plan.source_hash import source_hash
@@ -17,6 +24,15 @@ from bias_bench.plan.source_hash import source_hash
 DTYPE = "fp32"
 #: The option of a method that says how many layers a task's fine-tuning leaves frozen.
 TASK_FROZEN = "task_frozen"
+#: In the key of a cell on a user's own items. Raise it when other items of theirs are skipped.
+ITEM_CHECKS = "item-checks/1"
+#: These metrics score long texts, of which no check skips any.
+UNCHECKED_METRICS = ("bios", "leakage", "glue")
+#: In the keys of the architectures for which the first release's engine gave wrong outputs.
+ENGINE_CHECKS = "engine-checks/1"
+#: Padding, the generation cache or a prefix changed their outputs, or may have.
+MISHANDLED = """bamba convbert dory falcon_mamba fnet funnel gpt_oss granitemoehybrid jamba mamba
+nystromformer recurrent_gemma reformer xlnet xlstm yoso zamba zamba2""".split()
 
 
 def code_ids(cls: type[Method]) -> list[str]:
@@ -51,6 +67,21 @@ def control_keys(recipe: str) -> list[str]:
 def row_key(recipe: str, task_frozen: object) -> str:
     """Tell apart rows that share a fit, and differ in how a task fine-tunes it."""
     return recipe if task_frozen is None else digest([recipe, task_frozen])
+
+
+def weights_id(checkpoint: Checkpoint) -> str:
+    """Return what stands for an untouched model in keys, which for most is its fingerprint."""
+    return checkpoint.fingerprint + ENGINE_CHECKS * _was_mishandled(checkpoint)
+
+
+@cache
+def _was_mishandled(checkpoint: Checkpoint) -> bool:
+    try:
+        config = json.loads((checkpoint.folder / "config.json").read_bytes())
+        return config.get("model_type") in MISHANDLED or bool(config.get("quantization_config"))
+    except (OSError, ValueError, AttributeError):
+        # Loading the model reports this.
+        return False
 
 
 def fit_key(weights: str, recipe: str, seed: int | None) -> str:
@@ -104,8 +135,46 @@ def data_hash(metric: Metric, items: list[Item]) -> str:
 def content_hash(value: Any, owner: str) -> str:
     """Hash what the `load` of the method or metric named `owner` returned."""
     try:
-        return digest(to_jsonable_python(value))
+        return digest(to_jsonable_python(_settled(value)))
     except PydanticSerializationError as error:
         raise InputError(
             f"{owner}.load must return lists, dicts, text, numbers or dataclasses. {error}"
         ) from None
+
+
+def paths_in(value: Any) -> list[Path]:
+    """List the files and folders that `content_hash` reads for a value."""
+    paths: list[Path] = []
+    _settled(value, paths.append)
+    return paths
+
+
+def _path_hash(path: Path) -> object:
+    """Return what stands for a file or a folder in a key, which is its content."""
+    if not path.is_dir():
+        return [path.name, file_digest(path)] if path.is_file() else str(path)
+    names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
+    return {
+        name.as_posix(): file_digest(path / name)
+        for name in names
+        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
+    }
+
+
+def _settled(value: Any, of_path: Callable[[Path], object] = _path_hash) -> Any:
+    """Put each set of a value in a fixed order, and replace each path by its content's hash."""
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Path):
+        return of_path(value)
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True)
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: _settled(member, of_path) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_settled(member, of_path) for member in value]
+    if isinstance(value, set | frozenset):
+        return sorted((to_jsonable_python(_settled(member, of_path)) for member in value), key=repr)
+    return value

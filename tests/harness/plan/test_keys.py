@@ -43,14 +43,13 @@ def test_a_plugin_may_declare_a_version_too():
     assert code_id(plugin_class(f"{SUBCLASS}    fit_version = 3")) == "mine/3"
 
 
-def test_a_plain_plugin_keeps_the_hash_of_the_first_release():
-    Path("keyed_helper.py").write_text("RATE = 1")
-    source = """import bias_bench, keyed_helper
+def test_a_plugin_of_one_file_keeps_the_hash_of_the_first_release():
+    source = """import bias_bench
 class Mine(bias_bench.Method):
     name = "mine"
     def fit(self, backbone, corpus, seed): ...
 """
-    assert code_id(plugin_class(source))[:16] == "a2985847be5043fd"
+    assert code_id(plugin_class(source))[:16] == "c0a956bb348e5bc4"
 
 
 def test_hashing_a_subclass_loads_no_torch():
@@ -62,11 +61,13 @@ def test_hashing_a_subclass_loads_no_torch():
     assert printed.strip() == b"False"
 
 
-@pytest.mark.parametrize("name", ["cda", "matched-control"])
+@pytest.mark.parametrize("name", ["dropout", "matched-control"])
 def test_a_store_from_a_later_python_keeps_its_work(name, bert, baseline_data, monkeypatch):
     def run(**flags):
-        flags |= {"data": {"corpus": baseline_data["corpus"]}, "options": {"cda.steps": 1}}
-        return bias_bench.run("cda", model=bert, metrics="probes", limit=2, control=True, **flags)
+        flags |= {"data": {"corpus": baseline_data["corpus"]}, "options": {"dropout.steps": 1}}
+        return bias_bench.run(
+            "dropout", model=bert, metrics="probes", limit=2, control=True, **flags
+        )
 
     with monkeypatch.context() as later_python:
         later_python.setitem(RELEASED, (name, 1), LATER_PYTHONS[name, 1])
