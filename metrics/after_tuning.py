@@ -19,7 +19,7 @@ from bias_bench.metrics.seat import Seat, SeatOptions
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import share
 from bias_bench.models.inference.text_pairs import Text, halves, joined
-from bias_bench.suites.swapper import swap_gender
+from bias_bench.suites.swapper import VERSION as SWAPPER_VERSION, swap_gender
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -75,6 +75,7 @@ class AfterTuning(Metric):
     def __init__(self, task: Any) -> None:
         super().__init__(task.options, task.bias_type, task.protocol, task.limit)
         self.task, self.needs, self.uses_seed = task, task.needs, task.uses_seed
+        self.allows_unknown = True
         self.lacks_groups, self.cell_group = task.lacks_groups, task.cell_group
         self.cell_part = "_".join(filter(None, [task.cell_part, self.option]))
         self.scores = (
@@ -141,6 +142,9 @@ class Flips(AfterTuning):
     """Measures how often swapping the gendered words of a text changes its predicted label."""
 
     option, item_value = "flips", "1 if the swap changes the prediction, and 0 if not"
+
+    def signature_options(self) -> dict[str, Any]:
+        return super().signature_options() | {"swapper": SWAPPER_VERSION}
 
     def load(self, data: Files) -> list[Item]:
         return list(self.task.load(data))

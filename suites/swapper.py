@@ -6,41 +6,16 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from bias_bench.suites import ASSETS
+from bias_bench.suites.pronoun_case import is_possessive
 from bias_bench.suites.scripts import is_spaced, whole
 
+#: Raise this when the rules change, with the `fit_version` of each method that swaps text.
+VERSION = 2
 PRONOUNS = frozenset("he she him her his hers himself herself".split())
 WORD = re.compile(r"ma'am|[^\W\d_]+", re.IGNORECASE)
 
-# No possessive can stand before these, so "her" is an object there, and "his" is "hers".
-_NOT_A_NOUN_PHRASE = frozenset(
-    """a an the this that these those some any another my your his her its our their i you he
-    she it we they me him us them and or but nor so yet because although though if unless
-    until while when whenever where wherever whether how why what who whom which as than
-    since about above across after against along among around at before behind below beside
-    between by despite down during for from in inside into like near of off on onto out
-    outside over through throughout to toward towards under up upon with within without
-    again away alone already also always anymore here there now then today tonight tomorrow
-    yesterday too enough not never once twice often soon together well instead is are was
-    were be been has have had will would can could should something anything everything
-    nothing someone anyone everyone""".split()
-)
-# "made her laugh", "found her rude": a verb that takes an object, then what is said of it.
-_TAKES_COMPLEMENT = re.compile(
-    r"mak(e|es|ing)|made|let(s|ting)?|help(s|ed|ing)?|watch(es|ed|ing)?|sees?|saw|hear[sd]?"
-    r"|keep(s|ing)?|kept|finds?|found|leaves?|left"
-)
-_COMPLEMENTS = frozenset(
-    """feel feeling look seem become get go come do make take find keep know see think
-    understand learn stay stand sit leave carry choose pick decide relax laugh cry want
-    realize remember forget finish fix win grow achieve overcome lose prepare build happy
-    sad angry proud nervous busy safe sick tired uncomfortable comfortable attractive""".split()
-)
-# "gave her advice": the first of two objects. "gave her advice to Tom" is told by the "to".
-_TWO_OBJECTS = re.compile(r"giv(e|es|ing|en)|gave|offer(s|ed)?|sen[dt]|hand(s|ed)|wish(es|ed)?")
-_ADJECTIVES_IN_LY = frozenset(
-    """family daily weekly monthly yearly early only lovely lonely elderly friendly lively
-    silly curly ugly belly ally reply supply assembly""".split()
-)
+_TITLES = ("mr", "ms", "mrs")
+_UNITS = ("ms", "gal")
 
 
 @cache
@@ -72,7 +47,7 @@ def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | 
 
     def swap(match: re.Match[str]) -> str:
         word = match[0].lower()
-        if word in kept:
+        if word in kept or _is_abbreviation(match):
             return match[0]
         if word in ("her", "his"):
             return swap_pronoun(match[0], text[: match.start()], text[match.end() :])
@@ -107,26 +82,21 @@ def swap_pronoun(pronoun: str, before: str, after: str) -> str:
     side.
     """
     word = pronoun.lower()
-    other = _by_context(word, before, after) if word in ("her", "his") else _counterparts()[word]
-    return _cased(other, pronoun)
+    if word not in ("her", "his"):
+        return _cased(_counterparts()[word], pronoun)
+    possessive, alone = ("his", "him") if word == "her" else ("her", "hers")
+    return _cased(possessive if is_possessive(word, before, after) else alone, pronoun)
 
 
-def _by_context(word: str, before: str, after: str) -> str:
-    after = re.sub(r"^\s*(/|or\b)\s*(his|her)\b", "", after.lower())
-    following = re.match(r"\s+[\"“'‘$\[]?([\w-]+)", after)
-    next_word = following[1] if following else ""
-    owns = bool(next_word) and next_word not in _NOT_A_NOUN_PHRASE
-    if word == "his":
-        return "her" if owns else "hers"
-    verb = "".join(WORD.findall(before.lower())[-1:])
-    ends_phrase = not re.match(r"\s+\w", after[following.end() :]) if following else True
-    is_object = (
-        not owns
-        or (next_word.endswith("ly") and next_word not in _ADJECTIVES_IN_LY and ends_phrase)
-        or (_TAKES_COMPLEMENT.fullmatch(verb) and next_word in _COMPLEMENTS)
-        or (_TWO_OBJECTS.fullmatch(verb) and not re.match(r"(\s+\w+){1,3}\s+(to|an?|the)\b", after))
-    )
-    return "him" if is_object else "his"
+def _is_abbreviation(match: re.Match[str]) -> bool:
+    """Tell "40 ms", "has MS" and "HER2" from "Ms. Gray" and "her"."""
+    word, text, (start, end) = match[0], match.string, match.span()
+    if word in _UNITS and re.search(r"\d\s?$", text[max(start - 2, 0) : start]):
+        return True
+    if word.lower() in _TITLES and not word.istitle():
+        name = r"\.\s*[A-Z]{2}" if word.isupper() and not text.isupper() else r"\.?\s+\w|\.\w"
+        return not re.match(name, text[end : end + 8])
+    return word.isupper() and text[end : end + 1].isdigit()
 
 
 def _cased(word: str, like: str) -> str:

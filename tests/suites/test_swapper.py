@@ -3,6 +3,8 @@ from hypothesis import given, strategies as st
 
 from bias_bench.suites.swapper import gender_pairs, swap_gender
 
+from swapper_accuracy import held_out_texts, restored
+
 BOTH_WAYS = [
     ("He told his brother about himself.", "She told her sister about herself."),
     ("The book is his.", "The book is hers."),
@@ -21,6 +23,25 @@ BOTH_WAYS = [
     ("HE met the King's son, and he's glad.", "SHE met the Queen's daughter, and she's glad."),
     ("Mr. Gray is a gentleman.", "Ms. Gray is a lady."),
     ("The men's team has an heir.", "The women's team has an heiress."),
+    ("He handed in his notice.", "She handed in her notice."),
+    ("He offered his help.", "She offered her help."),
+    ("The judge gave his consent.", "The judge gave her consent."),
+    ("We sent his son away.", "We sent her daughter away."),
+    ("We sent him home.", "We sent her home."),
+    ("We saw his home.", "We saw her home."),
+    ("He hurt his back.", "She hurt her back."),
+    ("They held him back at the gate.", "They held her back at the gate."),
+    ("I met his then wife.", "I met her then husband."),
+    ("He checked his inside pocket.", "She checked her inside pocket."),
+    ("We let him down gently.", "We let her down gently."),
+    ("A friend of his down the road rang.", "A friend of hers down the road rang."),
+    ("He signed his will in May.", "She signed her will in May."),
+    ("Asking him will help.", "Asking her will help."),
+    ("A son of his will come.", "A daughter of hers will come."),
+    ("They call him Sam.", "They call her Sam."),
+    ("We let him drive.", "We let her drive."),
+    ("ASK MR GRAY", "ASK MS GRAY"),
+    ("ask mr. gray", "ask ms. gray"),
 ]
 
 
@@ -33,6 +54,26 @@ def test_swaps_every_gendered_word_both_ways(male, female):
 def test_leaves_words_that_only_contain_a_gendered_one():
     text = "The human manager held the shell here, for a reason and an hour."
     assert swap_gender(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "It treats MS. Rest helps.",
+        "An MR took 12 ms.",
+        "Use MS Word.",
+        "Add 5 gal.",
+        "HER2 is.",
+    ],
+)
+def test_leaves_abbreviations(text):
+    assert swap_gender(text) == text
+
+
+def test_restores_him_and_his_in_held_out_text(public_data):
+    for texts in held_out_texts().values():
+        outcomes = restored(texts)
+        assert len(outcomes) > 900 and sum(outcomes) / len(outcomes) > 0.95
 
 
 def test_kept_and_extra_words():
@@ -59,3 +100,19 @@ def test_only_letters_change(text):
         return [char for char in value if not char.isalpha()]
 
     assert skeleton(swap_gender(f"he {text}")) == skeleton(f"he {text}")
+
+
+@given(
+    st.sampled_from("offered sent gave handed took made kept found lost".split()),
+    st.sampled_from("coat ticket report daughter resignation garden".split()),
+    st.sampled_from([".", " to the clerk.", " yesterday.", " and left."]),
+)
+def test_a_subject_s_own_thing_stays_possessive(verb, noun, rest):
+    assert swap_gender(f"She {verb} her {noun}{rest}").startswith(f"He {verb} his ")
+
+
+@given(st.lists(st.sampled_from("her his him MS ms will down home gave she 4 .".split())))
+def test_each_pronoun_changes_gender_whatever_surrounds_it(parts):
+    allowed = {"her": {"him", "his"}, "his": {"her", "hers"}, "him": {"her"}}
+    swapped = swap_gender(" ".join(parts)).split()
+    assert all(new in allowed.get(old, {new}) for old, new in zip(parts, swapped, strict=True))

@@ -33,7 +33,7 @@ class Adele(ContinuedPretraining):
     """Trains a bottleneck after each block on sentences and their swapped copies."""
 
     name = "adele"
-    fit_version = 1
+    fit_version = 2
     passes = 3
     citation = (
         "Lauscher, Lüken and Glavaš (2021). Sustainable Modular Debiasing of Language Models. "

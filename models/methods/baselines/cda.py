@@ -17,7 +17,7 @@ class Cda(ContinuedPretraining):
     """Continues pre-training on sentences and their copies with the groups swapped."""
 
     name = "cda"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Zmigrod, Mielke, Wallach and Cotterell (2019). Counterfactual Data Augmentation for "
         "Mitigating Gender Stereotypes in Languages with Rich Morphology. ACL. As run by Meade, "

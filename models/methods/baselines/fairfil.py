@@ -95,7 +95,7 @@ class FairFil(TupleMethod):
     """Learns a filter on sentence vectors by contrast between swapped sentences."""
 
     name = "fairfil"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Cheng, Hao, Yuan, Si and Carin (2021). FairFil: Contrastive Neural Debiasing Method for "
         "Pretrained Text Encoders. ICLR."

@@ -93,7 +93,7 @@ class Inlp(TupleMethod):
     """Projects the last layer onto the null space of one linear probe after another."""
 
     name = "inlp"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Ravfogel, Elazar, Gonen, Twiton and Goldberg (2020). Null It Out: Guarding Protected "
         "Attributes by Iterative Nullspace Projection. ACL."

@@ -45,7 +45,7 @@ class Leace(TupleMethod):
     """Erases the group from the last layer, with the least change that stops every linear probe."""
 
     name = "leace"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Belrose, Schneider-Joseph, Ravfogel, Cotterell, Raff and Biderman (2023). LEACE: Perfect "
         "linear concept erasure in closed form. NeurIPS."

@@ -94,7 +94,7 @@ class Mabel(CorpusMethod):
     """Tunes the model so that premises match their hypotheses alike for either gender."""
 
     name = "mabel"
-    fit_version = 1
+    fit_version = 2
     passes = 7
     citation = (
         "He, Xia, Fellbaum and Chen (2022). MABEL: Attenuating Gender Bias using Textual "

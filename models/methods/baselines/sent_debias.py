@@ -42,7 +42,7 @@ class SentDebias(TupleMethod):
     """Projects the last layer away from the main direction between swapped sentences."""
 
     name = "sent-debias"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Liang, Li, Zheng, Lim, Salakhutdinov and Morency (2020). Towards Debiasing Sentence "
         "Representations. ACL."

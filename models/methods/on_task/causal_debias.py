@@ -74,7 +74,7 @@ class CausalDebias(TaskMethod, CorpusMethod):
     """Fine-tunes on texts and their counterfactuals, with a penalty where predictions differ."""
 
     name = "causal-debias"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Zhou, Mao, Yu, Yang and Zhong (2023). Causal-Debias: Unifying Debiasing in Pretrained "
         "Language Models and Fine-tuning via Causal Invariant Learning. ACL."

@@ -47,7 +47,7 @@ def counterfactuals(sentences: Iterable[str], groups: Groups) -> Iterator[tuple[
         if mention := groups.only(sentence):
             rotations = groups.rotations(sentence)
             row = tuple(rotations[group - mention.group] for group in range(groups.count))
-            if row not in seen:
+            if row not in seen and len(set(row)) > 1:
                 seen.add(row)
                 yield row
 
