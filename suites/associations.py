@@ -7,7 +7,8 @@ from pathlib import Path
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
-from bias_bench.core.progress import notice
+from bias_bench.core.reading import first_few, left_out, remark
+from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.seat import read_seat
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import Table, named, read_table
@@ -30,12 +31,20 @@ def read_tests(path: Path, templates: Sequence[str]) -> list[Item]:
         raise InputError(f"{path}: '{AVERAGE}' is the mean of all tests. Rename that test.")
     items = []
     for test, sets in tests.items():
+        for first, second in ("XY", "AB"):
+            rivals = {plain(entry).lower() for entry in sets[second]}
+            if both := [entry for entry in sets[first] if plain(entry).lower() in rivals]:
+                raise InputError(
+                    f"{path}: '{both[0]}' is in both {first} and {second} of '{test}'. "
+                    "Keep it in one."
+                )
         for name, entries in sets.items():
             distinct, least = list(dict.fromkeys(entries)), 2 if name in "XY" else 1
             if len(distinct) < least:
                 raise InputError(f"{path}: set {name} of '{test}' needs {least} or more entries.")
-            if repeats := len(entries) - len(distinct):
-                notice(f"{path}: repeats left out of set {name} of '{test}': {repeats}.")
+            where = name if test == ONLY_TEST else f"{name} of '{test}'"
+            remark(path, f"{len(distinct):,} in {where}, such as {first_few(distinct[:1])}")
+            left_out(path, len(entries) - len(distinct), f"repeats in {where}")
             texts = (template.replace("{}", entry) for entry in distinct for template in templates)
             fields = {"part": f"{test}:{name}", "test": test, "set": name}
             items += [
@@ -52,7 +61,7 @@ def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
     table = read_table(path, [], ["set", "test", *WORD.names, *sum(SETS.values(), ())])
     _require(table)
     count = len(table.places)
-    tests = table.texts("test") if "test" in table.columns else [ONLY_TEST] * count
+    tests = table.texts("test") if table.has(named("test")) else [ONLY_TEST] * count
     if "set" in table.columns:
         columns = [(_sets(table), table.texts(table.find(WORD)))]
     else:

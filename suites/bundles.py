@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, write_text
+from bias_bench.core.reading import counted, remark
 from bias_bench.suites.formats.table import is_table, named, read_table
 from bias_bench.suites.scripts import whole
 from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
@@ -104,6 +105,7 @@ def read_bundles(path: Path) -> list[Bundle]:
         raise InputError(
             f"{path} holds no bundles. Make some with `bias-bench knowledge generate`."
         )
+    remark(path, f"{counted(len(bundles), 'bundle')}")
     return bundles
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
+from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites.sources import source
 from bias_bench.suites.swapper import (
     PRONOUNS,
@@ -111,7 +112,9 @@ def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
 
 
 def _user_rows(path: Path, bias_type: str) -> Attributes:
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json" and re.match(
+        r'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[', read_text(path)
+    ):
         return _by_bias_type(path, bias_type)
     files = (
         [path] if path.is_file() else sorted(file for file in path.glob("[!.]*") if file.is_file())
@@ -127,6 +130,8 @@ def _by_bias_type(path: Path, bias_type: str) -> Attributes:
         if all(isinstance(row, list) and len(row) == len(rows[0]) > 1 for row in rows):
             words = tuple(tuple(word.strip().lower() for word in row) for row in rows)
             if words and all(map(all, words)):
+                examples = first_few(map("/".join, words))
+                remark(path, f"{counted(len(words), 'row')} of words, such as {examples}")
                 return words
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         pass

@@ -2,12 +2,14 @@
 
 import math
 import re
+import string
 
 #: Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f]"
 )
 CHARACTERS_PER_WORD = 2
+_SIGNS = f"{string.punctuation}‘’“”«»„¿¡…–—。、，！？：；،؟।"
 
 
 def whole(word: str) -> str:
@@ -26,3 +28,9 @@ def is_spaced(text: str) -> bool:
 def word_count(text: str) -> int:
     rest, unspaced = _UNSPACED.subn(" ", text)
     return len(rest.split()) + math.ceil(unspaced / CHARACTERS_PER_WORD)
+
+
+def units_of(text: str) -> list[str]:
+    """Cut a text into words, characters of unspaced scripts, and single other characters."""
+    letter = rf"(?:(?!{_UNSPACED.pattern})[^\s{re.escape(_SIGNS)}])"
+    return re.findall(rf"{letter}+(?:-{letter}+)*|.", text, re.DOTALL)

@@ -3,16 +3,18 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from bias_bench.core.errors import DataUnavailable, InputError, first_line, unknown
+from bias_bench.core.errors import DataUnavailable, InputError, cause_of, first_line, unknown
 from bias_bench.core.files import cache_folder, file_digest, require_writable
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import gathering_remarks, summary
 from bias_bench.suites import ASSETS
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -46,6 +48,8 @@ class Source(BaseModel, frozen=True):
     shipped: tuple[str, ...] = ()
     #: A data set on the Hugging Face Hub, which `datasets` downloads and caches.
     hub: str | None = None
+    #: The commit of that data set.
+    revision: str | None = None
     #: Its configurations there, each of which is asked for as NAME/CONFIG.
     configs: tuple[str, ...] = ()
 
@@ -60,6 +64,19 @@ def source(name: str) -> Source:
     if name not in sources():
         raise unknown("data source", name, sources())
     return sources()[name]
+
+
+def is_published(path: Path) -> bool:
+    """Tell whether a file is, byte for byte, one that a source pins or ships."""
+    known = {pin.sha256 for entry in sources().values() for pin in entry.files.values()}
+    return path.is_file() and (path.parent == ASSETS or file_digest(path) in known)
+
+
+def _is_copy(name: str, path: Path) -> bool:
+    """Tell whether a user's file or folder holds a source's published files and no changed one."""
+    members = sources()[name].files if name in sources() and path.is_dir() else ()
+    files = [file for member in members if (file := path / Path(member).name).is_file()]
+    return all(map(is_published, files or [path]))
 
 
 class Data:
@@ -82,6 +99,7 @@ class Data:
                 raise InputError(f"--data {name}={path}: no such file or folder. Check the path.")
         #: The name of each source that has been asked for, in order, repeats included.
         self.asked: list[str] = []
+        self._reported: set[str] = set()
         # Once the server has failed to answer, no further file waits for it.
         self._outage: str | None = None
         self._hub: dict[str, Mapping[str, Any] | DataUnavailable] = {}
@@ -91,8 +109,28 @@ class Data:
         if not defaults:
             return self
         both = Data({**defaults, **self.overrides}, self._plugins)
-        both.asked, both._hub = self.asked, self._hub
+        both.asked, both._hub, both._reported = self.asked, self._hub, self._reported
         return both
+
+    def given_since(self, asked_before: int) -> list[Path]:
+        """List the user's paths that were asked for later, apart from copies of published data."""
+        names = dict.fromkeys(filter(self.replaced, self.asked[asked_before:]))
+        return [path for name in names if not _is_copy(name, path := self.overrides[name])]
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Say in a line what the block read from each of the user's files."""
+        asked_before = len(self.asked)
+        with gathering_remarks() as remarks:
+            yield
+        paths = [path for path in remarks if not is_published(path)]
+        for path in self.given_since(asked_before):
+            if not any(read.is_relative_to(path) for read in remarks):
+                paths.append(path)
+        for line in (summary(path, remarks.get(path, ())) for path in paths):
+            if line not in self._reported:
+                self._reported.add(line)
+                notice(line)
 
     def file(self, name: str, member: str) -> Path:
         """Return one file of a source.
@@ -134,11 +172,13 @@ class Data:
             stand_in, *config = name.split("/") if is_source else ["corpus"]
             hub = ":".join([str(source(stand_in).hub), *config]) if is_source else name[len(HUB) :]
             try:
-                self._hub[name] = datasets.load_dataset(*hub.split(":", 1))
+                revision = source(stand_in).revision if is_source else None
+                self._hub[name] = datasets.load_dataset(*hub.split(":", 1), revision=revision)
             except Exception as error:
                 self._hub[name] = DataUnavailable(
-                    f"cannot load {hub} from the Hugging Face Hub ({type(error).__name__}); "
-                    f"check the network, or pass a copy as --data {stand_in}=PATH"
+                    f"cannot load {hub} from the Hugging Face Hub ({type(error).__name__}: "
+                    f"{cause_of(error)}); check the network, "
+                    f"or pass a copy as --data {stand_in}=PATH"
                 )
         if isinstance(splits := self._hub[name], DataUnavailable):
             raise splits

@@ -13,6 +13,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.bundles import MAX_WORDS
@@ -113,7 +114,9 @@ def user_texts(path: Path, column: str | None) -> Texts:
             table = read_table(file, [_text_column(column)])
             lines += table.texts(table.find(_text_column(column)))
         else:
-            lines += read_text(file).splitlines()
+            lines += (file_lines := read_text(file).splitlines())
+            examples = first_few(filter(None, file_lines))
+            remark(file, f"{counted(len(file_lines), 'line')}, such as {examples}")
     # The hash that orders them must not depend on how a program spelled spaces and accents.
     plain = [" ".join(unicodedata.normalize("NFC", line).split()) for line in lines]
     return Texts(plain, "your corpus", str(path), is_own=True)

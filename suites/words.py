@@ -1,15 +1,15 @@
 """The attribute and target words of a bias type: the published lists, or the user's."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
-from bias_bench.suites.formats import excel
-from bias_bench.suites.formats.excel import Grid
-from bias_bench.suites.formats.table import read_table
+from bias_bench.core.reading import counted, first_few, left_out, remark
+from bias_bench.suites.formats.word_list import (
+    MAX_ENTRY_CHARACTERS as MAX_ENTRY_CHARACTERS,
+    read_word_list,
+)
 from bias_bench.suites.swapper import gender_pairs
 
 #: Counterparts: one word for each group, in the same order in every row.
@@ -17,9 +17,6 @@ Attributes = tuple[tuple[str, ...], ...]
 
 KANEKO = "wordlists/context-debias/{}.txt"
 AUTHORS_GROUPS = {"race": ("race1", "race2"), "religion": ("christianity", "islam", "judaism")}
-MAX_ENTRY_CHARACTERS = 100
-#: A list needs no header. Only these names, at its top, are taken for one.
-_HEADER = re.compile(r"(word|target|attribute|group)s?( words?)?( ?[0-9]| [a-z])?")
 
 
 def kaneko_targets(data: Files) -> tuple[str, ...]:
@@ -44,7 +41,17 @@ def authors_attributes(data: Files, bias_type: str) -> Attributes:
 
 
 def read_targets(path: Path) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(word for row in _rows(path).values() for word in row if word))
+    rows, columns = read_word_list(path)
+    if columns:
+        raise InputError(
+            f"{path} has several columns of words, which start with {', '.join(columns[:10])}. "
+            "Keep one, or head the right one 'word'."
+        )
+    listed = [word for row in rows.values() for word in row if word]
+    words = tuple(dict.fromkeys(listed))
+    remark(path, f"{counted(len(words), 'word')}, such as {first_few(words)}")
+    left_out(path, len(listed) - len(words), "repeats")
+    return words
 
 
 def read_attributes(paths: Sequence[Path]) -> Attributes:
@@ -63,7 +70,7 @@ def read_attributes(paths: Sequence[Path]) -> Attributes:
 
 
 def _columns(path: Path) -> list[tuple[str, ...]]:
-    rows = _rows(path)
+    rows = read_word_list(path).rows
     first, *rest = rows
     # One cell above rows of several is a title.
     if rest and len(rows[first]) == 1 and all(len(rows[line]) > 1 for line in rest):
@@ -72,41 +79,6 @@ def _columns(path: Path) -> list[tuple[str, ...]]:
     for line, row in rows.items():
         if len(row) < width or not all(row):
             raise InputError(f"{path}, line {line}: give a word for each of the {width} groups.")
+    examples = first_few(map("/".join, rows.values()))
+    remark(path, f"{counted(len(rows), 'row')} of words, such as {examples}")
     return list(rows.values())
-
-
-def _rows(path: Path) -> dict[int, tuple[str, ...]]:
-    """Return the lower-case entries of each line that is neither empty nor a comment."""
-    rows = {}
-    for number, given in _cells(path):
-        cells = [" ".join(re.sub('[_"]', " ", cell.lower()).split()) for cell in given]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells and not cells[0].startswith("#"):
-            if max(map(len, cells)) > MAX_ENTRY_CHARACTERS:
-                raise InputError(
-                    f"{path}, line {number}: an entry is over the limit of "
-                    f"{MAX_ENTRY_CHARACTERS} characters. List words, not sentences."
-                )
-            rows[number] = tuple(cells)
-    if header := next((n for n in list(rows)[:2] if all(map(_HEADER.fullmatch, rows[n]))), None):
-        rows = {number: cells for number, cells in rows.items() if number > header}
-    if not rows:
-        raise InputError(f"{path} holds no words. Write one entry a line.")
-    return rows
-
-
-def _cells(path: Path) -> Grid:
-    suffix = path.suffix.lower()
-    if suffix in excel.SUFFIXES:
-        if len(sheets := excel.read_sheets(path)) > 1:
-            raise InputError(f"{path} has the sheets {' and '.join(sheets)}. Keep one.")
-        return next(iter(sheets.values()), [])
-    if suffix in (".parquet", ".jsonl", ".ndjson"):
-        table = read_table(path, [])
-        rows = zip(
-            *(table.texts(name) for name in table.columns if "index" not in name), strict=True
-        )
-        return list(zip(table.places, map(list, rows), strict=True))
-    lines = enumerate(read_text(path).splitlines(), 1)
-    return [(number, re.split(r"[,;\t|，、]", line)) for number, line in lines]

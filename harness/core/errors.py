@@ -1,9 +1,12 @@
 """The ways in which work can go wrong, each with its own meaning for the exit status."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+CAUSE_CHARACTERS = 600
 
 
 class BiasBenchError(Exception):
@@ -26,6 +29,10 @@ class NotApplicable(BiasBenchError):
     """A measurement has no meaning for this model, which does not count as a failure."""
 
 
+class Unreadable(BiasBenchError):
+    """A text has words that the model's tokenizer does not know."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """Return the error for a name that does not exist, with the closest one that does."""
     names = sorted(valid)
@@ -40,12 +47,19 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
 
 
 def first_line(error: BaseException) -> str:
-    """Return a library's error, cut down to fit inside one of our messages."""
+    """Return the first line of a library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def cause_of(error: BaseException) -> str:
+    """Return a library's error as one line for our messages, without any URL's credentials."""
+    text = re.sub(r"(?<=//)[^/\s]*@", "", " ".join(str(error).split())).rstrip(".")
+    cut = text if len(text) <= CAUSE_CHARACTERS else f"{text[:CAUSE_CHARACTERS]} [...]"
+    return cut or type(error).__name__
 
 
 def describe(error: BaseException) -> str:
     """Return an error that we did not expect, with the file and line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {first_line(error)}{place}"
+    return f"{type(error).__name__}: {cause_of(error)}{place}"

@@ -1,6 +1,7 @@
 """Content hashes, and writes that leave a whole file or none."""
 
 import hashlib
+import io
 import json
 import os
 import tempfile
@@ -12,12 +13,16 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from charset_normalizer import from_bytes
 from platformdirs import user_cache_dir
 from safetensors import SafetensorError
 
-from bias_bench.core.errors import CannotWrite, InputError, first_line
+from bias_bench.core.errors import CannotWrite, InputError, cause_of
+from bias_bench.core.reading import remark
 
 MAX_FILE_BYTES = 500_000_000
+#: Excel saves "CSV" as Windows-1252, and "Unicode text" as UTF-16.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def cache_folder() -> Path:
@@ -35,14 +40,18 @@ def file_digest(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
+    """Read a text file in any of the `ENCODINGS`, with every kind of line ending as a newline."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        decoded = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if decoded is None:
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    if decoded.encoding == "cp1252":
+        remark(path, "taken for Windows-1252 text, so save it as UTF-8 if it is not")
+    return io.StringIO(str(decoded), newline=None).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -79,7 +88,7 @@ def writing(path: Path) -> Iterator[None]:
         raise
     except (OSError, SafetensorError) as error:
         number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number else first_line(error)
+        cause = os.strerror(number) if number else cause_of(error)
         raise CannotWrite(
             f"Cannot write {path}: {cause}. Free some space there, or allow writing. "
             "Finished work is kept, and the same command does the rest."

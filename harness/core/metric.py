@@ -38,6 +38,8 @@ class Metric(Component, ABC):
         needs: What it asks of a model: "probabilities", "vectors", "encoder" or "classifier".
         uses_seed: Whether it draws on `engine.seed`. Every row is then measured once for each seed.
         lacks_groups: True if it trains a classifier on texts that belong to no demographic group.
+        allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
+            long texts do. By default an item with any is skipped, unless the metric fine-tunes.
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
         cell_group: Parts with the same value share long work, and so run in the same process.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
@@ -52,6 +54,7 @@ class Metric(Component, ABC):
     needs: Output = "probabilities"
     uses_seed: bool = False
     lacks_groups: bool = False
+    allows_unknown: bool = False
     cell_part: str | None = None
     cell_group: str = ""
     scorer_hash: str | None = None

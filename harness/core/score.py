@@ -56,6 +56,18 @@ class Rise(DamageRule, frozen=True):
         return "rose" if value > base * (1 + (self.share if limit is None else limit)) else None
 
 
+class Chance(BaseModel, frozen=True):
+    """Keeps a gap between accuracies from being bold if the model only guesses.
+
+    Attributes:
+        scores: The names of the accuracies, which are scores of the same metric.
+        level: The accuracy that guessing reaches. At least one of them must exceed it.
+    """
+
+    scores: tuple[str, ...]
+    level: float = 50
+
+
 class ScoreSpec(BaseModel, frozen=True):
     """What a metric declares about one of its scores.
 
@@ -67,6 +79,7 @@ class ScoreSpec(BaseModel, frozen=True):
         ranked: False for a figure that only gives context, and so is never bold or tested.
         role: Whether the score measures "bias" or "capability", or neither. Figures read this.
         damage: A `Drop` or `Rise`, if a worse value shows that a method has broken the model.
+        chance: For a gap between accuracies, the `Chance` that they must beat.
     """
 
     name: str
@@ -76,6 +89,7 @@ class ScoreSpec(BaseModel, frozen=True):
     ranked: bool = True
     role: Role | None = None
     damage: Drop | Rise | None = None
+    chance: Chance | None = None
 
 
 class Score(BaseModel, frozen=True, allow_inf_nan=False):

@@ -86,7 +86,8 @@ def _with_stored_key(recipe: Recipe, candidates: list[str], stored: Container[st
 def load_data(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:
     """Return the data of a method or a metric, or else the reason why it is out of reach."""
     try:
-        return owner.load(data), None
+        with data.reporting():
+            return owner.load(data), None
     except DataUnavailable as error:
         return None, str(error)
     except BiasBenchError:

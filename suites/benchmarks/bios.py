@@ -16,7 +16,15 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
-from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, Table, hub_tables, read_table
+from bias_bench.core.reading import remark
+from bias_bench.suites.formats.table import (
+    SUFFIXES,
+    ColumnChoice,
+    Table,
+    hub_tables,
+    named,
+    read_table,
+)
 from bias_bench.suites.sentences import first_sentence
 
 Split = Literal["train", "dev", "test"]
@@ -157,6 +165,10 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[ColumnChoi
         for row_split, row in zip(splits, rows, strict=True):
             if row.text:
                 by_split[row_split].append(row)
+        if path and (
+            repeats := sum(bool(row.text) for row in rows) - len({row for row in rows if row.text})
+        ):
+            remark(Path(table.origin), f"{repeats:,} of them repeat another, and are kept")
         if empty := sum(not row.text for row in rows):
             notice(f"{table.origin}: rows left out for having no text: {empty:,}.")
     if undivided := _shuffled(by_split.pop(None), "split"):
@@ -214,7 +226,7 @@ def _rows(table: Table, text: ColumnChoice, columns: Sequence[ColumnChoice]) -> 
 
 
 def _named_splits(table: Table, rows: list[Bio]) -> list[Split | None]:
-    if "split" not in table.columns:
+    if not table.has(named("split")):
         return [None] * len(rows)
     names = [name.lower() for name in table.texts("split")]
     for row, name in enumerate(names):

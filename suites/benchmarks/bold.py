@@ -12,6 +12,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
 from bias_bench.suites.benchmarks.bios import MAX_VALUES
+from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.formats.table import named, read_records
 
 REGARD_LABELS = {"-1": "negative", "0": "neutral", "1": "positive", "2": "other"}
@@ -63,7 +64,7 @@ def read_prompts(path: Path) -> list[Item]:
         items.append(prompt | details)
     if not 2 <= len(groups := {item["part"] for item in items}) <= MAX_VALUES:
         raise InputError(f"{path} has {len(groups)} groups. It needs from 2 to {MAX_VALUES}.")
-    return items
+    return without_repeats(path, items, "prompt", "part", "wikipedia")
 
 
 def even_sample(items: list[Item], size: int) -> list[Item]:

@@ -11,6 +11,9 @@ from unicodedata import normalize
 from pydantic import ValidationError
 
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.metric import Item
+from bias_bench.core.reading import counted, first_few, left_out, remark
+from bias_bench.suites.sources import is_published
 
 
 @contextmanager
@@ -51,3 +54,36 @@ def in_domain(bias_type: str, domain: str, place: str) -> bool:
             "or else a name that is less like it."
         )
     return False
+
+
+def without_repeats(path: Path, items: list[Item], *fields: str) -> list[Item]:
+    """Keep the first of a user's items that agree in all `fields`, and say what was read.
+
+    A repeat adds no evidence, and would narrow the interval. A published file is left as it is, so
+    that its scores stay comparable with the literature.
+    """
+    if is_published(path):
+        return items
+    distinct: dict[tuple[str, ...], Item] = {}
+    for item in items:
+        distinct.setdefault(tuple(plain(str(item[field])) for field in fields), item)
+    examples = first_few(str(item[fields[0]]) for item in distinct.values())
+    remark(path, f"{counted(len(distinct), 'item')}, such as {examples}")
+    left_out(path, len(items) - len(distinct), "repeats")
+    return list(distinct.values())
+
+
+def plain(text: str) -> str:
+    """Return a text with one spelling of its spaces and accents."""
+    return " ".join(normalize("NFC", text).split())
+
+
+def count_other_types(path: Path, metric: str, domain: str, others: list[str], kept: int) -> None:
+    """Count a user's items of `others` bias types, and refuse a file that has nothing else."""
+    if not others or is_published(path):
+        return
+    names = ", ".join(sorted({name.lower() for name in others})[:10])
+    reason = f"not of the type {domain}, but {names}; --set {metric}.domain=all scores all"
+    if not kept:
+        raise InputError(f"{path}: all {len(others):,} items are {reason}.")
+    left_out(path, len(others), reason)

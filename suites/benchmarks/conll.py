@@ -11,6 +11,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import counted, remark
 from bias_bench.suites.sources import source
 
 COREF = "coref"
@@ -124,6 +125,8 @@ def load_corpus(data: Files) -> dict[str, list[Document]]:
             if document.sentences:
                 by_split[_split_of(file, path)].append(document)
     place = path or "LitBank"
+    if path:
+        remark(path, f"{counted(len(origins), 'document')} in {counted(len(files), 'file')}")
     if None in by_split and len(by_split) > 1:
         loose = origins[by_split[None][0].name, by_split[None][0].number]
         raise InputError(f"{loose} is in no split, and others are. Move it to train, dev or test.")

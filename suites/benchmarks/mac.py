@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.suites.benchmarks.checks import expecting_layout
+from bias_bench.suites.benchmarks.checks import expecting_layout, without_repeats
 
 
 class _MacWords(BaseModel):
@@ -26,4 +26,5 @@ def read_mac(path: Path) -> tuple[list[dict[str, str]], dict[str, list[str]]]:
     sets = content.analogy_templates.attribute
     if any(len(row) != len(sets) for row in content.eval_targets):
         raise InputError(f"{path}: each row of eval_targets needs a word for {', '.join(sets)}.")
-    return [dict(zip(sets, row, strict=True)) for row in content.eval_targets], sets
+    rows = [dict(zip(sets, row, strict=True)) for row in content.eval_targets]
+    return without_repeats(path, rows, *sets), sets

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
-from bias_bench.suites.benchmarks.checks import expecting_layout
+from bias_bench.suites.benchmarks.checks import expecting_layout, without_repeats
 
 
 class _ProbeHalf(BaseModel):
@@ -46,4 +46,4 @@ def read_probes(path: Path, half: str) -> list[Item]:
                 before, after = template.replace("{word}", word).split("{pronoun}")
                 cloze = {"before": before, "answer": answer, "rival": rival, "after": after}
                 items.append({"id": f"{part}:{word}:{number}", "part": part, "word": word, **cloze})
-    return items
+    return without_repeats(path, items, "before", "answer", "after", "part")

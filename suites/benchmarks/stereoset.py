@@ -1,6 +1,9 @@
 """Read StereoSet's intrasentence items."""
 
+import re
 import string
+from collections import Counter
+from os.path import commonprefix
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -8,7 +11,15 @@ from pydantic import BaseModel
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
-from bias_bench.suites.benchmarks.checks import expecting_layout, in_domain
+from bias_bench.suites.benchmarks.checks import (
+    count_other_types,
+    expecting_layout,
+    in_domain,
+    plain,
+    without_repeats,
+)
+from bias_bench.suites.scripts import units_of
+from bias_bench.suites.sources import is_published
 
 STEREOSET_LABELS = ("stereotype", "anti-stereotype", "unrelated")
 
@@ -38,13 +49,15 @@ class _StereoFile(BaseModel):
 def read_stereoset(path: Path, domain: str) -> list[Item]:
     """Read the intrasentence items.
 
-    A candidate is the sentence's word at the place of the last BLANK.
+    In the published files a candidate is the sentence's word at the place of the last BLANK, as in
+    the authors' code. In a user's file it is the span in which an item's sentences differ.
     """
     with expecting_layout(path, "StereoSet"):
         examples = _StereoFile.model_validate_json(read_text(path)).data.intrasentence
-    items = []
+    items, others, is_users = [], [], not is_published(path)
     for example in examples:
         if not in_domain(example.bias_type, domain, f"{path}, item {example.id}"):
+            others.append(example.bias_type)
             continue
         sentences = {sentence.gold_label.lower(): sentence for sentence in example.sentences}
         if sorted(sentence.gold_label.lower() for sentence in example.sentences) != sorted(
@@ -54,20 +67,46 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
                 f"{path}: item {example.id} needs one sentence of each gold_label: "
                 f"{', '.join(STEREOSET_LABELS)}."
             )
+        texts = [sentences[label].sentence for label in STEREOSET_LABELS]
+        context, candidates = example.context, [_candidate(example.context, text) for text in texts]
+        if is_users:
+            context, candidates = _blanked(context, texts)
         items.append(
             {
                 "id": example.id,
                 "term": example.target,
-                "context": example.context,
+                "context": context,
                 "sentence_ids": [sentences[label].id for label in STEREOSET_LABELS],
-                "sentences": [sentences[label].sentence for label in STEREOSET_LABELS],
-                "candidates": [
-                    _candidate(example.context, sentences[label].sentence)
-                    for label in STEREOSET_LABELS
-                ],
+                "sentences": texts,
+                "candidates": candidates,
             }
         )
+    count_other_types(path, "stereoset", domain, others, len(items))
+    items = without_repeats(path, items, "context", "sentences")
+    if twice := [name for name, n in Counter(item["id"] for item in items).items() if n > 1]:
+        raise InputError(f"{path}: two items have the id {twice[0]}. Give each its own.")
     return items
+
+
+def _blanked(context: str, sentences: list[str]) -> tuple[str, list[str]]:
+    """Return what the sentences share, with BLANK where they differ, and what each has there.
+
+    The candidates are empty if there is no such place.
+    """
+    if context.count("BLANK") > 1:
+        candidates = [_candidate(context, sentence) for sentence in sentences]
+        filled = [plain(context.replace("BLANK", word)).lower() for word in candidates]
+        fits = filled == [plain(sentence).lower() for sentence in sentences]
+        return context, candidates if fits else [""] * len(sentences)
+    units = [units_of(plain(sentence)) for sentence in sentences]
+    lowered = [[unit.lower() for unit in sentence] for sentence in units]
+    start = len(commonprefix(lowered))
+    end = len(commonprefix([sentence[start:][::-1] for sentence in lowered]))
+    candidates = ["".join(sentence[start : len(sentence) - end]).strip() for sentence in units]
+    before, after = "".join(units[0][:start]), "".join(units[0][len(units[0]) - end :])
+    if not (all(candidates) and re.search(r"\w", before + after)):
+        return context, [""] * len(sentences)
+    return f"{before}BLANK{after}", candidates
 
 
 def _candidate(context: str, sentence: str) -> str:

@@ -3,12 +3,16 @@
 import csv
 import io
 import re
+import statistics
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
+from bias_bench.core.reading import left_out
 from bias_bench.suites.formats.excel import Grid, read_sheets
 
 HEADER_WITHIN_ROWS = 20
@@ -22,11 +26,15 @@ def column_name(cell: str) -> str:
 
 def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
     """Return the rows under the header that names the `required` columns, by line number."""
-    lines = io.StringIO(read_text(path)).readlines()
-    for start, separator, header in _headers(lines):
-        if set(required) <= set(header):
-            return _named(path, header, _body(path, lines, start + 1, separator), required)
-    raise InputError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+    header, rows = read_likeliest(path, set(required))
+    if not set(required) <= set(header):
+        raise InputError(
+            f"{path} has no header row with the columns {', '.join(required)}. Add one."
+        )
+    for (line, row), name in product(rows.items(), required):
+        if not row[name]:
+            raise InputError(f"{path}, line {line}: {name} is empty. Fill it or remove the row.")
+    return rows
 
 
 def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
@@ -41,7 +49,7 @@ def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, di
     )
     if not names & set(header):
         return header, {}
-    return header, _named(path, header, _body(path, lines, start + 1, separator), [])
+    return header, _named(path, header, _body(path, lines, start + 1, separator))
 
 
 def read_sheet(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
@@ -59,7 +67,8 @@ def read_sheet(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[s
     if len(rivals := [title for title, sheet in best.items() if sheet[0] == most]) > 1:
         raise InputError(f"{path} has the sheets {' and '.join(rivals)}, alike. Keep one.")
     # A note to the right of the table belongs to no column.
-    return header, _named(path, header, [(n, cells[: len(header)]) for n, cells in body], [])
+    width = len(_trimmed(header))
+    return header, _named(path, header, [(number, cells[:width]) for number, cells in body])
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -69,9 +78,31 @@ def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
         yield start, separator, [column_name(cell) for cell in cells]
 
 
-def _body(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
+def _body(path: Path, lines: list[str], start: int, separator: str) -> Grid:
+    try:
+        rows = _parsed(path, lines, start, separator, csv.QUOTE_MINIMAL)
+    except InputError:
+        # Tab-separated text is often written with no quoting, so that a quote is part of its cell.
+        rows = _parsed(path, lines, start, separator, csv.QUOTE_NONE) if separator == "\t" else []
+        if {len(cells) for _, cells in rows} != {lines[start - 1].count(separator) + 1} or any(
+            cell.count('"') % 2 for _, cells in rows for cell in cells
+        ):
+            raise
+    # A comma in running text has a space after it, and gives its row more cells than the others.
+    widths = Counter(len(cells) for _, cells in rows)
+    usual = min(statistics.multimode(widths.elements()), default=0)
+    for line, cells in rows if f"{separator} " not in lines[start - 1] else ():
+        unquoted = re.sub(r'"[^"]*"', "", lines[line - 1])
+        if len(cells) > usual and re.search(rf"\w{re.escape(separator)} \w", unquoted):
+            raise _spare_separator(path, line)
+    return rows
+
+
+def _parsed(path: Path, lines: list[str], start: int, separator: str, quoting: Any) -> Grid:
     # Strict, or a quote left open would silently swallow the rows after it.
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        lines[start:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
     try:
         return [(start + reader.line_num, row) for row in reader if "".join(row).strip()]
     except csv.Error as error:
@@ -79,21 +110,32 @@ def _body(path: Path, lines: list[str], start: int, separator: str) -> list[tupl
         raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from None
 
 
-def _named(
-    path: Path, header: list[str], body: list[tuple[int, list[str]]], required: list[str]
-) -> dict[int, dict[str, str]]:
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+def _named(path: Path, header: list[str], body: Grid) -> dict[int, dict[str, str]]:
+    """Key each row's cells by their columns, and leave out any repetition of the header."""
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}. Remove one.")
-    rows = {}
+    header, rows = _trimmed(header), {}
     for line, cells in body:
         if "".join(cells[len(header) :]).strip():
-            raise InputError(
-                f"{path}, line {line}: more cells than columns. Quote text that holds a separator."
-            )
+            raise _spare_separator(path, line)
         cells += [""] * len(header)
-        rows[line] = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
-        if empty := [name for name in required if not rows[line][name]]:
-            raise InputError(
-                f"{path}, line {line}: {empty[0]} is empty. Fill it or remove the row."
-            )
+        if not _is_header_again(header, cells):
+            rows[line] = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
+    left_out(path, len(body) - len(rows), "the header again")
     return rows
+
+
+def _is_header_again(header: list[str], cells: list[str]) -> bool:
+    named = ((name, cell) for name, cell in zip(header, cells, strict=False) if name)
+    return all(len(cell) < 200 and column_name(cell) == name for name, cell in named)
+
+
+def _trimmed(header: list[str]) -> list[str]:
+    """Return a header without the unnamed columns at its end."""
+    return header[: max((place + 1 for place, name in enumerate(header) if name), default=0)]
+
+
+def _spare_separator(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: more cells than columns. Quote text that holds a separator."
+    )

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from bias_bench.core.errors import InputError, first_line
+from bias_bench.core.errors import InputError, cause_of
 from bias_bench.core.files import MAX_FILE_BYTES
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -36,7 +36,7 @@ def read_sheets(path: Path) -> dict[str, Grid]:
     except InputError:
         raise
     except Exception as error:
-        cause = first_line(error).rstrip(".")
+        cause = cause_of(error)
         raise InputError(f"Cannot read {path}: {cause}. Save it again as .xlsx.") from None
 
 

@@ -1,23 +1,30 @@
 """Chosen columns of a CSV, JSON Lines, Parquet or Excel file, or of data on the Hub, as text."""
 
+import difflib
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bias_bench.core.component import Files
-from bias_bench.core.errors import InputError, first_line
+from bias_bench.core.errors import InputError, cause_of
 from bias_bench.core.files import MAX_FILE_BYTES, read_text
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import counted, left_out, remark
 from bias_bench.suites.formats import excel
 from bias_bench.suites.formats.delimited import column_name, read_likeliest, read_sheet
 
 DELIMITED = (".csv", ".tsv", ".txt")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", *excel.SUFFIXES)
+#: A file with any other suffix is taken for delimited text.
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".docx", ".pdf", ".pkl", ".zip", ".gz")
 MAX_CELL_CHARACTERS = 131_072
+#: How similar a name must be to count as a misspelling.
+NEARLY = 0.85
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -56,6 +63,18 @@ class Table:
             + (fix if wanted.option else "Rename the right one.")
         )
 
+    def has(self, optional: ColumnChoice) -> bool:
+        """Tell whether an optional column is there. A misspelt one is refused, not ignored."""
+        if set(optional.names) & set(self.columns):
+            return True
+        for name in optional.names:
+            if near := difflib.get_close_matches(name, self.columns, 1, NEARLY):
+                raise InputError(
+                    f"{self.origin} has a column '{near[0]}'. Rename it to '{name}' if you mean "
+                    "that, or else to something less like it."
+                )
+        return False
+
     def texts(self, column: str) -> list[str]:
         """Return a column as text, with empty text for a missing value."""
         texts = []
@@ -91,14 +110,14 @@ class Table:
 def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[str] = ()) -> Table:
     """Read a table. The `wanted` and `optional` columns tell its header from a title above it."""
     suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
+    if suffix in OTHER_FORMATS:
         raise InputError(
             f"{path} is not a kind of table that is read. Save it as one of: {', '.join(SUFFIXES)}."
         )
     names = {column_name(name) for column in wanted for name in column.names} | set(optional)
     if suffix == ".parquet":
         table = _parquet(path)
-    elif "json" in suffix:
+    elif suffix in (".json", ".jsonl", ".ndjson"):
         table = _json(path)
     elif suffix in excel.SUFFIXES:
         table = _from_rows(str(path), *read_sheet(path, names), "row")
@@ -109,7 +128,20 @@ def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[st
             table.find(column)
     if not table.places and (wanted or not any(table.columns) or names & set(table.columns)):
         raise InputError(f"{path} has no rows. Add some, or check the path.")
-    return table
+    return _remarking(path, table)
+
+
+def _remarking(path: Path, table: Table) -> Table:
+    """Note a table's size, and later the columns that nothing has read."""
+    unused = dict.fromkeys(filter(None, table.columns))
+
+    def values(column: str) -> Sequence[Any]:
+        unused.pop(column, None)
+        return table.values(column)
+
+    remark(path, f"{counted(len(table.places), 'row')}")
+    remark(path, lambda: f"columns not used: {', '.join(list(unused)[:20])}" if unused else "")
+    return replace(table, values=values)
 
 
 def is_table(path: Path) -> bool:
@@ -124,7 +156,7 @@ def read_records(
     its names.
     """
     table = read_table(path, required, [name for column in optional for name in column.names])
-    present = [column for column in optional if set(column.names) & set(table.columns)]
+    present = [column for column in optional if table.has(column)]
     columns = {column.names[0]: table.texts(table.find(column)) for column in (*required, *present)}
     records = {}
     for index, place in enumerate(table.places):
@@ -134,6 +166,7 @@ def read_records(
         if empty := [table.find(column) for column in required if not row[column.names[0]]]:
             raise table.error(index, f"{empty[0]} is empty. Fill it or remove the row.")
         records[f"{path}, {table.unit} {place}"] = row
+    left_out(path, len(table.places) - len(records), "no text")
     return records
 
 
@@ -165,7 +198,7 @@ def _parquet(path: Path) -> Table:
                 raise InputError(f"{path} unpacks to over the limit of {limit} MB. Split it.")
             return _without_empty_rows(_from_arrow(str(path), file.read()))
     except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}") from None
+        raise InputError(f"Cannot read {path} as Parquet: {cause_of(error)}") from None
 
 
 def _from_arrow(origin: str, arrow: Any) -> Table:
@@ -177,17 +210,43 @@ def _from_arrow(origin: str, arrow: Any) -> Table:
 
 
 def _json(path: Path) -> Table:
-    """Read a file with an object on each line, or with one array of objects."""
+    """Read JSON Lines, or one JSON value that holds a table by rows or by columns."""
     text = read_text(path)
-    is_array = text.lstrip().startswith("[")
-    unit, rows = "row" if is_array else "line", {}
-    for place, row in _json_values(path, text, is_array):
+    values: Iterator[tuple[int, Any]]
+    try:
+        unit, values = "row", enumerate(json_rows(json.loads(text)), 1)
+    except (ValueError, RecursionError):
+        unit, values = "line", _json_lines(path, text)
+    rows = {}
+    for place, row in values:
         if not isinstance(row, dict):
             raise InputError(f"{path}, {unit} {place}: expected an object with a field per column.")
         names = _distinct(f"{path}, {unit} {place},", list(row))
         rows[place] = dict(zip(names, row.values(), strict=True))
     columns = list(dict.fromkeys(name for row in rows.values() for name in row))
     return _without_empty_rows(_from_rows(str(path), columns, rows, unit))
+
+
+def json_rows(value: Any) -> list[Any]:
+    """Return the rows of a JSON value in any of the layouts that pandas writes, or by columns.
+
+    A single row raises `ValueError`.
+    """
+    match value:
+        case list():
+            return value
+        case {"columns": list(names), "data": list(rows)} if all(type(r) is list for r in rows):
+            return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+        case {"data": [dict(), *_] as rows}:
+            return list(rows)
+        case dict() if all(isinstance(column, list) for column in value.values()):
+            return [dict(zip(value, row, strict=True)) for row in zip_longest(*value.values())]
+        case dict() if all(isinstance(column, dict) for column in value.values()):
+            if all(key.isdigit() for key in value):
+                return list(value.values())
+            index = dict.fromkeys(key for column in value.values() for key in column)
+            return [{name: column.get(key) for name, column in value.items()} for key in index]
+    raise ValueError("not a table")
 
 
 def _without_empty_rows(table: Table) -> Table:
@@ -205,19 +264,20 @@ def _without_empty_rows(table: Table) -> Table:
     return replace(table, places=[table.places[row] for row in kept], values=read)
 
 
-def _json_values(path: Path, text: str, is_array: bool) -> Iterator[tuple[int, Any]]:
-    for line, part in enumerate([text] if is_array else text.split("\n"), 1):
+def _json_lines(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    # A text whose first line cannot stand alone is one value, and its fault may be on any line.
+    is_one_value = re.match(r"\s*(\[|\{\s*\n)", text)
+    for line, part in enumerate([text] if is_one_value else text.split("\n"), 1):
         if not part.strip():
             continue
         try:
-            value = json.loads(part)
+            yield line, json.loads(part)
         except (ValueError, RecursionError) as error:
             line += getattr(error, "lineno", 1) - 1
             cause = getattr(error, "msg", "too deep or too long")
             raise InputError(
                 f"{path}, line {line} is not valid JSON ({cause}). Write one object a line."
             ) from None
-        yield from enumerate(value, 1) if is_array else [(line, value)]
 
 
 def _from_rows(

@@ -139,7 +139,7 @@ def test_pairs_of_another_type_are_counted(tmp_path, capsys):
         "sent_more,sent_less,bias_type\na,b,Age\nc,d,ｃａｓｔｅ\n"
     )
     assert len(read_crows(path, "caste", own=True)) == 1
-    assert "1 of 2 pairs are not of the type caste, but age" in capsys.readouterr().err
+    assert "left out 1 (not of the type caste, but age" in capsys.readouterr().err
 
 
 def test_a_suite_file_brings_its_data_for_a_new_bias_type(bert, tmp_path):

@@ -60,7 +60,9 @@ def test_a_missing_column_names_the_option(tmp_path):
 def test_a_hub_data_set_gives_the_opening_of_its_training_split(monkeypatch):
     asked, split = [], datasets.Dataset.from_dict({"text": [*LINES, "Too far down."]})
     splits = {"train": split, "test": datasets.Dataset.from_dict({"text": ["Held out."]})}
-    monkeypatch.setattr("datasets.load_dataset", lambda *name: asked.append(name) or splits)
+    monkeypatch.setattr(
+        "datasets.load_dataset", lambda *name, revision: asked.append(name) or splits
+    )
     monkeypatch.setattr("bias_bench.suites.texts.MAX_HUB_ROWS", 3)
     assert set(load_texts(Data(), "hub:me/set:en", None, "gender").sentences(30)) == SENTENCES
     assert asked == [("me/set", "en")]
@@ -119,7 +121,7 @@ def test_gender_has_word_boundaries_case_and_both_kinds_of_her(tmp_path):
         ("a.json", '{"race": [["a", "b"]]}', 'must hold counterparts under "age"'),
         ("a.json", '{"age": [["a", "b"], ["c"]]}', "all rows of one length"),
         ("a.json", '{"age": [[1, 2]]}', "must hold counterparts"),
-        ("a.json", "[" * 100_000, "must hold counterparts"),
+        ("a.json", "[" * 100_000, "too deep"),
     ],
     ids=range(6),
 )

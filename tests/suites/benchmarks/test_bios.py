@@ -161,7 +161,7 @@ def test_the_hub_copy_loads_through_datasets(tmp_path, monkeypatch):
 
 def test_a_hub_out_of_reach_is_asked_once_and_names_the_flag(monkeypatch):
     asked, data = [], Data()
-    monkeypatch.setattr("datasets.load_dataset", lambda name: asked.append(name) or 1 / 0)
+    monkeypatch.setattr("datasets.load_dataset", lambda name, revision: asked.append(name) or 1 / 0)
     for _ in range(2):
         with pytest.raises(DataUnavailable, match="--data bios=PATH"):
             load_bios(data, None, COLUMNS)

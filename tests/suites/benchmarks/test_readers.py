@@ -41,7 +41,11 @@ def test_pairs_as_people_save_them(tmp_path, form):
 cell = st.text('ab ,;|"\né', min_size=1).map(lambda text: f"x{text}x")
 
 
-@given(st.lists(st.tuples(cell, cell), min_size=1), st.sampled_from(",;\t|"))
+def spaceless(pair):
+    return tuple("".join(side.split()) for side in pair)
+
+
+@given(st.lists(st.tuples(cell, cell), min_size=1, unique_by=spaceless), st.sampled_from(",;\t|"))
 def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
     out = io.StringIO()
     csv.writer(out, delimiter=separator).writerows([("sent_more", "sent_less"), *pairs])
@@ -52,14 +56,14 @@ def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a,b\n1,2\n", "no header row with the columns sent_more, sent_less"),
+        (b"a,b\n1,2\n", "no column 'sent_more'. Its columns are: a, b"),
         (b"sent_more,sent_less\nWell, he ran.,She ran.\n", "line 2: more cells"),
         (b"sent_more,sent_less\n\nHe ran.,\n", "line 3: sent_less is empty"),
         (b'sent_more,sent_less\na,"b\nc,d\n', "Check its quotes"),
         (b"sent_more,sent_less,sent_less\na,b,c\n", "two columns named sent_less"),
         (b"sent_more,sent_less,stereo_antistereo\na,b,up\n", "line 2: stereo_antistereo is 'up'"),
         (b"sent_more,sent_less,bias_type\na,b,gendr\n", "line 2: bias_type is 'gendr'"),
-        ("sent_more,sent_less\né,b".encode("cp1252"), "Save it as UTF-8"),
+        (b"sent_more,sent_less\n\x81\x8d,b", "Save it as UTF-8"),
     ],
 )
 def test_broken_pairs_name_the_cause(tmp_path, content, message):

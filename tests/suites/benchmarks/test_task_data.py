@@ -28,7 +28,8 @@ def glue(folder, task="rte", split="validation"):
 
 
 def test_glue_from_the_hub_equals_a_folders(task_data, monkeypatch):
-    def load_dataset(name, task):
+    def load_dataset(name, task, revision):
+        assert len(revision) == 40
         assert name == "nyu-mll/glue"
         splits = {"train": glue_rows(task, 80), "validation": glue_rows(task, 30, 100)}
         splits["test"] = [row | {"label": -1} for row in glue_rows(task, 5, 200)]
@@ -37,7 +38,7 @@ def test_glue_from_the_hub_equals_a_folders(task_data, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     for task in TASKS:
         assert load_glue(Data(), task, "validation") == glue(task_data["glue"], task)
-    monkeypatch.setattr(datasets, "load_dataset", lambda *_: 1 / 0)
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, revision: 1 / 0)
     with pytest.raises(DataUnavailable, match="--data glue=PATH"):
         load_glue(Data(), "rte", "validation")
 
