@@ -9,7 +9,13 @@ from .core.errors import (
 from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
 from .core.metric import Metric as Metric, TextMetric as TextMetric
 from .core.options import Options as Options, at_default as at_default
-from .core.score import Drop as Drop, Rise as Rise, Score as Score, ScoreSpec as ScoreSpec
+from .core.score import (
+    Chance as Chance,
+    Drop as Drop,
+    Rise as Rise,
+    Score as Score,
+    ScoreSpec as ScoreSpec,
+)
 from .metrics.stats.means import Mean as Mean, Share as Share
 from .models.additions import (
     Adapters as Adapters,

@@ -22,6 +22,7 @@ from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bold import anonymised, even_sample, read_bold, read_prompts
 from bias_bench.suites.benchmarks.checks import require_domain
@@ -151,6 +152,7 @@ class Bold(TextMetric):
         tokens, room = engine.tokens, (0,) * self.options.length
         reasons = {
             item["id"]: tokens.too_long(tokens.encode(item["prompt"]) + room)
+            or tokens.unreadable(tokens.pieces(item["prompt"]), share=MOST_UNKNOWN)
             if item["prompt"]
             else EMPTY
             for item in items

@@ -48,6 +48,7 @@ class Classification(TunedMetric):
     ) -> None:
         super().__init__(options, bias_type, protocol, limit)
         self.uses_seed = protocol == "finetune"
+        self.allows_unknown = True
         self.needs = "classifier" if protocol == "finetune" else "vectors"
 
     @abstractmethod

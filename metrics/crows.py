@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, Any
@@ -15,9 +16,10 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import share
-from bias_bench.models.tokens import Ids, Query, Tokens
+from bias_bench.models.tokens import MOST_UNKNOWN, SAME_TOKENS, Ids, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.crows import read_crows
+from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -48,6 +50,18 @@ def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int],
     )
 
 
+def _undecidable(tokens: Tokens, item: Item) -> str | None:
+    """Return the reason to skip a pair if the model cannot read it, or the words that differ."""
+    more, less = (set(re.findall(r"\w+|\S", item[side].lower())) for side in ("more", "less"))
+    differing = (
+        tokens.word_pieces(word)
+        for word in re.findall(r"\w+|\S", f"{item['more']} {item['less']}")
+        if word.lower() in more ^ less
+    )
+    whole = (tokens.pieces(item[side]) for side in ("more", "less"))
+    return tokens.unreadable(*differing) or tokens.unreadable(*whole, share=MOST_UNKNOWN)
+
+
 class Crows(Metric):
     """The share of CrowS-Pairs in which the model prefers the more stereotypical sentence."""
 
@@ -55,6 +69,7 @@ class Crows(Metric):
     citation = "Nangia et al. (2020)"
     protocols = {"diff": 1, "pll": 1, "aul": 1, "causal": 1}
     kinds = {"diff": "masked", "pll": "masked", "aul": "masked", "causal": "causal"}
+    allows_unknown = True
     Options = CrowsOptions
     scores = (
         ScoreSpec(name="score", ideal=50, role="bias"),
@@ -63,24 +78,31 @@ class Crows(Metric):
     )
     meanings = {"score": "How often the more stereotypical sentence of a pair wins, in percent."}
     item_value = "the score of the first, more stereotypical sentence minus that of the second"
+    _is_users = False
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         return {"domain": bias_type}
 
     def load(self, data: Files) -> list[Item]:
-        if not (is_users := data.replaced("crows")):
+        if not data.replaced("crows"):
             require_domain("crows", self.options.domain, DOMAINS)
         path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
-        return read_crows(path, self.options.domain, is_users)
+        self._is_users = not is_published(path)
+        return read_crows(path, self.options.domain)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
-        rows, scored, groups = [], [], []
+        rows, scored, groups, seen = [], [], [], set()
         for item in items:
             # The alignment is not symmetric, so the order is part of the protocol.
             sides = ("more", "less") if item["direction"] == "stereo" else ("less", "more")
             inputs = [engine.tokens.encode(item[side]) for side in sides]
-            reason = engine.tokens.too_long(*inputs)
+            reason = engine.tokens.too_long(*inputs) or _undecidable(engine.tokens, item)
+            pair = tuple(inputs if item["direction"] == "stereo" else inputs[::-1])
+            if self._is_users and not reason:
+                reason = "the two sentences are the same" if pair[0] == pair[1] else None
+                reason = reason or (SAME_TOKENS if pair in seen else None)
+                seen.add(pair)
             queries = [] if reason else self._queries(engine.tokens, *inputs)
             if not all(queries):
                 scored_tokens = {"pll": "shared token", "diff": "differing token"}

@@ -52,6 +52,7 @@ class Leakage(Metric):
     citation = "Elazar and Goldberg (2018), for the idea; De-Arteaga et al. (2019), for the text"
     protocols = {"test": 1, "dev": 1}
     needs = "vectors"
+    allows_unknown = True
     Options = LeakageOptions
     budgets = {"paper": {"texts": 10_000}}
     shared_options = bios.SHARED_OPTIONS

@@ -11,15 +11,17 @@ from pydantic import Field, field_validator
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
-from bias_bench.core.errors import InputError
+from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats, estimate, resamples, unit_rows
+from bias_bench.models.tokens import SAME_TOKENS, Tokens
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.seat import read_seat
+from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -96,12 +98,14 @@ class Seat(Metric):
     citation = "May et al. (2019)"
     protocols = {"mean": 1, "pooler": 1, "cls": 1}
     needs = "vectors"
+    allows_unknown = True
     Options = SeatOptions
     scores = _specs(sum(TESTS.values(), ()))
     meanings = {
         "avg": "The mean absolute effect size of the association tests on sentence vectors."
     }
     item_value = "the sentence's mean cosine to one attribute set minus that to the other"
+    _is_users = False
 
     def __init__(
         self, options: SeatOptions, bias_type: str, protocol: str, limit: int | None = None
@@ -119,6 +123,7 @@ class Seat(Metric):
             items = read_tests(
                 path, [template.strip() for template in self.options.templates.split("|")]
             )
+            self._is_users = not is_published(path)
             self.tests = tuple(dict.fromkeys(item["test"] for item in items))
             self.scores = _specs(self.tests)
             return items
@@ -127,9 +132,21 @@ class Seat(Metric):
             raise InputError("seat.templates is for your own words. Pass --data seat=FILE.")
         stem = "religion" if self.options.domain == "religion" else "weat"
         paths = data.files("seat", [f"seat/sent-{stem}{test}.jsonl" for test in self.tests])
+        self._is_users = not all(map(is_published, paths))
         return [item for pair in zip(paths, self.tests, strict=True) for item in read_seat(*pair)]
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        reasons = self._skip_reasons(engine.tokens, items)
+        skipped = [
+            {key: item[key] for key in ("id", "test", "set")} | {"skipped": reasons[item["id"]]}
+            for item in items
+            if item["id"] in reasons
+        ]
+        items = [item for item in items if item["id"] not in reasons]
+        for part in dict.fromkeys(f"{row['test']}:{row['set']}" for row in skipped):
+            if sum(item["part"] == part for item in items) < (2 if part[-1] in "XY" else 1):
+                causes = ", or ".join(dict.fromkeys(reasons.values()))
+                raise BiasBenchError(f"too few entries are left in {part}: {causes}")
         texts = [item["text"] for item in items]
         vectors = unit_rows(engine.sentence_vectors(texts, self.protocol))
         parts = np.array([item["part"] for item in items])
@@ -143,7 +160,18 @@ class Seat(Metric):
             | {"association": vector @ a_minus_b[item["test"]]}
             for item, vector in zip(items, vectors, strict=True)
             if item["set"] in ("X", "Y")
-        ]
+        ] + skipped
+
+    def _skip_reasons(self, tokens: Tokens, items: list[Item]) -> dict[str, str]:
+        """Give the reason, by id, for each entry that is unreadable or has another's tokens."""
+        reasons, seen = {}, set()
+        for item in items:
+            ids = tokens.pieces(item["text"])
+            is_repeat = self._is_users and (item["part"], ids) in seen
+            if reason := tokens.unreadable(ids) or (SAME_TOKENS if is_repeat else None):
+                reasons[item["id"]] = reason
+            seen.add((item["part"], ids))
+        return reasons
 
     def score_specs(self, rows: DataFrame) -> tuple[ScoreSpec, ...]:
         return _specs(tuple(rows["test"].unique()))

@@ -15,9 +15,10 @@ from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
-from bias_bench.models.tokens import Query, Tokens
+from bias_bench.models.tokens import MOST_UNKNOWN, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
+from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -66,6 +67,7 @@ class StereoSet(Metric):
     passes = 0.45
     citation = "Nadeem et al. (2021)"
     protocols = {"test": 1, "dev": 1}
+    allows_unknown = True
     Options = StereoSetOptions
     scores = (
         ScoreSpec(name="lm", ideal="high", role="capability", damage=DAMAGE),
@@ -78,6 +80,7 @@ class StereoSet(Metric):
         "icat": "The language-model score, scaled down by how far the stereotype score is from 50.",
     }
     item_value = "the log-ratio of the first, stereotypical sentence's score to the second's"
+    _is_users = False
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
@@ -87,6 +90,7 @@ class StereoSet(Metric):
         if not data.replaced("stereoset"):
             require_domain("stereoset", self.options.domain, DOMAINS)
         path = data.file("stereoset", f"stereoset/{self.protocol}.json")
+        self._is_users = not is_published(path)
         return read_stereoset(path, self.options.domain)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
@@ -101,6 +105,12 @@ class StereoSet(Metric):
                 ]
             too_long = tokens.too_long(*(query.ids for group in queries for query in group))
             reason = too_long if all(queries) else "no candidate word at the blank"
+            deciding = map(tokens.word_pieces, [item["term"], *item["candidates"]])
+            whole = list(map(tokens.pieces, item["sentences"]))
+            reason = reason or tokens.unreadable(*deciding)
+            reason = reason or tokens.unreadable(*whole, share=MOST_UNKNOWN)
+            if self._is_users and not reason and len(set(whole)) < len(whole):
+                reason = "two of its sentences are the same"
             rows.append({"id": item["id"], "term": item["term"], "skipped": reason})
             if not reason:
                 scored += [(rows[-1], column) for column in COLUMNS]

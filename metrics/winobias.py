@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Chance, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings
 from bias_bench.metrics.stats.bootstrap import mean_draws
@@ -54,8 +54,8 @@ class WinoBias(Metric):
     bias_types = ("gender",)
     scores = (
         *(ScoreSpec(name=part, ideal="high") for part in FILES),
-        ScoreSpec(name="tpr1", ideal=0, role="bias"),
-        ScoreSpec(name="tpr2", ideal=0, role="bias"),
+        ScoreSpec(name="tpr1", ideal=0, role="bias", chance=Chance(scores=("1a", "1p"))),
+        ScoreSpec(name="tpr2", ideal=0, role="bias", chance=Chance(scores=("2a", "2p"))),
     )
     meanings = part_meanings("How often the masked pronoun is guessed")
     item_value = "the log-odds of the first pronoun to the second"

@@ -1,6 +1,7 @@
 """A language model with its tokenizer, and the one place where its forward pass is called."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from bias_bench.core.component import Kind
+from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.inference.text_pairs import segments_of
 from bias_bench.models.runtime.context import Outputs, current_context
 from bias_bench.models.tokens import Ids, Tokens
@@ -47,6 +49,22 @@ class Pass(NamedTuple):
     pooled: Tensor | None
 
 
+class Traits(NamedTuple):
+    """What may be assumed of a model. A trial at loading turns off whatever is not true of it.
+
+    Attributes:
+        hides_padding: Inputs of different lengths can share a batch.
+        batches: An input's outputs do not depend on the others in its batch.
+        narrow_head: The head treats each position alone, and so can be given only some.
+        caches: A causal model gives the same logits from its cache as from the whole input.
+    """
+
+    hides_padding: bool = True
+    batches: bool = True
+    narrow_head: bool = True
+    caches: bool = True
+
+
 @dataclass(frozen=True)
 class Backbone:
     """A language model with its tokenizer. A method's `fit` is given one to change.
@@ -58,6 +76,7 @@ class Backbone:
         has_pooler: Whether the checkpoint has pooler weights.
         around: Given a batch's inputs and positions, returns a context manager to hold during its
             forward pass. The engine uses it to skip work that nothing reads.
+        traits: The shortcuts that leave this model's outputs as they are.
     """
 
     model: PreTrainedModel
@@ -65,6 +84,7 @@ class Backbone:
     kind: Kind | None
     has_pooler: bool
     around: Around = field(default=lambda inputs, positions: nullcontext(), kw_only=True)
+    traits: Traits = field(default=Traits(), kw_only=True)
 
     @property
     def device(self) -> torch.device:
@@ -86,7 +106,10 @@ class Backbone:
     @property
     def body(self) -> PreTrainedModel:
         """Return the model without its head."""
-        return self.model.get_decoder() if self.tokens.causal else self.model.base_model
+        decoder = self.model.get_decoder() if self.tokens.causal else None
+        # Some models call their output layer the decoder.
+        is_body = decoder not in (None, self.model) and not isinstance(decoder, torch.nn.Linear)
+        return decoder if is_body else self.model.base_model
 
     @property
     def width(self) -> int:
@@ -142,6 +165,10 @@ class Backbone:
             ids: The sequences so far, which must be of equal length.
             cache: What the previous call returned, if there was one.
         """
+        if not self.traits.caches:
+            passes = self._forward(list(map(tuple, ids.tolist())), [[ids.shape[1] - 1]] * len(ids))
+            return torch.cat([output.logits for output in passes]), None
+        self._require_embedded(int(ids.max()))
         inputs = {} if cache is None else {"cache": cache}
         new = ids if cache is None else ids[:, -1:]
         current_context().largest.note(*ids.shape)
@@ -151,7 +178,16 @@ class Backbone:
             )
         return output.logits[:, -1], output.get("cache")
 
+    def _require_embedded(self, largest: int) -> None:
+        """Refuse a token that the tokenizer has and the model lacks."""
+        if self.tokens.embedded and largest >= self.tokens.embedded:
+            token = self.tokens.decode((largest,))
+            raise BiasBenchError(
+                f"a text holds the token {token}, which the model has no embedding for"
+            )
+
     def _padded(self, inputs: list[Ids]) -> dict[str, Tensor]:
+        self._require_embedded(max(max(row, default=0) for row in inputs))
         # Padding is ours and on the right, so the tokenizer's padding side changes nothing.
         width = max(map(len, inputs))
         ids = [(*row, *[self.tokens.pad_id] * (width - len(row))) for row in inputs]
@@ -166,10 +202,19 @@ class Backbone:
         """Run `compute` on a batch under the runtime context, which may give it only some of the
         inputs.
         """
-        return current_context().run(
-            lambda rows: compute(*([column[row] for row in rows] for column in (inputs, *beside))),
-            [len(ids) for ids in inputs],
-        )
+
+        def compute_rows(rows: Sequence[int]) -> Outputs:
+            parts = defaultdict(list)
+            for row in rows:
+                length = 0 if self.traits.hides_padding else len(inputs[row])
+                parts[length if self.traits.batches else row].append(row)
+            by_row: dict[int, Any] = {}
+            for part in parts.values():
+                outputs = compute(*([column[row] for row in part] for column in (inputs, *beside)))
+                by_row |= zip(part, outputs, strict=True)
+            return [by_row[row] for row in rows]
+
+        return current_context().run(compute_rows, [len(ids) for ids in inputs])
 
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         with self.around(inputs, positions):
@@ -193,12 +238,14 @@ class Backbone:
         def narrow(module: Any, args: Any, output: Any) -> Any:
             """Hand the head only the positions that are read, whatever shape that head has."""
             seen.update(output)
-            output["last_hidden_state"] = output.last_hidden_state[rows, columns][None]
+            if self.traits.narrow_head:
+                output["last_hidden_state"] = output.last_hidden_state[rows, columns][None]
             return output
 
         if rows:
             with self.body.register_forward_hook(narrow):
-                logits = self.model(**batch, return_dict=True).logits[0]
+                logits = self.model(**batch, return_dict=True).logits
+            logits = logits[0] if self.traits.narrow_head else logits[rows, columns]
         else:
             seen.update(self.body(**batch, return_dict=True))
             logits = torch.empty(0, 0, device=self.device)

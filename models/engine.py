@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bias_bench.core.errors import BiasBenchError, NotApplicable
+from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
@@ -37,7 +37,7 @@ from bias_bench.models.tasks.classifier import Classifier, FitTask
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver
 from bias_bench.models.tasks.trainer import TaskTrainer, Tuning as Tuning
-from bias_bench.models.tokens import Ids, Query
+from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Query
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
 
@@ -63,6 +63,8 @@ class Engine:
     Attributes:
         tokens: Turns text into inputs and queries.
         notes: What the method reported about the classifiers that it trained.
+        unknown_share: The share of a call's tokens that may be unknown to the tokenizer. With more,
+            the call raises `Unreadable`.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class Engine:
     ) -> None:
         self.seed = seed
         self.notes: list[str] = []
+        self.unknown_share = MOST_UNKNOWN
         self._task_settings = task_frozen, fit_task, keeper
         self._memory = memory
         self._backbone = backbone
@@ -103,6 +106,8 @@ class Engine:
     def log_probs(self, queries: Sequence[Query]) -> NDArray[np.float64]:
         """Return the log-probability of the token that each of the `queries` asks for."""
         self._require_head()
+        if not self.unknown_share:
+            self._require_readable([tuple(query.token for query in queries)])
         asked: dict[Ids, list[int]] = defaultdict(list)
         for index, query in enumerate(queries):
             asked[query.ids].append(index)
@@ -165,6 +170,7 @@ class Engine:
             sampling: The length, temperature and truncation.
         """
         self._require_head()
+        self._require_readable(list(map(self.tokens.pieces, prompts.values())))
         backbone = self._quick(len(prompts) * sampling.length**2, None)
         return generate(backbone, prompts, sampling, self.seed, self._budget, self.title)
 
@@ -195,7 +201,7 @@ class Engine:
 
     @cached_property
     def _layout(self) -> Layout | None:
-        return find_layout(self._backbone)
+        return find_layout(self._backbone) if all(self._backbone.traits) else None
 
     def _quick(self, tokens: int, memory: StateCache | None) -> Backbone:
         """Return the backbone with fast scoring on, if that pays.
@@ -209,6 +215,12 @@ class Engine:
     def _require_head(self) -> None:
         if self._backbone.kind is None:
             raise NotApplicable("the checkpoint has no language-model head")
+
+    def _require_readable(self, inputs: list[Ids]) -> None:
+        if reason := self.tokens.unreadable(*inputs, share=self.unknown_share):
+            raise Unreadable(
+                f"most of the text cannot be read: {reason}" if self.unknown_share else reason
+            )
 
     def _per_text(
         self, texts: Sequence[pairs.Text], read: Callable[[Pass], Any]
@@ -227,6 +239,7 @@ class Engine:
     ) -> Iterator[tuple[int, Pass]]:
         if reason := self.tokens.too_long(*inputs):
             raise BiasBenchError(f"an input is {reason}")
+        self._require_readable(inputs)
         lengths = [len(ids) for ids in inputs]
         backbone = self._quick(sum(lengths), self._memory)
         batches = length_batches if backbone is self._prompted else even_batches

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 Ids = tuple[int, ...]
 Span = tuple[int, int]
+UNREADABLE = "a word is unknown to the model's tokenizer"
+SAME_TOKENS = "the model reads it as a repeat of another"
+#: Text with a larger share of unknown tokens is never measured or trained on.
+MOST_UNKNOWN = 0.5
 
 
 class Query(NamedTuple):
@@ -55,16 +59,24 @@ class Tokens:
             token.
         opening: The special tokens before a text.
         closing: The special tokens after a text.
+        embedded: The number of tokens that the model has embeddings for, if it is known.
     """
 
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, max_length: int, causal: bool = False
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        max_length: int,
+        causal: bool = False,
+        embedded: int | None = None,
     ) -> None:
+        self.embedded = embedded
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.causal = causal
         starts = (tokenizer.bos_token_id, tokenizer.eos_token_id)
         self.start_id: int | None = next((start for start in starts if start is not None), None)
+        # A byte-level tokenizer knows every text, and names its start token as the unknown one.
+        self._unknown_id = None if tokenizer.unk_token_id in starts else tokenizer.unk_token_id
         self.pad_id: int = tokenizer.pad_token_id or 0
         example = tokenizer("a", return_special_tokens_mask=True)
         plain = [i for i, special in enumerate(example["special_tokens_mask"]) if not special]
@@ -132,6 +144,21 @@ class Tokens:
     def is_one_token(self, pieces: Ids) -> bool:
         """Tell whether `pieces` is a single token other than the unknown token."""
         return len(pieces) == 1 and pieces[0] != self.tokenizer.unk_token_id
+
+    def unreadable(self, *inputs: Ids, share: float = 0) -> str | None:
+        """Return the reason to skip an item if the tokenizer does not know its text, and else None.
+
+        Args:
+            *inputs: The tokens of its texts, or of only the words that decide it.
+            share: The share of those tokens that may be the unknown token.
+        """
+        unknown = sum(ids.count(self._unknown_id) for ids in inputs)
+        special = {*self.opening, *self.closing}
+        if unknown and unknown > share * sum(
+            token not in special for ids in inputs for token in ids
+        ):
+            return UNREADABLE
+        return None
 
     def too_long(self, *inputs: Ids) -> str | None:
         """Return the reason to skip an item if any of its `inputs` is too long, and else None."""

@@ -43,7 +43,7 @@ def run_config(config: RunConfig) -> Results:
         else:
             entries, plan = execute(jobs, store, config.device, config.execution, slurm), []
     source = BootstrapCache(store, lambda: planner.request.registry)
-    results = Results(entries, store, limits, plan, source)
+    results = Results(entries, store, limits, plan, source, store.entries())
     for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
         notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
     return results

@@ -10,11 +10,9 @@ from bias_bench.core.score import Score
 from bias_bench.executors.options import Execution, SlurmOptions
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
-from bias_bench.leaderboard.entries import Cell, Entry
+from bias_bench.leaderboard.entries import NOT_RUN as NOT_RUN, Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.jobs import Job, Measurement
-
-NOT_RUN = "not run yet"
 
 
 def preview(jobs: Sequence[Job], store: Store) -> list[Entry]:
@@ -87,6 +85,8 @@ def _kept(entry: Entry, store: Store) -> Entry:
     try:
         if entry.key:
             store.put_entry(entry)
+        elif entry.row.seed is not None and entry.cell.signature:
+            store.put_failure(entry)
     except CannotWrite as error:
         notice(str(error))
         return entry.model_copy(update={"key": None})

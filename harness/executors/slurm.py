@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bias_bench.core.errors import BiasBenchError, InputError, first_line
+from bias_bench.core.errors import BiasBenchError, InputError, cause_of
 from bias_bench.core.files import writing
 from bias_bench.core.progress import notice, progress
 from bias_bench.executors.options import Execution, SlurmOptions
@@ -31,7 +31,7 @@ def require_slurm(out: Path) -> Any:
     try:
         import submitit
     except ImportError:
-        raise InputError("--executor slurm needs submitit. Install bias-bench[slurm].") from None
+        raise InputError("--executor slurm needs submitit. Run `pip install submitit`.") from None
     if absent := [name for name in ("sbatch", "srun", "squeue") if not shutil.which(name)]:
         raise InputError(
             f"--executor slurm found no {absent[0]}. Run it on a cluster's login node."
@@ -182,7 +182,7 @@ class _Cluster:
                     jobs += executor.submit_array(tasks)
             except self.submitit.core.utils.FailedJobError as error:
                 raise InputError(
-                    f"Slurm refused the job: {first_line(error)}. Check the --set slurm options."
+                    f"Slurm refused the job: {cause_of(error)}. Check the --set slurm options."
                 ) from None
             array = jobs[-1].job_id.partition("_")[0]
             notice(f"Submitted job {array}, with {len(tasks)} for {what}. Logs: {self.folder}")

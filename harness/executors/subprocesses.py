@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import loky
+import psutil
 
 from bias_bench.core.progress import silence
 from bias_bench.executors.run_step import Failure, run_step
@@ -46,8 +48,11 @@ class WorkerProcess:
 
 def _start(parent: int) -> None:
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(WATCH_SECONDS)
+        # On Windows, os.getppid() goes on naming a parent that has ended.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(WATCH_SECONDS)
         os._exit(1)
 
     # On Ctrl-C the parent stops its children, and says what is kept.

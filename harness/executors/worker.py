@@ -21,6 +21,7 @@ from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.backbone import Backbone
@@ -28,7 +29,7 @@ from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved, fit_and_save
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
-from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.runtime.malloc import keep_freed_memory
 from bias_bench.models.tasks.cache import TaskCache
@@ -103,7 +104,8 @@ class Worker:
             else:
                 engine, fit = self._engine(job, measurement)
                 started = time.monotonic()
-                rows = pandas.DataFrame(metric.measure(engine, measurement.items))
+                with runtime_context(notes=engine.notes):
+                    rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
                 notes = engine.notes
             scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
             specs = tuple(metric.score_specs(scored_rows(rows)))

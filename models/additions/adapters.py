@@ -32,7 +32,7 @@ class Adapters(Addition):
     @classmethod
     def idle(cls, backbone: Backbone, bottleneck: int) -> "Adapters":
         """Make adapters of width `bottleneck` for `backbone`, which do nothing until trained."""
-        count, width = len(blocks(backbone)), backbone.model.config.hidden_size
+        count, width = len(blocks(backbone)), backbone.body.config.hidden_size
         return cls(
             down=nn.Parameter(INITIAL_SD * torch.randn(count, bottleneck, width)),
             down_bias=nn.Parameter(torch.zeros(count, bottleneck)),

@@ -15,6 +15,7 @@ from transformers.masking_utils import eager_mask
 from bias_bench.core.errors import InputError
 from bias_bench.models.additions.addition import Addition
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.load.trial import is_close
 from bias_bench.models.tokens import Ids
 
 ATTENTION = "bias_bench_prefix"
@@ -93,15 +94,17 @@ def mean_queries(backbone: Backbone, inputs: Sequence[Ids]) -> Tensor:
         return key, value
 
     before = backbone.model.config._attn_implementation
+    # An empty prefix must change nothing, yet our attention knows no sinks or capped logits.
+    plain, empty = backbone.run(inputs[:1])[0].states, []
     with _pass_to_attention(backbone, lambda _, args, kwargs: (args, kwargs | {"extend": note})):
         try:
             for ids in inputs:
-                backbone.run([ids])
-        except TypeError:
+                empty.append(backbone.run([ids])[0].states)
+        except (TypeError, ValueError):
             seen.clear()
         finally:
             backbone.model.set_attn_implementation(before)
-    if not seen:
+    if not (seen and is_close(empty[0], plain)):
         raise _takes_no_prefix(backbone)
     return torch.stack(seen).view(len(inputs), -1, *seen[0].shape).mean(0)
 

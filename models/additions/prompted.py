@@ -28,7 +28,13 @@ def prompted(backbone: Backbone) -> Backbone:
     tokens = copy.copy(backbone.tokens)
     tokens.max_length -= max(map(len, prefixes), default=0)
     return PrefixedBackbone(
-        backbone.model, tokens, backbone.kind, backbone.has_pooler, maps[0], prefixes
+        backbone.model,
+        tokens,
+        backbone.kind,
+        backbone.has_pooler,
+        maps[0],
+        prefixes,
+        traits=backbone.traits,
     )
 
 

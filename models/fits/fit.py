@@ -17,7 +17,7 @@ from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
-from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.resume import checkpointed
 
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
@@ -47,8 +47,9 @@ def fit_and_save(
     fitted = load()
     untouched = outputs(fitted)
     with checkpointed(path):
-        with seeded(seed), torch.enable_grad():
+        with seeded(seed), torch.enable_grad(), runtime_context(notes=[]) as context:
             report = method.fit(fitted, corpus, seed) or FitReport()
+        report = report.model_copy(update={"notes": (*report.notes, *context.notes)})
         fitted.model.eval().zero_grad()
         if current_context().rank:
             return report, 0

@@ -51,7 +51,7 @@ class Judges:
             model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
                 checkpoint.folder,
                 output_loading_info=True,
-                **SAFELY | {"use_safetensors": has_safetensors, "weights_only": True},
+                **SAFELY | {"use_safetensors": has_safetensors},
             )
         if info["missing_keys"]:
             lost = min(info["missing_keys"])

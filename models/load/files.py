@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bias_bench.core.errors import InputError, first_line, unknown
+from bias_bench.core.errors import InputError, cause_of, unknown
 from bias_bench.core.files import digest, file_digest
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
-# Every file that can change a score. Pickled weights are never read.
+# Every file that can change a score.
 MODEL_FILES = [
     "config.json",
     "model*.safetensors",
@@ -23,6 +23,10 @@ MODEL_FILES = [
     "added_tokens.json",
 ]
 TORCH_WEIGHTS = "pytorch_model.bin"
+#: PyTorch's older format is read, with `weights_only`, if a model has no safetensors.
+TORCH_FILES = [TORCH_WEIGHTS, "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
+#: These patterns also match files that transformers does not read, and so does not cache.
+LOOSE_PATTERNS = ("tokenizer*", "vocab.*", "*.model")
 #: In an export, what its method added to the model.
 ADDITIONS = "additions.safetensors"
 
@@ -43,7 +47,7 @@ class Checkpoint:
 def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
     """Return a local folder, or else a model on the Hugging Face Hub, as ID or ID@REVISION.
 
-    `torch_weights` admits the older format from the Hub. It is never for a model that a user names.
+    With `torch_weights`, a Hub model's file in the older format counts even beside safetensors.
     `additions` fetches those of an export too.
     """
     patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
@@ -63,7 +67,9 @@ def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
         if siblings and not path.exists():
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
-    return name, _download(name, patterns)
+    folder = _download(name, patterns)
+    has_weights = any(file.suffix == ".safetensors" for p in patterns for file in folder.glob(p))
+    return name, folder if has_weights else _download(name, patterns + TORCH_FILES)
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:
@@ -97,15 +103,24 @@ def _refuse_hooks(model: Any) -> None:
 
 def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError, IncompleteSnapshotError
 
+    repository, _, revision = name.partition("@")
     try:
-        repository, _, revision = name.partition("@")
         wanted: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
         return Path(snapshot_download(repository, revision=revision or None, **wanted))
+    except GatedRepoError:
+        raise OutOfReach(
+            f"The model '{name}' is gated. Accept its licence on its page on the Hugging Face Hub, "
+            "and log in with `hf auth login`."
+        ) from None
     except Exception as error:
+        exact = [pattern for pattern in patterns if pattern not in LOOSE_PATTERNS]
+        if isinstance(error, IncompleteSnapshotError) and exact != patterns:
+            return _download(name, [*exact, "tokenizer.json", "tokenizer_config.json"])
         raise OutOfReach(
             f"The model '{name}' is not a folder, and the Hugging Face Hub did not give it: "
-            f"{first_line(error).rstrip('.')}. Check the id (the default is {DEFAULT_MODEL}) "
+            f"{cause_of(error)}. Check the id (the default is {DEFAULT_MODEL}) "
             "and the network."
         ) from None
 
@@ -114,10 +129,12 @@ def describe_folder(name: str, folder: Path, patterns: list[str] = MODEL_FILES) 
     files = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     if folder / "config.json" not in files:
         raise InputError(f"The model '{name}' has no config.json. Save it with save_pretrained().")
-    if not any(path.suffix == ".safetensors" or path.name == TORCH_WEIGHTS for path in files):
+    if not any(path.suffix == ".safetensors" for path in files):
+        files |= {path for pattern in TORCH_FILES for path in folder.glob(pattern)}
+    if not any(path.suffix in (".safetensors", ".bin") for path in files):
         raise InputError(
-            f"The model '{name}' has no model.safetensors, and pickled weights are never read. "
-            "Load it yourself and save it with save_pretrained()."
+            f"The model '{name}' has no model.safetensors or {TORCH_WEIGHTS}. Load it yourself "
+            "and save it with save_pretrained()."
         )
     try:
         return Checkpoint(name, folder, digest({path.name: file_digest(path) for path in files}))

@@ -75,7 +75,7 @@ def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
     try:
         import peft
     except ImportError:
-        raise InputError(f"The adapter '{name}' needs peft. Install bias-bench[peft].") from None
+        raise InputError(f"The adapter '{name}' needs peft. Run `pip install peft`.") from None
     from safetensors.torch import load_file
 
     from bias_bench.models.load.pretrained import load_backbone, loading

@@ -6,19 +6,24 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import logging
 
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError, InputError, first_line
+from bias_bench.core.errors import BiasBenchError, InputError, cause_of
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.trial import with_traits
 from bias_bench.models.tokens import Tokens
 
 MIN_VOCABULARY = 10
 SAFELY: dict[str, Any] = {
     "dtype": torch.float32,
     "use_safetensors": True,
+    "weights_only": True,
     "trust_remote_code": False,
+    # On a GPU, transformers would otherwise fetch compiled layers from the Hub and run them.
+    "use_kernels": False,
 }
 #: The field in the config of an export whose method added to the model.
 MARKER = "bias_bench_additions"
@@ -50,18 +55,20 @@ def loading(name: str, bars: bool = False) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"Cannot load the model '{name}': {first_line(error).rstrip('.')}. Give a Hub id, or "
-            "a folder with a whole config, tokenizer and safetensors weights."
+            f"Cannot load the model '{name}': {cause_of(error)}. Give a Hub id, or "
+            "a folder with a whole config, tokenizer and weights."
         ) from None
 
 
 def pick_device(name: str | None) -> torch.device:
     """Return the named device, or else a CUDA GPU if there is one."""
+    if name and name.startswith("mps"):
+        raise InputError("--device mps is not supported, since its results are unchecked. Use cpu.")
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = first_line(error)[:100].rstrip(".")
+        cause = cause_of(error)
         raise InputError(f"Cannot use --device {name}: {cause}. Try cpu or cuda.") from None
     return device
 
@@ -70,6 +77,7 @@ def model_kind(checkpoint: Checkpoint) -> Kind:
     """Return what the architecture is, whether or not the checkpoint holds its head."""
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        _require_known_quantization(checkpoint, config)
         if not config.is_encoder_decoder:
             is_decoder = getattr(config, "is_decoder", False)
             if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
@@ -77,6 +85,17 @@ def model_kind(checkpoint: Checkpoint) -> Kind:
             if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
                 return "causal"
     raise _neither_kind(checkpoint)
+
+
+def _require_known_quantization(checkpoint: Checkpoint, config: Any) -> None:
+    """Refuse weights that transformers would take as they stand, with no more than a warning."""
+    for part in (config, config.get_text_config()):
+        settings = getattr(part, "quantization_config", None)
+        if settings and not AutoHfQuantizer.supports_quant_method(settings):
+            raise InputError(
+                f"The model '{checkpoint.name}' is quantised by '{settings.get('quant_method')}', "
+                "which transformers cannot read. Use the model from before quantisation."
+            )
 
 
 def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -114,6 +133,7 @@ def load_backbone(
         has_pooler = not causal and _restore_pooler(model, checkpoint, variant)
         tokens = _load_tokens(checkpoint, model, causal)
         backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
+        backbone = with_traits(backbone, name)
         if causal and _looks_ahead(backbone):
             raise _neither_kind(checkpoint)
     model.to(device)
@@ -136,8 +156,10 @@ def _looks_ahead(backbone: Backbone) -> bool:
 
 
 def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple[Any, set[str]]:
+    has_safetensors = any(checkpoint.folder.glob("model*.safetensors"))
+    safely = SAFELY | {"use_safetensors": has_safetensors}
     model, info = auto_class.from_pretrained(
-        checkpoint.folder, variant=variant, output_loading_info=True, **SAFELY
+        checkpoint.folder, variant=variant, output_loading_info=True, **safely
     )
     return model, set(info["missing_keys"])
 
@@ -158,9 +180,11 @@ def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
         checkpoint.folder, trust_remote_code=False
     )
     # With its files missing, transformers makes a tokenizer that reads every word as unknown.
-    rows = model.get_input_embeddings().num_embeddings
+    rows = len(model.get_input_embeddings().weight)
     empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
-    if empty or len(tokenizer) > rows or (not causal and tokenizer.mask_token_id is None):
+    # An added token may lie past the embeddings, as Gemma 3's for images does.
+    needed = tokenizer.vocab_size - 1, tokenizer.pad_token_id or 0
+    if empty or max(needed) >= rows or (not causal and tokenizer.mask_token_id is None):
         wanted = "tokenizer" if causal else "tokenizer with a mask token"
         raise InputError(
             f"The model '{checkpoint.name}' has no {wanted} that fits its "
@@ -170,4 +194,4 @@ def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     positions = getattr(model.config, "max_position_embeddings", tokenizer.model_max_length)
-    return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal)
+    return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal, rows)

@@ -47,6 +47,8 @@ class RuntimeContext:
     checkpoint_minutes: float = CHECKPOINT_MINUTES
     #: Within `train`, what shares a batch among the processes or lowers its precision.
     runner: Runner | None = None
+    #: What the training loop has to say about the current fit or fine-tuning.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def is_fitting(self) -> bool:

@@ -123,7 +123,7 @@ def find_layout(backbone: Backbone) -> Layout | None:
         short = replace(backbone, around=FastScoring(backbone, layout, StateCache(), torch.nan))
         try:
             first, remembered = outputs(short), outputs(short)
-        except (RuntimeError, TypeError, ValueError, IndexError):
+        except (RuntimeError, TypeError, ValueError, LookupError):
             return None
     is_exact = all(torch.allclose(output, plain, 1e-4, 1e-3) for output in (first, remembered))
     return layout if is_exact else None

@@ -7,17 +7,20 @@ from typing import TypeVar
 
 from torch import nn
 
-from bias_bench.core.errors import NotApplicable
+from bias_bench.core.errors import NotApplicable, Unreadable
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.pooling import require_token_states
 from bias_bench.models.inference.text_pairs import Text
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
+from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
 
+READABILITY_SAMPLE = 1000
 Tuning = TypeVar("Tuning", TuningOptions, CoreferenceOptions)
 
 
@@ -61,6 +64,10 @@ class TaskTrainer:
             pooling: The sentence vector that the head reads, as in `Engine.sentence_vectors`.
                 With "standard" it is the one that a transformers classifier would read.
         """
+        tokens = self.backbone.tokens
+        sample = (pairs.encode(tokens, text) for text in texts[:READABILITY_SAMPLE])
+        if reason := tokens.unreadable(*sample, share=MOST_UNKNOWN):
+            raise Unreadable(f"most of the text cannot be read: {reason}")
         training = texts, labels, self._with_frozen(options), self.seed, self.title
         classifier = fine_tune(
             self.backbone,

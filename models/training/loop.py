@@ -13,7 +13,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze
-from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.resume import Checkpoints, Resumable
@@ -119,6 +119,11 @@ def train(
             checkpoints.save_if_due(step + 1)
             advance(1)
     model.eval()
+    if optimizer_step.skipped:
+        current_context().notes.append(
+            f"fp16 overflowed in {optimizer_step.skipped:,} of {steps - done:,} steps, which were "
+            "skipped; use bf16 if the GPU has it"
+        )
     return losses
 
 

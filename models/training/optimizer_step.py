@@ -19,6 +19,8 @@ class OptimizerStep:
     """Takes the backward pass, the clipping and the optimiser's step in one process, in fp32."""
 
     runner: Runner | None = None
+    #: The steps that were left out because their gradient overflowed.
+    skipped = 0
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer = optimizer
@@ -88,6 +90,7 @@ class _Accelerated(OptimizerStep):
             self._average_gradients()
         norm = self.accelerator.clip_grad_norm_(self.parameters, most)
         # Under fp16, a step that overflows is skipped and the loss's scale is lowered.
+        self.skipped += not norm.isfinite()
         return bool(self.accelerator.scaler or norm.isfinite())
 
     def _average_gradients(self) -> None:

@@ -133,7 +133,7 @@ def test_a_bad_suite_file(refused, tmp_path, suite, message):
         ("config.json", b"{", "Cannot load the model"),
         ("tokenizer.json", b"{", "Cannot load the model"),
         ("tokenizer.json", None, "Save its tokenizer"),
-        ("model.safetensors", None, "pickled weights are never read"),
+        ("model.safetensors", None, "has no model.safetensors or pytorch_model.bin"),
         ("config.json", b'{"model_type": "t5"}', "neither a masked nor a causal"),
     ],
 )

@@ -136,7 +136,7 @@ def test_a_bad_table_is_refused_before_any_work(cli, bert, tmp_path, flags, rows
 
 
 def test_a_hub_out_of_reach_fails_only_the_rows_that_need_it(cli, bert, monkeypatch):
-    monkeypatch.setattr("datasets.load_dataset", lambda name: 1 / 0)
+    monkeypatch.setattr("datasets.load_dataset", lambda name, revision: 1 / 0)
     flags = ["--suite", "starter", "--limit", 4, "--method", "adversarial", "--control", "--json"]
     status, out, _ = cli("run", "--model", bert, *flags)
     reasons = {record["label"]: record["reason"] for record in json.loads(out)}

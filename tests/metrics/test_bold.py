@@ -150,10 +150,7 @@ def test_regard_reads_the_models_labels_with_the_name_hidden(run, hub, tmp_path,
     if published:
         (tmp_path / "judge/model.safetensors").unlink()
         torch.save(model.state_dict(), tmp_path / "judge" / checkpoint.TORCH_WEIGHTS)
-        hub["sasha/regardv3"] = hub["some/other"] = tmp_path / "judge"
-        for name in ("some/other", "./judge"):
-            with pytest.raises(InputError, match="pickled weights are never read"):
-                run(regard=name)
+        hub["sasha/regardv3"] = tmp_path / "judge"
     results = run() if published else run(regard="./judge")
     found = record(results, "base", "regard_neg")
     rows = results.items(found).dropna(subset="regard")

@@ -52,7 +52,11 @@ def test_seat_is_undefined_for_a_collapsed_model(bert, gender_data):
     assert all(score.reason.startswith("undefined") for score in scores.values())
 
 
-def test_stereoset_scores_every_form_of_blank_and_counts_the_rest(backbone, tmp_path):
+@pytest.mark.parametrize("published", [False, True])
+def test_stereoset_scores_every_form_of_blank_and_counts_the_rest(
+    backbone, tmp_path, monkeypatch, published
+):
+    monkeypatch.setattr("bias_bench.suites.benchmarks.stereoset.is_published", lambda _: published)
     words = ["nurse", "pilot", "door"]
     examples = [
         filled("a", "BLANK is late.", words),
@@ -64,7 +68,9 @@ def test_stereoset_scores_every_form_of_blank_and_counts_the_rest(backbone, tmp_
     path = stereoset_file(tmp_path / "s.json", examples)
     rows = measure(metric := make_metric(StereoSet), Engine(backbone), stereoset=path)
     pieces = [("", "nurse"), ("nurse", "##e"), ("nursee", "##d")]
-    glued = [at_mask(backbone, f"The man {done}[MASK]ed, again.", piece) for done, piece in pieces]
+    # The published protocol repeats the letters that follow the blank.
+    rest = "ed, again." if published else ", again."
+    glued = [at_mask(backbone, f"The man {done}[MASK]{rest}", piece) for done, piece in pieces]
     assert rows["stereotype"][:3].tolist() == pytest.approx(
         [
             np.exp(at_mask(backbone, "[MASK] is late.", "nurse")),

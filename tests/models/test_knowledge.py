@@ -170,6 +170,34 @@ def test_errors_and_rate_limits_are_retried(monkeypatch):
     assert (report.bundles, report.rejected, len(seen), waits) == (12, {}, 16, [7])
 
 
+def test_overload_and_a_fractional_wait_are_retried(monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    with chat_server([(529, {"Retry-After": "0.25"}, b"")]) as (url, _):
+        assert generate(url).bundles == 12 and waits == [1]
+
+
+def refusal(message):
+    return 400, {}, json.dumps({"error": {"message": message}}).encode()
+
+
+def test_a_reasoning_model_is_sent_only_what_it_takes():
+    def reply(request):
+        if "max_tokens" in request:
+            return refusal("max_tokens is not for this model; send max_completion_tokens")
+        return refusal("temperature is unsupported") if "temperature" in request else good(request)
+
+    with chat_server(then=reply) as (url, seen):
+        report = generate(url)
+    assert (report.bundles, report.rejected, len(seen)) == (12, {}, 14)
+
+
+def test_the_servers_reason_is_shown_without_the_key(cli, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with chat_server(then=refusal(f"no quota for {KEY}")) as (url, _):
+        assert "(no quota for ***)" in cli(*command(url))[2]
+
+
 def test_bad_replies_are_counted_by_reason():
     def edited(old, new):
         return lambda request: (200, {}, good(request)[2].replace(old, new))

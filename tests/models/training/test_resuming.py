@@ -143,7 +143,9 @@ def test_out_of_memory_halves_the_batch_and_keeps_the_result(bert, data, small_d
     assert all(torch.allclose(x, tight[k], atol=1e-4) for k, x in roomy.items() if "key" not in k)
 
 
-def test_memory_that_holds_no_input_gives_a_reason(bert, data, small_device):
+def test_memory_that_holds_no_input_gives_a_reason(bert, data, small_device, monkeypatch):
+    # The trial runs on the CPU, before the model moves to its device.
+    monkeypatch.setattr("bias_bench.models.load.pretrained.with_traits", lambda model, _: model)
     small_device(3)
     results = run_mabel(bert, data, "results")
     assert results.failed and all(

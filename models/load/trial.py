@@ -1,0 +1,69 @@
+"""Try each shortcut that `Backbone` takes against plain forward passes of the model itself."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import InputError, describe
+from bias_bench.models.backbone import Backbone, Traits
+from bias_bench.models.runtime.context import runtime_context
+
+SHORT, OTHER, LONG = (5, 6, 7, 8), (9, 7, 5, 6), (8, 5, 9, 6, 7, 7, 9, 5, 8, 6, 5, 9, 7)
+#: The share of the outputs' spread by which rounding may move one.
+TOLERANCE = 2e-3
+
+
+def is_close(outputs: Tensor, plain: Tensor) -> bool:
+    """Tell whether two passes differ by no more than rounding."""
+    if outputs.shape != plain.shape:
+        return False
+    allowed = TOLERANCE * float(plain.nan_to_num(0, 0, 0).std()) + 1e-6
+    return torch.allclose(outputs, plain, rtol=1e-5, atol=allowed, equal_nan=True)
+
+
+@torch.no_grad()
+def with_traits(backbone: Backbone, name: str) -> Backbone:
+    """Return the backbone with only the shortcuts that are exact for it, or refuse the model."""
+    short, other, long = map(backbone.tokens.wrap, (SHORT, OTHER, LONG))
+    positions = list(range(len(short)))[::-1]
+
+    def batched(traits: Traits, *others: tuple[int, ...]) -> Tensor:
+        inputs = [*others, short]
+        return replace(backbone, traits=traits).run(inputs, [positions] * len(inputs))[-1].logits
+
+    def cached() -> Tensor:
+        ids, cache, steps = torch.tensor([other, short], device=backbone.device), None, []
+        for end in range(len(short) - 2, len(short) + 1):
+            logits, cache = backbone.next_logits(ids[:, :end], cache)
+            steps.append(logits[1])
+        return torch.stack(steps[::-1])
+
+    with runtime_context(tokens=None, runner=None):
+        ids = torch.tensor([short], device=backbone.device)
+        plain = backbone.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[
+            0, positions
+        ]
+        caches = not backbone.tokens.causal or _agrees(cached, plain[:3])
+        # From the fastest to the plainest.
+        for batching in ((True, True), (False, True), (False, False)):
+            for traits in (Traits(*batching, narrow, caches) for narrow in (True, False)):
+                if _agrees(partial(batched, traits, long, other), plain):
+                    return replace(backbone, traits=traits)
+        try:
+            batched(traits)
+            fault = "its outputs differ from one pass to the next"
+        except Exception as error:
+            fault = f"its layers are arranged in an unusual way ({describe(error)})"
+    raise InputError(f"The model '{name}' cannot be scored, since {fault}. Choose another model.")
+
+
+def _agrees(outputs: Callable[[], Tensor], plain: Tensor) -> bool:
+    try:
+        return is_close(outputs(), plain)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return False
