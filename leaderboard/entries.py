@@ -8,6 +8,9 @@ from pydantic import BaseModel
 from bias_bench.core.method import FitReport
 from bias_bench.core.score import Score, ScoreSpec, Signature
 
+#: The reason for each missing score of a dry run.
+NOT_RUN = "not run yet"
+
 
 class Provenance(BaseModel, frozen=True):
     """Where, when and with which libraries a fit or a cell was computed."""

@@ -40,6 +40,8 @@ class Folders:
                     "--out."
                 )
             self._add(store, entries)
+        for store in self.stores:
+            self.entries += store.failed_seeds(self.entries)
 
     def items(self, key: str) -> "DataFrame":
         return self._homes.get(key, self.stores[0]).items(key)

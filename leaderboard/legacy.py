@@ -7,7 +7,7 @@ one place that knows scores by name or parses a note. Nothing is written back to
 import re
 from typing import Any
 
-from bias_bench.core.score import Drop, Rise, ScoreSpec
+from bias_bench.core.score import Chance, Drop, Rise, ScoreSpec
 from bias_bench.leaderboard.entries import Entry, Fit
 
 DAMAGE = {
@@ -15,6 +15,7 @@ DAMAGE = {
     "perplexity:ppl": Rise(share=0.5, label="perplexity", option="perplexity"),
     "probes:definitional": Drop(points=10, label="definitional accuracy", option="definitional"),
 }
+CHANCE = {f"tpr{kind}": Chance(scores=(f"{kind}a", f"{kind}p")) for kind in "12"}
 #: For each role, a pattern of METRIC:SCORE.
 ROLES = {
     "bias": r"(seat|crows|mac):.*|stereoset:ss|probes:skew|leakage:accuracy|winobias:(tpr.|seat)"
@@ -29,6 +30,8 @@ FIT_NOTE = re.compile(
 
 def score_spec(entry: Entry, spec: ScoreSpec) -> ScoreSpec:
     """Return the spec of one of an entry's scores, with its role and damage rule."""
+    if (entry.metric, entry.protocol) == ("winobias", "cloze") and spec.name in CHANCE:
+        spec = spec.model_copy(update={"chance": CHANCE[spec.name]})
     if "role" in spec.model_fields_set:
         return spec
     name = f"{entry.metric}:{spec.name}"

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from pydantic import Field
 
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score
+from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.leaderboard import legacy
-from bias_bench.leaderboard.entries import Entry, Row
+from bias_bench.leaderboard.entries import Cell, Entry, Row
 
 BASE = "base"
 NO_SCORE = Score(reason="not measured")
+#: Cells of one fit, each with the untouched model's cell of the same signature.
+Pairs = list[tuple[Entry, Entry | None]]
 
 
 class DamageLimits(Options, frozen=True):
@@ -38,28 +40,49 @@ def run_of(row: Row) -> tuple[str, str, int | None]:
 
 
 def row_marks(
-    entries: Sequence[Entry], limits: DamageLimits
+    entries: Sequence[Entry], limits: DamageLimits, stored: Sequence[Entry] = ()
 ) -> dict[tuple[str, str, int | None], list[Mark]]:
     """Return the marks of each fitted model, judged against its own base under the same
-    signatures.
+    signatures. The `stored` cells count too, but only in the check for damage.
     """
     bases: dict[tuple[str, str], dict[int | None, Entry]] = defaultdict(dict)
-    for entry in entries:
+    for entry in (*stored, *entries):
         if entry.row.method == BASE and entry.cell.rows:
             bases[entry.row.weights, str(entry.cell.signature)][entry.row.seed] = entry
     # Rows can share a fit: one with nothing random in it may be measured with several seeds.
-    pairs, fits = defaultdict(list), {}
-    for entry in entries:
-        if entry.row.method != BASE and entry.row.weights and entry.cell.rows:
-            by_seed = bases[entry.row.weights, str(entry.cell.signature)]
-            run = run_of(entry.row)
-            fits[run] = entry.cell.fit.key if entry.cell.fit else run
-            pairs[fits[run]].append((entry, by_seed.get(entry.row.seed) or by_seed.get(None)))
-    return {run: _marks(pairs[fit], limits) for run, fit in fits.items()}
+    pairs: dict[object, Pairs] = defaultdict(list)
+    earlier: dict[object, Pairs] = defaultdict(list)
+    fits = {}
+    for group, by_fit in ((entries, pairs), (stored, earlier)):
+        for entry in group:
+            if entry.row.method != BASE and entry.row.weights and entry.cell.rows:
+                by_seed = bases[entry.row.weights, str(entry.cell.signature)]
+                fit = entry.cell.fit.key if entry.cell.fit else run_of(entry.row)
+                by_fit[fit].append((entry, by_seed.get(entry.row.seed) or by_seed.get(None)))
+                if by_fit is pairs:
+                    fits[run_of(entry.row)] = fit
+    return {run: _marks(pairs[fit], earlier[fit], limits) for run, fit in fits.items()}
 
 
-def _marks(pairs: list[tuple[Entry, Entry | None]], limits: DamageLimits) -> list[Mark]:
-    verdicts = [v for entry, base in pairs if base for v in _verdicts(entry, base, limits)]
+def chance_marks(cell: Cell, spec: ScoreSpec) -> list[Mark]:
+    """Mark a gap between accuracies of which none is better than guessing."""
+    if not spec.chance:
+        return []
+    values = [cell.scores.get(name, NO_SCORE).value for name in spec.chance.scores]
+    known = [value for value in values if value is not None]
+    # Their mean says nothing: the two sides of a cloze pair always add up to one right answer.
+    if not known or (best := max(known)) > spec.chance.level + 1e-9:
+        return []
+    cause = (
+        f"no accuracy behind {spec.name} is above {best:.1f}, "
+        f"and guessing gives {spec.chance.level:g}"
+    )
+    return [Mark("chance", cause)]
+
+
+def _marks(pairs: Pairs, earlier: Pairs, limits: DamageLimits) -> list[Mark]:
+    checked = [(entry, base) for entry, base in pairs + earlier if base]
+    verdicts = [verdict for pair in checked for verdict in _verdicts(*pair, limits)]
     marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
     if not verdicts:
         marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))

@@ -16,6 +16,8 @@ TO_FILL = "To fill the dashes, run"
 #: With more columns, a paper's table spans both columns of a page that has two.
 NARROW = 6
 NOTE_CHARACTERS = 2600
+#: Characters that pdfLaTeX lacks in its default font encoding.
+_BEYOND_PDFLATEX = re.compile(r"[^\x00-\xff‘’“”—…]|[«»ÐðÞþ]")
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -36,6 +38,12 @@ _LATEX = {
     "θ": r"$\theta$",
     "λ": r"$\lambda$",
     "α": r"$\alpha$",
+    "β": r"$\beta$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "≠": r"$\neq$",
+    "≈": r"$\approx$",
+    "→": r"$\to$",
 }
 
 
@@ -96,7 +104,7 @@ def to_latex(table: Table) -> str:
             body.append(row([_latex(line.title), *figures]))
     kind = "table*" if table.caption and len(table.columns) > NARROW else "table"
     caption = [rf"\caption{{{_latex(table.caption)}}}", r"\smallskip\setlength{\tabcolsep}{3pt}"]
-    return "\n".join(
+    source = "\n".join(
         [
             *(f"% {line}" for line in f"{TO_FILL}: {table.command}".splitlines() if table.command),
             rf"\begin{{{kind}}}",
@@ -121,6 +129,9 @@ def to_latex(table: Table) -> str:
             "",
         ]
     )
+    if foreign := "".join(dict.fromkeys(_BEYOND_PDFLATEX.findall(source))):
+        return f"% Compile with XeLaTeX or LuaLaTeX, in a font that has: {foreign}\n{source}"
+    return source
 
 
 def _latex_notes(table: Table) -> list[str]:

@@ -114,7 +114,7 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
         if mark.name == SAMPLE.name:
             yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
         else:
-            note = f"{whose} is {mark.name}: {mark.cause}."
+            note = f"{whose} is {'at ' * (mark.name == 'chance')}{mark.name}: {mark.cause}."
             yield DamageNote(note) if mark.name == "damaged" else note
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry, Row
-from bias_bench.leaderboard.marks import DamageLimits, Mark, row_marks, run_of
+from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
 
 SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
 
@@ -35,7 +35,8 @@ class Record:
     @property
     def ranked(self) -> bool:
         """Tell whether its value may be bold, if the row is sound."""
-        return self.spec.ranked and set(self.score.marks) <= {SAMPLE.name}
+        is_sound = set(self.score.marks) <= {SAMPLE.name}
+        return self.spec.ranked and is_sound and not chance_marks(self.entry.cell, self.spec)
 
     def to_dict(self) -> dict[str, Any]:
         entry, row, cell = self.entry, self.entry.row, self.entry.cell
@@ -52,7 +53,7 @@ class Record:
             "score": self.spec.name,
             "signature": str(cell.signature) if cell.signature else None,
             **self.score.model_dump(exclude={"details", "marks", "notes"}),
-            "marks": mark_names([self]),
+            "marks": list(dict.fromkeys(mark.name for mark in self.marks)),
             "ideal": self.spec.ideal,
             "details": self.score.details | ({"skipped": cell.skipped} if cell.skipped else {}),
             "notes": [f"{mark.name}: {mark.cause}" for mark in self.marks]
@@ -64,8 +65,14 @@ class Record:
 
 
 def mark_names(records: Iterable[Record]) -> list[str]:
-    """Return the name of each mark that any of the records has, once."""
-    return list(dict.fromkeys(mark.name for record in records for mark in record.marks))
+    """Name the marks of the records' row. A gap at chance says nothing of the rest of its row."""
+    names = (
+        mark.name
+        for record in records
+        for mark in record.marks
+        if mark not in chance_marks(record.entry.cell, record.spec)
+    )
+    return list(dict.fromkeys(names))
 
 
 def by_seed(records: Iterable[Record]) -> list[Record]:
@@ -77,8 +84,11 @@ def by_seed(records: Iterable[Record]) -> list[Record]:
     return list({record.entry.row.seed: record for record in valued}.values())
 
 
-def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]:
-    marks = row_marks(entries, limits)
+def make_records(
+    entries: Sequence[Entry], limits: DamageLimits, stored: Sequence[Entry] = ()
+) -> list[Record]:
+    """Make the records of `entries`. Other `stored` cells of their fits may show damage too."""
+    marks = row_marks(entries, limits, stored)
     models = _unique((entry.row.model, entry.row.weights) for entry in entries)
     typed = _with_bias_types([entry.row for entry in entries])
     labels = _unique((label, recipe) for (_, recipe), label in typed.items())
@@ -93,7 +103,8 @@ def make_records(entries: Sequence[Entry], limits: DamageLimits) -> list[Record]
         signed = str(signature or "")
         for spec in (legacy.score_spec(entry, spec) for spec in entry.cell.specs):
             of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
-            records.append(Record(entry, *names, spec, (*shared_marks, *of_score), signed))
+            all_marks = (*shared_marks, *of_score, *chance_marks(entry.cell, spec))
+            records.append(Record(entry, *names, spec, all_marks, signed))
     return records
 
 

@@ -38,11 +38,12 @@ class Results:
         limits: DamageLimits,
         plan: Sequence[dict[str, Any]] = (),
         source: Source | None = None,
+        stored: Sequence[Entry] = (),
     ) -> None:
         self.plan = list(plan)
         self.entries = list(entries)
         self._store, self._source = store, source
-        self._records = make_records(entries, limits)
+        self._records = make_records(entries, limits, stored)
         self.failed: bool = any(entry.key is None for entry in entries)
 
     @cached_property

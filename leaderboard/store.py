@@ -163,8 +163,32 @@ class Store:
             write_text(path, entry.model_dump_json())
 
     def entries(self) -> list[Entry]:
-        entries = (_read(Entry, path) for path in self.folder.glob("entries/*.json"))
+        """Return the entries in order. If a cell was measured again, only the latest counts."""
+        entries = self._entries("entries")
+        latest = {_place(entry): entry.key for entry in entries}
+        return [entry for entry in entries if entry.key == latest[_place(entry)]]
+
+    def put_failure(self, entry: Entry) -> None:
+        """Note that a seed failed, so that a table does not show the others' mean as complete."""
+        write_text(
+            self.folder / "failures" / f"{digest(_place(entry))[:32]}.json", entry.model_dump_json()
+        )
+
+    def failed_seeds(self, entries: list[Entry]) -> list[Entry]:
+        """Return the failures of seeds that `entries` lack, in cells that have other seeds."""
+        places = set(map(_place, entries))
+        cells = {place[:-1] for place in places}
+        failures = ((entry, _place(entry)) for entry in self._entries("failures"))
+        return [entry for entry, place in failures if place not in places and place[:-1] in cells]
+
+    def _entries(self, part: str) -> list[Entry]:
+        entries = (_read(Entry, path) for path in self.folder.glob(f"{part}/*.json"))
         return sorted(filter(None, entries), key=lambda entry: entry.order)
+
+
+def _place(entry: Entry) -> tuple[str, str, str, int | None]:
+    """Identify what an entry measures, whatever its names and key."""
+    return entry.row.weights, entry.row.recipe, str(entry.cell.signature), entry.row.seed
 
 
 def _read(kind: type[Stored], path: Path, fix: str = MADE_AGAIN) -> Stored | None:

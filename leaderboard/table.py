@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bias_bench.core.errors import unknown
 from bias_bench.core.score import ScoreSpec, distance
+from bias_bench.leaderboard import entries
 from bias_bench.leaderboard.notes import column_titles, table_notes
 from bias_bench.leaderboard.records import Record, by_seed, mark_names
 
@@ -182,6 +183,8 @@ def figure_of(records: list[Record], seeds: int) -> TableCell:
         return TableCell(NOT_RUN)
     scores = [record.score for record in by_seed(records)]
     values = [score.value for score in scores if score.value is not None]
+    if all(record.score.reason == entries.NOT_RUN for record in records):
+        return TableCell("not run")
     if not values:
         return TableCell("failed" if any(record.entry.key is None for record in records) else "n/a")
 
