@@ -7,7 +7,6 @@ from bias_bench.models.load.files import Checkpoint
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
 from bias_bench.plan.planner import Planner
-from bias_bench.registry import Registry
 
 from stored import MEASURED
 
@@ -25,21 +24,12 @@ def planned_keys(path, models, stand_ins):
     return {job.cell_key(cell) for job in jobs for cell in job.measurements}
 
 
-def test_every_stored_cell_is_found_unless_its_version_was_raised(
-    public_data, test_data, monkeypatch
-):
-    entries, registry = STORE.entries(), Registry()
+def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
+    entries = STORE.entries()
     models = {e.row.model: Checkpoint(e.row.model, Path(), e.row.weights) for e in entries}
     monkeypatch.setattr("bias_bench.metrics.regard.find_checkpoint", lambda name, **_: models[name])
     stand_ins = {name: test_data / "stand-ins" / name for name in ("bios", "snli", "glue")}
     paths = sorted(MEASURED.with_name("experiments").glob("*.toml"))
     planned = set().union(*(planned_keys(path, models, stand_ins) for path in paths))
-
-    def is_current(entry):
-        fit_version = getattr(registry.methods.get(entry.row.method), "fit_version", 1)
-        version = registry.metrics.get(entry.metric).protocols[entry.protocol]
-        return fit_version == 1 and version == entry.cell.signature.version
-
-    current = list(filter(is_current, entries))
-    lost = [(e.row.model, e.row.label, e.metric) for e in current if e.key not in planned]
-    assert current and not lost
+    lost = [(e.row.model, e.row.label, e.metric) for e in entries if e.key not in planned]
+    assert entries and not lost

@@ -45,6 +45,8 @@ BRIEF_FIT |= {"tries": 6, "beam": 2, "length": 2, "rounds": 3, "task_rounds": 3,
 BRIEF_FIT |= {"prefix": "He said: ", "texts": 48}
 #: Cases beyond the one that each choice of each option gets.
 FURTHER_CASES = {
+    # The default kernel is so wide for a tiny model that the bias loss has no effect.
+    "adept": [{"rho": 2.0, "lr": 0.1}],
     "adversarial": [{"adversaries": 2}, {"group_column": "gender,race"}],
     "context-debias": [{"check_every": 2}],
     "mabel": [{"corpus": "snli"}],
@@ -99,7 +101,7 @@ class Outputs(bias_bench.Metric):
         tuned = engine.fine_tune(texts, labels, options, groups)
         inputs = list(map(engine.tokens.encode, SENTENCES))
         with torch.no_grad():
-            return tuned.head(fixed_vectors(tuned.backbone, inputs, "mean", "")).numpy()
+            return tuned.head(fixed_vectors(tuned.backbone, inputs, "mean", "")).cpu().numpy()
 
 
 def flags(owner, metrics, kind="masked", bias_type=None, **options):
