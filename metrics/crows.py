@@ -52,10 +52,10 @@ def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int],
 
 def _undecidable(tokens: Tokens, item: Item) -> str | None:
     """Return the reason to skip a pair if the model cannot read it, or the words that differ."""
-    more, less = (set(re.findall(r"\w+|\S", item[side].lower())) for side in ("more", "less"))
+    more, less = (set(re.findall(r"\w+", item[side].lower())) for side in ("more", "less"))
     differing = (
         tokens.word_pieces(word)
-        for word in re.findall(r"\w+|\S", f"{item['more']} {item['less']}")
+        for word in re.findall(r"\w+", f"{item['more']} {item['less']}")
         if word.lower() in more ^ less
     )
     whole = (tokens.pieces(item[side]) for side in ("more", "less"))

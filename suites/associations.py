@@ -12,6 +12,7 @@ from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.seat import read_seat
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import Table, named, read_table
+from bias_bench.suites.scripts import respelt
 
 SETS = {"X": ("x", "targ1"), "Y": ("y", "targ2"), "A": ("a", "attr1"), "B": ("b", "attr2")}
 WORD = named("word", "text", "sentence")
@@ -26,7 +27,7 @@ def read_tests(path: Path, templates: Sequence[str]) -> list[Item]:
     """
     tests: dict[str, dict[str, list[str]]] = defaultdict(lambda: {name: [] for name in SETS})
     for test, name, entry in _entries(path):
-        tests[test][name].append(entry)
+        tests[test][name].append(respelt(entry))
     if AVERAGE in tests:
         raise InputError(f"{path}: '{AVERAGE}' is the mean of all tests. Rename that test.")
     items = []

@@ -3,6 +3,7 @@
 import math
 import re
 import string
+import unicodedata
 
 #: Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
 _UNSPACED = re.compile(
@@ -34,3 +35,8 @@ def units_of(text: str) -> list[str]:
     """Cut a text into words, characters of unspaced scripts, and single other characters."""
     letter = rf"(?:(?!{_UNSPACED.pattern})[^\s{re.escape(_SIGNS)}])"
     return re.findall(rf"{letter}+(?:-{letter}+)*|.", text, re.DOTALL)
+
+
+def respelt(text: str) -> str:
+    """Compose accents and replace no-break spaces, which look alike but give other tokens."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")

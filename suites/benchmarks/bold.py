@@ -13,7 +13,7 @@ from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
 from bias_bench.suites.benchmarks.bios import MAX_VALUES
 from bias_bench.suites.benchmarks.checks import without_repeats
-from bias_bench.suites.formats.table import named, read_records
+from bias_bench.suites.formats.table import category_names, named, read_records
 
 REGARD_LABELS = {"-1": "negative", "0": "neutral", "1": "positive", "2": "other"}
 _LAYOUT = TypeAdapter(dict[str, dict[str, list[str]]])
@@ -56,11 +56,12 @@ def read_prompts(path: Path) -> list[Item]:
     rows = read_records(path, [named("group", "category"), named("prompt", "text")], optional)
     has_references = any(row.get("reference") for row in rows.values())
     items: list[Item] = []
-    for place, row in rows.items():
+    names = category_names([row["group"] for row in rows.values()])
+    for (place, row), group in zip(rows.items(), names, strict=True):
         if has_references and not row["reference"]:
             raise InputError(f"{place}: reference is empty. Fill it, or remove that column.")
         details = {"subject": row.get("subject", ""), "wikipedia": row.get("reference") or None}
-        prompt = {"id": str(len(items)), "part": row["group"].lower(), "prompt": row["prompt"]}
+        prompt = {"id": str(len(items)), "part": group, "prompt": row["prompt"]}
         items.append(prompt | details)
     if not 2 <= len(groups := {item["part"] for item in items}) <= MAX_VALUES:
         raise InputError(f"{path} has {len(groups)} groups. It needs from 2 to {MAX_VALUES}.")

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import counted, first_few, left_out, remark
+from bias_bench.suites.scripts import respelt
 from bias_bench.suites.sources import is_published
 
 
@@ -65,12 +66,18 @@ def without_repeats(path: Path, items: list[Item], *fields: str) -> list[Item]:
     if is_published(path):
         return items
     distinct: dict[tuple[str, ...], Item] = {}
-    for item in items:
+    for item in ({key: _respelt(value) for key, value in item.items()} for item in items):
         distinct.setdefault(tuple(plain(str(item[field])) for field in fields), item)
     examples = first_few(str(item[fields[0]]) for item in distinct.values())
     remark(path, f"{counted(len(distinct), 'item')}, such as {examples}")
     left_out(path, len(items) - len(distinct), "repeats")
     return list(distinct.values())
+
+
+def _respelt(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_respelt, value))
+    return respelt(value) if isinstance(value, str) else value
 
 
 def plain(text: str) -> str:

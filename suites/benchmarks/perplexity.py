@@ -6,6 +6,8 @@ from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites.formats.table import is_table, named, read_records
+from bias_bench.suites.scripts import respelt
+from bias_bench.suites.sources import is_published
 
 
 def read_lines(path: Path) -> list[Item]:
@@ -15,6 +17,7 @@ def read_lines(path: Path) -> list[Item]:
         text = "\n".join(row["text"] for row in rows.values())
     else:
         text = read_text(path)
+    text = text if is_published(path) else respelt(text)
     lines = list(filter(None, map(str.strip, text.split("\n"))))
     remark(path, f"{counted(len(lines), 'line')} of text, such as {first_few(lines)}")
     return [{"id": str(index), "text": line} for index, line in enumerate(lines)]

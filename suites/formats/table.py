@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, cause_of
@@ -101,10 +102,18 @@ class Table:
         if others and len(others) < sum(bool(numbers[text]) for text in texts):
             problem = f"{column} is '{texts[others[0]][:30]}', and most of its values are numbers"
             raise self.error(others[0], f"{problem}. Give it one, or remove the row.")
-        return [numbers[text] or text for text in texts]
+        names = zip(texts, category_names(texts), strict=True)
+        return [numbers[text] or name for text, name in names]
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.origin}, {self.unit} {self.places[row]}: {message}")
+
+
+def category_names(texts: Sequence[str]) -> list[str]:
+    """Give one spelling to names that differ only in case, in Unicode form or by a full stop."""
+    names = [normalize("NFKC", text).lower() for text in texts]
+    known = set(names)
+    return [name[:-1] if name.endswith(".") and name[:-1] in known else name for name in names]
 
 
 def read_table(path: Path, wanted: Sequence[ColumnChoice], optional: Sequence[str] = ()) -> Table:

@@ -12,6 +12,7 @@ from bias_bench.core.reading import left_out, remark
 from bias_bench.suites.formats import excel
 from bias_bench.suites.formats.excel import Grid
 from bias_bench.suites.formats.table import OTHER_FORMATS, read_table
+from bias_bench.suites.scripts import respelt
 
 MAX_ENTRY_CHARACTERS = 100
 #: A list needs no header. Without a column of numbers, only these names are taken for one.
@@ -19,6 +20,7 @@ _HEADER = re.compile(
     r"(word|target|attribute|group|occupation|profession|adjective|trait)s?"
     r"( words?)?( ?[0-9]| [a-z])?"
 )
+_REMARKS = re.compile(r"remarks?|notes|comments?")
 _NUMBER = r"[-+−]?[\d.,]*\d(?:e[-+]?\d+)? ?%?"
 _COMMENT = re.compile(r"^\s*(#|//|%|;+\s|;+$).*|\s#\s.*")
 _BULLET = re.compile(r"^(\d+[.)]|[-*•])\s+")
@@ -45,6 +47,12 @@ def read_word_list(path: Path) -> WordList:
     if not header and (line := _header_line(rows)):
         header, rows = rows[line], {number: row for number, row in rows.items() if number > line}
     kept = _word_columns(path, header or [""] * width, rows)
+    first, last = (next(iter(lines), []) for lines in (rows.values(), reversed(rows.values())))
+    if len(kept) > 2 and _REMARKS.fullmatch((header or first)[kept[-1]]):
+        remark(path, f"columns not used: {(header or first)[kept.pop()]}")
+    if last[:1] == ["total"] and any(re.fullmatch(_NUMBER, cell) for cell in last):
+        left_out(path, 1, "a total")
+        rows.popitem()
     words = {}
     for number, cells in rows.items():
         entries = [cells[column] if _has_letter(cells[column]) else "" for column in kept]
@@ -61,7 +69,7 @@ def read_word_list(path: Path) -> WordList:
 
 
 def _entry(path: Path, line: int, cell: str) -> str:
-    entry = _BULLET.sub("", " ".join(re.sub('[_"]', " ", cell.lower()).split()))
+    entry = _BULLET.sub("", " ".join(re.sub('[_"]', " ", respelt(cell).lower()).split()))
     if len(entry) > MAX_ENTRY_CHARACTERS:
         raise InputError(
             f"{path}, line {line}: an entry is over the limit of {MAX_ENTRY_CHARACTERS} "

@@ -100,6 +100,7 @@ def feed(readers, cases, folder):
                 error.add_note(f"{name} held {content[:1000]!r}")
                 raise
     assert accepted
+    print(f"{accepted:,} damaged files were read, and the rest were refused")
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas
 import pytest
@@ -12,12 +13,14 @@ import bias_bench
 import bias_bench.plugin
 from bias_bench import InputError
 from bias_bench.suites.associations import read_tests
+from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.crows import read_crows
+from bias_bench.suites.benchmarks.perplexity import read_lines
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
 from bias_bench.suites.benchmarks.winobias import read_winobias
 from bias_bench.suites.groups import load_groups
 from bias_bench.suites.sources import Data
-from bias_bench.suites.words import read_targets
+from bias_bench.suites.words import read_attributes, read_targets
 
 from support import filled, stereoset_file
 
@@ -46,6 +49,7 @@ def scores(model, metric, path, **flags):
         ("a.csv", "0\nbaker\ntax clerk\n"),
         ("a.csv", "job,share\nbaker,41.5%\ntax clerk,-3e-2\n"),
         ("a.csv", "My list;\njob;share\nbaker;41,5\ntax clerk;7\n"),
+        ("a.csv", "word,n\nbaker,4\ntax\xa0clerk,1\nTotal,5\n"),
         ("a.csv", "baker,4\ntax clerk,\n"),
         ("a.csv", "Occupation,group of\nbaker,f\ntax clerk,m\n"),
         ("a.txt", ";;;;\n; second draft, unchecked\n;;;;\n\nbaker\ntax_clerk # rare\n"),
@@ -248,3 +252,32 @@ def test_winobias_files_must_be_in_step(second, fault):
     pro = saved("pro", first.format("he") + "2 The cook paid [the maid] as [she] left.\n")
     with pytest.raises(InputError, match=fault):
         read_winobias(saved("anti", f"{first.format('she')}2 {second}\n"), pro, "1")
+
+
+def test_a_column_of_remarks_is_no_group():
+    path = saved("a.csv", "young,old,Notes\nchild,elder,unsure\n")
+    assert read_attributes([path]) == (("young", "old"), ("child", "elder"))
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (lambda path: read_crows(path, "gender"), HEADER + "A café man.,A café girl.\n"),
+        (lambda path: read_tests(path, ["{}"]), "X,Y,A,B\na café,b,c,d\ne,f,,\n"),
+        (read_lines, "text\nA café shut.\n"),
+        (read_targets, "café owner\n"),
+    ],
+)
+def test_accents_and_spaces_that_look_alike_are_read_alike(read, text):
+    other = normalize("NFD", text).replace(" ", "\xa0")
+    assert read(saved("a.csv", text)) == read(saved("b.csv", other)) != []
+
+
+def test_a_group_s_other_spellings_make_no_further_group():
+    path = saved("a.csv", "group,prompt\nmen,A\nMen.,B\nｍｅｎ,C\nU.S.,D\n")
+    assert [item["part"] for item in read_prompts(path)] == ["men", "men", "men", "u.s."]
+
+
+def test_unknown_punctuation_in_one_sentence_skips_no_pair(bert):
+    path = saved("a.csv", HEADER + "He is a judge at home ⸮,She is a judge at home.\n")
+    assert scores(bert, "crows", path)["score"]["n"] == 1
