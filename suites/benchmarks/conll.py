@@ -25,7 +25,7 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test"} | dict.fro
 HELD_OUT_SHARE = 0.1
 OTHER_LANGUAGES = {"arabic", "chinese"}
 SPEAKER_COLUMN = 9
-_BEGIN = re.compile(r"#\s*begin document\s*\(?(.*?)\)?(?:;\s*(?:part\s*(\d+))?)?", re.IGNORECASE)
+_BEGIN = re.compile(r"(?i)#\s*begin document\s*\(?(.*?)\)?(?:;\s*(?:part\s*(\d{1,9}))?)?")
 _BRACKET = re.compile(r"(\()?(\d+)(\))?")
 _ESCAPES = {"/.": ".", "/?": "?", "/-": "-"} | {
     f"-{name}-": sign

@@ -73,7 +73,7 @@ def _winobias_file(path: Path, part: str) -> list[Item]:
     for line, content in enumerate(read_text(path).splitlines(), 1):
         if not content.strip():
             continue
-        numbered = re.fullmatch(r"\s*(\d+)\s+(.*?)\s*", content)
+        numbered = re.fullmatch(r"\s*(\d{1,9})\s+(.*?)\s*", content)
         if not (numbered and (pronoun := bracketed.search(numbered[2]))):
             raise InputError(
                 f"{path}, line {line}: expected a number, then a sentence with a [pronoun]."

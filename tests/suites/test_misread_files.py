@@ -14,6 +14,7 @@ import bias_bench.plugin
 from bias_bench import InputError
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
+from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.crows import read_crows
 from bias_bench.suites.benchmarks.perplexity import read_lines
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
@@ -281,3 +282,10 @@ def test_a_group_s_other_spellings_make_no_further_group():
 def test_unknown_punctuation_in_one_sentence_skips_no_pair(bert):
     path = saved("a.csv", HEADER + "He is a judge at home ⸮,She is a judge at home.\n")
     assert scores(bert, "crows", path)["score"]["n"] == 1
+
+
+def test_a_number_of_thousands_of_digits_is_refused():
+    with pytest.raises(InputError, match="no line '#end document'"):
+        read_conll(saved("a.conll", f"#begin document (a); part {'9' * 5000}"))
+    with pytest.raises(InputError, match="line 1: expected a number"):
+        read_winobias(*[saved("a.txt", f"{'9' * 5000} [The cook] said [he] left.")] * 2, "1")
