@@ -30,7 +30,11 @@ NOTES = (
 
 
 def compare_rows(
-    records: Sequence[Record], comparer: Comparer, labels: Sequence[str], model: str | None
+    records: Sequence[Record],
+    comparer: Comparer,
+    labels: Sequence[str],
+    model: str | None,
+    may_be_empty: bool = False,
 ) -> list[Comparison]:
     """Compare the two rows that `labels` names.
 
@@ -42,7 +46,7 @@ def compare_rows(
     rows = dict.fromkeys(
         (record.model, record.label) for record in records if model in (None, record.model or model)
     )
-    labels = [_row_named(label, {label for _, label in rows}) for label in labels]
+    labels = [row_named(label, {label for _, label in rows}) for label in labels]
     pairs = [(name, *labels) for name in ([model] if model else models)]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
@@ -51,11 +55,8 @@ def compare_rows(
             for name, label in chosen
             for rival in comparer.rivals(name, label).values()
         ]
-    if not (
-        comparisons := [
-            comparison for pair in pairs for comparison in comparer.between(*pair).values()
-        ]
-    ):
+    comparisons = [test for pair in pairs for test in comparer.between(*pair).values()]
+    if not (comparisons or may_be_empty):
         what = (
             " and ".join(labels)
             if len(labels) == 2
@@ -68,7 +69,7 @@ def compare_rows(
     return comparisons
 
 
-def _row_named(name: str, labels: set[str]) -> str:
+def row_named(name: str, labels: set[str]) -> str:
     """Find a row's label. Its options in brackets may be left out, if only one row then matches."""
     meant = (
         [name] if name in labels else [label for label in labels if label.startswith(f"{name}[")]
@@ -83,10 +84,11 @@ class Comparisons:
 
     Args:
         found: The tests, one for each pair of rows and score.
+        failures: A sentence for each reason why a row fails the conditions of `fail_on`.
     """
 
-    def __init__(self, found: Sequence[Comparison]) -> None:
-        self._comparisons = list(found)
+    def __init__(self, found: Sequence[Comparison], failures: Sequence[str] = ()) -> None:
+        self._comparisons, self.failures = list(found), list(failures)
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
@@ -103,11 +105,11 @@ class Comparisons:
             return {entry.metric, f"{entry.metric}:{entry.protocol}"}
 
         known = {name for comparison in self._comparisons for name in names(comparison)}
-        for name in set(metrics) - known:
+        for name in () if self.failures else set(metrics) - known:
             raise unknown("metric of both rows", name, known)
         chosen = [test for test in self._comparisons if not metrics or names(test) & set(metrics)]
         headline = [comparison for comparison in chosen if comparison.second[0].spec.headline]
-        return Comparisons(chosen if all_scores or not headline else headline)
+        return Comparisons(chosen if all_scores or not headline else headline, self.failures)
 
     def to_frame(self) -> "DataFrame":
         """Return the records as a pandas data frame."""

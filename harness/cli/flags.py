@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from bias_bench.core.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    pass
 
 
 def folders(given: list[Path] | None) -> list[str]:
@@ -30,7 +27,12 @@ def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
     return values
 
 
-ASSIGNING_FLAGS = {"options": "--set", "data": "--data", "checkpoints": "--checkpoint"}
+ASSIGNING_FLAGS = {
+    "options": "--set",
+    "data": "--data",
+    "checkpoints": "--checkpoint",
+    "tolerance": "--tolerance",
+}
 FORMATS = ("text", "md", "latex", "csv", "json")
 
 

@@ -1,9 +1,10 @@
 """`bias-bench compare`, `plot` and `report`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from bias_bench.cli.flags import (
     AllScores,
@@ -17,7 +18,9 @@ from bias_bench.cli.flags import (
     checked_format,
     print_results,
 )
+from bias_bench.core.errors import InputError
 
+GATE_FAILED = 3
 Model = Annotated[str | None, Option(help="Show only this model.")]
 FIGURES = "tradeoff, intervals, ablations, bundles, zscores, gap or tsne"
 
@@ -40,12 +43,31 @@ def compare(
     options: Damage = None,
     plugins: Plugins = None,
     json: Json = False,
+    fail_on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="worse,damaged",
+            help="Exit with 3 if a row is significantly worse, is damaged, or cannot be tested.",
+        ),
+    ] = None,
+    tolerance: Annotated[
+        list[str] | None,
+        Option(metavar="SCORE=X", help="A change in a score that --fail-on worse accepts."),
+    ] = None,
 ) -> None:
     """Test whether rows differ. By default each is compared with its base model and control."""
     from bias_bench import api
 
     style = checked_format("json" if json else style)
-    print_results(api.compare(**api_arguments(locals())), style)
+    if fail_on and not "".join(fail_on).strip(", "):
+        raise InputError("--fail-on is empty. Give worse, damaged or both.")
+    comparisons = api.compare(**api_arguments(locals()))
+    if comparisons.records or style == "json":
+        print_results(comparisons, style)
+    for failure in comparisons.failures:
+        print(f"Failed: {failure}", file=sys.stderr)
+    if comparisons.failures:
+        raise Exit(GATE_FAILED)
 
 
 def plot(

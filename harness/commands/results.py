@@ -8,8 +8,9 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.leaderboard.comparer import Comparer
-from bias_bench.leaderboard.comparisons import Comparisons, compare_rows
+from bias_bench.leaderboard.comparisons import Comparisons, compare_rows, row_named
 from bias_bench.leaderboard.folders import Folders, Paths
+from bias_bench.leaderboard.gate import Gate
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
@@ -74,6 +75,8 @@ def compare(
     all_scores: bool = False,
     options: Values = None,
     plugins: Plugins = (),
+    fail_on: Names = (),
+    tolerance: Mapping[str, float | str] | None = None,
 ) -> Comparisons:
     """Test whether rows differ in their distance from each score's ideal.
 
@@ -87,16 +90,22 @@ def compare(
         all_scores: Whether to show more than the headline scores.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
+        fail_on: "worse", "damaged" or both. `Comparisons.failures` then says why a row fails.
+        tolerance: For each score, as SCORE or METRIC.SCORE, a change that does not count as worse.
     """
     limits, folders = _limits(options), Folders(out)
     records = make_records(folders.entries, limits)
     comparer = Comparer(records, _resampling(folders, plugins))
-    comparisons = compare_rows(
-        records, comparer, [label for label in (first, second) if label is not None], model
-    )
-    return Comparisons(comparisons).narrowed(
-        names_in(metrics, "--metrics", required=False), all_scores
-    )
+    labels = [label for label in (first, second) if label is not None]
+    chosen = names_in(metrics, "--metrics", required=False)
+    gate = Gate(names_in(fail_on, "--fail-on", required=False), tolerance or {}, chosen, all_scores)
+    is_gated = bool(gate.conditions or gate.tolerances)
+    comparisons, failures = compare_rows(records, comparer, labels, model, is_gated), []
+    if is_gated:
+        records = [record for record in records if model in (None, record.model or model)]
+        labels = [row_named(label, {record.label for record in records}) for label in labels]
+        failures = gate.failures(records, comparer, labels)
+    return Comparisons(comparisons, failures).narrowed(chosen, all_scores)
 
 
 def plot(
