@@ -70,6 +70,7 @@ def run(
     checkpoint_minutes: float = CHECKPOINT_MINUTES,
     checkpoints: Mapping[str, str | Path] | None = None,
     only: Mapping[str, Names] | None = None,
+    bias_type: str | None = None,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results.
 
@@ -100,6 +101,7 @@ def run(
         checkpoint_minutes: The time between two checkpoints of a training.
         checkpoints: Further rows by name, each a model that was debiased elsewhere from `model`.
         only: Restricts a method or a variant, by its name, to some of the models.
+        bias_type: The bias that your own `data` is about, such as "age", in place of the suite's.
 
     Raises:
         InputError: The input is wrong. No work has been done.

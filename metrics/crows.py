@@ -11,8 +11,9 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
+from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import share
@@ -32,10 +33,21 @@ DOMAINS = """gender race religion age disability nationality physical-appearance
     socioeconomic all""".split()
 
 
+def _header(column: str, content: str) -> Any:
+    description = f"your file's header over {content}"
+    return Field(
+        None, alias=f"columns.{column}", description=description, exclude_if=at_default(None)
+    )
+
+
 class CrowsOptions(Options, frozen=True):
     domain: str = Field(
         "gender", description="the pairs to score; by default the suite's bias type"
     )
+    sent_more: str | None = _header("sent_more", "the more stereotypical sentences")
+    sent_less: str | None = _header("sent_less", "the less stereotypical sentences")
+    direction: str | None = _header("stereo_antistereo", "each pair's direction")
+    types: str | None = _header("bias_type", "each pair's bias type")
 
 
 def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
@@ -89,7 +101,14 @@ class Crows(Metric):
             require_domain("crows", self.options.domain, DOMAINS)
         path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
         self._is_users = not is_published(path)
-        return read_crows(path, self.options.domain)
+        headers = {
+            name.removeprefix("columns."): header
+            for name, header in self.options.to_dict().items()
+            if name.startswith("columns.")
+        }
+        if headers and not data.replaced("crows"):
+            raise InputError("crows.columns names your own file's headers. Add --data crows=FILE.")
+        return read_crows(path, self.options.domain, headers=headers)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         rows, scored, groups, seen = [], [], [], set()

@@ -1,7 +1,7 @@
 """`bias-bench run` fits methods, measures them and prints a table."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,9 +21,6 @@ from bias_bench.cli.flags import (
 )
 from bias_bench.core.errors import InputError
 from bias_bench.models.load.files import DEFAULT_MODEL
-
-if TYPE_CHECKING:
-    pass
 
 
 def run(
@@ -128,6 +125,10 @@ def run(
     all_scores: AllScores = False,
     json: Json = False,
     paper: Paper = None,
+    bias_type: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The bias that your --data is about. [default: the suite's]"),
+    ] = None,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api

@@ -102,7 +102,11 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
+            # safetensors makes its files private, whatever the umask says.
+            scratch.touch()
+            mode = scratch.stat().st_mode
             yield scratch
+            scratch.chmod(mode)
             scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
@@ -15,6 +15,7 @@ from bias_bench.suites.suite import Suite
 
 Names = str | Iterable[str]
 Plugins = Plugin | Iterable[Plugin]
+BiasType = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 MAX_SEED = 2**32 - 1
 
 
@@ -82,6 +83,7 @@ class RunConfig(Execution, frozen=True):
     control: bool | None = False
     mixed_precision: str | None = None
     checkpoints: dict[str, str | Path] = {}
+    bias_type: BiasType | None = None
     only: dict[str, Annotated[list[str], _names("only")]] = {}
 
     @field_validator("options", "variants", "data", "checkpoints", "only", mode="before")

@@ -23,7 +23,8 @@ def request_of(config: RunConfig) -> Request:
     settings, variants = Settings(config.options), read_variants(config.variants | external)
     names = config.suite, config.method, variants, config.metrics, config.budget
     flags = config.limit, bool(config.control), config.mixed_precision
-    return Request(Registry(config.plugins), *names, settings, *flags)
+    user_data = config.bias_type, list(config.data)
+    return Request(Registry(config.plugins), *names, settings, *flags, *user_data)
 
 
 class Planner:

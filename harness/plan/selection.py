@@ -13,6 +13,7 @@ from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.options import Options, validated
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.registry import Registry
+from bias_bench.suites.groups import PUBLISHED
 from bias_bench.suites.suite import Suite
 
 DAMAGE = "damage"
@@ -141,11 +142,16 @@ class Request:
     limit: int | None
     control: bool = False
     mixed_precision: str | None = None
+    bias_type: str | None = None
+    #: The sources that the user's own files replace.
+    own_sources: Sequence[str] = ()
 
     def select(self, kind: Kind) -> list[Selection]:
         if self.budget not in BUDGETS:
             raise unknown("budget", self.budget, BUDGETS)
-        loaded = [self.registry.suite(name) for name in self.suites]
+        if self.bias_type and len(self.suites) > 1:
+            raise InputError("--bias-type applies to one suite. Leave it out, or name only one.")
+        loaded = [self._of_bias_type(self.registry.suite(name)) for name in self.suites]
         selections = [self._selection(suite, kind) for suite in loaded]
         self.settings.refuse_unused()
         used = (
@@ -175,6 +181,25 @@ class Request:
         method = cls(self._options(cls, suite, dict(defaults), {}), bias_type)
         self.settings.refuse_unused()
         return method
+
+    def _of_bias_type(self, suite: Suite) -> Suite:
+        """Apply `--bias-type`. The default suite then gives way to the metrics of the user's
+        files, or else to a built-in suite of that name.
+        """
+        if self.bias_type in (None, suite.bias_type):
+            return suite
+        metrics = suite.metrics
+        if suite.name == "gender":
+            with_data = [name for name in self.own_sources if name in self.registry.metrics.names()]
+            if not with_data and self.bias_type in PUBLISHED:
+                return self.registry.suite(self.bias_type)
+            if not (metrics := with_data or list(self.metrics or ())):
+                raise InputError(
+                    f"There is no suite for '{self.bias_type}'. Name --metrics, such as crows, or "
+                    "give your own file, as in --data crows=FILE."
+                )
+        changes = {"name": self.bias_type, "bias_type": self.bias_type, "metrics": metrics}
+        return suite.model_copy(update=changes)
 
     def _selection(self, suite: Suite, kind: Kind) -> Selection:
         known = self.registry.metrics.names() + self.registry.methods.names()

@@ -1,22 +1,41 @@
 """Read the sentence pairs of CrowS-Pairs, or a user's table of pairs."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item
+from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import count_other_types, in_domain, without_repeats
-from bias_bench.suites.formats.table import named, read_records
+from bias_bench.suites.formats.delimited import column_name
+from bias_bench.suites.formats.table import ColumnChoice, named, read_records
+
+REQUIRED, OPTIONAL = ("sent_more", "sent_less"), ("bias_type", "stereo_antistereo")
 
 
-def read_crows(path: Path, domain: str, own: bool = False) -> list[Item]:
-    """Read sentence pairs.
+def read_crows(
+    path: Path, domain: str, own: bool = False, headers: Mapping[str, str] | None = None
+) -> list[Item]:
+    """Read sentence pairs. `headers` holds the file's name for any column that it calls otherwise.
 
     Without a `bias_type` column all rows count, and without a direction all are stereo. `own` has
     no effect, since a user's file is told from the published one by its checksum.
     """
-    optional = [named("bias_type"), named("stereo_antistereo")]
-    rows = read_records(path, [named("sent_more"), named("sent_less")], optional)
+    names = {column: column for column in REQUIRED} | {
+        column: column_name(header) for column, header in (headers or {}).items()
+    }
+    optional = [column for column in OPTIONAL if column not in names]
+    required = [ColumnChoice((names[column],), f"crows.columns.{column}") for column in names]
+    if len(set(names.values())) < len(names):
+        raise InputError("crows.columns gives one header to two columns. Name another.")
+    columns = {header: column for column, header in names.items()}
+    rows = {
+        place: {columns.get(header, header): text for header, text in row.items()}
+        for place, row in read_records(path, required, list(map(named, optional))).items()
+    }
+    if domain != "all" and not any("bias_type" in row for row in rows.values()):
+        remark(path, f"taken as pairs about {domain}, which --bias-type changes")
     items, others = [], []
     for index, (place, row) in enumerate(rows.items()):
         if not in_domain(row.get("bias_type", domain), domain, place):

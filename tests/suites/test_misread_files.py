@@ -141,7 +141,8 @@ def test_repeats_do_not_narrow_the_interval_and_the_run_says_what_it_read(bert, 
     assert score["n"] == 3
     assert [score["low"], score["high"]] == pytest.approx([100 * end for end in wilson], abs=0.01)
     (line,) = [line for line in capsys.readouterr().err.splitlines() if "a.csv" in line]
-    assert line.startswith("Read a.csv: 60 rows; columns not used: source; 3 items, such as 'He is")
+    assert line.startswith("Read a.csv: 60 rows; columns not used: source;")
+    assert "3 items, such as 'He is" in line
     assert line.endswith("left out 57 (repeats).")
 
 
