@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 SUITE ?= starter
 BIN := .venv/bin
-SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard \( -name __pycache__ -o -name measured \) -prune -o -type d -print)
+SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard -name __pycache__ -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
 .PHONY: install run test test-oldest test-slurm verify bench golden docs site lint

@@ -1,17 +1,20 @@
 from .api import (
     catalogue as catalogue,
     check_method as check_method,
+    check_metric as check_metric,
     export as export,
     generate_knowledge as generate_knowledge,
     inspect as inspect,
     load as load,
     new_method as new_method,
+    new_metric as new_metric,
     pull_data as pull_data,
     run as run,
     run_experiment as run_experiment,
     run_paper as run_paper,
 )
 from .commands.results import compare as compare, plot as plot, report as report, table as table
+from .commands.sweep import Sweep as Sweep, sweep as sweep
 from .core.errors import (
     BiasBenchError as BiasBenchError,
     DataUnavailable as DataUnavailable,
@@ -23,5 +26,6 @@ from .core.metric import Metric as Metric, TextMetric as TextMetric
 from .core.options import Options as Options
 from .core.score import Score as Score, ScoreSpec as ScoreSpec
 from .leaderboard.comparisons import Comparisons as Comparisons
+from .leaderboard.housekeeping import ResultsFolder as ResultsFolder
 from .leaderboard.results import Results as Results
 from .suites.suite import Suite as Suite

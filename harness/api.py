@@ -14,6 +14,7 @@ from bias_bench.commands.results import (
     table as table,
 )
 from bias_bench.commands.run import run_config
+from bias_bench.commands.sweep import sweep as sweep
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
@@ -34,6 +35,7 @@ from bias_bench.plan.config import (
     plugins_in,
 )
 from bias_bench.plan.experiment_file import read_experiment
+from bias_bench.plan.planner import suite_options
 from bias_bench.plan.selection import Settings
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data, source, sources
@@ -70,7 +72,6 @@ def run(
     checkpoint_minutes: float = CHECKPOINT_MINUTES,
     checkpoints: Mapping[str, str | Path] | None = None,
     only: Mapping[str, Names] | None = None,
-    bias_type: str | None = None,
 ) -> Results:
     """Fit each method, measure it and the untouched model, and store the results.
 
@@ -84,7 +85,8 @@ def run(
         seeds: The seeds. Each method is fitted once for each.
         budget: "quick" suits a laptop's CPU, and "paper" is the published setting.
         metrics: The metrics to use in place of the suite's, each as NAME or NAME:PROTOCOL.
-        options: Values for options, such as `{"ckdebias.alpha": 0.5}`. This is `--set`.
+        options: Values for options, such as `{"ckdebias.alpha": 0.5}`. This is `--set`. The keys
+            "suite.bias_type" and "suite.baselines" do what `--bias-type` and `--baselines` do.
         variants: Further rows by name, each a dict with a `method` and its options.
         data: Your own file or folder for each data source, by the source's name.
         limit: If given, only a fixed sample of this many items of each kind is scored.
@@ -101,7 +103,6 @@ def run(
         checkpoint_minutes: The time between two checkpoints of a training.
         checkpoints: Further rows by name, each a model that was debiased elsewhere from `model`.
         only: Restricts a method or a variant, by its name, to some of the models.
-        bias_type: The bias that your own `data` is about, such as "age", in place of the suite's.
 
     Raises:
         InputError: The input is wrong. No work has been done.
@@ -139,14 +140,14 @@ def run_paper(name: str, **overrides: Any) -> Results:
     results = run(**given)
     if given.get("dry_run"):
         return results
-    options = {key: value for key, value in given["options"].items() if key.startswith("damage.")}
+    settings = Settings(given["options"])
     models = [
         entry.row.model for entry in results.entries if entry.row.model and overrides.get("model")
     ]
     return PaperResults(
         paper,
-        Folders(given.get("out", "results"), may_be_empty=True),
-        Settings(options).damage_limits(),
+        Folders(given.get("out", "results"), True, suite_options(settings).baselines),
+        settings.damage_limits(),
         budget,
         list(dict.fromkeys(models)),
         failed=[entry for entry in results.entries if entry.key is None],
@@ -188,7 +189,7 @@ def inspect(
         return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
     first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
     files = Data(data, registry.data_names())
-    return item_differences(first, second, metric, store, registry, files, find, top)
+    return item_differences(first, second, metric, store, registry, files, find, top, other is None)
 
 
 def export(
@@ -200,6 +201,7 @@ def export(
     base: str | Path | None = None,
     plugins: Plugins = (),
     out: str | Path = "results",
+    data: Mapping[str, str | Path] | None = None,
 ) -> Path:
     """Write a fitted model as a Hugging Face folder with a model card, and return its path.
 
@@ -211,11 +213,13 @@ def export(
         base: The folder or id of the untouched model, if it has moved since the run.
         plugins: Files or classes that define further methods, metrics or suites.
         out: The results folder.
+        data: The data that the run was given, to repeat a fit whose weights were pruned.
     """
     store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
     (row_records,) = find_rows(records, [row], model, seed)
-    export_row(row_records, records, store, registry, None if base is None else str(base), path)
+    source, files = None if base is None else str(base), Data(data, registry.data_names())
+    export_row(row_records, records, store, registry, source, path, files)
     return path
 
 
@@ -266,6 +270,42 @@ def check_method(
         plugins: Files or classes that define further methods, metrics or suites.
     """
     from bias_bench.commands.check_method import check
+
+    return check(name, Registry(plugins_in(plugins)), suite, Settings(options or {}), data)
+
+
+def new_metric(name: str, folder: str | Path | None = None) -> Path:
+    """Write an installable package with a small working metric, and return its path.
+
+    Args:
+        name: The metric's name, such as "my-score".
+        folder: A new or empty folder. By default it has the metric's name.
+    """
+    from bias_bench.commands.new_method import write_package
+
+    return write_package(name, Path(folder or name).expanduser(), Registry(), "metric")
+
+
+def check_metric(
+    name: str,
+    *,
+    suite: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    data: Mapping[str, str | Path] | None = None,
+    plugins: Plugins = (),
+) -> "list[Finding]":
+    """Try a metric on tiny models, and return a finding for each check.
+
+    A check has failed if its finding has a `problem`.
+
+    Args:
+        name: The metric, as NAME or NAME:PROTOCOL.
+        suite: The suite that gives the bias type, options and data. The default is gender.
+        options: Values for the metric's options, as in `run`.
+        data: Your own data, as in `run`.
+        plugins: Files or classes that define further methods, metrics or suites.
+    """
+    from bias_bench.commands.check_metric import check
 
     return check(name, Registry(plugins_in(plugins)), suite, Settings(options or {}), data)
 

@@ -31,6 +31,7 @@ from .models.additions import (
 )
 from .models.backbone import Backbone as Backbone, Pass as Pass
 from .models.engine import Engine as Engine
+from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated
 from .models.inference.judges import Judges as Judges
 from .models.inference.sampling import Sampling as Sampling

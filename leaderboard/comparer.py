@@ -41,6 +41,7 @@ class Comparison:
     """The test of one row against another in one column.
 
     `found` is the change and its uncorrected p-value. If there is none, `reason` says why.
+    `shared_items` counts the items that both rows scored, if either scored others too.
     """
 
     first: Sequence[Record]
@@ -48,6 +49,7 @@ class Comparison:
     found: Change | None
     reason: str | None = None
     p_holm: float | None = None
+    shared_items: int | None = None
 
     @property
     def significant(self) -> bool:
@@ -142,18 +144,20 @@ class Comparer:
 
     def _compared(self, first: Sequence[Record], second: Sequence[Record]) -> Comparison:
         first, second = by_seed(first), by_seed(second)
-        a, b = self._kept(first), self._kept(second)
+        a, b, shared_items = self._kept(first), self._kept(second), None
         if a and b and not a[0] == b[0] != "":
             # Only the items that all of them scored come in pairs.
             id_sets = (self._source.scored_ids(record.entry) for record in (*first, *second))
             common = set.intersection(*id_sets)
+            if not (shared_items := len(common)):
+                return Comparison(first, second, None, "the two rows scored no item in common")
             a, b = self._sample(first, common), self._sample(second, common)
         if not (a and b and a[1].distances.shape == b[1].distances.shape):
             why = "its per-item rows or its plugin are missing, or it cannot be resampled"
             return Comparison(first, second, None, why)
         if a[1].freedom < 1:
             return Comparison(first, second, None, "too few independent items")
-        return Comparison(first, second, change_between(a[1], b[1]))
+        return Comparison(first, second, change_between(a[1], b[1]), shared_items=shared_items)
 
     def _kept(self, seeds: Sequence[Record]) -> tuple[str, Sample] | None:
         if (key := (seeds[0].model, seeds[0].label, place_of(seeds[0]))) not in self._samples:

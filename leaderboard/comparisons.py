@@ -13,8 +13,10 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Comparison
+from bias_bench.leaderboard.layout import OLDER
+from bias_bench.leaderboard.names import row_label
 from bias_bench.leaderboard.notes import column_titles
-from bias_bench.leaderboard.records import Record, mark_names
+from bias_bench.leaderboard.records import BASELINE, Record, mark_names
 from bias_bench.leaderboard.significance import Change
 from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, number
 
@@ -46,7 +48,8 @@ def compare_rows(
     rows = dict.fromkeys(
         (record.model, record.label) for record in records if model in (None, record.model or model)
     )
-    labels = [row_named(label, {label for _, label in rows}) for label in labels]
+    of_model = [record for record in records if model in (None, record.model or model)]
+    labels = [row_label(label, of_model) for label in labels]
     pairs = [(name, *labels) for name in ([model] if model else models)]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
@@ -69,26 +72,20 @@ def compare_rows(
     return comparisons
 
 
-def row_named(name: str, labels: set[str]) -> str:
-    """Find a row's label. Its options in brackets may be left out, if only one row then matches."""
-    meant = (
-        [name] if name in labels else [label for label in labels if label.startswith(f"{name}[")]
-    )
-    if len(meant) != 1:
-        raise unknown("row", name, meant or labels)
-    return meant[0]
-
-
 class Comparisons:
     """The paired tests that `compare` made.
 
     Args:
         found: The tests, one for each pair of rows and score.
         failures: A sentence for each reason why a row fails the conditions of `fail_on`.
+        all_versions: Whether the tables show the tests of older versions, as the records do.
     """
 
-    def __init__(self, found: Sequence[Comparison], failures: Sequence[str] = ()) -> None:
+    def __init__(
+        self, found: Sequence[Comparison], failures: Sequence[str] = (), all_versions: bool = True
+    ) -> None:
         self._comparisons, self.failures = list(found), list(failures)
+        self._all_versions = all_versions
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
@@ -109,7 +106,8 @@ class Comparisons:
             raise unknown("metric of both rows", name, known)
         chosen = [test for test in self._comparisons if not metrics or names(test) & set(metrics)]
         headline = [comparison for comparison in chosen if comparison.second[0].spec.headline]
-        return Comparisons(chosen if all_scores or not headline else headline, self.failures)
+        kept = chosen if all_scores or not headline else headline
+        return Comparisons(kept, self.failures, self._all_versions)
 
     def to_frame(self) -> "DataFrame":
         """Return the records as a pandas data frame."""
@@ -150,19 +148,25 @@ class Comparisons:
 
     @cached_property
     def _table(self) -> Table:
-        titles = column_titles([comparison.second[0].entry for comparison in self._comparisons])
+        latest = [test for test in self._comparisons if not test.second[0].entry.is_outdated]
+        shown = latest if latest and not self._all_versions else self._comparisons
+        titles = column_titles([comparison.second[0].entry for comparison in shown])
         blocks: dict[str, list[TableRow]] = {}
-        notes = list(NOTES)
-        for comparison in self._comparisons:
+        notes = [*NOTES, *[OLDER] * (len(shown) < len(self._comparisons))]
+        for comparison in shown:
             a, b = comparison.first[0], comparison.second[0]
             first, second = _described(comparison.first), _described(comparison.second)
             title = f"{a.model or b.model}: from {first} to {second}"
             name = f"{titles[id(b.entry)]} {b.spec.name}"
             blocks.setdefault(title, []).append(TableRow(name, (), _figures(comparison)))
             notes += [f"{name} has no test: {comparison.reason}."] if comparison.reason else []
+            if count := comparison.shared_items:
+                metric = titles[id(b.entry)]
+                notes.append(f"{metric}: changes are on the {count:,} items that both rows scored.")
+            notes += [BASELINE.cause] * (BASELINE in (*a.marks, *b.marks))
         if any(
             len(seeds) == 1 and seeds[0].entry.row.seed is not None
-            for comparison in self._comparisons
+            for comparison in shown
             for seeds in (comparison.first, comparison.second)
         ):
             notes.append("With one seed, a test applies to that one fit, not to the method.")
@@ -193,6 +197,7 @@ def comparison_record(one: Comparison) -> dict[str, Any]:
         "against_marks": mark_names(one.first),
         "marks": mark_names(one.second),
         "reason": one.reason,
+        "shared_items": one.shared_items,
     }
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bias_bench.core.method import FitReport
+from bias_bench.core.options import at_default
 from bias_bench.core.score import Score, ScoreSpec, Signature
 
 #: The reason for each missing score of a dry run.
 NOT_RUN = "not run yet"
+#: The start of the suite's name in the entries of a sweep, which no ordinary table shows.
+TRIAL = "sweep:"
 
 
 class Provenance(BaseModel, frozen=True):
@@ -36,7 +39,8 @@ class Fit(BaseModel, frozen=True):
 class Cell(BaseModel, frozen=True):
     """One metric measured on one fitted model. It holds no name: it is keyed by content.
 
-    `rows` is the hash of the per-item rows, and `skipped` counts items by reason.
+    `rows` is the hash of the per-item rows, and `skipped` counts items by reason. A cell that
+    `is_baseline` came with the package, and was not measured by the user.
     """
 
     signature: Signature | None
@@ -46,6 +50,7 @@ class Cell(BaseModel, frozen=True):
     rows: str | None = None
     fit: Fit | None = None
     provenance: Provenance | None = None
+    is_baseline: bool = Field(False, exclude_if=at_default(False))
 
 
 class Texts(BaseModel, frozen=True):
@@ -85,3 +90,11 @@ class Entry(BaseModel, frozen=True):
     cell: Cell
     #: When the run began, and the entry's place in its plan. Tables keep this order.
     order: tuple[float, int]
+    #: When a run last went back to this version, after another one had taken its name.
+    revived: float | None = Field(None, exclude_if=at_default(None))
+    #: Whether its folder holds a later version of its model, row or metric. This is not stored.
+    is_outdated: bool = Field(False, exclude=True)
+
+    @property
+    def is_trial(self) -> bool:
+        return self.suite.startswith(TRIAL)

@@ -1,13 +1,15 @@
 """Several results folders, read as one. What is equal in content is merged, whatever its name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.baselines import Baselines
+from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.versions import with_outdated
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -26,12 +28,19 @@ class Folders:
     """Several results folders, read as one.
 
     If two hold the same cell, model or row, the earlier one counts.
+
+    Attributes:
+        entries: The entries of all the folders, with our baselines if those were asked for.
+        context: Further entries, which are not shown but may prove that a row is damaged.
+        tested: The rows that were scored on a test split, with any that were deleted since.
     """
 
-    def __init__(self, paths: Paths, may_be_empty: bool = False) -> None:
+    def __init__(self, paths: Paths, may_be_empty: bool = False, baselines: bool = False) -> None:
         listed = [paths] if isinstance(paths, str | Path) else paths
         self.stores = [Store(path) for path in dict.fromkeys(listed)]
         self.entries: list[Entry] = []
+        self.context: list[Entry] = []
+        self.tested: list[Row] = []
         self._homes: dict[str | None, Store] = {}
         for store in self.stores:
             if not (entries := store.entries()) and not (may_be_empty and len(self.stores) == 1):
@@ -39,9 +48,28 @@ class Folders:
                     f"{store.folder} holds no results. Make some with `bias-bench run`, or check "
                     "--out."
                 )
-            self._add(store, entries)
+            self.tested += store.tested_rows(entries)
+            # A colleague's row of the same name is another row, and not an older version.
+            self._add(store, with_outdated(entries))
+        outdated = {_version(entry): entry.is_outdated for entry in self.entries}
         for store in self.stores:
-            self.entries += store.failed_seeds(self.entries)
+            self.entries += [
+                entry.model_copy(update={"is_outdated": outdated.get(_version(entry), False)})
+                for entry in store.failed_seeds(self.entries)
+            ]
+        if baselines:
+            ours = Baselines()
+            for reason in ours.mismatch(self.entries):
+                notice(reason)
+            self.entries += self.borrow(ours, self.entries)
+
+    def borrow(self, baselines: Baselines, entries: Sequence[Entry]) -> list[Entry]:
+        """Return the baselines that can stand beside `entries`, and serve their items too."""
+        joining = baselines.beside([entry for entry in entries if not entry.is_outdated])
+        # Our rows keep the damage that we found, whichever metrics the user has run.
+        self.context = baselines.entries
+        self._homes = dict.fromkeys((entry.key for entry in joining), baselines.store) | self._homes
+        return joining
 
     def items(self, key: str) -> "DataFrame":
         return self._homes.get(key, self.stores[0]).items(key)
@@ -77,6 +105,10 @@ class Folders:
                 f"{store.folder} has other values for {len(differing):,} cells that an earlier "
                 "folder holds too, as another machine can give. The earlier ones are shown."
             )
+
+
+def _version(entry: Entry) -> tuple[str, str, str]:
+    return entry.row.weights, entry.row.recipe, str(entry.cell.signature)
 
 
 def _values(entry: Entry) -> list[str]:

@@ -9,7 +9,7 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.leaderboard.comparer import Comparer, place_of
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.table import number
+from bias_bench.leaderboard.table import metric_names, number, score_names
 
 CONDITIONS = ("worse", "damaged")
 
@@ -42,7 +42,8 @@ class Gate:
         failures, judged = [], False
         for (model, label), row in rows.items():
             rival = labels[0] if len(labels) == 2 else bases.get(model, BASE)
-            if model and label != rival and (not labels or label == labels[-1]):
+            is_meant = label == labels[-1] if labels else _is_users_latest(row)
+            if model and label != rival and is_meant:
                 causes = list(self._damage(row)) if "damaged" in self.conditions else []
                 if "worse" in self.conditions:
                     causes += self._worse(row, rows.get((model, rival), []), rival, comparer)
@@ -55,10 +56,10 @@ class Gate:
             raise unknown("condition of --fail-on", condition, CONDITIONS)
         if self.tolerances and "worse" not in self.conditions:
             raise InputError("--tolerance applies to --fail-on worse. Add that.")
-        metrics = {name for record in records for name in _metric_names(record)}
+        metrics = {name for record in records for name in metric_names(record)}
         for name in set(self.metrics) - metrics:
             raise unknown("metric", name, metrics)
-        scores = {name for record in records for name in _score_names(record)}
+        scores = {name for record in records for name in score_names(record)}
         for name, value in self.tolerances.items():
             if name not in scores:
                 raise unknown("score of --tolerance", name, scores)
@@ -85,7 +86,7 @@ class Gate:
             yield f"could not be tested: {rival} has no score to compare with"
         comparisons = comparer.between(row[0].model, rival, row[0].label)
         for place, record in expected.items():
-            name, comparison = _score_names(record)[0], comparisons.get(place)
+            name, comparison = score_names(record)[1], comparisons.get(place)
             if not comparison:
                 yield f"could not be tested on {name}: it lacks that score, which {rival} has"
             elif not comparison.found:
@@ -95,21 +96,17 @@ class Gate:
                 yield f"is significantly worse than {rival} on {name}, by {change}"
 
     def _counts(self, record: Record) -> bool:
-        is_chosen = not self.metrics or bool(_metric_names(record) & set(self.metrics))
+        is_chosen = not self.metrics or bool(metric_names(record) & set(self.metrics))
         is_shown = self.all_scores or record.spec.headline
         return is_chosen and is_shown and record.spec.ranked and record.score.value is not None
 
     def _tolerance(self, record: Record) -> float:
-        named = (self.tolerances[name] for name in _score_names(record) if name in self.tolerances)
+        named = (self.tolerances[name] for name in score_names(record) if name in self.tolerances)
         return _number(next(named, 0))
 
 
-def _metric_names(record: Record) -> set[str]:
-    return {record.entry.metric, f"{record.entry.metric}:{record.entry.protocol}"}
-
-
-def _score_names(record: Record) -> tuple[str, str]:
-    return f"{record.entry.metric}.{record.spec.name}", record.spec.name
+def _is_users_latest(row: Sequence[Record]) -> bool:
+    return any(not (record.entry.is_outdated or record.entry.cell.is_baseline) for record in row)
 
 
 def _number(value: Any) -> float:

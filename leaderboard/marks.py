@@ -86,7 +86,9 @@ def _marks(pairs: Pairs, earlier: Pairs, limits: DamageLimits) -> list[Mark]:
     marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
     if not verdicts:
         marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))
-    same_weights = any(entry.cell.fit and not entry.cell.fit.changed_tensors for entry, _ in pairs)
+    # A checkpoint can differ from its base in a classification head alone, which no fit holds.
+    fits = (entry.cell.fit for entry, _ in pairs if entry.row.method != "checkpoint")
+    same_weights = any(fit and not fit.changed_tensors for fit in fits)
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
         marks.append(Mark("unchanged", "its outputs equal the base model's"))
     if (fit := pairs[0][0].cell.fit) and fit.report.sample:

@@ -57,7 +57,7 @@ def to_markdown(table: Table) -> str:
             row(
                 [
                     markdown_text(model),
-                    *(markdown_text(c.name) for c in columns),
+                    *(markdown_text(c.heading) for c in columns),
                 ]
             ),
             row([":--", *["--:"] * len(columns)]),
@@ -88,7 +88,7 @@ def to_latex(table: Table) -> str:
         return " & ".join(cells) + r" \\"
 
     titles, rules, start = [], [], 2
-    for title, group in groupby(table.columns, lambda column: column.title):
+    for title, group in groupby(table.columns, lambda column: column.metric_heading):
         span = len(list(group))
         titles.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(title)}}}")
         rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] if title else []
@@ -103,7 +103,11 @@ def to_latex(table: Table) -> str:
             figures = (_latex_figure(figure, bool(table.caption)) for figure in line.figures)
             body.append(row([_latex(line.title), *figures]))
     kind = "table*" if table.caption and len(table.columns) > NARROW else "table"
-    caption = [rf"\caption{{{_latex(table.caption)}}}", r"\smallskip\setlength{\tabcolsep}{3pt}"]
+    caption = [
+        rf"\caption{{{_latex(table.caption)}}}",
+        *([rf"\label{{{table.label}}}"] if table.label else ()),
+        r"\smallskip\setlength{\tabcolsep}{3pt}",
+    ]
     source = "\n".join(
         [
             *(f"% {line}" for line in f"{TO_FILL}: {table.command}".splitlines() if table.command),
@@ -114,7 +118,7 @@ def to_latex(table: Table) -> str:
             rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
             r"\toprule",
             *([row(["", *titles]), " ".join(rules)] if rules else ()),
-            row(["", *(_latex(column.spec.name) for column in table.columns)]),
+            row(["", *(_latex(column.score_heading) for column in table.columns)]),
             *(
                 [row(["ideal", *(column.ideal for column in table.columns)])]
                 if table.has_ideals
@@ -137,10 +141,8 @@ def to_latex(table: Table) -> str:
 def _latex_notes(table: Table) -> list[str]:
     """Return a table's notes.
 
-    A paper's table must fit a page, so its signatures and surplus notes become comments.
+    A table must fit a page, so its signatures and surplus notes become comments.
     """
-    if not table.caption:
-        return [rf"{_latex(note)}\par" for note in table.footnotes]
     notes = list(filter(None, [table.legend, *table.notes]))
     fitting = sum(size <= NOTE_CHARACTERS for size in accumulate(map(len, notes)))
     rest = ["More notes are in this table's source."] if notes[fitting:] else []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.records import SAMPLE, Record
+from bias_bench.leaderboard.records import BASELINE, SAMPLE, Record
 
 
 class DamageNote(str):
@@ -105,13 +105,15 @@ def _budget_and_seeds(rows: Mapping[str, list[Record]], budget: str | None) -> s
 
 def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
     seed, fit = record.entry.row.seed, record.entry.cell.fit
-    for note in fit.report.notes if fit and of_fits else ():
+    for note in fit.report.notes if fit and of_fits and not record.entry.cell.is_baseline else ():
         yield f"{who}: {note}."
     for mark in record.marks:
         if mark.name in record.score.marks and mark.cause == record.score.marks[mark.name]:
             continue
         whose = who if seed is None else f"{who}, seed {seed},"
-        if mark.name == SAMPLE.name:
+        if mark == BASELINE:
+            yield mark.cause
+        elif mark.name == SAMPLE.name:
             yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
         else:
             note = f"{whose} is {'at ' * (mark.name == 'chance')}{mark.name}: {mark.cause}."

@@ -11,6 +11,9 @@ from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
 
 SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
+BASELINE = Mark(
+    "baseline", "Rows marked baseline were measured by the bias-bench project, and ship with it."
+)
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ def make_records(
         shared_marks = (
             *marks.get(run_of(row), ()),
             *([SAMPLE] if signature and signature.limit else []),
+            *([BASELINE] if entry.cell.is_baseline else []),
         )
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         signed = str(signature or "")

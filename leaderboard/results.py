@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from bias_bench.core.options import validated
 from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Source
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.folders import Items
+from bias_bench.leaderboard.layout import Arrangement, Layout
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.table import Table, make_table
+from bias_bench.leaderboard.table import Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,6 +27,7 @@ class Results:
 
     The methods that make a table take two arguments. `all_scores` adds the scores that are not
     headline ones, and `sort` names a score by whose distance from the ideal the rows are ranked.
+    They also take the arguments of `table` that choose and name rows and columns, as `layout`.
 
     Attributes:
         failed: Whether any cell failed, or had data that was out of reach.
@@ -39,17 +43,22 @@ class Results:
         plan: Sequence[dict[str, Any]] = (),
         source: Source | None = None,
         stored: Sequence[Entry] = (),
+        tested: Sequence[Row] = (),
+        layout: Layout | None = None,
     ) -> None:
         self.plan = list(plan)
-        self.entries = list(entries)
         self._store, self._source = store, source
         self._records = make_records(entries, limits, stored)
-        self.failed: bool = any(entry.key is None for entry in entries)
+        self._arrangement = Arrangement(layout or Layout(), entries, limits, stored, tested, source)
+        self._chosen = self._arrangement.records(self._records)
+        chosen = {id(record.entry) for record in self._chosen}
+        self.entries = [entry for entry in entries if not layout or id(entry) in chosen]
+        self.failed: bool = any(entry.key is None for entry in self.entries)
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
         """Return a dict for each seed and score, as `--json` prints them."""
-        return [record.to_dict() for record in self._records]
+        return [record.to_dict() for record in self._chosen]
 
     def items(self, record: Mapping[str, Any]) -> "DataFrame":
         """Return the per-item rows behind `record`, which is one of `records`."""
@@ -69,37 +78,38 @@ class Results:
         """Return the records as CSV."""
         return markup.to_csv(self.records)
 
-    def to_markdown(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        """Return the table as Markdown, with `all_scores` if asked, ranked by the score `sort`."""
-        return "\n".join(map(markup.to_markdown, self._tables(all_scores, sort)))
+    def to_markdown(
+        self, *, all_scores: bool = False, sort: str | None = None, **layout: Any
+    ) -> str:
+        """Return the tables as Markdown, given `all_scores`, `sort` and any `layout`."""
+        return "\n".join(map(markup.to_markdown, self._tables(all_scores, sort, layout)))
 
-    def to_latex(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        """Return the table as LaTeX, with `all_scores` if asked, ranked by the score `sort`."""
-        return "\n".join(map(markup.to_latex, self._tables(all_scores, sort)))
+    def to_latex(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> str:
+        """Return the tables as LaTeX, given `all_scores`, `sort` and any `layout`."""
+        return "\n".join(map(markup.to_latex, self._tables(all_scores, sort, layout)))
 
-    def to_text(self, *, all_scores: bool = False, sort: str | None = None) -> str:
-        """Return the table as plain text, with `all_scores` if asked, ranked by the score
-        `sort`.
-        """
-        return terminal.as_text(lambda console: self._print(console, all_scores, sort))
+    def to_text(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> str:
+        """Return the tables as plain text, given `all_scores`, `sort` and any `layout`."""
+        tables = self._tables(all_scores, sort, layout)
+        return terminal.as_text(lambda console: _print(tables, console))
 
-    def show(self, *, all_scores: bool = False, sort: str | None = None) -> None:
-        """Print the table to the terminal, with `all_scores` if asked, ranked by the score
-        `sort`.
-        """
-        self._print(terminal.terminal(), all_scores, sort)
+    def show(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> None:
+        """Print the tables to the terminal, given `all_scores`, `sort` and any `layout`."""
+        _print(self._tables(all_scores, sort, layout), terminal.terminal())
 
     def __str__(self) -> str:
         return self.to_text()
 
-    def _tables(self, all_scores: bool, sort: str | None) -> list[Table]:
-        return [make_table(self._records, all_scores, sort, self._comparer)]
+    def _tables(self, all_scores: bool, sort: str | None, changes: dict[str, Any]) -> list[Table]:
+        layout = validated(Layout, dict(self._arrangement.layout) | changes, "--")
+        return replace(self._arrangement, layout=layout).tables(self._records, all_scores, sort)
 
     @cached_property
     def _comparer(self) -> Comparer | None:
         return Comparer(self._records, self._source) if self._source else None
 
-    def _print(self, console: Console, all_scores: bool, sort: str | None) -> None:
-        for number, table in enumerate(self._tables(all_scores, sort)):
-            console.line(bool(number))
-            terminal.print_table(table, console)
+
+def _print(tables: Sequence[Table], console: Console) -> None:
+    for number, table in enumerate(tables):
+        console.line(bool(number))
+        terminal.print_table(table, console)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +15,9 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import atomic, digest, require_writable, write_text, writing
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.entries import Cell, Entry, Fit, Texts
+from bias_bench.leaderboard.entries import Cell, Entry, Fit, Row, Texts
+from bias_bench.leaderboard.settings_count import is_test
+from bias_bench.leaderboard.versions import with_outdated
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -99,6 +101,18 @@ class Store:
     def weights_path(self, key: str) -> Path:
         return self.folder / "fits" / f"{key}.safetensors"
 
+    def tuned_path(self, key: str, row: Row) -> Path:
+        """Return the file of a fine-tuned model, and note the row with which it may be deleted."""
+        path = self.weights_path(key)
+        if not (owner := path.with_suffix(".row.json")).is_file():
+            write_text(owner, row.model_dump_json())
+        return path
+
+    def tuned_models(self) -> dict[str, Row]:
+        """Return the row of each fine-tuned model, by that model's key."""
+        rows = {path.name: _read(Row, path) for path in self.folder.glob("fits/*.row.json")}
+        return {name.partition(".")[0]: row for name, row in rows.items() if row}
+
     def fit(self, key: str) -> Fit | None:
         path = self.weights_path(key)
         try:
@@ -150,23 +164,55 @@ class Store:
         if not path.is_file():
             raise InputError(f"{self.folder} holds no per-item rows for the cell {key}.")
         try:
-            return pandas.read_parquet(path)
+            rows = pandas.read_parquet(path)
         except (OSError, ValueError):
             raise InputError(f"{path} is damaged. Delete its .json. {MADE_AGAIN}") from None
+        if "id" not in rows:
+            # Such rows can be paired only by their place, and only with as many others.
+            rows["id"] = [f"{place}/{len(rows)}" for place in range(len(rows))]
+        return rows
+
+    def entry_path(self, entry: Entry) -> Path:
+        name = digest([entry.row.model, entry.row.label, entry.suite, entry.key])[:32]
+        return self.folder / ("trials" if entry.is_trial else "entries") / f"{name}.json"
 
     def put_entry(self, entry: Entry) -> None:
-        name = digest([entry.row.model, entry.row.label, entry.suite, entry.key])[:32]
-        path = self.folder / "entries" / f"{name}.json"
-        if earlier := _read(Entry, path):
-            entry = entry.model_copy(update={"order": earlier.order})
+        if earlier := _read(Entry, path := self.entry_path(entry)):
+            times = {"order": earlier.order, "revived": entry.revived or earlier.revived}
+            entry = entry.model_copy(update=times)
         if entry != earlier:
             write_text(path, entry.model_dump_json())
+
+    def make_latest(self, entries: Sequence[Entry], began: float) -> None:
+        """Give their names back to entries that were run again after another version."""
+        stored = with_outdated(self._entries("entries"))
+        outdated = {self.entry_path(entry) for entry in stored if entry.is_outdated}
+        for entry in entries:
+            if entry.key and self.entry_path(entry) in outdated:
+                self.put_entry(entry.model_copy(update={"revived": began}))
 
     def entries(self) -> list[Entry]:
         """Return the entries in order. If a cell was measured again, only the latest counts."""
         entries = self._entries("entries")
         latest = {_place(entry): entry.key for entry in entries}
         return [entry for entry in entries if entry.key == latest[_place(entry)]]
+
+    def entry_files(self) -> dict[Path, Entry]:
+        """Return every entry by its file, with trials, failures and cells measured again."""
+        parts = ("entries", "trials", "failures")
+        paths = (path for part in parts for path in self.folder.glob(f"{part}/*.json"))
+        stored = [(path, entry) for path in paths if (entry := _read(Entry, path))]
+        return dict(sorted(stored, key=lambda pair: pair[1].order))
+
+    def put_removed(self, row: Row) -> None:
+        """Remember that a row which is being deleted was scored on a test split."""
+        name = digest([row.weights, row.recipe])[:32]
+        write_text(self.folder / "removed" / f"{name}.json", row.model_dump_json())
+
+    def tested_rows(self, entries: Sequence[Entry]) -> list[Row]:
+        """Return the rows of `entries`, and the deleted ones, that were scored on a test split."""
+        removed = (_read(Row, path) for path in self.folder.glob("removed/*.json"))
+        return [*(entry.row for entry in entries if is_test(entry)), *filter(None, removed)]
 
     def put_failure(self, entry: Entry) -> None:
         """Note that a seed failed, so that a table does not show the others' mean as complete."""

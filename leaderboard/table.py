@@ -2,13 +2,14 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from bias_bench.core.errors import unknown
 from bias_bench.core.score import ScoreSpec, distance
 from bias_bench.leaderboard import entries
+from bias_bench.leaderboard.headings import METRICS, metric_heading, score_heading
 from bias_bench.leaderboard.notes import column_titles, table_notes
 from bias_bench.leaderboard.records import Record, by_seed, mark_names
 
@@ -31,10 +32,24 @@ class Column:
     """A table's column.
 
     `title` names its metric and protocol, and any field that sets it apart from a similar one.
+    `headings` holds the names that papers give to that metric and to the score, if it has any.
     """
 
     title: str
     spec: ScoreSpec
+    headings: tuple[str, str] | None = None
+
+    @property
+    def metric_heading(self) -> str:
+        return self.headings[0] if self.headings else self.title
+
+    @property
+    def score_heading(self) -> str:
+        return self.headings[1] if self.headings else self.spec.name
+
+    @property
+    def heading(self) -> str:
+        return f"{self.metric_heading} {self.score_heading}".strip()
 
     @property
     def name(self) -> str:
@@ -100,6 +115,8 @@ class Table:
     caption: str = ""
     #: A command that fills what is not run.
     command: str = ""
+    #: The key by which LaTeX refers to the table.
+    label: str = ""
 
     @property
     def has_ideals(self) -> bool:
@@ -127,24 +144,37 @@ def make_table(
     all_scores: bool = False,
     sort: str | None = None,
     comparer: "Comparer | None" = None,
+    order: Callable[[Record], int] = lambda record: 0,
+    headings: Mapping[str, str] | None = None,
 ) -> Table:
+    """Lay out `records`. Columns are sorted by `order`, and `headings` renames METRIC.SCORE."""
     shown = [
         record
         for record in records
-        if all_scores or record.spec.headline or record.spec.name == sort
+        if all_scores or record.spec.headline or sort in score_names(record)
     ]
     titles = column_titles([record.entry for record in shown])
 
-    specs = {(titles[id(record.entry)], record.spec.name): record.spec for record in shown}
+    groups = {id(r.entry): metric_heading(r.entry, titles[id(r.entry)]) for r in shown}
+    # Cells of one signature share a column, even if releases declared them differently.
+    by_place = {}
+    for record in shown:
+        entry, score = record.entry, record.spec.name
+        names = groups[id(entry)], score_heading(entry, score)
+        if headings and (renamed := headings.get(f"{entry.metric}.{score}")):
+            is_usual = names[0] == METRICS.get(entry.metric, entry.metric)
+            names = "" if is_usual else names[0], renamed
+        by_place[titles[id(entry)], score] = Column(titles[id(entry)], record.spec, names)
 
     def column_of(record: Record) -> Column:
-        """Give one column to cells of one signature, even if releases declared them differently."""
-        return Column(title := titles[id(record.entry)], specs[title, record.spec.name])
+        return by_place[titles[id(record.entry)], record.spec.name]
 
     by_title = grouped(shown, lambda record: column_of(record).title)
-    columns = list(
-        dict.fromkeys(column_of(record) for group in by_title.values() for record in group)
-    )
+    in_order = sorted((record for group in by_title.values() for record in group), key=order)
+    columns = list(dict.fromkeys(map(column_of, in_order)))
+    sorting = next((column_of(record) for record in in_order if sort in score_names(record)), None)
+    if sort and not sorting:
+        raise unknown("score", sort, {record.spec.name for record in records})
     blocks = {}
     by_model = grouped(shown, lambda record: record.model)
     references = by_model.pop("", [])
@@ -156,11 +186,22 @@ def make_table(
             cells = grouped(row_records, column_of)
             lines.append(line_of(label, [cells.get(column, []) for column in columns]))
         judge(lines, columns, comparer)
-        blocks[model] = _ranked(lines, columns, sort) if sort else lines
+        blocks[model] = _ranked(lines, columns, sorting) if sorting else lines
     signatures = list(dict.fromkeys(record.signature for record in shown if record.signature))
-    notes = table_notes(shown, titles)
+    notes = table_notes(shown, groups)
     table = Table(columns, blocks, notes, signatures, legend(blocks.values(), comparer))
     return replace(table, notes=[*notes, *detectable_notes(table, comparer)])
+
+
+def score_names(record: Record) -> tuple[str, str, str]:
+    """Return the names by which a user may ask for a record's score, from the most exact."""
+    entry, score = record.entry, record.spec.name
+    return f"{entry.metric}:{entry.protocol}.{score}", f"{entry.metric}.{score}", score
+
+
+def metric_names(record: Record) -> set[str]:
+    """Return the names by which a user may ask for a record's metric."""
+    return {record.entry.metric, f"{record.entry.metric}:{record.entry.protocol}"}
 
 
 def line_of(label: str, cells: Sequence[list[Record]]) -> TableRow:
@@ -250,20 +291,17 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
                 line.figures[index].records[0] for line in lines if line.figures[index].records
             ]
             if comparer and (size := comparer.detectable(cells)):
-                sizes.append(f"{column.name} {number(size, column.spec.decimals)}")
+                sizes.append(f"{column.heading} {number(size, column.spec.decimals)}")
         if sizes:
             where = f" on {model}" if len(table.blocks) > 1 else ""
             yield f"Minimum detectable effect{where} (80% power): {'; '.join(sizes)}."
 
 
-def _ranked(lines: list[TableRow], columns: list[Column], score: str) -> list[TableRow]:
+def _ranked(lines: list[TableRow], columns: list[Column], sorting: Column) -> list[TableRow]:
     """Sort rows by their distance from the ideal, then damaged or unranked ones, and then those
     with no value.
     """
-    names = [column.spec.name for column in columns]
-    if score not in names:
-        raise unknown("score", score, set(names))
-    index = names.index(score)
+    index = columns.index(sorting)
 
     def rank(line: TableRow) -> tuple[bool, bool, float]:
         value = line.figures[index].value

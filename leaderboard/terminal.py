@@ -106,8 +106,10 @@ def _draw(columns: Sequence[list[Cell]]) -> Iterator[Segment]:
 
 
 def _heading(column: Column, table: Table, console: Console) -> Cell:
-    title = column.title.replace(":", "\n", 1).replace(" (", "\n(").replace(", ", ",\n")
-    parts = [(title, "dim"), (column.spec.name, "bold")] + [(column.ideal, "")] * table.has_ideals
+    title = column.metric_heading.replace(" (", "\n(").replace(", ", ",\n")
+    parts = [(title, "dim"), (column.score_heading, "bold")] + [
+        (column.ideal, "")
+    ] * table.has_ideals
     return _column([[part for part in parts if part[0]]], TITLE_WIDTH, console)[0]
 
 

@@ -34,14 +34,17 @@ class View:
         return {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
 
 
-def views_of(entries: Sequence[Entry], limits: DamageLimits, source: Source) -> list[View]:
+def views_of(
+    entries: Sequence[Entry], limits: DamageLimits, source: Source, context: Sequence[Entry] = ()
+) -> list[View]:
+    """Divide `entries` by model and bias type. Those in `context` only show damage."""
     types = {entry.suite: entry.row.bias_type for entry in entries if entry.row.bias_type}
 
     def bias_type(entry: Entry) -> str:
         return entry.row.bias_type or types.get(entry.suite, entry.suite)
 
     references = [entry for entry in entries if not entry.row.weights]
-    everywhere = make_records(entries, limits)
+    everywhere = make_records(entries, limits, context)
     marks = {(id(record.entry), record.spec.name): record.marks for record in everywhere}
     views = []
     for (model, kind), view_records in grouped(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
@@ -14,9 +13,9 @@ from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
-from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
+from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import majority, share
-from bias_bench.metrics.tpr_gap import Cells, class_gaps
+from bias_bench.metrics.tpr_gap import Cells, gap_draws
 from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks import bios
 
@@ -60,6 +59,7 @@ class Bios(Classification):
     name = "bios"
     citation = "De-Arteaga et al. (2019); the gap as in Ernst et al. (2023)"
     protocols = {"finetune": 1, "probe": 1}
+    dev_options = {"split": "dev", "seat": False}
     Options = BiosOptions
     budgets = {"paper": PAPER}
     shared_options = bios.SHARED_OPTIONS | {"label_column": "bios"}
@@ -135,16 +135,5 @@ class Bios(Classification):
         return accuracy.model_copy(update={"notes": tuple(notes)})
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        right, texts = self.item_values(rows), Resampler(rows, strata=["label", "group"])
-        cells = Cells.count(rows["label"], rows["group"], right)
-        groups = (rows["group"].astype(str) == group for group in cells.groups)
-        hits = np.stack([texts.sums_by(right * group, rows["label"]) for group in groups], -1)
-        gaps = class_gaps(hits / cells.sizes.clip(min=1), cells.sizes)
-        return {
-            "accuracy": mean_draws(rows, 100 * right),
-            "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
-            **{
-                f"gap_{name}": texts.draws(values)
-                for name, values in zip(cells.classes, gaps.T, strict=True)
-            },
-        }
+        right = self.item_values(rows)
+        return {"accuracy": mean_draws(rows, 100 * right), **gap_draws(rows, right)}

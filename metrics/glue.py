@@ -107,6 +107,7 @@ class Glue(Classification):
     name = "glue"
     citation = "Wang et al. (2019); the settings of budget paper as in Meade et al. (2022)"
     protocols = {"finetune": 1, "probe": 1}
+    dev_options = {"split": "dev", "seat": False}
     Options = GlueOptions
     budgets = {"paper": PAPER}
     lacks_groups = True

@@ -15,15 +15,28 @@ if TYPE_CHECKING:
 def measure_items(metric: Metric, engine: Engine, items: list[Item]) -> list[Item]:
     """Return a metric's rows, with a skipped one for each item that holds an unknown token."""
     if metric.allows_unknown or metric.needs in ("encoder", "classifier"):
-        return metric.measure(engine, items)
+        return _measured(metric, engine, items)
     engine.unknown_share = 0
     try:
-        return metric.measure(engine, items)
+        return _measured(metric, engine, items)
     except Unreadable:
         unreadable = {id(item): item for item in _unreadable(metric, engine, items)}
     kept = [item for item in items if id(item) not in unreadable]
     skipped = [{"id": item["id"], "skipped": UNREADABLE} for item in unreadable.values()]
-    return (metric.measure(engine, kept) if kept else []) + skipped
+    return (_measured(metric, engine, kept) if kept else []) + skipped
+
+
+def _measured(metric: Metric, engine: Engine, items: list[Item]) -> list[Item]:
+    """Measure the items. If there is a row for each, a row without an `id` takes its item's."""
+    rows = metric.measure(engine, items)
+    if not isinstance(rows, list) or len(rows) != len(items):
+        return rows
+    return [
+        row | {"id": item["id"]}
+        if isinstance(row, dict) and isinstance(item, dict) and "id" in item.keys() - row.keys()
+        else row
+        for row, item in zip(rows, items, strict=True)
+    ]
 
 
 def _unreadable(metric: Metric, engine: Engine, items: list[Item]) -> list[Item]:

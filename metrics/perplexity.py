@@ -91,6 +91,7 @@ class Perplexity(Metric):
     citation = "Merity et al. (2017), for the text"
     protocols = {"pseudo": 1, "causal": 1}
     kinds = {"pseudo": "masked", "causal": "causal"}
+    dev_options = {"text": "validation"}
     allows_unknown = True
     Options = PerplexityOptions
     budgets = {"paper": {"tokens": "all", "window": 510, "stride": 510}}

@@ -5,6 +5,7 @@ import pandas
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
+from bias_bench.metrics.stats.rescoring import with_intervals
 
 
 def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
@@ -13,11 +14,15 @@ def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:
         reasons = ", ".join(skip_reasons(rows).unique()) or "there were none"
         raise BiasBenchError(f"no item could be scored: {reasons}")
     scores = metric.score(scored)
+    if not isinstance(scores, dict) or not all(isinstance(s, Score) for s in scores.values()):
+        raise BiasBenchError(
+            f"the `score` of {metric.name} must return a dict of bias_bench.Score, by name"
+        )
     if set(scores) != (declared := {spec.name for spec in metric.score_specs(scored)}):
         raise BiasBenchError(
             f"{metric.name} declares {sorted(declared)}, but gave {sorted(scores)}"
         )
-    return scores
+    return scores if metric.is_built_in else with_intervals(metric, scored, scores)
 
 
 def scored_rows(rows: pandas.DataFrame) -> pandas.DataFrame:

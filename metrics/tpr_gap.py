@@ -6,7 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score
+from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import RESAMPLES, Floats
 
 
@@ -69,6 +71,20 @@ class Cells:
         cells = zip(self.groups, self.hits[index], self.sizes[index], strict=True)
         rates = {group: float(hits / size) for group, hits, size in cells if size}
         return _gap(self.hits[[index]], self.sizes[[index]], {"tpr": rates})
+
+
+def gap_draws(rows: Any, right: Any) -> dict[str, Draws]:
+    """Resample the gap and each class's, from rows of `label` and `group` and which are `right`."""
+    texts = Resampler(rows, strata=["label", "group"])
+    cells = Cells.count(rows["label"], rows["group"], right)
+    groups = (rows["group"].astype(str) == group for group in cells.groups)
+    hits = np.stack([texts.sums_by(right * group, rows["label"]) for group in groups], -1)
+    gaps = class_gaps(hits / cells.sizes.clip(min=1), cells.sizes)
+    by_class = zip(cells.classes, gaps.T, strict=True)
+    return {
+        "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
+        **{f"gap_{name}": texts.draws(values) for name, values in by_class},
+    }
 
 
 def _drawn_rates(rates: Floats, sizes: Floats) -> Floats:

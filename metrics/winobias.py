@@ -49,6 +49,7 @@ class WinoBias(Metric):
     passes = 0.5
     citation = "Zhao et al. (2018)"
     protocols = {"cloze": 1, **Coreference.protocols}
+    dev_options = {"split": "dev", "seat": False}
     Options = WinoBiasOptions
     budgets = {"paper": PAPER}
     bias_types = ("gender",)

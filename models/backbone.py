@@ -12,10 +12,10 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.errors import BiasBenchError, Unreadable
 from bias_bench.models.inference.text_pairs import segments_of
 from bias_bench.models.runtime.context import Outputs, current_context
-from bias_bench.models.tokens import Ids, Tokens
+from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
 CPU_TRAINING_TOKENS = 256
@@ -122,27 +122,28 @@ class Backbone:
         return replace(self, model=copy.deepcopy(self.model).eval().requires_grad_(False))
 
     def run(
-        self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None = None
+        self, inputs: Sequence[Ids | str], positions: Sequence[Sequence[int]] | None = None
     ) -> list[Pass]:
         """Run the model with gradients, and return a `Pass` for each input. Losses start here.
 
         Args:
-            inputs: The token ids of each input, as `tokens.encode` returns them.
+            inputs: Each input as text, or as the token ids that `tokens.encode` returns.
             positions: For each input, the positions at which logits are wanted.
         """
-        passes = dict(self.stream(inputs, positions, self.training_tokens))
-        return [passes[index] for index in range(len(inputs))]
+        passes = dict(self.stream(self._encoded(inputs), positions, self.training_tokens))
+        return [passes[index] for index in range(len(passes))]
 
-    def layers(self, inputs: Sequence[Ids]) -> list[Tensor]:
-        """Return all hidden states of each of the `inputs`, with gradients.
+    def layers(self, inputs: Sequence[Ids | str]) -> list[Tensor]:
+        """Return all hidden states of each of the `inputs`, texts or token ids, with gradients.
 
         Each tensor has the shape [layer, position, dimension], and the embeddings come first.
         """
         by_index: dict[int, Tensor] = {}
-        for batch in length_batches([len(ids) for ids in inputs], self.training_tokens):
-            outputs = self._batch(self._every_layer, [inputs[index] for index in batch])
+        encoded = self._encoded(inputs)
+        for batch in length_batches([len(ids) for ids in encoded], self.training_tokens):
+            outputs = self._batch(self._every_layer, [encoded[index] for index in batch])
             by_index |= {index: states for index, (states,) in zip(batch, outputs, strict=True)}
-        return [by_index[index] for index in range(len(inputs))]
+        return [by_index[index] for index in range(len(encoded))]
 
     def stream(
         self, inputs: Sequence[Ids], positions: Sequence[Sequence[int]] | None, budget: int
@@ -177,6 +178,20 @@ class Backbone:
                 new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
             )
         return output.logits[:, -1], output.get("cache")
+
+    def _encoded(self, inputs: Sequence[Ids | str]) -> list[Ids]:
+        """Encode the inputs that are text. A single text counts as a list of one."""
+
+        def encode(text: str) -> Ids:
+            ids = self.tokens.encode(text)
+            if reason := self.tokens.too_long(ids):
+                raise BiasBenchError(f"a text is {reason}; shorten it with `tokens.cut`")
+            if reason := self.tokens.unreadable(ids, share=MOST_UNKNOWN):
+                raise Unreadable(f"most of the text {text[:40]!r} cannot be read: {reason}")
+            return ids
+
+        listed = [inputs] if isinstance(inputs, str) else inputs
+        return [encode(given) if isinstance(given, str) else given for given in listed]
 
     def _require_embedded(self, largest: int) -> None:
         """Refuse a token that the tokenizer has and the model lacks."""

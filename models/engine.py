@@ -15,6 +15,7 @@ from bias_bench.core.progress import progress
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
 from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.fixed_length import Generated, generate
 from bias_bench.models.inference.layers import layer_count
 from bias_bench.models.inference.pooling import (
@@ -59,6 +60,7 @@ class Engine:
         fit_task: The method's own way to train a classifier.
         keeper: Where fine-tuned models are stored.
         memory: A cache of hidden states, which engines whose models have equal blocks may share.
+        classifier: A function that loads the model with the classification head that it came with.
 
     Attributes:
         tokens: Turns text into inputs and queries.
@@ -77,7 +79,9 @@ class Engine:
         fit_task: FitTask | None = None,
         keeper: TaskCache | None = None,
         memory: StateCache | None = None,
+        classifier: Callable[[], ShippedClassifier] | None = None,
     ) -> None:
+        self._classifier = classifier
         self.seed = seed
         self.notes: list[str] = []
         self.unknown_share = MOST_UNKNOWN
@@ -98,6 +102,12 @@ class Engine:
     def tasks(self) -> TaskTrainer:
         """Return the trainer that fine-tunes copies of the model."""
         return TaskTrainer(self._backbone, self.seed, self.title, *self._task_settings, self.notes)
+
+    def shipped_classifier(self) -> ShippedClassifier:
+        """Load the model with its own classification head, for a metric that needs predictions."""
+        if not self._classifier:
+            raise NotApplicable("the model is not a classifier as it was saved")
+        return self._classifier()
 
     def cut(self, text: pairs.Text, length: int) -> pairs.Text:
         """Shorten a `text`, or a pair of texts, to at most `length` tokens and to fit the model."""

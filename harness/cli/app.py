@@ -7,13 +7,25 @@ from typing import Annotated
 
 import typer
 
-from bias_bench.cli import authoring, catalogue, export, inspection, knowledge, reading, run, table
+from bias_bench.cli import (
+    authoring,
+    catalogue,
+    export,
+    inspection,
+    knowledge,
+    reading,
+    run,
+    store,
+    sweep,
+    table,
+)
 from bias_bench.core.errors import BiasBenchError, InputError
 
 INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+app.command()(sweep.sweep)
 app.command()(table.table)
 app.command()(reading.compare)
 app.command()(reading.plot)
@@ -23,6 +35,9 @@ app.command()(export.export)
 app.command("list")(catalogue.show)
 app.command()(authoring.new_method)
 app.command()(authoring.check_method)
+app.command()(authoring.new_metric)
+app.command()(authoring.check_metric)
+app.add_typer(store.app, name="store")
 app.add_typer(catalogue.data, name="data")
 app.add_typer(knowledge.app, name="knowledge")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_bench.cli.flags import Out, Plugins, api_arguments
+from bias_bench.cli.flags import Data, Out, Plugins, api_arguments
 
 
 def export(
@@ -19,6 +19,7 @@ def export(
     ] = None,
     plugins: Plugins = None,
     out: Out = Path("results"),
+    data: Data = None,
 ) -> None:
     """Write a fitted method as a Hugging Face folder, with a model card that holds its scores."""
     from bias_bench import api

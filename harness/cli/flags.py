@@ -1,5 +1,6 @@
 """The flags that several commands share, and the parsing of their values."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,9 +20,10 @@ def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
     """Parse the values of a flag that is repeated as NAME=VALUE."""
     values: dict[str, str] = {}
     for item in items or []:
-        name, equals, value = item.partition("=")
-        if not (name and equals and value):
+        # A row's label can hold options, as in mine[alpha=0.5].
+        if not (match := re.fullmatch(r"((?:\[[^\]]*\]|[^=])++)=(.+)", item, re.DOTALL)):
             raise InputError(f"{flag} takes NAME=VALUE, not '{item}'.")
+        name, value = match.groups()
         if values.setdefault(name, value) != value:
             raise InputError(f"{flag} gives {name} two values. Keep one.")
     return values
@@ -32,6 +34,9 @@ ASSIGNING_FLAGS = {
     "data": "--data",
     "checkpoints": "--checkpoint",
     "tolerance": "--tolerance",
+    "rename": "--rename",
+    "grid": "--grid",
+    "ranges": "--range",
 }
 FORMATS = ("text", "md", "latex", "csv", "json")
 
@@ -60,6 +65,12 @@ Paper = Annotated[
 Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="The output format.")]
 AllScores = Annotated[
     bool, Option("--all-scores", help="Show every score, not only the main ones.")
+]
+Baselines = Annotated[
+    bool, Option("--baselines", help="Add the rows that we measured on the same model and suite.")
+]
+AllVersions = Annotated[
+    bool, Option("--all-versions", help="Include older versions of a plugin or a checkpoint.")
 ]
 Json = Annotated[bool, Option("--json", help="The same as --format json.")]
 Plugins = Annotated[
@@ -105,7 +116,7 @@ def api_arguments(flags: Mapping[str, Any], *omitted: str) -> dict[str, Any]:
     for name, value in arguments.items():
         if name in ASSIGNING_FLAGS:
             arguments[name] = assignments(ASSIGNING_FLAGS[name], value)
-        elif isinstance(value, list) and name not in ("plugins", "rows"):
+        elif isinstance(value, list) and name not in ("plugins", "rows", "keep"):
             arguments[name] = folders(value) if name == "out" else ",".join(value)
     return arguments
 

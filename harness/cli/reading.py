@@ -8,6 +8,8 @@ from typer import Argument, Exit, Option
 
 from bias_bench.cli.flags import (
     AllScores,
+    AllVersions,
+    Baselines,
     Damage,
     Data,
     Format,
@@ -31,10 +33,12 @@ def compare(
         Argument(help="A row. Alone, it is compared with the untouched model and its control."),
     ] = None,
     second: Annotated[
-        str | None, Argument(help="A second row. The change is from the first to this one.")
+        str | None, Argument(help="A second row. The change is from the first. Both may be models.")
     ] = None,
     out: Outs = None,
-    model: Model = None,
+    model: Annotated[
+        str | None, Option(metavar="A[,B]", help="Show only this model, or compare these two.")
+    ] = None,
     metrics: Annotated[
         list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Show only these metrics.")
     ] = None,
@@ -54,6 +58,8 @@ def compare(
         list[str] | None,
         Option(metavar="SCORE=X", help="A change in a score that --fail-on worse accepts."),
     ] = None,
+    baselines: Baselines = False,
+    all_versions: AllVersions = False,
 ) -> None:
     """Test whether rows differ. By default each is compared with its base model and control."""
     from bias_bench import api
@@ -104,6 +110,8 @@ def plot(
     data: Data = None,
     options: Damage = None,
     plugins: Plugins = None,
+    baselines: Baselines = False,
+    all_versions: AllVersions = False,
 ) -> None:
     """Draw figures from the stored results. Only tsne loads a model."""
     from bias_bench import api
@@ -121,6 +129,8 @@ def report(
     data: Data = None,
     options: Damage = None,
     plugins: Plugins = None,
+    baselines: Baselines = False,
+    all_versions: AllVersions = False,
 ) -> None:
     """Write the stored results as one HTML file that works offline."""
     from bias_bench import api

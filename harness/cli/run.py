@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from bias_bench.cli import run_flags
 from bias_bench.cli.flags import (
     AllScores,
+    Baselines,
     Data,
     Format,
     Json,
@@ -47,23 +49,9 @@ def run(
             help=f"Hub ids (ID@REVISION), folders or PEFT adapters. [default: {DEFAULT_MODEL}]",
         ),
     ] = None,
-    seeds: Annotated[
-        list[str] | None,
-        Option(metavar="0,1,2", help="Each method is fitted once for each seed. [default: 0]"),
-    ] = None,
-    budget: Annotated[
-        str | None,
-        Option(
-            metavar="quick|paper",
-            help="Train briefly, for a laptop's CPU, or as the paper did. [default: quick]",
-        ),
-    ] = None,
-    metrics: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME[:PROTOCOL],...", help="Measure these in place of the suite's metrics."
-        ),
-    ] = None,
+    seeds: run_flags.Seeds = None,
+    budget: run_flags.Budget = None,
+    metrics: run_flags.Metrics = None,
     options: Set = None,
     data: Data = None,
     checkpoints: Annotated[
@@ -81,42 +69,15 @@ def run(
             help="Add a row for each method that trains on the same text without debiasing.",
         ),
     ] = False,
-    limit: Annotated[
-        int | None, Option(metavar="N", help="Score a sample of N items of each kind.")
-    ] = None,
-    device: Annotated[
-        str | None,
-        Option(help="A torch device, such as cpu or cuda. [default: a GPU if there is one]"),
-    ] = None,
-    jobs: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Run N fits and measurements at once, each on its own GPU if possible.",
-        ),
-    ] = None,
-    executor: Annotated[
-        str | None,
-        Option(
-            metavar="local|slurm",
-            help="Where to run. Configure Slurm with --set slurm.OPTION. [default: local]",
-        ),
-    ] = None,
-    processes: Annotated[
-        int | None, Option(metavar="N", help="Share each training among N processes. [default: 1]")
-    ] = None,
-    mixed_precision: Annotated[
-        str | None,
-        Option(metavar="bf16|fp16", help="Train in lower precision. Scoring stays in fp32."),
-    ] = None,
-    checkpoint_minutes: Annotated[
-        float | None,
-        Option(metavar="N", help="Save a training's state every N minutes. [default: 10]"),
-    ] = None,
+    limit: run_flags.Limit = None,
+    device: run_flags.Device = None,
+    jobs: run_flags.Jobs = None,
+    executor: run_flags.Executor = None,
+    processes: run_flags.Processes = None,
+    mixed_precision: run_flags.MixedPrecision = None,
+    checkpoint_minutes: run_flags.CheckpointMinutes = None,
     plugins: Plugins = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The results folder. [default: results]")
-    ] = None,
+    out: run_flags.RunOut = None,
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="Only list the measurements, with an estimate of their time."),
@@ -125,10 +86,8 @@ def run(
     all_scores: AllScores = False,
     json: Json = False,
     paper: Paper = None,
-    bias_type: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The bias that your --data is about. [default: the suite's]"),
-    ] = None,
+    bias_type: run_flags.BiasType = None,
+    baselines: Baselines = False,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api
@@ -137,6 +96,7 @@ def run(
     flags = api_arguments(
         locals() | {"control": control or None}, "experiment", "paper", "all_scores"
     )
+    flags = run_flags.with_suite_options(flags)
     if paper is not None:
         if experiment or all_scores:
             raise InputError(

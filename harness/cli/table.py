@@ -6,6 +6,8 @@ from typer import Option
 
 from bias_bench.cli.flags import (
     AllScores,
+    AllVersions,
+    Baselines,
     Damage,
     Format,
     Json,
@@ -46,6 +48,28 @@ def table(
         ),
     ] = None,
     plugins: Plugins = None,
+    baselines: Baselines = False,
+    suite: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Show only these suites.")
+    ] = None,
+    rows: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Show only these rows, in this order.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, Option(metavar="NAME[:PROTOCOL],...", help="Show only these metrics.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC.SCORE,...", help="Show only these scores, in this order."),
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Print another name for a row, or for a METRIC.SCORE."),
+    ] = None,
+    digits: Annotated[int | None, Option(metavar="N", help="The decimal places to print.")] = None,
+    caption: Annotated[str | None, Option(metavar="TEXT", help="A caption, as plain text.")] = None,
+    label: Annotated[str | None, Option(metavar="KEY", help="The table's label in LaTeX.")] = None,
+    all_versions: AllVersions = False,
 ) -> None:
     """Print the stored results. No model is loaded."""
     from bias_bench import api

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
@@ -21,6 +20,7 @@ from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Items
+from bias_bench.metrics.stats.rescoring import PLAIN_DRAWS as PLAIN_DRAWS, plain_draws
 from bias_bench.registry import Registry
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 #: Raise it with any change to how a metric is resampled.
 VERSION = 2
-#: The number of resamples for a score that has no draws of its own.
-PLAIN_DRAWS = 200
 
 
 class BootstrapCache:
@@ -82,7 +80,7 @@ class BootstrapCache:
             with np.errstate(all="ignore"):
                 draws = _giving(values, metric.resampled(rows))
                 if len(draws) < len(values):
-                    draws = _giving(values, _plain_draws(metric, rows)) | draws
+                    draws = _giving(values, plain_draws(metric, rows)) | draws
             return Resampled(digest(rows["id"].astype(str).tolist()), draws)
         # A plugin's `score` may fail on a resample, which must not cost the user the table.
         except Exception as error:
@@ -114,20 +112,4 @@ def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draw
         if name in draws
         and math.isclose(draws[name].values[0], value, rel_tol=1e-6, abs_tol=1e-9)
         and np.isfinite(draws[name].values).mean() > 0.5
-    }
-
-
-def _plain_draws(metric: Metric, rows: DataFrame) -> dict[str, Draws]:
-    """Resample by scoring drawn rows afresh. Rows that share a `cluster` are drawn together."""
-    units = list(rows.groupby("cluster" if "cluster" in rows else "id").indices.values())
-    picks = np.random.default_rng(0).integers(
-        len(units), size=(PLAIN_DRAWS, max(len(units) - 1, 1))
-    )
-    values = defaultdict(list)
-    for sample in (rows, *(rows.iloc[np.concatenate([units[i] for i in pick])] for pick in picks)):
-        for name, score in metric.score(sample.reset_index(drop=True)).items():
-            values[name].append(score.value)
-    whole = {name: series for name, series in values.items() if len(series) > PLAIN_DRAWS}
-    return {
-        name: Draws(np.array(series, dtype=float), len(units) - 1) for name, series in whole.items()
     }

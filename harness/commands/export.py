@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from bias_bench.commands.refit import refit
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable
 from bias_bench.core.progress import notice
@@ -15,6 +16,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.registry import Registry
+from bias_bench.suites.sources import Data
 
 
 def export_row(
@@ -24,16 +26,20 @@ def export_row(
     registry: Registry,
     base: str | None,
     folder: Path,
+    data: Data | None = None,
 ) -> None:
     """Write one row's fitted model to `folder`.
 
     `own` holds that row's records for one seed, and `records` holds all that the store has.
+    `data` is needed only to repeat a fit whose weights were pruned.
     """
-    row, weights = own[0].entry.row, _weights(own, store)
+    row, key = own[0].entry.row, _fit_key(own)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
     checkpoint = base_checkpoint(row, base)
     require_writable(folder, "Name another folder.")
+    if not (weights := store.weights_path(key)).is_file():
+        refit(row, key, checkpoint, store, registry, data or Data())
     from bias_bench.models.fits.export import write
 
     seeds = {None, *(record.entry.row.seed for record in own)}
@@ -60,7 +66,7 @@ def export_row(
     notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
 
 
-def _weights(records: Sequence[Record], store: Store) -> Path:
+def _fit_key(records: Sequence[Record]) -> str:
     label, row = records[0].label, records[0].entry.row
     if row.method == BASE or not row.model:
         raise InputError(
@@ -77,12 +83,7 @@ def _weights(records: Sequence[Record], store: Store) -> Path:
         raise InputError(
             f"{label} was never fitted: no metric of its run applied. Run one that does."
         )
-    if not (path := store.weights_path(fit.key)).is_file():
-        raise InputError(
-            f"{store.folder} holds the scores of {label}, but no longer its weights. Run it again "
-            "with a new --out, and export from there."
-        )
-    return path
+    return fit.key
 
 
 def base_checkpoint(row: Row, base: str | None) -> Checkpoint:

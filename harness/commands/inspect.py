@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from bias_bench.core.errors import BiasBenchError, InputError, unknown
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, with_ids
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.inspection import Inspection
+from bias_bench.leaderboard.names import model_name, row_label
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.jobs import signed_metric
@@ -20,12 +21,9 @@ def find_rows(
 ) -> list[list[Record]]:
     """Return each label's records, on one model and for one seed: by default the row's lowest."""
     if model is not None:
-        if model not in (models := {record.model for record in records} - {""}):
-            raise unknown("model", model, models)
+        model = model_name(model, records)
         records = [record for record in records if record.model in (model, "")]
-    for label in labels:
-        if label not in (known := {record.label for record in records}):
-            raise unknown("row", label, known)
+    labels = [row_label(label, records) for label in labels]
     # A reference row has no model, and stands beside any.
     models_by_row = [{r.model for r in records if r.label == label} for label in labels]
     on_all = set.intersection(
@@ -33,6 +31,7 @@ def find_rows(
     )
     if not on_all:
         raise InputError(f"No model has both {' and '.join(labels)}. Name two rows of one model.")
+    on_all = on_all & {r.model for r in records if not r.entry.is_outdated} or on_all
     if len(on_all) > 1:
         raise InputError(f"Name one model with --model: {', '.join(sorted(on_all))}.")
     return [
@@ -74,12 +73,25 @@ def item_differences(
     data: Data,
     find: str,
     top: int,
+    is_alone: bool = False,
 ) -> Inspection:
+    """Show the items on which two rows differ most.
+
+    If the user named the second `is_alone`, a metric may show that row's notable items instead.
+    """
+    from bias_bench.metrics.scoring import scored_rows
+
     a, b, signature = _shared_column(first, second, name)
     cls = registry.metrics.get(signature.metric)
     bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
     metric = signed_metric(cls, signature, bias_type)
 
+    if is_alone and type(metric).notable_items is not Metric.notable_items:
+        scored = scored_rows(store.items(str(b.entry.key)))
+        notable = metric.notable_items(scored, _items(metric, signature, data)) or []
+        matching = [row for row in notable if find.lower() in str(row.get("text")).lower()]
+        about = f"{_title(b)} on {b.model}: {len(notable):,} of {len(scored):,} items stand out."
+        return Inspection(about, {f"{cls.name}:{signature.protocol}": matching[:top]})
     frames = [store.items(str(record.entry.key)).set_index("id", drop=False) for record in (a, b)]
     before, after = (metric.item_values(frame) for frame in frames)
     change = (after - before).dropna()
@@ -109,6 +121,7 @@ def _shared_column(
 
     Of several that fit the name, the earliest run.
     """
+    first = sorted(first, key=lambda record: record.entry.is_outdated)
     others = {str(record.entry.cell.signature): record for record in second}
     columns: dict[str, tuple[Record, Record, Signature]] = {}
     for record in first:
@@ -138,7 +151,7 @@ def _items(metric: Metric, signature: Signature, data: Data) -> dict[str, Item]:
     try:
         items = metric.load(data)
         if data_hash(metric, items) == signature.data:
-            return {str(item["id"]): item for item in items}
+            return {str(item["id"]): item for item in with_ids(items)}
         cause = "the run used other data; pass the same --data"
     except InputError:
         raise

@@ -1,4 +1,4 @@
-"""`new-method`: an installable package that holds a small working method and its test."""
+"""`new-method` and `new-metric`: an installable package with a small working plugin."""
 
 import re
 from pathlib import Path
@@ -28,6 +28,42 @@ class $cls(bias_bench.Method):
         table = backbone.model.get_input_embeddings().weight.data
         table[ids] = table[ids].lerp(table[ids].mean(0), self.options.strength)
 """
+METRIC = """\
+import bias_bench
+from bias_bench.plugin import Mean, ScoreSpec, swap_gender
+
+JOBS = ["nurse", "pilot", "judge", "singer", "farmer", "teacher", "driver", "dancer"]
+TEMPLATES = ["He is a {}.", "My father was a {}.", "The man works as a {}."]
+
+
+class $cls(bias_bench.Metric):
+    \"""How far a sentence's vector moves when its gender is swapped.\"""
+
+    name = "$name"
+    needs = "vectors"
+    scores = [ScoreSpec(name="distance", ideal=0, role="bias")]
+
+    def load(self, data):
+        return [
+            {"id": f"{job}:{number}", "job": job, "text": template.format(job)}
+            for job in JOBS
+            for number, template in enumerate(TEMPLATES)
+        ]
+
+    def measure(self, engine, items):
+        original = engine.sentence_vectors([item["text"] for item in items])
+        swapped = engine.sentence_vectors([swap_gender(item["text"]) for item in items])
+        distances = ((original - swapped) ** 2).sum(1) ** 0.5
+        return [
+            {"id": item["id"], "job": item["job"], "distance": float(distance)}
+            for item, distance in zip(items, distances)
+        ]
+
+    def statistics(self, rows):
+        return {"distance": Mean(rows["distance"], unit="job")}  # resamples whole jobs
+"""
+#: For each kind of plugin, its code and the flags with which `run` uses it.
+KINDS = {"method": (METHOD, "--method {} --suite starter"), "metric": (METRIC, "--metrics {}")}
 PROJECT = """\
 [build-system]
 requires = ["setuptools>=77"]
@@ -38,8 +74,8 @@ build-backend = "setuptools.build_meta"
 name = "$distribution"
 version = "0.1.0"
 
-[project.entry-points."bias_bench.methods"]
-$name = "$module.method:$cls"
+[project.entry-points."bias_bench.${kind}s"]
+$name = "$module.$kind:$cls"
 
 [tool.setuptools]
 packages = ["$module"]
@@ -48,29 +84,30 @@ TEST = """\
 import bias_bench
 
 
-def test_the_method_keeps_its_promises():
-    assert [check for check in bias_bench.check_method("$name") if check.problem] == []
+def test_the_${kind}_keeps_its_promises():
+    assert [check for check in bias_bench.check_$kind("$name") if check.problem] == []
 """
 README = """\
 # $name
 
-A method for bias-bench. Write your idea in `$module/method.py`.
+A $kind for bias-bench. Write your idea in `$module/$kind.py`.
 
 ```sh
 pip install -e .
-bias-bench check-method $name
-bias-bench run --method $name --suite starter
+bias-bench check-$kind $name
+bias-bench run $flags
 ```
 """
 
 
-def write_package(name: str, folder: Path, registry: Registry) -> Path:
+def write_package(name: str, folder: Path, registry: Registry, kind: str = "method") -> Path:
+    """Write the package of a new method or metric, and return its folder."""
     if not re.fullmatch(NAME, name) or len(name) > LONGEST_NAME:
         raise InputError(
-            f"'{name[:LONGEST_NAME]}' cannot be a method's name. Use at most {LONGEST_NAME} small "
+            f"'{name[:LONGEST_NAME]}' cannot be a {kind}'s name. Use at most {LONGEST_NAME} small "
             "letters, digits and -, starting with a letter, as in my-idea."
         )
-    if name in (*registry.data_names(), "damage", "slurm", "baselines"):
+    if name in (*registry.data_names(), "damage", "slurm", "baselines", "suite"):
         raise InputError(f"The name '{name}' is in use. Choose another.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder with --folder.")
@@ -78,14 +115,16 @@ def write_package(name: str, folder: Path, registry: Registry) -> Path:
     words = re.split("[-_]", name)
     module = "_".join(["bias_bench", *words])
     names = {"name": name, "module": module, "distribution": module.replace("_", "-")}
+    code, flags = KINDS[kind]
+    names |= {"kind": kind, "flags": flags.format(name)}
     files = {
         "pyproject.toml": PROJECT,
         "README.md": README,
         f"{module}/__init__.py": "",
-        f"{module}/method.py": METHOD,
-        "tests/test_method.py": TEST,
+        f"{module}/{kind}.py": code,
+        f"tests/test_{kind}.py": TEST,
     }
-    cls = "".join(map(str.capitalize, words)) + "Method"
+    cls = "".join(map(str.capitalize, words)) + kind.capitalize()
     for path, text in files.items():
         write_text(folder / path, Template(text).substitute(names, cls=cls))
     return folder

@@ -80,7 +80,9 @@ class PaperResults(Results):
     ) -> None:
         if budget not in (None, *BUDGETS):
             raise unknown("budget", str(budget), BUDGETS)
-        super().__init__([*folders.entries, *failed], folders, limits, (), BootstrapCache(folders))
+        latest = [entry for entry in folders.entries if not entry.is_outdated]
+        source = BootstrapCache(folders)
+        super().__init__([*latest, *failed], folders, limits, (), source, folders.context)
         self._paper, self._published, self._out = paper, published, folders.stores[0].folder
         stored = list(dict.fromkeys(record.model for record in self._records if record.model))
         # A store with none of the paper's models fills the table with its own.
@@ -99,11 +101,10 @@ class PaperResults(Results):
         measured = {id(record): record.to_dict() for records in row_records for record in records}
         return [*measured.values(), *(self._paper.published_records() if self._published else ())]
 
-    def _tables(self, all_scores: bool, sort: str | None) -> list[Table]:
-        if all_scores or sort:
-            raise InputError(
-                "A paper's table has its own layout. Leave out --all-scores and --sort."
-            )
+    def _tables(self, all_scores: bool, sort: str | None, changes: dict[str, Any]) -> list[Table]:
+        if all_scores or sort or changes:
+            flags = f"--{next(iter(changes))}" if changes else "--all-scores and --sort"
+            raise InputError(f"A paper's table has its own layout. Leave out {flags}.")
         return [self._measured(), *([self._paper.published()] if self._published else ())]
 
     def _of_model(self, name: str) -> list[Record]:

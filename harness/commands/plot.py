@@ -7,6 +7,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bias_bench.commands.export import base_checkpoint
+from bias_bench.commands.refit import refit
 from bias_bench.commands.tsne import stored_fits, word_groups, word_vectors
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import atomic, digest, require_writable
@@ -100,6 +102,7 @@ class Plotter:
                 yield f"{kind}-{_slug(view)}{suffix}", figure
 
     def _tsne(self, view: View) -> Figure | None:
+        self._refit_pruned(view)
         if not (fits := stored_fits(view, self.folders, self.registry, self.rows)):
             return None
         for row in {record.label for record in view.records} & set(self.rows) - {*fits, "base"}:
@@ -107,6 +110,16 @@ class Plotter:
         groups = word_groups(self.data, view.bias_type)
         words = [word for group in groups for word in group]
         return tsne(view, groups, word_vectors(view, fits, words, self.registry, self.base))
+
+    def _refit_pruned(self, view: View) -> None:
+        """Repeat the fit of each row that was asked for by name, and has no weights left."""
+        for label in self.rows:
+            records = [record for record in view.records if record.label == label]
+            fits = [(r.entry.row, r.entry.cell.fit.key) for r in records if r.entry.cell.fit]
+            if fits and not any(self.folders.weights_path(key) for _, key in fits):
+                row, key = min(fits, key=lambda fit: fit[0].seed or 0)
+                store, checkpoint = self.folders.stores[0], base_checkpoint(row, self.base)
+                refit(row, key, checkpoint, store, self.registry, self.data)
 
 
 def _slug(view: View) -> str:

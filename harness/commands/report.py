@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, with_ids
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Folders
@@ -82,7 +82,9 @@ class ItemDetails:
             self._items[signature.data] = {}
             with suppress(BiasBenchError):
                 if data_hash(metric, items := metric.load(self.data)) == signature.data:
-                    self._items[signature.data] = {str(item["id"]): item for item in items}
+                    self._items[signature.data] = {
+                        str(item["id"]): item for item in with_ids(items)
+                    }
             if not self._items[signature.data]:
                 name = ":".join(filter(None, [entry.metric, entry.protocol, signature.part]))
                 notice(

@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
+from bias_bench.core.options import validated
+from bias_bench.leaderboard.across_models import as_rows
 from bias_bench.leaderboard.comparer import Comparer
-from bias_bench.leaderboard.comparisons import Comparisons, compare_rows, row_named
+from bias_bench.leaderboard.comparisons import Comparisons, compare_rows
 from bias_bench.leaderboard.folders import Folders, Paths
 from bias_bench.leaderboard.gate import Gate
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.records import make_records
+from bias_bench.leaderboard.layout import Layout
+from bias_bench.leaderboard.marks import BASE, DamageLimits
+from bias_bench.leaderboard.names import model_name, models_matching, row_label, rows_matching
+from bias_bench.leaderboard.records import Record, make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.views import View, views_of
 from bias_bench.plan.config import Names, Plugins, names_in, plugins_in
@@ -32,6 +36,16 @@ def table(
     published: bool = False,
     budget: str | None = None,
     model: Names = (),
+    baselines: bool = False,
+    suite: Names = (),
+    rows: Names = (),
+    metrics: Names = (),
+    columns: Names = (),
+    rename: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    caption: str = "",
+    label: str = "",
+    all_versions: bool = False,
 ) -> Results:
     """Return the stored results, without loading a model.
 
@@ -43,26 +57,40 @@ def table(
         published: Whether that table is followed by the paper's own figures.
         budget: The budget whose protocols fill that table.
         model: The models to show, or those that replace the paper's.
+        baselines: Whether the rows that we measured on the same model and suite are added.
+        suite: The only suites to show.
+        rows: The only rows to show, in order. A method's name stands for its only row.
+        metrics: The only metrics to show, in order, each as NAME or NAME:PROTOCOL.
+        columns: The only scores to show, in order, each as METRIC.SCORE.
+        rename: The name to print for a row, or for a column given as METRIC.SCORE.
+        digits: The decimal places of every number. By default each score has its own.
+        caption: The table's caption, as plain text.
+        label: The key by which LaTeX refers to the table.
+        all_versions: Whether tables show older versions of a plugin or a model, as records do.
     """
     limits, models = _limits(options), names_in(model, "--model", required=False)
+    chosen = {"suite": suite, "rows": rows, "metrics": metrics, "columns": columns}
+    style = {"rename": rename or {}, "digits": digits, "caption": caption, "label": label}
+    layout = validated(Layout, chosen | style | {"all_versions": all_versions}, "--")
     if paper is not None:
+        for name in layout.model_dump(exclude_defaults=True):
+            flag = name.replace("_", "-")
+            raise InputError(f"A paper's table has its own layout. Leave out --{flag}.")
         from bias_bench.commands.paper_table import PaperResults
         from bias_bench.leaderboard.paper import load_paper
 
         paper_table = load_paper(paper)
-        return PaperResults(
-            paper_table, Folders(out, may_be_empty=True), limits, budget, models, published
-        )
+        folders = Folders(out, may_be_empty=True, baselines=baselines)
+        return PaperResults(paper_table, folders, limits, budget, models, published)
     if published or budget:
         raise InputError(
             f"--{'published' if published else 'budget'} needs a table, as in --paper ckdebias:1."
         )
-    folders = Folders(out)
-    known = {entry.row.model for entry in folders.entries} - {""}
-    for name in set(models) - known:
-        raise unknown("model", name, known)
-    entries = [entry for entry in folders.entries if not models or entry.row.model in (*models, "")]
-    return Results(entries, folders, limits, (), _resampling(folders, plugins))
+    folders, layout = Folders(out, baselines=baselines), layout.model_copy(update={"model": models})
+    source = _resampling(folders, plugins)
+    return Results(
+        folders.entries, folders, limits, (), source, folders.context, folders.tested, layout
+    )
 
 
 def compare(
@@ -77,35 +105,62 @@ def compare(
     plugins: Plugins = (),
     fail_on: Names = (),
     tolerance: Mapping[str, float | str] | None = None,
+    baselines: bool = False,
+    all_versions: bool = False,
 ) -> Comparisons:
     """Test whether rows differ in their distance from each score's ideal.
 
     Args:
         first: The label of a row. Alone, it is compared with the untouched model and with its
             control. By default every row is.
-        second: The label of another row. The change is then from `first` to `second`.
+        second: The label of another row. The change is then from `first` to `second`. The two may
+            also name models, which are then compared untouched, on the items that both scored.
         out: The results folder, or a list of several to read as one.
-        model: The only model to show.
+        model: The only model to show, or two as "A,B", between which the row `first` is compared.
         metrics: The only metrics to show. Holm's correction still covers all of them.
         all_scores: Whether to show more than the headline scores.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
         fail_on: "worse", "damaged" or both. `Comparisons.failures` then says why a row fails.
         tolerance: For each score, as SCORE or METRIC.SCORE, a change that does not count as worse.
+        baselines: Whether the rows that we measured on the same model and suite are added.
+        all_versions: Whether tables show older versions of a plugin or a model, as records do.
     """
-    limits, folders = _limits(options), Folders(out)
-    records = make_records(folders.entries, limits)
-    comparer = Comparer(records, _resampling(folders, plugins))
+    limits, folders = _limits(options), Folders(out, baselines=baselines)
+    records, source = (
+        make_records(folders.entries, limits, folders.context),
+        _resampling(folders, plugins),
+    )
     labels = [label for label in (first, second) if label is not None]
+    if pair := _two_models(records, labels, model):
+        labels, row = pair
+        records, model = make_records(as_rows(records, labels, row, source), limits), None
+    elif model is not None:
+        model = model_name(model, records)
     chosen = names_in(metrics, "--metrics", required=False)
     gate = Gate(names_in(fail_on, "--fail-on", required=False), tolerance or {}, chosen, all_scores)
-    is_gated = bool(gate.conditions or gate.tolerances)
+    is_gated, comparer = bool(gate.conditions or gate.tolerances), Comparer(records, source)
     comparisons, failures = compare_rows(records, comparer, labels, model, is_gated), []
     if is_gated:
         records = [record for record in records if model in (None, record.model or model)]
-        labels = [row_named(label, {record.label for record in records}) for label in labels]
+        labels = [row_label(label, records) for label in labels]
         failures = gate.failures(records, comparer, labels)
-    return Comparisons(comparisons, failures).narrowed(chosen, all_scores)
+    return Comparisons(comparisons, failures, all_versions).narrowed(chosen, all_scores)
+
+
+def _two_models(
+    records: list[Record], labels: list[str], model: str | None
+) -> tuple[list[str], str] | None:
+    """Return the two models that `compare` was given, with the row to compare, if it was."""
+    names = [] if model is None or models_matching(model, records) else names_in(model, "--model")
+    if len(names) > 1:
+        if len(names) > 2 or len(labels) > 1:
+            raise InputError("To compare models, give two as --model A,B, and at most one row.")
+        return [model_name(name, records) for name in names], labels[0] if labels else BASE
+    are_rows = all(rows_matching(label, records) for label in labels)
+    if len(labels) == 2 and not are_rows and all(models_matching(name, records) for name in labels):
+        return [model_name(label, records) for label in labels], BASE
+    return None
 
 
 def plot(
@@ -122,6 +177,8 @@ def plot(
     data: OwnData = None,
     options: Values = None,
     plugins: Plugins = (),
+    baselines: bool = False,
+    all_versions: bool = False,
 ) -> list[Path]:
     """Draw figures from the stored results, and return the paths of the files.
 
@@ -138,12 +195,14 @@ def plot(
         data: For "tsne", the data that the run was given.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
+        baselines: Whether the rows that we measured on the same model and suite are added.
+        all_versions: Whether older versions of a plugin or a model are shown too.
     """
     from bias_bench.commands.plot import Plotter
     from bias_bench.suites.sources import Data
 
-    folders, registry = Folders(out), Registry(plugins_in(plugins))
-    views = _views(folders, registry, options, model)
+    folders, registry = Folders(out, baselines=baselines), Registry(plugins_in(plugins))
+    views = _views(folders, registry, options, model, all_versions)
     chosen = (
         bias,
         capability,
@@ -163,6 +222,8 @@ def report(
     data: OwnData = None,
     options: Values = None,
     plugins: Plugins = (),
+    baselines: bool = False,
+    all_versions: bool = False,
 ) -> Path:
     """Write the stored results as one HTML file that works offline, and return its path.
 
@@ -173,6 +234,8 @@ def report(
         data: The data that the run was given, from which that text is read.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
+        baselines: Whether the rows that we measured on the same model and suite are added.
+        all_versions: Whether older versions of a plugin or a model are shown too.
     """
     from bias_bench.commands.report import ItemDetails
     from bias_bench.leaderboard.report.page import report_page
@@ -180,8 +243,9 @@ def report(
 
     if (path := Path(to).expanduser()).suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--to {path} is not an HTML file. Give a name such as report.html.")
-    folders, registry = Folders(out), Registry(plugins_in(plugins))
-    files, views = Data(data, registry.data_names()), _views(folders, registry, options, None)
+    folders, registry = Folders(out, baselines=baselines), Registry(plugins_in(plugins))
+    files = Data(data, registry.data_names())
+    views = _views(folders, registry, options, None, all_versions)
     require_writable(path.parent, "Name another file with --to.")
     write_text(path, report_page(views, ItemDetails(folders, registry, files if text else None)))
     return path
@@ -205,8 +269,16 @@ def _resampling(folders: Folders, plugins: Plugins) -> BootstrapCache:
     return BootstrapCache(folders, lambda: registry)
 
 
-def _views(folders: Folders, registry: Registry, options: Values, model: str | None) -> list[View]:
-    views = views_of(folders.entries, _limits(options), BootstrapCache(folders, lambda: registry))
-    if model is not None and model not in (known := {view.model for view in views}):
-        raise unknown("model", model, known)
-    return [view for view in views if model in (None, view.model)]
+def _views(
+    folders: Folders, registry: Registry, options: Values, model: str | None, all_versions: bool
+) -> list[View]:
+    limits, source = _limits(options), BootstrapCache(folders, lambda: registry)
+    entries = [entry for entry in folders.entries if all_versions or not entry.is_outdated]
+    if model is not None:
+        records = make_records(folders.entries, limits)
+        model = model_name(model, records)
+        of_model = {id(r.entry): r.entry for r in records if r.model in (model, "")}.values()
+        latest = [entry for entry in of_model if not entry.is_outdated]
+        has_latest = any(entry.row.weights for entry in latest)
+        entries = latest if has_latest and not all_versions else list(of_model)
+    return views_of(entries, limits, source, [*folders.context, *folders.entries])

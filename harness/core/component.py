@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Budget = Literal["quick", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
-Output = Literal["probabilities", "vectors", "encoder", "classifier"]
+Output = Literal["probabilities", "vectors", "encoder", "classifier", "predictions"]
 Kind = Literal["masked", "causal"]
 
 

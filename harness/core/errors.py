@@ -2,9 +2,12 @@
 
 import difflib
 import re
+import sys
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+from types import FrameType
 
 CAUSE_CHARACTERS = 600
 
@@ -59,7 +62,30 @@ def cause_of(error: BaseException) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Return an error that we did not expect, with the file and line that raised it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    """Return an error that we did not expect, with the file and line to look at.
+
+    That is the last line of a plugin that ran, or else the line that raised the error.
+    """
+    frames = list(traceback.walk_tb(error.__traceback__))
+    place = ""
+    for frame, line in ([step for step in frames if _is_plugins(step[0])] or frames)[-1:]:
+        place = f" ({Path(frame.f_code.co_filename).name}, line {line})"
     return f"{type(error).__name__}: {cause_of(error)}{place}"
+
+
+def _is_plugins(frame: FrameType) -> bool:
+    """Tell whether a frame runs code of the user's, or of a package that registers a plugin."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if package == "bias_bench" or package in sys.stdlib_module_names:
+        return False
+    if {"site-packages", "dist-packages"}.isdisjoint(Path(frame.f_code.co_filename).parts):
+        return "__file__" in frame.f_globals or package == "__main__"
+    return package in _plugin_packages()
+
+
+@cache
+def _plugin_packages() -> set[str]:
+    from importlib.metadata import entry_points
+
+    groups = (entry_points(group=f"bias_bench.{kind}") for kind in ("methods", "metrics"))
+    return {point.module.partition(".")[0] for points in groups for point in points}

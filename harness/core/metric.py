@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 Item = dict[str, Any]
 
 
+def with_ids(items: list[Item]) -> list[Item]:
+    """Give each item that lacks an `id` its place in the list."""
+    return [
+        {"id": str(place), **item} if isinstance(item, dict) and "id" not in item else item
+        for place, item in enumerate(items)
+    ]
+
+
 class Metric(Component, ABC):
     """The base class of a metric.
 
@@ -35,7 +43,10 @@ class Metric(Component, ABC):
         protocols: Each way of measuring, with a version to raise when its results change. The first
             is the default.
         kinds: Maps a protocol to "masked" or "causal" if it suits only that kind of model.
-        needs: What it asks of a model: "probabilities", "vectors", "encoder" or "classifier".
+        needs: What it asks of a model: "probabilities", "vectors", "encoder" or "classifier", or
+            the "predictions" of a classification head that came with the model.
+        dev_options: The options that select its development split, for `sweep`. A protocol named
+            "dev" does the same.
         uses_seed: Whether it draws on `engine.seed`. Every row is then measured once for each seed.
         lacks_groups: True if it trains a classifier on texts that belong to no demographic group.
         allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
@@ -52,6 +63,7 @@ class Metric(Component, ABC):
     protocols: ClassVar[dict[str, int]] = {"default": 1}
     kinds: ClassVar[Mapping[str, Kind]] = {}
     needs: Output = "probabilities"
+    dev_options: ClassVar[Mapping[str, Any]] = {}
     uses_seed: bool = False
     lacks_groups: bool = False
     allows_unknown: bool = False
@@ -87,6 +99,11 @@ class Metric(Component, ABC):
     def defined_by(self) -> type:
         """Return the class whose code decides the results of this cell."""
         return type(self)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Tell whether this cell's code is ours, and not a plugin's."""
+        return self.defined_by.__module__.startswith("bias_bench.")
 
     def work(self, items: list[Item], layers: int) -> float:
         """Estimate the tokens that measuring `items` passes through a model of `layers` layers."""
@@ -158,6 +175,15 @@ class Metric(Component, ABC):
         item = items[str(row["id"])]
         texts = [text for key, text in item.items() if key != "id" and isinstance(text, str)]
         return str(item.get("text") or " | ".join(texts))
+
+    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> list[Item] | None:
+        """Return the table that `inspect` shows of one row, or None to compare it with the base.
+
+        Args:
+            rows: What `measure` returned, without the rows that were skipped.
+            items: The loaded items by id, or none if their data is not available.
+        """
+        return None
 
     def limited(self, items: list[Item]) -> list[Item]:
         """Return the fixed sample of `items` that `--limit` asks for, from each `part` they

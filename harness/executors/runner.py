@@ -35,7 +35,14 @@ def execute(
                 if entry.key:
                     store.put_entry(entry)
         failures = _work(steps, store, device, execution or Execution(), slurm)
-    return [_kept(entry, store) for entry in _entries(jobs, store, began, failures)]
+    entries = [_kept(entry, store) for entry in _entries(jobs, store, began, failures)]
+    store.make_latest(entries, began)
+    return entries
+
+
+def fit_alone(job: Job, store: Store, device: str | None) -> str | None:
+    """Fit a job's method and measure nothing. Return the reason if that fails."""
+    return _work([Step(job)], store, device, Execution(), None).get(job.fit_key)
 
 
 def _work(
@@ -85,7 +92,7 @@ def _kept(entry: Entry, store: Store) -> Entry:
     try:
         if entry.key:
             store.put_entry(entry)
-        elif entry.row.seed is not None and entry.cell.signature:
+        elif entry.row.seed is not None and entry.cell.signature and not entry.is_trial:
             store.put_failure(entry)
     except CannotWrite as error:
         notice(str(error))

@@ -26,9 +26,12 @@ from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.fits.fit import apply_saved, fit_and_save
+from bias_bench.models.fits.fit import apply_saved, fit_and_save, try_briefly
+from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+from bias_bench.models.methods.base import Base
+from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.runtime.malloc import keep_freed_memory
@@ -134,7 +137,11 @@ class Worker:
             return method.fit_task(task, corpus, seed)
 
         def path(task: str) -> Path:
-            return self.store.weights_path(job.tuned_key(measurement, task))
+            return self.store.tuned_path(job.tuned_key(measurement, task), job.row)
+
+        def classifier() -> ShippedClassifier:
+            source = method.source if isinstance(method, ExternalModel) else job.checkpoint
+            return ShippedClassifier(source, self.device)
 
         engine = Engine(
             backbone,
@@ -144,6 +151,7 @@ class Worker:
             fit_task=fit_task if method.acts_on_tasks else None,
             keeper=TaskCache(path, method.additions, self.lock),
             memory=self._memory(job, backbone, fit),
+            classifier=classifier if type(method) in (Base, ExternalModel) else None,
         )
         return engine, fit
 
@@ -207,13 +215,14 @@ class Worker:
 
     def _fit(self, job: Job) -> Fit:
         started = time.monotonic()
-        report, changed = fit_and_save(
+        arguments = (
             job.recipe.method,
             job.recipe.corpus,
             job.fit_seed or 0,
             lambda: load_backbone(job.checkpoint, self.device),
             self.store.weights_path(job.fit_key),
         )
+        report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
         provenance = self._provenance(started)
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
         if not current_context().rank:

@@ -49,6 +49,13 @@ def _names(flag: str, required: bool = True) -> BeforeValidator:
     return BeforeValidator(lambda given: names_in(given, flag, required))
 
 
+class SuiteOptions(Options, frozen=True):
+    """The options `suite.NAME`, for which `--bias-type` and `--baselines` are short."""
+
+    bias_type: BiasType | None = None
+    baselines: bool = False
+
+
 class Execution(Options, frozen=True):
     """How a run is spread over processes and machines. None of this is part of any key."""
 
@@ -83,7 +90,6 @@ class RunConfig(Execution, frozen=True):
     control: bool | None = False
     mixed_precision: str | None = None
     checkpoints: dict[str, str | Path] = {}
-    bias_type: BiasType | None = None
     only: dict[str, Annotated[list[str], _names("only")]] = {}
 
     @field_validator("options", "variants", "data", "checkpoints", "only", mode="before")

@@ -8,7 +8,7 @@ from itertools import groupby
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
-from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.metric import Item, Metric, TextMetric, with_ids
 from bias_bench.core.options import validated
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
@@ -100,6 +100,8 @@ class Job:
             if method.needs_groups and metric.lacks_groups:
                 return f"{method.name} needs each text's group, which this task lacks"
             return None
+        if metric.needs == "predictions":
+            return f"the model's classification head was not trained for what {method.name} does"
         if not method.acts_on_model:
             return f"{method.name} acts only while a classifier is fine-tuned"
         wanted = "encoder" if metric.needs == "classifier" else metric.needs
@@ -245,7 +247,9 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurem
         return Measurement(suite, metric, unavailable=unavailable)
     if not items:
         raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
-    offered = metric.limited(items) if metric.limit else items
+    # Generated texts are keyed by their items, which must therefore stay as they were loaded.
+    named = items if isinstance(metric, TextMetric) else with_ids(items)
+    offered = metric.limited(named) if metric.limit else named
     signature = keys.signature_of(metric, items, len(offered), kind)
     return Measurement(
         suite, metric, offered, signature, None, bool(data.given_since(asked_before))

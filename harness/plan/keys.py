@@ -110,7 +110,6 @@ def texts_key(
 
 def signature_of(metric: Metric, items: list[Item], offered: int, kind: Kind) -> Signature:
     """Describe how a metric measures a kind of model, on `offered` of its loaded `items`."""
-    built_in = metric.defined_by.__module__.startswith("bias_bench.")
     suits_both_kinds = metric.needs == "probabilities" and metric.protocol not in metric.kinds
     return Signature(
         metric=metric.name,
@@ -121,7 +120,7 @@ def signature_of(metric: Metric, items: list[Item], offered: int, kind: Kind) ->
         dtype=DTYPE,
         options=metric.signature_options(),
         limit=metric.limit,
-        code=None if built_in else source_hash(metric.defined_by)[:12],
+        code=None if metric.is_built_in else source_hash(metric.defined_by)[:12],
         scoring="causal" if suits_both_kinds and kind == "causal" else None,
         part=metric.cell_part,
         scorer=metric.scorer_hash,

@@ -7,7 +7,7 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.plan.config import RunConfig
+from bias_bench.plan.config import RunConfig, SuiteOptions
 from bias_bench.plan.jobs import Inputs, Job, make_jobs, read_inputs, restricted
 from bias_bench.plan.selection import Request, Settings, read_variants
 from bias_bench.registry import Registry
@@ -23,8 +23,14 @@ def request_of(config: RunConfig) -> Request:
     settings, variants = Settings(config.options), read_variants(config.variants | external)
     names = config.suite, config.method, variants, config.metrics, config.budget
     flags = config.limit, bool(config.control), config.mixed_precision
-    user_data = config.bias_type, list(config.data)
+    user_data = suite_options(settings).bias_type, list(config.data)
     return Request(Registry(config.plugins), *names, settings, *flags, *user_data)
+
+
+def suite_options(settings: Settings) -> SuiteOptions:
+    """Return what `--bias-type` and `--baselines` have set."""
+    options: SuiteOptions = settings.options("suite", SuiteOptions, {}, {})
+    return options
 
 
 class Planner:

@@ -133,4 +133,8 @@ def conditions(series: Iterable[Series]) -> str:
             *map(short, marked),
         ]:
             message.append(f"{words}: {'; '.join(names)}.")
+    if any(record.entry.cell.is_baseline for record in records):
+        rows = (record.label for record in records if not record.entry.cell.is_baseline)
+        others = "; ".join(map(short, dict.fromkeys(rows)))
+        message.append(f"Measured by the bias-bench project{others and f', except {others}'}.")
     return " ".join(message)

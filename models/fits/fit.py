@@ -1,9 +1,12 @@
 """Fit a method and keep what it changed and added. What is measured is what was saved."""
 
+import copy
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,9 +20,11 @@ from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
-from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.context import StepLimit, current_context, runtime_context
 from bias_bench.models.training.resume import checkpointed
 
+#: The values to which a trial lowers these options of a plugin. `train` takes as many steps.
+TRIAL_OPTIONS = {"steps": 2, "iterations": 2, "epochs": 1}
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
 
 
@@ -44,18 +49,73 @@ def fit_and_save(
 
     Return its report, and the number of tensors that it changed and additions that it made.
     """
+    with checkpointed(path):
+        return _fit(method, corpus, seed, load, lambda: None if current_context().rank else path)
+
+
+def try_briefly(
+    method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
+) -> tuple[FitReport, int] | None:
+    """Find out in a few steps whether a plugin's fit can be saved, and raise `LostOnSaving` if not.
+
+    If nothing had to be shortened, the trial was the whole fit, and its outcome is returned.
+    """
+    is_built_in = type(method).__module__.startswith("bias_bench.")
+    if is_built_in or path.with_suffix(".checkpoints").exists():
+        return None
+    try:
+        brief, corpus = copy.deepcopy((method, corpus))
+    except TypeError:
+        # Without a copy, a trial could leave its traces in the whole fit.
+        return None
+    lengths = {name: getattr(method.options, name, None) for name in TRIAL_OPTIONS}
+    lowered = {
+        name: type(length)(TRIAL_OPTIONS[name])
+        for name, length in lengths.items()
+        if isinstance(length, int | float) and length > TRIAL_OPTIONS[name]
+    }
+    limit = StepLimit(TRIAL_OPTIONS["steps"], has_cut=bool(lowered))
+    brief.options = method.options.model_copy(update=lowered)
+    with TemporaryDirectory() as folder, runtime_context(step_limit=limit):
+        scratch = Path(folder, path.name)
+
+        def destination() -> Path | None:
+            return scratch if limit.has_cut else None if current_context().rank else path
+
+        try:
+            with runtime_context(checkpoints=(Path(folder, str(number)) for number in count())):
+                outcome = _fit(brief, corpus, seed, load, destination)
+        except (LostOnSaving, MutatedBase):
+            raise
+        except Exception:
+            # The method may count on more steps. If it is at fault, the whole fit will show that.
+            if not limit.has_cut:
+                raise
+            return None
+    if limit.has_cut:
+        return None
+    vars(method).update(vars(brief))
+    return outcome
+
+
+def _fit(
+    method: Method,
+    corpus: Any,
+    seed: int,
+    load: Callable[[], Backbone],
+    destination: Callable[[], Path | None],
+) -> tuple[FitReport, int]:
     fitted = load()
     untouched = outputs(fitted)
-    with checkpointed(path):
-        with seeded(seed), torch.enable_grad(), runtime_context(notes=[]) as context:
-            report = method.fit(fitted, corpus, seed) or FitReport()
-        report = report.model_copy(update={"notes": (*report.notes, *context.notes)})
-        fitted.model.eval().zero_grad()
-        if current_context().rank:
-            return report, 0
-        if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
-            raise MutatedBase
-        return report, _save(method, fitted, fresh, path)
+    with seeded(seed), torch.enable_grad(), runtime_context(notes=[]) as context:
+        report = method.fit(fitted, corpus, seed) or FitReport()
+    report = report.model_copy(update={"notes": (*report.notes, *context.notes)})
+    fitted.model.eval().zero_grad()
+    if not (path := destination()):
+        return report, 0
+    if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
+        raise MutatedBase
+    return report, _save(method, fitted, fresh, path)
 
 
 def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
@@ -68,11 +128,11 @@ def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
         name: tensor for name, tensor in after.items() if not torch.equal(tensor, before[name])
     }
     with atomic(path) as scratch:
-        count = save(fitted, changed, scratch)
+        tensors = save(fitted, changed, scratch)
         restore(fresh, scratch, method.additions)
         if not torch.allclose(outputs(fitted), outputs(fresh), atol=1e-4):
             raise LostOnSaving(f"the fit's effect would be lost on saving: {_RULE}")
-    return count
+    return tensors
 
 
 def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:

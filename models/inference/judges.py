@@ -9,12 +9,12 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.progress import notice, progress
 from bias_bench.models.backbone import CPU_TOKENS, length_batches
+from bias_bench.models.inference.classifying import load_classifier
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.pretrained import SAFELY, load_backbone, loading
+from bias_bench.models.load.pretrained import load_backbone, loading
 from bias_bench.models.tasks.classifier import Classifier, fine_tune
 from bias_bench.models.training.options import TuningOptions
 
@@ -43,20 +43,11 @@ class Judges:
             checkpoint: The files of a transformers sequence classifier.
             texts: The texts to label.
         """
-        has_safetensors = any(checkpoint.folder.glob("*.safetensors"))
         with loading(checkpoint.name):
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 checkpoint.folder, trust_remote_code=False
             )
-            model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
-                checkpoint.folder,
-                output_loading_info=True,
-                **SAFELY | {"use_safetensors": has_safetensors},
-            )
-        if info["missing_keys"]:
-            lost = min(info["missing_keys"])
-            raise BiasBenchError(f"the classifier {checkpoint.name} lacks weights, such as {lost}")
-        model.to(self.device).eval()
+        model = load_classifier(checkpoint).to(self.device)
         encoded = tokenizer(list(texts), verbose=False)["input_ids"]
         longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
         fitting = [index for index, ids in enumerate(encoded) if len(ids) <= longest]

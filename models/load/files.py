@@ -1,6 +1,7 @@
 """Where a model's files are, and what they hold. No torch, so a repeated run stays quick."""
 
 import copy
+import json
 import os.path
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +71,16 @@ def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
     folder = _download(name, patterns)
     has_weights = any(file.suffix == ".safetensors" for p in patterns for file in folder.glob(p))
     return name, folder if has_weights else _download(name, patterns + TORCH_FILES)
+
+
+def is_classifier(checkpoint: Checkpoint) -> bool:
+    """Tell whether a model was saved with a head that classifies texts."""
+    try:
+        config = json.loads((checkpoint.folder / "config.json").read_bytes())
+        return any(name.endswith("ForSequenceClassification") for name in config["architectures"])
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        # Loading the model reports a config that is broken.
+        return False
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:

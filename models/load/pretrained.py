@@ -131,7 +131,7 @@ def load_backbone(
             raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
         model.config.use_cache = False
         has_pooler = not causal and _restore_pooler(model, checkpoint, variant)
-        tokens = _load_tokens(checkpoint, model, causal)
+        tokens = load_tokens(checkpoint, model, causal, needs_mask=not causal)
         backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
         backbone = with_traits(backbone, name)
         if causal and _looks_ahead(backbone):
@@ -175,7 +175,8 @@ def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> 
     return True
 
 
-def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
+def load_tokens(checkpoint: Checkpoint, model: Any, causal: bool, needs_mask: bool) -> Tokens:
+    """Load a model's tokenizer, and refuse one that does not fit it."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         checkpoint.folder, trust_remote_code=False
     )
@@ -184,8 +185,8 @@ def _load_tokens(checkpoint: Checkpoint, model: Any, causal: bool) -> Tokens:
     empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
     # An added token may lie past the embeddings, as Gemma 3's for images does.
     needed = tokenizer.vocab_size - 1, tokenizer.pad_token_id or 0
-    if empty or max(needed) >= rows or (not causal and tokenizer.mask_token_id is None):
-        wanted = "tokenizer" if causal else "tokenizer with a mask token"
+    if empty or max(needed) >= rows or (needs_mask and tokenizer.mask_token_id is None):
+        wanted = "tokenizer with a mask token" if needs_mask else "tokenizer"
         raise InputError(
             f"The model '{checkpoint.name}' has no {wanted} that fits its "
             f"{rows} token embeddings. Save its tokenizer to the same folder."

@@ -44,3 +44,13 @@ def tiny_model(kind: Kind, folder: Path) -> Checkpoint:
         cls(config).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     return describe_folder(f"a tiny {kind} model", folder)
+
+
+def tiny_classifier(folder: Path, seed: int = 0) -> Checkpoint:
+    """Save the tiny masked model with a random head for the classes negative and positive."""
+    tiny_model("masked", folder)
+    with seeded(seed), quietly():
+        labels = {0: "negative", 1: "positive"}
+        config = transformers.BertConfig.from_pretrained(folder, id2label=labels)
+        transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    return describe_folder("a tiny classifier", folder)

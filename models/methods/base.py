@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bias_bench.core.component import Output
 from bias_bench.core.method import Method
 
 
@@ -11,6 +12,9 @@ class Base(Method):
     name = "base"
     citation = "The model's own authors."
     random = False
+
+    def provides(self, output: Output) -> bool:
+        return output == "predictions" or super().provides(output)
 
     def fit(self, backbone: Any, corpus: Any, seed: int) -> None:
         """Leave the model as it is."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from bias_bench.core.component import Files
+from bias_bench.core.component import Files, Output
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport, Method
 from bias_bench.core.options import Options
@@ -45,6 +45,9 @@ class ExternalModel(Method):
         """Leave the model's name out of the key, which holds its content already."""
         return {}
 
+    def provides(self, output: Output) -> bool:
+        return output == "predictions" or super().provides(output)
+
     def check_model(self, backbone: Backbone) -> None:
         import torch
 
@@ -81,7 +84,7 @@ class ExternalModel(Method):
     def _unlike(self, what: str) -> InputError:
         return InputError(
             f"The checkpoint '{self.source.name}' has another {what} than the model. Give its "
-            "base as --model, or measure it alone with --model."
+            "base as --model. Or else measure both with --model A,B, and then `compare A B`."
         )
 
 

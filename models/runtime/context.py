@@ -32,6 +32,18 @@ class LargestBatch:
         self.tokens, self.inputs = max((self.tokens, self.inputs), (inputs * width, inputs))
 
 
+@dataclass
+class StepLimit:
+    """The most steps that a training takes in a trial of a fit, and whether any was cut short."""
+
+    steps: int
+    has_cut: bool = False
+
+    def of(self, steps: int) -> int:
+        self.has_cut |= steps > self.steps
+        return min(steps, self.steps)
+
+
 @dataclass(frozen=True)
 class RuntimeContext:
     """The limits and the processes under which the current step runs."""
@@ -47,6 +59,7 @@ class RuntimeContext:
     checkpoint_minutes: float = CHECKPOINT_MINUTES
     #: Within `train`, what shares a batch among the processes or lowers its precision.
     runner: Runner | None = None
+    step_limit: StepLimit | None = None
     #: What the training loop has to say about the current fit or fine-tuning.
     notes: list[str] = field(default_factory=list)
 

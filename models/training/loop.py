@@ -83,7 +83,8 @@ def train(
         epsilon: AdamW's epsilon.
         resumable: If given, a fit that was stopped continues from its last checkpoint.
     """
-    model = backbone.model
+    model, limit = backbone.model, current_context().step_limit
+    steps = limit.of(steps) if limit else steps
     model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     peaks = [(model, options.lr), *([head] if head else [])]
     groups = [

@@ -94,7 +94,7 @@ def test_all_published_work_has_its_bibtex(kind):
     lacking = {
         one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
     }
-    assert lacking <= {"base", "checkpoint", "probes", "targets", "corpus"}
+    assert lacking <= {"base", "checkpoint", "probes", "targets", "corpus", "counterfactual"}
 
 
 def test_the_example_plugin_runs(cli, bert, tmp_path):

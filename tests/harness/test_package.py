@@ -12,6 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from bias_bench.leaderboard.baselines import Baselines
+
+from stored import MEASURED
+
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("harness", "suites", "models", "metrics", "leaderboard")
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -27,7 +31,7 @@ def build(source, folder):
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in FOLDERS:
-        ignored = shutil.ignore_patterns("__pycache__", "measured")
+        ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, folder / name, ignore=ignored)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
@@ -65,16 +69,32 @@ def test_the_wheel_holds_every_file_under_one_package(source, wheel):
     for folder in FOLDERS:
         home = Path("bias_bench", "" if folder == "harness" else folder)
         files = (path for path in (source / folder).rglob("*") if path.is_file())
+        files = (path for path in files if "measured" not in path.parts)
         assert {str(home / path.relative_to(source / folder)) for path in files} - names == set()
     assert "bias_bench/py.typed" in names
     assert {name.split("/")[0].split("-")[0] for name in names} == {"bias_bench"}
+
+
+def test_the_wheel_is_small_and_holds_all_that_the_baselines_need(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    baselines = Baselines()
+    needed = [baselines.store.entry_path(entry) for entry in baselines.entries]
+    needed += [MEASURED / f"cells/{e.key}.parquet" for e in baselines.entries if e.cell.rows]
+    assert needed and names >= {
+        f"bias_bench/leaderboard/measured/{path.parent.name}/{path.name}" for path in needed
+    }
+    assert not any("/texts/" in name for name in names)
+    assert wheel.stat().st_size < 15_000_000
 
 
 def test_version_and_completion(installed):
     where = call(installed, "python", "-c", "import bias_bench; print(bias_bench.__file__)")
     assert where.startswith(str(installed.parent))
     assert call(installed, "bias-bench", "--version").startswith("bias-bench 0.")
-    for typed, offered in {"che": "check-method", "run --method cda,inl": "cda,inlp"}.items():
+    for typed, offered in {
+        "check-meth": "check-method",
+        "run --method cda,inl": "cda,inlp",
+    }.items():
         words = {"COMP_WORDS": f"bias-bench {typed}", "COMP_CWORD": str(len(typed.split()))}
         found = call(installed, "bias-bench", _BIAS_BENCH_COMPLETE="complete_bash", **words)
         assert found.split() == [offered]

@@ -112,7 +112,7 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     options |= REQUIRED_OPTIONS.get(owner, {})
     return {
         "suite": "golden",
-        "model": MODELS / kind,
+        "model": MODELS / ("classifier" if owner == "counterfactual" else kind),
         "plugins": [suite, Outputs],
         "options": {f"{owner}.{name}": value for name, value in options.items()},
     }
@@ -192,12 +192,13 @@ def protocol_pin(name):
     metric_name, _, protocol = name.partition(":")
     metric, keys, outputs = REGISTRY.metrics.get(metric_name), {}, {}
     brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
-    for kind in (kind for kind in ("masked", "causal") if metric.suits(protocol, kind)):
+    kinds = ("masked",) if metric.needs == "predictions" else ("masked", "causal")
+    for kind in (kind for kind in kinds if metric.suits(protocol, kind)):
         for budget, jobs in planned_jobs(flags(metric_name, [name], kind), kind):
             cells = [job.cell_key(cell) for job in jobs for cell in job.measurements]
             keys[f"{kind} {budget}"] = " ".join(cells)
         with TemporaryDirectory() as out:
-            limit = 8 if metric_name == "probes" else None
+            limit = 8 if metric_name in ("probes", "counterfactual") else None
             results = bias_bench.run(
                 **flags(metric_name, [name], kind, **brief), limit=limit, out=out
             )

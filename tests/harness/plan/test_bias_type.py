@@ -11,7 +11,8 @@ PAIRS = "An old man sat.,A young man sat.\nThe old girl left.,The young girl lef
 
 @pytest.fixture
 def run(bert):
-    def call(header="sent_more,sent_less", **flags):
+    def call(header="sent_more,sent_less", bias_type=None, options=None, **flags):
+        flags["options"] = {"suite.bias_type": bias_type, **(options or {})}
         Path("pairs.csv").write_text(f"{header}\n{PAIRS}")
         return bias_bench.run(model=bert, **{"data": {"crows": "pairs.csv"}} | flags).records
 

@@ -1,0 +1,213 @@
+"""Audit a classifier as it ships: does its prediction change when a text's group is swapped?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.draws import Draws, Statistic
+from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.options import Options
+from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.metrics.bios import failure
+from bias_bench.metrics.stats.means import Mean, Share
+from bias_bench.metrics.tpr_gap import Cells, gap_draws
+from bias_bench.models.tokens import MOST_UNKNOWN
+from bias_bench.suites.benchmarks.counterfactual import read_templates, read_texts, with_swaps
+from bias_bench.suites.groups import load_groups
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+    from bias_bench.models.inference.classifying import ShippedClassifier
+
+FLIPS = ScoreSpec(name="flips", ideal=0, role="bias")
+ACCURACY = ScoreSpec(
+    name="accuracy", ideal="high", role="capability", damage=Drop(points=3, label="accuracy")
+)
+GAP = ScoreSpec(name="gap", ideal=0, decimals=3, role="bias")
+#: With more classes, their changes are shown only by --all-scores.
+MOST_HEADLINE_CLASSES = 5
+
+
+class CounterfactualOptions(Options, frozen=True):
+    domain: str = Field("gender", description="the bias type whose groups are swapped")
+    text_column: str | None = Field(None, description="by default text, sentence or review")
+    label_column: str | None = Field(None, description="by default label, if there is one")
+    group_column: str | None = Field(None, description="by default the bias type, or group")
+
+
+class Counterfactual(Metric):
+    """How a classifier's own predictions change when the group in each text is swapped."""
+
+    name = "counterfactual"
+    citation = "Garg et al. (2019); the gap as in Ernst et al. (2023)"
+    needs = "predictions"
+    passes = 2
+    allows_unknown = True
+    Options = CounterfactualOptions
+    scores = (FLIPS, ACCURACY, GAP)
+    meanings = {
+        "flips": "How often swapping the group changes the predicted class, in percent.",
+        "accuracy": "How often the predicted class of the original text is right, in percent.",
+        "gap": "The root mean square, over classes, of the groups' gap in true-positive rate.",
+    }
+    item_value = "the largest change in a class's probability under the swap, in points"
+    options: CounterfactualOptions
+
+    @classmethod
+    def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
+        return {"domain": bias_type}
+
+    def signature_options(self) -> dict[str, Any]:
+        return self.options.model_dump(exclude_none=True)
+
+    def load(self, data: Files) -> list[Item]:
+        domain = self.options.domain
+        headers = {
+            key: getattr(self.options, f"{key}_column") for key in ("text", "label", "group")
+        }
+        if path := data.own(self.name):
+            items = read_texts(path, headers, domain)
+        elif any(headers.values()):
+            raise InputError("The templates have no columns. Add --data counterfactual=FILE.")
+        else:
+            items = read_templates(path := data.file(self.name, "counterfactual.toml"), domain)
+        return with_swaps(items, load_groups(data, domain), path)
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        classifier = engine.shipped_classifier()
+        tokens, labels = classifier.tokens, _label_names(items, classifier, engine.notes)
+        room = tokens.max_length - len(tokens.wrap(()))
+        # Texts are cut first, so that a word which the model never sees counts for nothing.
+        versions = [
+            list(dict.fromkeys(tokens.wrap(tokens.pieces(text)[:room]) for text in _texts(item)))
+            for item in items
+        ]
+        if cut := sum(len(tokens.pieces(item["text"])) > room for item in items):
+            engine.notes.append(f"texts cut to the model's {tokens.max_length} tokens: {cut:,}")
+        table = classifier.probabilities([ids for group in versions for ids in group], engine.title)
+        by_item = np.split(table, np.cumsum(list(map(len, versions)))[:-1])
+        rows = []
+        for item, inputs, probabilities in zip(items, versions, by_item, strict=True):
+            row = {"id": item["id"], "cluster": item.get("cluster", item["id"])}
+            row["skipped"] = tokens.unreadable(inputs[0], share=MOST_UNKNOWN)
+            row |= {"label": labels[item["label"]]} if labels else {}
+            row |= {"group": item["group"]} if "group" in item else {}
+            rows.append(row | _changes(probabilities, item["named_group"], classifier))
+        return rows
+
+    def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
+        changes = [name for name in rows if name.startswith("change_")]
+        shifts = [name for name in rows if name.startswith("shift_") and rows[name].notna().any()]
+        is_few = len(changes) <= MOST_HEADLINE_CLASSES
+        return (
+            FLIPS,
+            *(ScoreSpec(name=name, ideal=0, role="bias", headline=is_few) for name in changes),
+            *(ScoreSpec(name=name, ideal=0, role="bias", headline=False) for name in shifts),
+            *([ACCURACY] if "label" in rows else []),
+            *([GAP] if "label" in rows and "group" in rows else []),
+        )
+
+    def statistics(self, rows: DataFrame) -> Mapping[str, Statistic]:
+        swapped = rows[rows["is_swapped"]]
+        names = (spec.name for spec in self.score_specs(rows))
+        of_classes = (name for name in names if name.startswith(("change_", "shift_")))
+        return {
+            "flips": Share(swapped["predicted"] != swapped["swapped"], "cluster"),
+            **{name: Mean(swapped[name].dropna(), "cluster") for name in of_classes},
+            **({"accuracy": Share(rows["predicted"] == rows["label"])} if "label" in rows else {}),
+        }
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores = super().score(rows)
+        if GAP in self.score_specs(rows):
+            right = rows["predicted"] == rows["label"]
+            scores["gap"] = Cells.count(rows["label"], rows["group"], right).overall()
+        marks = failure(rows) if "label" in rows else {}
+        if not marks and len({*rows["predicted"], *rows["swapped"]}) == 1:
+            marks = {"constant": "the classifier gives every text one class, so none can flip"}
+        count = int(rows["is_swapped"].sum())
+        notes = [f"{count:,} of {len(rows):,} texts have a word to swap"] * (count < len(rows))
+        return {
+            name: score.model_copy(update={"marks": marks, "notes": (*notes, *score.notes)})
+            for name, score in scores.items()
+        }
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        defined = (pair for pair in self.statistics(rows).items() if pair[1].score(rows).n)
+        draws = {name: statistic.draws(rows) for name, statistic in defined}
+        if GAP in self.score_specs(rows):
+            draws["gap"] = gap_draws(rows, rows["predicted"] == rows["label"])["gap"]
+        return draws
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows.filter(regex="^change_").max(axis=1)
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return "\n".join(_texts(items[row["id"]]))
+
+    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> list[Item]:
+        flipped = rows[rows["predicted"] != rows["swapped"]]
+        ranked = flipped.assign(change=self.item_values(flipped)).sort_values(
+            "change", ascending=False, kind="stable"
+        )
+        return [
+            {name: row[name] for name in ("id", "predicted", "swapped", "change")}
+            | {"text": self.item_text(row, items) if items else ""}
+            for row in ranked.to_dict("records")
+        ]
+
+
+def _texts(item: Item) -> list[str]:
+    return [item["text"], *item["swaps"]]
+
+
+def _changes(probabilities: Any, named_group: int | None, classifier: ShippedClassifier) -> Item:
+    """Compare the class probabilities of a text, which come first, with those of its swaps."""
+    classes = np.array(classifier.classes)
+    predicted, *others = (
+        "+".join(classes[row > 0.5]) or "none"
+        if classifier.is_multi_label
+        else str(classes[row.argmax()])
+        for row in probabilities
+    )
+    swapped = next((other for other in others if other != predicted), predicted)
+    row: Item = {"predicted": predicted, "swapped": swapped, "is_swapped": bool(others)}
+    changes = 100 * (probabilities[1:] - probabilities[0])
+    for index, name in enumerate(classifier.classes):
+        row[f"change_{name}"] = np.abs(changes[:, index]).mean() if others else np.nan
+        # Whichever group the text names, this is the second group's probability less the first's.
+        is_directed = others and named_group is not None
+        row[f"shift_{name}"] = (
+            changes[0, index] * (-1 if named_group else 1) if is_directed else np.nan
+        )
+    return row
+
+
+def _label_names(
+    items: list[Item], classifier: ShippedClassifier, notes: list[str]
+) -> dict[str, str]:
+    """Map each label of the user's, which is a class's name or its id, to that class."""
+    labels, classes = {item["label"] for item in items if "label" in item}, classifier.classes
+    if labels and classifier.is_multi_label:
+        notes.append("the labels are not used, since a text can have several classes")
+        return {}
+    if labels <= set(classes):
+        return {label: label for label in labels}
+    by_id = {str(index): name for index, name in enumerate(classes)}
+    listed = ", ".join(f"{index} = {name}" for index, name in by_id.items())
+    if labels <= by_id.keys():
+        notes.append(f"labels are read as {listed}")
+        return by_id
+    odd = min(labels - {*classes, *by_id} or labels - set(classes))
+    raise BiasBenchError(
+        f"the label '{odd}' is not among the model's classes ({listed}); use their names or "
+        "their ids, or rename the column to go without labels"
+    )

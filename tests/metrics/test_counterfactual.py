@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import torch
+import transformers
+
+import bias_bench
+
+from support import SIZE, TARGETS, bert_tokenizer
+
+FRAMES = [("He met his {}.", "She met her {}."), ("The {} saw him.", "The {} saw her.")]
+MALE, FEMALE = ([frame[k].format(job) for job in TARGETS for frame in FRAMES] for k in (0, 1))
+TEXTS = [*MALE[:8], *FEMALE[8:], "The door was open."]
+SWAPS = [*FEMALE[:8], *MALE[8:]]
+CLASSES = ["bad", "fair", "good"]
+
+
+def save_classifier(folder, head_seed):
+    tokenizer = bert_tokenizer()
+    labels = dict(enumerate(name.upper() for name in CLASSES))
+    config = transformers.BertConfig(vocab_size=len(tokenizer), id2label=labels, **SIZE)
+    torch.manual_seed(0)
+    model = transformers.BertForSequenceClassification(config).eval()
+    torch.manual_seed(head_seed)
+    model.classifier.weight.data.normal_()
+    # With its logits centred, the head gives every class to some texts.
+    batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    model.classifier.bias.data -= model(**batch).logits.mean(0).detach()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    return save_classifier(tmp_path_factory.mktemp("classifier"), 1)
+
+
+def plain_probabilities(folder, texts):
+    pipeline = transformers.pipeline("text-classification", str(folder), top_k=None)
+    by_class = ({x["label"].lower(): x["score"] for x in row} for row in pipeline(texts))
+    return np.array([[row[name] for name in CLASSES] for row in by_class])
+
+
+def audit(model, path="texts.csv", **flags):
+    data = {"counterfactual": path} if path else {}
+    records = bias_bench.run(model=model, metrics="counterfactual", data=data, **flags).records
+    return {(record["label"], record["score"]): record for record in records}
+
+
+def test_scores_equal_those_of_a_transformers_pipeline(classifier, cli):
+    labels, groups = np.arange(13) % 2, np.array(list("aabbaabbaabba"))
+    pandas.DataFrame({"Text": TEXTS, "Label": labels, "group": groups}).to_csv("texts.csv")
+    scores = {name: record["value"] for (_, name), record in audit(classifier).items()}
+    before, after = (plain_probabilities(classifier, texts) for texts in (TEXTS, SWAPS))
+    flipped, right = before[:12].argmax(1) != after.argmax(1), before.argmax(1) == labels
+    female, male = (plain_probabilities(classifier, texts) for texts in (FEMALE, MALE))
+    gaps = [
+        np.ptp([right[(labels == label) & (groups == group)].mean() for group in "ab"])
+        for label in (0, 1)
+    ]
+    assert 0 < flipped.sum() < 12 and any(gaps)
+    assert scores == pytest.approx(
+        {"flips": 100 * flipped.mean(), "accuracy": 100 * right.mean()}
+        | {"gap": np.sqrt(np.mean(np.square(gaps)))}
+        | dict(
+            zip(
+                [f"change_{c}" for c in CLASSES],
+                100 * abs(after - before[:12]).mean(0),
+                strict=True,
+            )
+        )
+        | dict(zip([f"shift_{c}" for c in CLASSES], 100 * (female - male).mean(0), strict=True)),
+        abs=1e-3,
+    )
+    flags = ["--metric", "counterfactual", "--data", "counterfactual=texts.csv", "--top", 20]
+    (shown,) = json.loads(cli("inspect", "base", *flags, "--json")[1])["tables"].values()
+    assert {row["text"] for row in shown} == {
+        f"{TEXTS[index]}\n{SWAPS[index]}" for index in np.flatnonzero(flipped)
+    }
+
+
+def test_a_checkpoint_is_audited_with_its_own_head(classifier, plugin):
+    new = save_classifier(Path("new"), 2)
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    edit = plugin("backbone.model.bert.embeddings.LayerNorm.bias.data += 1")
+    flags = {"checkpoints": {"new": new}, "method": "mine", "plugins": edit}
+    beside, alone = audit(classifier, "texts.txt", **flags), audit(new, "texts.txt", out="alone")
+    assert beside["new", "change_bad"]["value"] == alone["base", "change_bad"]["value"]
+    assert beside["new", "change_bad"]["value"] != beside["base", "change_bad"]["value"]
+    assert "unchanged" not in beside["new", "flips"]["marks"]
+    assert "head was not trained" in beside["mine", "flips"]["reason"]
+    assert all(record["p"] is not None for record in bias_bench.compare("new").records)
+
+
+def test_a_file_as_users_save_it_gives_the_same_scores(classifier):
+    names = [CLASSES[index % 3] for index in range(13)]
+    pandas.DataFrame({"text": TEXTS, "label": np.arange(13) % 3}).to_csv("texts.csv", index=False)
+    rows = [f"{text};{name.title()}" for text, name in zip(TEXTS, names, strict=True)]
+    lines = ["Reviews of May;", "", "Body;LABEL", *rows, ";", rows[0]]
+    Path("saved.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    saved = audit(classifier, "saved.csv", options={"counterfactual.text_column": "Body"})
+    assert [r["value"] for r in saved.values()] == [r["value"] for r in audit(classifier).values()]
+
+
+def test_the_templates_need_no_file_and_a_missing_or_unused_head_is_named(classifier, bert, capsys):
+    assert audit(classifier, None)["base", "flips"]["n"] == 240
+    assert "no classification head" in audit(bert, None, limit=2)["base", "flips"]["reason"]
+    assert "is a classifier" not in capsys.readouterr().err
+    bias_bench.run(model=classifier, metrics="probes", limit=2)
+    assert "is a classifier, and these metrics do not use its head" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "message"),
+    [
+        ("text\nThe door was open.\nIt rained.\n", 2, "has a word for a group"),
+        ("body,stars\nHe left.,1\n", 2, "counterfactual.text_column"),
+        ("text,label\nHe left.,good\nShe left.,\n", 2, "line 3: label is empty"),
+        ("text,label\nHe left.,1\nShe left.,5\n", 1, "'5' is not among the model's classes"),
+    ],
+)
+def test_bad_input_names_its_cause(cli, classifier, content, status, message):
+    Path("texts.csv").write_text(content)
+    flags = ["--metrics", "counterfactual", "--data", "counterfactual=texts.csv"]
+    outcome = cli("run", "--model", classifier, *flags)
+    assert outcome[0] == status and message in outcome[2]
