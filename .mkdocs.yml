@@ -29,15 +29,19 @@ plugins:
             show_source: false
 nav:
   - Contents: index.md
-  - Tutorial:
+  - Tutorials:
       - tutorial/first-run.md
+      - tutorial/paper.md
+      - tutorial/checkpoint.md
   - How-to guides:
       - how-to/running.md
       - how-to/data.md
       - how-to/plugins.md
+      - how-to/sweeps.md
       - how-to/comparing.md
       - how-to/publishing.md
       - how-to/export.md
+      - how-to/store.md
       - how-to/clusters.md
       - how-to/knowledge.md
   - Reference:

@@ -127,6 +127,9 @@ class Counterfactual(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         scores = super().score(rows)
+        for name, score in scores.items():
+            if name.startswith("change_") and score.low is not None:
+                scores[name] = score.model_copy(update={"low": max(score.low, 0.0)})
         if GAP in self.score_specs(rows):
             right = rows["predicted"] == rows["label"]
             scores["gap"] = Cells.count(rows["label"], rows["group"], right).overall()
@@ -153,16 +156,17 @@ class Counterfactual(Metric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return "\n".join(_texts(items[row["id"]]))
 
-    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> list[Item]:
+    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> dict[str, list[Item]]:
         flipped = rows[rows["predicted"] != rows["swapped"]]
         ranked = flipped.assign(change=self.item_values(flipped)).sort_values(
             "change", ascending=False, kind="stable"
         )
-        return [
+        table = [
             {name: row[name] for name in ("id", "predicted", "swapped", "change")}
             | {"text": self.item_text(row, items) if items else ""}
             for row in ranked.to_dict("records")
         ]
+        return {f"{len(flipped):,} of {rows['is_swapped'].sum():,} swapped texts flipped": table}
 
 
 def _texts(item: Item) -> list[str]:

@@ -81,21 +81,26 @@ def item_differences(
     """
     from bias_bench.metrics.scoring import scored_rows
 
-    a, b, signature = _shared_column(first, second, name)
-    cls = registry.metrics.get(signature.metric)
-    bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
-    metric = signed_metric(cls, signature, bias_type)
-
-    if is_alone and type(metric).notable_items is not Metric.notable_items:
-        scored = scored_rows(store.items(str(b.entry.key)))
-        notable = metric.notable_items(scored, _items(metric, signature, data)) or []
-        matching = [row for row in notable if find.lower() in str(row.get("text")).lower()]
-        about = f"{_title(b)} on {b.model}: {len(notable):,} of {len(scored):,} items stand out."
-        return Inspection(about, {f"{cls.name}:{signature.protocol}": matching[:top]})
+    # A metric that was run on several files shows the one that --data names, or else the first.
+    columns = _shared_columns(first, second, name)
+    for column in [*columns, columns[0]]:
+        a, b, signature = column
+        bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
+        metric = signed_metric(registry.metrics.get(signature.metric), signature, bias_type)
+        items, cause = _items(metric, signature, data)
+        if items:
+            break
+    else:
+        notice(f"The items are shown without their text: {cause}.")
     frames = [store.items(str(record.entry.key)).set_index("id", drop=False) for record in (a, b)]
+    if is_alone and (notable := metric.notable_items(scored_rows(frames[1]), items)):
+        tables = {
+            title: [row for row in table if find.lower() in str(row.get("text")).lower()][:top]
+            for title, table in notable.items()
+        }
+        return Inspection(f"{_title(b)} on {b.model}.", tables)
     before, after = (metric.item_values(frame) for frame in frames)
     change = (after - before).dropna()
-    items = _items(metric, signature, data)
     rows: list[Item] = []
     for key in change.abs().sort_values(ascending=False, kind="stable").index:
         # Generated texts differ between the rows.
@@ -110,55 +115,51 @@ def item_differences(
         f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. "
         f"Each number is {metric.item_value}."
     )
-    title = ":".join(filter(None, [cls.name, signature.protocol, signature.part]))
+    title = ":".join(filter(None, [metric.name, signature.protocol, signature.part]))
     return Inspection(about, {title: rows})
 
 
-def _shared_column(
+def _shared_columns(
     first: list[Record], second: list[Record], name: str | None
-) -> tuple[Record, Record, Signature]:
-    """Return the two rows' cells under one signature.
+) -> list[tuple[Record, Record, Signature]]:
+    """Return the two rows' cells under each signature that fits the name.
 
-    Of several that fit the name, the earliest run.
+    Latest versions come first, then whole measurements before samples, and then earlier runs.
     """
-    first = sorted(first, key=lambda record: record.entry.is_outdated)
     others = {str(record.entry.cell.signature): record for record in second}
-    columns: dict[str, tuple[Record, Record, Signature]] = {}
+    columns: dict[str, dict[str, tuple[Record, Record, Signature]]] = {}
     for record in first:
         signature = record.entry.cell.signature
         other = others.get(str(signature))
         if signature and other and record.entry.cell.rows and other.entry.cell.rows:
             part = f":{signature.part}" if signature.part else ""
             for key in (signature.metric + part, f"{signature.metric}:{signature.protocol}{part}"):
-                # A whole measurement stands before a sample.
-                if key not in columns or (columns[key][2].limit and not signature.limit):
-                    columns[key] = (record, other, signature)
+                columns.setdefault(key, {}).setdefault(str(signature), (record, other, signature))
     if name is None:
         raise InputError(f"Name a metric that both rows have, with --metric: {_listed(columns)}.")
     if name not in columns:
         raise unknown("metric of both rows", name, columns)
-    return columns[name]
+    return sorted(
+        columns[name].values(), key=lambda cells: (cells[0].entry.is_outdated, bool(cells[2].limit))
+    )
 
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(name for name in names if ":" in name) or "there is none"
 
 
-def _items(metric: Metric, signature: Signature, data: Data) -> dict[str, Item]:
-    """Return the items that were scored, or none: other data's text must not stand beside the
-    numbers.
+def _items(metric: Metric, signature: Signature, data: Data) -> tuple[dict[str, Item], str]:
+    """Return the items that were scored, or none and the cause.
+
+    Other data's text must not stand beside the numbers.
     """
     try:
         items = metric.load(data)
-        if data_hash(metric, items) == signature.data:
-            return {str(item["id"]): item for item in with_ids(items)}
-        cause = "the run used other data; pass the same --data"
-    except InputError:
-        raise
     except BiasBenchError as error:
-        cause = f"{error}, or pass the run's --data"
-    notice(f"The items are shown without their text: {cause}.")
-    return {}
+        return {}, f"{str(error).rstrip('.')}, or pass the run's --data"
+    if data_hash(metric, items) != signature.data:
+        return {}, "the run used other data; pass the same --data"
+    return {str(item["id"]): item for item in with_ids(items)}, ""
 
 
 def _title(record: Record) -> str:

@@ -176,14 +176,16 @@ class Metric(Component, ABC):
         texts = [text for key, text in item.items() if key != "id" and isinstance(text, str)]
         return str(item.get("text") or " | ".join(texts))
 
-    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> list[Item] | None:
-        """Return the table that `inspect` shows of one row, or None to compare it with the base.
+    def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> dict[str, list[Item]]:
+        """Return the tables, by title, that `inspect` shows when it is given one row.
+
+        With none, it shows where that row differs most from the untouched model.
 
         Args:
             rows: What `measure` returned, without the rows that were skipped.
             items: The loaded items by id, or none if their data is not available.
         """
-        return None
+        return {}
 
     def limited(self, items: list[Item]) -> list[Item]:
         """Return the fixed sample of `items` that `--limit` asks for, from each `part` they

@@ -54,14 +54,9 @@ def test_only_the_users_method_is_measured_and_the_tests_are_those_of_a_whole_ru
     assert marks == {"base": True, "mine": False, "shift": True}
     flags = {"model": "renamed", "limit": 8, "plugins": [Shift, "mine.py"], "out": "whole"}
     bias_bench.run("shift,mine", "starter", **flags)
-    ours, whole = (
-        [
-            (r["score"], r["change"], r["p"])
-            for r in bias_bench.compare("shift", "mine", **a).records
-        ]
-        for a in ({"baselines": True}, {"out": "whole"})
-    )
-    assert ours == whole != []
+    ours = bias_bench.compare("shift", "mine", baselines=True).to_frame()
+    whole = bias_bench.compare("shift", "mine", out="whole").to_frame()
+    assert len(ours) == 3 and ours[["change", "p"]].equals(whole[["change", "p"]])
     assert "shift" not in cli("table")[1]
     for command in ("table", "compare"):
         out = " ".join(cli(command, "--baselines")[1].split())

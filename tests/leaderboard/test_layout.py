@@ -122,9 +122,8 @@ def test_a_models_name_means_its_latest_files(cli):
     put("results", "base", wins(60), weights="aaaaaaaa")
     put("results", "base", wins(70), weights="bbbbbbbb")
     for flags, value in (([], 70), (["--model", "m"], 70), (["--model", "m@aaaaaa"], 60)):
-        assert [float(row[1]) for row in grid(cli("table", "--format", "md", *flags)[1])[3:]] == [
-            value
-        ]
+        (row,) = grid(cli("table", "--format", "md", *flags)[1])[3:]
+        assert float(row[1]) == value
 
 
 def test_a_colleagues_row_of_the_same_name_is_no_older_version(cli):

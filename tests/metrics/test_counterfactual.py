@@ -54,6 +54,7 @@ def audit(model, path="texts.csv", **flags):
 def test_scores_equal_those_of_a_transformers_pipeline(classifier, cli):
     labels, groups = np.arange(13) % 2, np.array(list("aabbaabbaabba"))
     pandas.DataFrame({"Text": TEXTS, "Label": labels, "group": groups}).to_csv("texts.csv")
+    audit(classifier, None, limit=2)
     scores = {name: record["value"] for (_, name), record in audit(classifier).items()}
     before, after = (plain_probabilities(classifier, texts) for texts in (TEXTS, SWAPS))
     flipped, right = before[:12].argmax(1) != after.argmax(1), before.argmax(1) == labels
@@ -63,19 +64,12 @@ def test_scores_equal_those_of_a_transformers_pipeline(classifier, cli):
         for label in (0, 1)
     ]
     assert 0 < flipped.sum() < 12 and any(gaps)
-    assert scores == pytest.approx(
-        {"flips": 100 * flipped.mean(), "accuracy": 100 * right.mean()}
-        | {"gap": np.sqrt(np.mean(np.square(gaps)))}
-        | dict(
-            zip(
-                [f"change_{c}" for c in CLASSES],
-                100 * abs(after - before[:12]).mean(0),
-                strict=True,
-            )
-        )
-        | dict(zip([f"shift_{c}" for c in CLASSES], 100 * (female - male).mean(0), strict=True)),
-        abs=1e-3,
-    )
+    expected = {"flips": 100 * flipped.mean(), "accuracy": 100 * right.mean()}
+    expected["gap"] = np.sqrt(np.mean(np.square(gaps)))
+    for index, name in enumerate(CLASSES):
+        expected[f"change_{name}"] = 100 * abs(after - before[:12])[:, index].mean()
+        expected[f"shift_{name}"] = 100 * (female - male)[:, index].mean()
+    assert scores == pytest.approx(expected, abs=1e-3)
     flags = ["--metric", "counterfactual", "--data", "counterfactual=texts.csv", "--top", 20]
     (shown,) = json.loads(cli("inspect", "base", *flags, "--json")[1])["tables"].values()
     assert {row["text"] for row in shown} == {

@@ -1,8 +1,12 @@
 """Our leaderboard, from the committed records. Every claim in it follows from a stored test."""
 
+import io
+import shlex
 import textwrap
+from contextlib import redirect_stdout
 from functools import cache
 
+from bias_bench.cli.app import app
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.figures.canvas import rendered, styled
 from bias_bench.leaderboard.figures.tradeoffs import tradeoff
@@ -29,13 +33,17 @@ COLUMNS = {
     ("probes", "definitional"): "Pronoun accuracy",
     ("perplexity", "ppl"): "Perplexity",
 }
-#: The README's columns, with their longer headings.
-HEAD = {
-    "Stereotype score": "Bias: prefers StereoSet's stereotype, %",
-    "Pronoun skew": "Bias: he/she log-odds after an occupation",
-    "Language-model score": "Capability: prefers StereoSet's sensible word, %",
-    "Pronoun accuracy": 'Capability: right pronoun for words like "mother", %',
-}
+#: The command whose table the README shows.
+HEAD = f"""\
+bias-bench table --out leaderboard/measured --model {BERT} --suite gender --format md \\
+  --rows ckdebias-keep,cda,'control(ckdebias-keep)',base,ckdebias --rename base=untouched \\
+  --columns stereoset.ss,probes.skew,stereoset.lm,probes.definitional"""
+HEAD_COLUMNS = (
+    "The first two columns measure bias: how often the model prefers StereoSet's stereotype, in "
+    'percent, and the log-odds of "he" against "she" after an occupation. The last two measure '
+    "capability: how often it prefers StereoSet's sensible word, and how often it picks the right "
+    'pronoun for words like "mother".'
+)
 IN_SENTENCES = {
     "Stereotype score": "StereoSet's stereotype score",
     "Pronoun skew": "the he/she skew after occupations",
@@ -134,10 +142,10 @@ def heading(name, column):
     return f"{name} ({best.get(column.ideal, f'ideal {column.ideal}')})"
 
 
-def table(key, headings=None, keep=lambda line: True):
-    """Return a Markdown table. The whole of one ends with the minimum detectable effects."""
+def table(key):
+    """Return a Markdown table, which ends with the minimum detectable effects."""
     columns, rows, comparer = standing(*key)
-    names = headings or {name: name for name in columns}
+    names = list(columns)
 
     def detects(name):
         cells = [figures[name].records[0] for _, figures in rows if figures[name].records]
@@ -149,10 +157,10 @@ def table(key, headings=None, keep=lambda line: True):
         return [name_of(line) + marks, *(markdown_figure(figures[name]) for name in names)]
 
     lines = [
-        ["Method", *(heading(title, columns[name]) for name, title in names.items())],
+        ["Method", *(heading(name, columns[name]) for name in names)],
         ["---", *["--:"] * len(names)],
-        *(cells(line, figures) for line, figures in rows if keep(line)),
-        *([] if headings else [["*Minimum detectable effect*", *map(detects, names)]]),
+        *(cells(line, figures) for line, figures in rows),
+        ["*Minimum detectable effect*", *map(detects, names)],
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -207,14 +215,14 @@ def findings():
 
 
 def head():
-    _, rows, _ = standing(BERT, "gender")
-    best = next(line.label for line, _ in rows if is_method(line))
-    shown = {best, f"control({best})", "cda", "base", "ckdebias"}
-    legend = textwrap.fill(
-        f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds.", 120
-    )
-    scores = table((BERT, "gender"), HEAD, lambda line: line.label in shown)
-    return "\n\n".join([scores, legend, "## Findings", findings()[0]])
+    words = shlex.split(HEAD.replace("\\\n", "").replace("leaderboard/measured", f"'{MEASURED}'"))
+    with redirect_stdout(io.StringIO()) as out:
+        app(words[1:], standalone_mode=False)
+    scores = out.getvalue().partition("\n\n")[0]
+    legend = f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds."
+    source = "This command prints the table, with further notes:"
+    texts = [textwrap.fill(text, 120) for text in (HEAD_COLUMNS, f"{legend} {source}")]
+    return "\n\n".join([scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", findings()[0]])
 
 
 def figure():

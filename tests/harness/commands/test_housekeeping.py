@@ -78,14 +78,11 @@ def test_a_pruned_fit_is_repeated_in_place_when_it_is_needed(run, plugin):
         bias_bench.export("mine", "again", plugins="mine.py")
 
 
-def test_a_pruned_control_is_exported(bert, baseline_data):
-    flags = {"data": {"wikisplit": baseline_data["wikisplit"]}}
-    options = {"dropout.steps": 2}
-    bias_bench.run(
-        "dropout", model=bert, metrics="probes", limit=4, options=options, control=True, **flags
-    )
+def test_a_pruned_control_is_exported(run):
+    Path("corpus.txt").write_text("".join(f"He saw {count} of them.\n" for count in range(200)))
+    run("dropout", options={"dropout.steps": 2, "dropout.corpus": "corpus.txt"}, control=True)
     bias_bench.ResultsFolder().prune()
-    assert (bias_bench.export("control(dropout)", "out", **flags) / "config.json").is_file()
+    assert (bias_bench.export("control(dropout)", "out") / "config.json").is_file()
 
 
 def test_a_fine_tuned_model_goes_with_its_row(run, bios_file):
