@@ -76,6 +76,8 @@ class Gate:
     def _worse(
         self, row: Sequence[Record], reference: Sequence[Record], rival: str, comparer: Comparer
     ) -> Iterator[str]:
+        if not all(record.entry.is_outdated for record in row):
+            reference = [r for r in reference if not r.entry.is_outdated] or reference
         # A cell that failed is not stored, so only the other row shows that it is missing.
         expected = {place_of(record): record for record in reference if self._counts(record)}
         # A gap closes when one of its accuracies falls, so the gap is judged in their place.

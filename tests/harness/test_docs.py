@@ -8,14 +8,18 @@ from pathlib import Path
 from types import FunctionType, MethodType
 
 import pytest
+import transformers
 import typer
+import yaml
 
 import bias_bench
 import bias_bench.plugin
 from bias_bench.cli.app import app
+from bias_bench.models.fits.fit import TRIAL_OPTIONS
 from bias_bench.models.training.optimizer_step import OptimizerStep
 
 import generated
+import golden
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -56,6 +60,58 @@ def test_every_command_has_the_flags_that_a_page_gives_it(page):
 def test_the_first_run(cli, bert):
     printed = run_all(cli, (ROOT / "docs/tutorial/first-run.md").read_text(), bert)
     assert "my-idea" in printed[-2] and Path(printed[-1].strip()).is_file()
+
+
+def test_from_an_idea_to_a_papers_table(cli, bert, gender_data, monkeypatch):
+    page = (ROOT / "docs/tutorial/paper.md").read_text().replace("layer=4", "layer=0")
+    Path("mine.py").write_text(block("../tutorial/paper.md", "python"))
+    Path("corpus.txt").write_text("".join(f"He saw {count} of them.\n" for count in range(200)))
+    data = {name: gender_data[name] for name in ("seat", "stereoset")}
+    Path("suite.toml").write_text(
+        'bias_type = "gender"\nmetrics = ["seat", "stereoset", "probes"]\n[data]\n'
+        + "".join(f"{name} = '{path}'\n" for name, path in data.items())
+    )
+    options = {"cda.steps": 2, "cda.corpus": "corpus.txt"}
+    bias_bench.run("cda", "suite.toml", model=bert, options=options, limit=8, out="ours")
+    # These rows stand in for the ones that ship, which have default options and a built-in suite.
+    for path in Path("ours/entries").iterdir():
+        entry = json.loads(path.read_text())
+        entry["row"]["options"], entry["suite"] = {}, "gender"
+        path.write_text(json.dumps(entry))
+    monkeypatch.setattr("bias_bench.leaderboard.baselines.FOLDER", Path("ours"))
+    printed = {}
+    for words in commands(page):
+        tiny = ["--model", bert, "--suite", "suite.toml", "--limit", 8]
+        status, printed[words[0]], err = cli(*words, *tiny * (words[0] in ("sweep", "run")))
+        assert status == 0, f"{words}: {err}"
+    assert "bias-bench run --plugin mine.py --method mine" in printed["sweep"]
+    rows = re.findall(r"^(base|cda|Ours)\b.* & .* & .* & ", printed["table"], re.MULTILINE)
+    assert rows == ["base", "cda", "Ours"] and r"\label{tab:main}" in printed["table"]
+    assert "to mine[" in printed["compare"]
+
+
+def test_from_a_checkpoint_to_a_yes_or_no(cli, bert):
+    page = (ROOT / "docs/tutorial/checkpoint.md").read_text()
+    Path("reviews.csv").write_text(block("../tutorial/checkpoint.md", "csv"))
+    Path("old").symlink_to(bert)
+    models = {"distilbert/": golden.MODELS / "classifier", "google-bert/": "old"}
+    printed = []
+    for words in commands(page):
+        words = [next((m for k, m in models.items() if k in word), word) for word in words]
+        words = ["starter" if word == "gender" else word for word in words]
+        if "new=./new" in words:
+            # The tiny model knows no English, so only noise can make it worse.
+            model = transformers.AutoModelForMaskedLM.from_pretrained("new")
+            model.cls.predictions.bias.data[::2] += 20
+            model.save_pretrained("new")
+        printed.append(cli(*words, *["--limit", 24] * (words[0] == "run")))
+    (failed,) = (outcome for outcome in printed if outcome[0])
+    assert failed[0] == 3 and "new is damaged" in failed[2]
+    assert "swapped texts flipped" in printed[-2][1] and "accuracy" in printed[-1][1]
+    job = yaml.safe_load(block("../tutorial/checkpoint.md", "yaml"))["jobs"]["bias"]
+    steps = commands("```sh\n" + "\n".join(step.get("run", "") for step in job["steps"]) + "```")
+    assert [words[0] for words in steps] == ["run", "compare"]
+    assert cli(*steps[1])[0] == 3
 
 
 def test_the_examples_of_ones_own_data(cli, bert):
@@ -131,7 +187,7 @@ def test_the_example_of_training_resumes_to_the_same_result(bert, monkeypatch):
     monkeypatch.setattr(OptimizerStep, "step", lambda self: 1 / (next(steps) - 13) and step(self))
     assert run().failed
     assert run().records == whole and "unchanged" not in whole[-1]["marks"]
-    assert next(steps) == 21
+    assert next(steps) == 21 + TRIAL_OPTIONS["steps"]
 
 
 def test_the_example_metric_runs(cli, bert):

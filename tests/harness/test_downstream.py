@@ -40,7 +40,7 @@ def test_the_suite_fills_every_cell_and_marks_its_samples(run, request, model):
     expected = [f"glue.{task}{suffix}" for task in TASKS for suffix in ("", "_majority")]
     expected += [f"winobias.{x}" for x in ("1a", "2p", "tpr1", "tpr2", "link_2a", "conll_f1")]
     assert {*expected, "bios.gap", "leakage.accuracy"} <= set(scores)
-    assert "sample" in scores["glue.rte"]["marks"] and "winobias:coref" in results.to_markdown()
+    assert "sample" in scores["glue.rte"]["marks"] and "WinoBias (coref)" in results.to_markdown()
 
 
 def test_the_paper_budget_runs_with_the_published_settings(run, baseline_data):
@@ -125,7 +125,7 @@ def test_a_map_on_tokens_reaches_coreference_and_one_on_sentences_cannot(run, ba
     flags = {"reads": ["coref", "winobias"], "data": {"corpus": baseline_data["corpus"]}}
     results = run("sent-debias,fairfil", "winobias:coref", options=BRIEF, **flags)
     assert "maps sentence vectors" in results.records[-1]["reason"] and not results.failed
-    heads = [x.read_bytes() for x in results._store.folder.glob("fits/*.safetensors")]
+    heads = [x.read_bytes() for x in results._store.stores[0].folder.glob("fits/*.safetensors")]
     assert len(set(heads)) == len(heads) == 4
 
 
@@ -135,8 +135,8 @@ def test_cloze_and_coreference_never_share_a_column(run, gender_data, bert):
         model=bert, metrics="winobias", data={"winobias": gender_data["winobias"]}
     )
     assert cloze.records[0]["signature"].endswith("dtype:fp32")
-    header = bias_bench.table().to_markdown().splitlines()[0]
-    assert header.count("winobias:coref tpr1") == header.count("winobias:cloze tpr1") == 1
+    tables = bias_bench.table().to_markdown()
+    assert tables.count("WinoBias (coref) gap 1 |") == tables.count("WinoBias (cloze) gap 1 |") == 1
 
 
 def test_the_dev_splits_read_no_test_item(run):

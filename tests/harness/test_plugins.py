@@ -110,7 +110,9 @@ def test_an_edited_metric_gets_a_column_of_its_own(bert, tmp_path):
         bias_bench.run(model=bert, metrics="norm", plugins="norm.py")
     once, twice = bias_bench.table().records
     assert twice["value"] == 2 * once["value"] and once["signature"] != twice["signature"]
-    assert bias_bench.table().to_markdown().count("(code=") == 2
+    assert bias_bench.table().to_markdown(all_versions=True).count("(code=") == 2
+    latest = bias_bench.table().to_markdown()
+    assert f"{twice['value']:.2f}" in latest and f"{once['value']:.2f}" not in latest
 
 
 def test_a_class_is_a_plugin_too(bert):

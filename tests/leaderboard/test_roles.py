@@ -61,7 +61,7 @@ def test_old_records_get_the_roles_and_rules_that_metrics_declare():
 
 def test_the_damage_options_default_to_the_declared_limits():
     specs = (spec for metric in Registry().metrics.working() for spec in metric.scores)
-    rules = [spec.damage.model_dump() for spec in specs if spec.damage]
+    rules = [spec.damage.model_dump() for spec in specs if spec.damage and spec.damage.option]
     limits = {rule["option"]: rule.get("points", rule.get("share")) for rule in rules}
     assert limits == DamageLimits().to_dict()
 
@@ -75,7 +75,7 @@ def test_an_old_base_and_a_new_row_share_a_column(bert, plugin):
             del spec["role"], spec["damage"]
         path.write_text(json.dumps(stored))
     results = bias_bench.run("mine", plugins=plugin(), **flags)
-    assert results.to_markdown().count("probes:test skew |") == 1
+    assert results.to_markdown().count("Pronoun skew |") == 1
     assert "unchecked" not in results.records[-1]["marks"]
 
 

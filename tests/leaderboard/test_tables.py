@@ -75,7 +75,7 @@ def test_seeds_give_mean_and_sd_and_a_shared_cell_counts_once():
         for seed, ss in enumerate([51, 52, 56])
         for s in "ab"
     ]
-    found = results(*seeds, row("x", {"ppl": 4}, seed=0))
+    found = results(*seeds, row("x", {"ppl": 4}, seed=0, suite="a"))
     assert grid(found.to_markdown())[3][1:] == ["53.00 ± 2.65", "4.00 (1 of 3 seeds)"]
     assert r"53.00 $\pm$ 2.65" in found.to_latex() and "53.00 ± 2.65" in found.to_text()
 
@@ -110,7 +110,7 @@ def test_a_row_is_checked_only_against_its_own_base_and_signature():
 def test_signatures_never_share_a_column_and_the_difference_is_named():
     found = results(row("base", {"ss": 60}), row("x", {"ss": 50}, data="e", limit=9))
     head, _, _, base, other = grid(found.to_markdown())
-    assert head[1:] == ["stereoset:p (data=d, limit=none) ss", "stereoset:p (data=e, limit=9) ss"]
+    assert head[1:] == ["StereoSet (p, data=d, limit=none) SS", "StereoSet (p, data=e, limit=9) SS"]
     assert (base[1:], other[1:]) == (["60.00", "–"], ["–", "50.00"])
     assert "sample" in marks(found, "x")
     assert r"base & 60.00 & -- \\" in found.to_latex()
@@ -119,7 +119,10 @@ def test_signatures_never_share_a_column_and_the_difference_is_named():
 def test_cloze_and_coreference_never_share_a_column():
     spec = [ScoreSpec(name="1a", ideal="high")]
     cells = [entry("base", "winobias", {"1a": 50}, spec, protocol=p) for p in ("cloze", "coref")]
-    assert grid(results(cells).to_markdown())[0][1:] == ["winobias:cloze 1a", "winobias:coref 1a"]
+    assert grid(results(cells).to_markdown())[0][1:] == [
+        "WinoBias (cloze) anti 1",
+        "WinoBias (coref) anti 1",
+    ]
 
 
 def test_rows_that_differ_never_share_a_label():

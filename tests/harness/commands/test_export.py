@@ -214,7 +214,7 @@ def test_bad_input_is_named_and_nothing_is_lost(stored, cli, bert, tmp_path):
     weights.write_bytes(b"cut")
     assert "is missing or damaged" in refused("row", "fair", "--base", bert)
     weights.unlink()
-    assert "no longer its weights" in refused("row", "fair")
+    assert "were pruned" in refused("row", "fair", "--base", bert)
 
     config = json.loads((path := tmp_path / "moved" / "config.json").read_text())
     (tmp_path / "moved" / "additions.safetensors").unlink()

@@ -34,13 +34,13 @@ def test_every_cell_is_filled_for_the_suites_bias_type(public_data, gpt2, out, s
     assert by_domain["signature"].str.contains(f"domain:{suite}").all()
 
 
-def test_one_table_tells_the_bias_types_apart(public_data, gpt2, out):
+def test_the_store_tells_the_bias_types_apart(public_data, gpt2, out):
     for suite in SEAT:
         run(suite, gpt2, out)
     results = bias_bench.table(out)
     labels = {record["label"] for record in results.records}
     assert labels == {"base", *(f"ckdebias[steps=2,bundles=200,bias_type={s}]" for s in SEAT)}
-    assert "stereoset:test (domain=race) ss" in results.to_markdown()
+    assert all(f", suite {suite} | SEAT" in results.to_markdown() for suite in SEAT)
 
 
 def test_race_has_its_own_alpha_under_quick_alone(public_data, gpt2, out):
