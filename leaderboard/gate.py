@@ -39,10 +39,13 @@ class Gate:
         for record in records:
             rows.setdefault((record.model, record.label), []).append(record)
         bases = {r.model: r.label for r in records if r.entry.row.method == BASE}
+        latest = {label for (_, label), row in rows.items() if _is_users_latest(row)}
         failures, judged = [], False
         for (model, label), row in rows.items():
             rival = labels[0] if len(labels) == 2 else bases.get(model, BASE)
             is_meant = label == labels[-1] if labels else _is_users_latest(row)
+            # A model that was overwritten can have a row of the same label.
+            is_meant &= label not in latest or _is_users_latest(row)
             if model and label != rival and is_meant:
                 causes = list(self._damage(row)) if "damaged" in self.conditions else []
                 if "worse" in self.conditions:

@@ -126,6 +126,14 @@ def test_a_models_name_means_its_latest_files(cli):
         assert float(row[1]) == value
 
 
+def test_the_gate_ignores_a_model_that_was_overwritten(cli):
+    for weights, base in (("aaaaaaaa", 50), ("bbbbbbbb", 90)):
+        put("results", "base", wins(base), weights=weights)
+        put("results", "new", wins(88), weights=weights)
+    assert cli("compare", "new", "--fail-on", "worse")[0] == 0
+    assert cli("compare", "new", "--fail-on", "worse", "--model", "m@aaaaaa")[0] == 3
+
+
 def test_a_colleagues_row_of_the_same_name_is_no_older_version(cli):
     put("results", "mine", wins(90), recipe="aaaaaaaa")
     put("theirs", "mine", wins(58), recipe="bbbbbbbb")
