@@ -25,7 +25,7 @@ def refit(
     try:
         jobs = (Job(checkpoint, recipe, row, []) for recipe in _recipes(row, rows, registry, data))
         job = next((job for job in jobs if job.fit_key == key), None)
-    except InputError as error:
+    except (InputError, DataUnavailable) as error:
         raise InputError(f"{lack}. Pass the --plugin and --data of its run. {error}") from None
     if not job:
         raise InputError(

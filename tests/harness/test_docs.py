@@ -98,13 +98,14 @@ def test_from_a_checkpoint_to_a_yes_or_no(cli, bert):
     printed = []
     for words in commands(page):
         words = [next((m for k, m in models.items() if k in word), word) for word in words]
-        words = ["starter" if word == "gender" else word for word in words]
         if "new=./new" in words:
             # The tiny model knows no English, so only noise can make it worse.
             model = transformers.AutoModelForMaskedLM.from_pretrained("new")
             model.cls.predictions.bias.data[::2] += 20
             model.save_pretrained("new")
-        printed.append(cli(*words, *["--limit", 24] * (words[0] == "run")))
+        if words[0] == "run":
+            words += ["--limit", 24, *["--model", "old"] * ("--model" not in words)]
+        printed.append(cli(*words))
     (failed,) = (outcome for outcome in printed if outcome[0])
     assert failed[0] == 3 and "new is damaged" in failed[2]
     assert "swapped texts flipped" in printed[-2][1] and "accuracy" in printed[-1][1]
