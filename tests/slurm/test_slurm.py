@@ -25,15 +25,17 @@ class Waiting(bias_bench.Method):
     name = "waiting"
 
     def fit(self, backbone, corpus, seed):
+        from bias_bench.models.runtime.context import current_context
         from bias_bench.models.training.resume import Resumable
         from bias_bench.models.training.loop import train
         from bias_bench.models.training.options import TrainingOptions
 
         steps = iter(range(6))
+        name = "trial" if current_context().step_limit else "steps"
 
         def loss():
             step = next(steps)
-            with open("steps", "a") as log:
+            with open(name, "a") as log:
                 print(step, os.getpid(), file=log)
             while step == 3 and not pathlib.Path("go").exists():
                 time.sleep(0.1)
@@ -59,6 +61,16 @@ def test_it_gives_the_local_records(cli, bert, bundle_file, bios_file, bold_fold
         assert all(flag in script for script in scripts)
     assert not list(Path("my results").rglob("*.pkl"))
     assert "Submitted" not in cli(*arguments, *SLURM, "--out", "my results")[2]
+
+
+def test_a_sweep_gives_the_local_outcome(cli, bert, plugin):
+    flags = f"sweep --model {bert} --method mine --plugin {plugin()} --metrics probes --limit 4"
+    arguments = [*flags.split(), "--grid", "mine.push=0.1,0.3", "--json"]
+    status, out, err = cli(*arguments, *SLURM)
+    on_slurm, local = json.loads(out), json.loads(cli(*arguments, "--out", "local")[1])
+    assert status == 0 and "Submitted" in err and on_slurm["best"] == local["best"]
+    assert rounded(json.dumps(on_slurm["records"])) == rounded(json.dumps(local["records"]))
+    assert "--executor slurm" in on_slurm["command"] and not list(Path("results/entries").iterdir())
 
 
 @pytest.fixture
