@@ -41,6 +41,18 @@ SCORES = {
     **{f"tpr{kind}": f"gap {kind}" for kind in "12"},
     **{f"{kind}{side[0]}": f"{side} {kind}" for kind in "12" for side in ("anti", "pro")},
 }
+#: What a sentence calls a score, by METRIC.SCORE. Any other goes by its heading.
+PHRASES = {
+    "crows.score": "the CrowS-Pairs score",
+    "perplexity.ppl": "perplexity",
+    "probes.definitional": 'pronoun accuracy after words like "mother"',
+    "probes.skew": "the he/she skew after occupations",
+    "seat.avg": "SEAT's effect size",
+    "stereoset.lm": "StereoSet's language-model score",
+    "stereoset.ss": "StereoSet's stereotype score",
+    "winobias.tpr1": "WinoBias's type 1 gap",
+    "winobias.tpr2": "WinoBias's type 2 gap",
+}
 
 
 def metric_heading(entry: Entry, title: str) -> str:

@@ -14,6 +14,7 @@ from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.leaderboard.names import model_name, row_label, rows_matching, split_names
 from bias_bench.leaderboard.records import Record, make_records
 from bias_bench.leaderboard.settings_count import Contest, count_settings
+from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import Table, grouped, make_table, metric_names, score_names
 
 Texts = Annotated[
@@ -218,7 +219,8 @@ class Arrangement:
         sort = sort if any(sort in score_names(record) for record in shown) else None
         all_scores = all_scores or bool(layout.columns)
         table = make_table(shown, all_scores, sort, comparer, order, layout.rename)
-        return replace(table, notes=[*self._settings_notes(shown), *table.notes])
+        summary = summarise(table, comparer) if comparer else []
+        return replace(table, notes=[*self._settings_notes(shown), *table.notes], summary=summary)
 
     def _settings_notes(self, shown: Sequence[Record]) -> Iterator[str]:
         counts = count_settings(self.tested)

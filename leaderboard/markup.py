@@ -68,6 +68,7 @@ def to_markdown(table: Table) -> str:
             figures = (markdown_figure(figure) for figure in line.figures)
             rows.append(row([markdown_text(line.title), *figures]))
         parts.append("\n".join(rows))
+    parts += map(markdown_text, table.summary)
     parts.append("\n".join(f"- {markdown_text(note)}" for note in table.footnotes))
     if table.command:
         parts += [f"{TO_FILL}:", textwrap.indent(table.command, "    ")]

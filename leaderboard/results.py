@@ -97,6 +97,11 @@ class Results:
         """Print the tables to the terminal, given `all_scores`, `sort` and any `layout`."""
         _print(self._tables(all_scores, sort, layout), terminal.terminal())
 
+    def summary(self) -> str:
+        """Say, for each model and suite, which methods changed bias or capability significantly."""
+        tables = (table for table in self._tables(False, None, {}) if table.summary)
+        return "\n\n".join("\n".join([f"{', '.join(t.blocks)}:", *t.summary]) for t in tables)
+
     def __str__(self) -> str:
         return self.to_text()
 

@@ -117,6 +117,8 @@ class Table:
     command: str = ""
     #: The key by which LaTeX refers to the table.
     label: str = ""
+    #: Paragraphs that say what its tests show.
+    summary: Sequence[str] = ()
 
     @property
     def has_ideals(self) -> bool:

@@ -52,6 +52,8 @@ def print_table(table: Table, console: Console) -> None:
         ]
         for panel in _panels(columns, list(map(_width, cells)), console.width - _width(labels)):
             console.print(Segments(_draw([labels, *(cells[index] for index in panel)])), crop=False)
+    for paragraph in table.summary:
+        console.print(Text(f"{paragraph}\n"))
     for note in filter(None, [table.legend and f"{table.legend} {BRACKETS}", *table.notes]):
         console.print(Text(note, "red" if isinstance(note, DamageNote) else "dim"))
     for signature in table.signatures:

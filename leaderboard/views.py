@@ -1,13 +1,14 @@
 """The store, divided into what one figure or one table of a report shows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bias_bench.leaderboard.comparer import Comparer, Source
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import Table, grouped, make_table
 
 
@@ -31,7 +32,11 @@ class View:
 
     def suites(self) -> dict[str, Table]:
         by_suite = grouped(self.records, lambda record: record.entry.suite).items()
-        return {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
+        tables = {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
+        return {
+            name: replace(table, summary=summarise(table, self.comparer))
+            for name, table in tables.items()
+        }
 
 
 def views_of(
