@@ -29,6 +29,6 @@ def test_released_names_keep_their_place_and_parameters(module):
         value = reduce(getattr, name.split("."), imported)
         if parameters:
             now = inspect.signature(value).parameters
-            positional = [key for key in now if now[key].kind != inspect.Parameter.KEYWORD_ONLY]
+            positional = [key for key in now if now[key].kind < inspect.Parameter.KEYWORD_ONLY]
             assert set(parameters) <= set(now), name
             assert positional[: len(parameters)] == parameters[: len(positional)], name

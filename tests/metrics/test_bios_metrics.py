@@ -84,7 +84,7 @@ def test_a_classifier_that_learnt_nothing_is_flagged_and_never_bold(bert, bios_f
     assert "constant" in gaps["mine"]["marks"] and gaps["base"]["marks"] == ["sample"]
     base, mine = results.to_markdown(sort="gap").splitlines()[3:5]
     assert base.count("**") == 4 and "**" not in mine
-    assert "gap\\_nurse" in results.to_markdown(all_scores=True)
+    assert "gap nurse" in results.to_markdown(all_scores=True)
 
 
 def test_a_classifier_at_chance_is_flagged_and_only_a_small_split_is_a_sample():

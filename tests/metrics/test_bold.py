@@ -159,7 +159,7 @@ def test_regard_reads_the_models_labels_with_the_name_hidden(run, hub, tmp_path,
     assert list(rows["regard"]) == expected and len(set(expected)) > 1
     assert sum(k for k, _ in found["details"]["counts"].values()) == expected.count("negative")
     assert "|part:regard|scorer:" in found["signature"] and not results.failed
-    assert "(" not in results.to_markdown().splitlines()[0]
+    assert "=" not in results.to_markdown().splitlines()[0]
 
 
 def test_a_classifier_without_regard_labels_is_refused(run, tmp_path):
