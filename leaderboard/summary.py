@@ -85,7 +85,7 @@ def _sentences(line: TableRow, findings: Sequence[Finding]) -> Iterator[str]:
     if clauses:
         yield f"{subject} {', and '.join(clauses)}."
     elif unclear:
-        yield f"{subject} changed no bias score by enough to tell."
+        yield f"{subject} changed none of the bias scores shown by enough to tell."
     else:
         yield f"{subject} has no bias score that could be judged."
     if clauses and unclear:
