@@ -52,7 +52,9 @@ build/peer/.installed:
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable '.[dev]' >&2
+	$(INSTALL) --no-compile --editable '.[dev]' >&2
+	@# Unlike pip, this uses every core. Some libraries hold files for other Pythons, which fail.
+	@$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib build/__editable__* 2>/dev/null || true
 	touch $@ .venv/.linked
 
 # A strict editable install links each file, so it is repeated when a folder's content changes.

@@ -64,11 +64,10 @@ def metric_heading(entry: Entry, title: str) -> str:
 
 def score_heading(entry: Entry, score: str) -> str:
     """Return the heading of one score, under that of its metric."""
-    if entry.metric not in METRICS:
+    # The other scores of SEAT are tests, which a user may have named.
+    if entry.metric not in METRICS or (entry.metric == "seat" and score != "avg"):
         return score
-    if score in SCORES:
-        return SCORES[score]
-    first, _, rest = score.partition("_")
-    return (
-        f"{SCORES.get(first, first)} {SCORES.get(rest, rest) if first in SCORES else rest}".strip()
-    )
+    first, underscore, rest = score.partition("_")
+    if score in SCORES or not underscore:
+        return SCORES.get(score, score)
+    return f"{SCORES[first]} {SCORES.get(rest, rest)}" if first in SCORES else f"{first} {rest}"

@@ -21,11 +21,14 @@ def measured():
     return [(entry, STORE.items(entry.key)) for entry in entries if entry.cell.rows]
 
 
-def test_every_score_follows_from_its_rows_under_the_current_protocol(measured, monkeypatch):
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_scores_follow_from_their_rows_under_the_current_protocol(measured, monkeypatch, is_whole):
+    """Check the latest cell of each signature, or in `make verify` every cell."""
+    latest = {str(entry.cell.signature): (entry, rows) for entry, rows in measured}
     # Values alone are compared, and the permutations behind SEAT's p take most of the time.
     monkeypatch.setattr(seat, "permutation_p", lambda x, y: 1.0)
     metrics = Registry().metrics
-    for entry, rows in measured:
+    for entry, rows in measured if is_whole else latest.values():
         signature = entry.cell.signature
         metric = signed_metric(metrics.get(entry.metric), signature)
         assert signature.version == metric.protocols[entry.protocol]

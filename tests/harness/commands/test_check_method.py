@@ -50,7 +50,7 @@ def test_a_method_for_causal_models_is_tried_on_one(plugin):
     assert problems("mine", plugins=plugin(body, "needs = ('causal',)")) == []
 
 
-@pytest.mark.parametrize("name", ["ckdebias", "bteo"])
+@pytest.mark.parametrize("name", [pytest.param("ckdebias", marks=pytest.mark.slow), "bteo"])
 def test_built_in_methods_pass(name):
     assert problems(name) == []
 

@@ -100,6 +100,8 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
     assert not list(Path().glob("results/*/*.parquet"))
 
 
+# In `make test`, test_measured_keys.py plans every file too, though without a model.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("leaderboard/experiments/*.toml")), ids=lambda path: path.stem
 )
