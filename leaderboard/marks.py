@@ -61,7 +61,8 @@ def row_marks(
                 by_fit[fit].append((entry, by_seed.get(entry.row.seed) or by_seed.get(None)))
                 if by_fit is pairs:
                     fits[run_of(entry.row)] = fit
-    return {run: _marks(pairs[fit], earlier[fit], limits) for run, fit in fits.items()}
+    marks = {fit: _marks(pairs[fit], earlier[fit], limits) for fit in set(fits.values())}
+    return {run: marks[fit] for run, fit in fits.items()}
 
 
 def chance_marks(cell: Cell, spec: ScoreSpec) -> list[Mark]:
