@@ -218,8 +218,8 @@ def export(
     store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
     (row_records,) = find_rows(records, [row], model, seed)
-    source, files = None if base is None else str(base), Data(data, registry.data_names())
-    export_row(row_records, records, store, registry, source, path, files)
+    moved_base, files = None if base is None else str(base), Data(data, registry.data_names())
+    export_row(row_records, records, store, registry, moved_base, path, files)
     return path
 
 

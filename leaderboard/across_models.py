@@ -8,7 +8,7 @@ from bias_bench.leaderboard.comparer import Source
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.names import row_label
-from bias_bench.leaderboard.records import Record
+from bias_bench.leaderboard.records import Record, entries_of
 
 #: The items of these metrics are tokens, which only models with one tokenizer share.
 BY_TOKEN = ("perplexity",)
@@ -27,7 +27,7 @@ def as_rows(
         label = row_label(row, of_model)
         names = {"model": title, "weights": title, "label": model, "recipe": model}
         names |= {"method": method}
-        entries = {id(r.entry): r.entry for r in of_model if r.label == label}.values()
+        entries = entries_of(record for record in of_model if record.label == label)
         sides.append([_renamed(entry, names) for entry in entries])
     both = sides[0] + sides[1]
     for metric in BY_TOKEN:

@@ -18,7 +18,7 @@ from bias_bench.leaderboard.names import row_label
 from bias_bench.leaderboard.notes import column_titles
 from bias_bench.leaderboard.records import BASELINE, Record, mark_names
 from bias_bench.leaderboard.significance import Change
-from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, number
+from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, metric_names, number
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,10 +45,8 @@ def compare_rows(
     models = dict.fromkeys(record.model for record in records if record.model)
     if model is not None and model not in models:
         raise unknown("model", model, models)
-    rows = dict.fromkeys(
-        (record.model, record.label) for record in records if model in (None, record.model or model)
-    )
     of_model = [record for record in records if model in (None, record.model or model)]
+    rows = dict.fromkeys((record.model, record.label) for record in of_model)
     labels = [row_label(label, of_model) for label in labels]
     pairs = [(name, *labels) for name in ([model] if model else models)]
     if len(labels) < 2:
@@ -96,15 +94,14 @@ class Comparisons:
         """Keep the tests of the given `metrics`, and only of headline scores unless
         `all_scores`.
         """
-
-        def names(comparison: Comparison) -> set[str]:
-            entry = comparison.second[0].entry
-            return {entry.metric, f"{entry.metric}:{entry.protocol}"}
-
-        known = {name for comparison in self._comparisons for name in names(comparison)}
+        known = {name for test in self._comparisons for name in metric_names(test.second[0])}
         for name in () if self.failures else set(metrics) - known:
             raise unknown("metric of both rows", name, known)
-        chosen = [test for test in self._comparisons if not metrics or names(test) & set(metrics)]
+        chosen = [
+            test
+            for test in self._comparisons
+            if not metrics or metric_names(test.second[0]) & set(metrics)
+        ]
         headline = [comparison for comparison in chosen if comparison.second[0].spec.headline]
         kept = chosen if all_scores or not headline else headline
         return Comparisons(kept, self.failures, self._all_versions)

@@ -10,7 +10,7 @@ from bias_bench.core.reading import counted
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, run_of
 from bias_bench.leaderboard.names import model_name, row_label, split_names
-from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.records import Record, entries_of, make_records
 from bias_bench.leaderboard.settings_count import is_test
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
@@ -111,8 +111,9 @@ class ResultsFolder:
         kept = [row for name in names for row in self._named(name, None, on_any_model=True)]
         kept += [row for row in rows if old and row.status == "latest"]
         spared = {path for row in kept for path in self._weights(row.entries, tuned)}
-        by_row = [(row.title, set(self._weights(row.entries, tuned)) - spared) for row in rows]
-        owned = {path for row in rows for path in self._weights(row.entries, tuned)}
+        weights = [(row.title, set(self._weights(row.entries, tuned))) for row in rows]
+        by_row = [(title, paths - spared) for title, paths in weights]
+        owned = {path for _, paths in weights for path in paths}
         if not old:
             stray = set(self._store.folder.glob("fits/*.safetensors")) - owned
             by_row.append(("fits and classifiers of no row", stray))
@@ -195,7 +196,7 @@ def size_text(size: int) -> str:
 def _as_rows(records: Sequence[Record]) -> list[_StoredRow]:
     rows = []
     for (model, label), of_row in grouped(records, lambda r: (r.model, r.label)).items():
-        entries = list({id(record.entry): record.entry for record in of_row}.values())
+        entries = entries_of(of_row)
         status = "older" if all(entry.is_outdated for entry in entries) else "latest"
         rows.append(_StoredRow(model, label, "trial" if entries[0].is_trial else status, entries))
     return rows

@@ -12,7 +12,7 @@ from bias_bench.leaderboard.comparer import Comparer, Source
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.leaderboard.names import model_name, row_label, rows_matching, split_names
-from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.records import Record, entries_of, make_records
 from bias_bench.leaderboard.settings_count import Contest, count_settings
 from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import Table, grouped, make_table, metric_names, score_names
@@ -138,15 +138,14 @@ class Arrangement:
         models = set(split_names(self.layout.model))
         # Every version of a model has rows under the same labels, and only one of them is meant.
         latest = {record.model for record in everything if not record.entry.is_outdated}
-        entries = {
-            id(record.entry): record.entry
+        return entries_of(
+            record
             for record in everything
             if self.layout.all_versions
             or not record.entry.is_outdated
             or (record.label in labels and record.model in latest)
             or record.model in models
-        }
-        return list(entries.values())
+        )
 
     def _sections(self, entries: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
         """Yield the suite of each table, with all the entries that its tests must cover.

@@ -78,6 +78,11 @@ def mark_names(records: Iterable[Record]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def entries_of(records: Iterable[Record]) -> list[Entry]:
+    """Return the entries from which `records` were made, each once and in order."""
+    return list({id(record.entry): record.entry for record in records}.values())
+
+
 def by_seed(records: Iterable[Record]) -> list[Record]:
     """Keep one record with a value for each seed.
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from bias_bench.leaderboard.comparer import Comparer, Source
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.records import Record, entries_of, make_records
 from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import Table, grouped, make_table
 
@@ -59,10 +59,7 @@ def views_of(
         beside = [entry for entry in references if str(entry.cell.signature) in signatures]
         if model:
             # Made again, so that a label need not tell its row from those of other views.
-            shown = make_records(
-                [*{id(record.entry): record.entry for record in view_records}.values(), *beside],
-                limits,
-            )
+            shown = make_records([*entries_of(view_records), *beside], limits)
             records = [
                 Record(
                     record.entry,

@@ -99,7 +99,7 @@ def _findings(trial: Trial, corpus: str) -> Iterator[Finding]:
         yield Finding(SAVED, f"lost on saving: {error}")
         return
     except (Exception, SystemExit) as error:
-        yield Finding(FITS, f"it fails on {trial.checkpoint.name}: {_cause(error)}")
+        yield Finding(FITS, f"it fails on {trial.checkpoint.name}: {failure_cause(error)}")
         return
     yield from (Finding(FITS), Finding(BASE_KEPT))
     yield (effect := Finding(EFFECT, _no_effect(method, _differences(live, untouched))))
@@ -171,10 +171,11 @@ def _observe(payload: Payload) -> Observations | str:
         trial: Trial = payload.open()
         return trial.observe()
     except (Exception, SystemExit) as error:
-        return _cause(error)
+        return failure_cause(error)
 
 
-def _cause(error: BaseException) -> str:
+def failure_cause(error: BaseException) -> str:
+    """Return our own error's message, or any other error with the line to look at."""
     return str(error) if isinstance(error, BiasBenchError) else describe(error)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 import torch
 
-from bias_bench.commands.check_method import TOLERANCE, Finding
+from bias_bench.commands.check_method import TOLERANCE, Finding, failure_cause
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, describe
 from bias_bench.core.metric import Item, Metric, TextMetric
@@ -73,8 +73,7 @@ def _findings(
         repeated = _rows(again.metric, backbone, again.items, scratch, 0)
         other = _rows(metric, _disturbed(backbone), first.items, scratch, 1)
     except (Exception, SystemExit) as error:
-        cause = str(error) if isinstance(error, BiasBenchError) else describe(error)
-        yield Finding(MEASURES, f"it fails on {model.name}: {cause}")
+        yield Finding(MEASURES, f"it fails on {model.name}: {failure_cause(error)}")
         return
     yield Finding(MEASURES)
     yield Finding(IDS, _bad_ids(rows))

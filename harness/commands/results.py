@@ -16,7 +16,7 @@ from bias_bench.leaderboard.gate import Gate
 from bias_bench.leaderboard.layout import Layout
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.leaderboard.names import model_name, models_matching, row_label, rows_matching
-from bias_bench.leaderboard.records import Record, make_records
+from bias_bench.leaderboard.records import Record, entries_of, make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.views import View, views_of
 from bias_bench.plan.config import Names, Plugins, names_in, plugins_in
@@ -277,8 +277,8 @@ def _views(
     if model is not None:
         records = make_records(folders.entries, limits)
         model = model_name(model, records)
-        of_model = {id(r.entry): r.entry for r in records if r.model in (model, "")}.values()
+        of_model = entries_of(record for record in records if record.model in (model, ""))
         latest = [entry for entry in of_model if not entry.is_outdated]
         has_latest = any(entry.row.weights for entry in latest)
-        entries = latest if has_latest and not all_versions else list(of_model)
+        entries = latest if has_latest and not all_versions else of_model
     return views_of(entries, limits, source, [*folders.context, *folders.entries])

@@ -24,6 +24,7 @@ from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record, make_records, mark_names
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.table import grouped
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits
@@ -193,8 +194,7 @@ def _as_shown(entry: Entry) -> Entry:
 def _distances(records: Sequence[Record], objective: str) -> dict[str, float]:
     """Return the objective's distance from its ideal, for each trial that is sound and whole."""
     distances = {}
-    for label in dict.fromkeys(record.label for record in records):
-        row = [record for record in records if record.label == label]
+    for label, row in grouped(records, lambda record: record.label).items():
         cell = [r for r in row if f"{r.entry.metric}.{r.spec.name}" == objective]
         values = [r.score.value for r in cell if r.score.value is not None and r.ranked]
         # A cell that failed might have shown damage.
