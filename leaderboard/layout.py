@@ -144,7 +144,7 @@ class Arrangement:
             if self.layout.all_versions
             or not record.entry.is_outdated
             or (record.label in labels and record.model in latest)
-            or record.model in models
+            or (record.model in models and record.model not in latest)
         )
 
     def _sections(self, entries: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
