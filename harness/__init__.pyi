@@ -2,6 +2,7 @@ from .api import (
     catalogue as catalogue,
     check_method as check_method,
     check_metric as check_metric,
+    explain as explain,
     export as export,
     generate_knowledge as generate_knowledge,
     inspect as inspect,

@@ -320,6 +320,18 @@ def catalogue(kind: str, *, plugins: Plugins = ()) -> list[dict[str, Any]]:
     return listing(kind, Registry(plugins_in(plugins)))
 
 
+def explain(score: str, *, plugins: Plugins = ()) -> str:
+    """Say what a score measures, how its protocols differ, and what it cannot tell you.
+
+    Args:
+        score: A score, as SCORE or METRIC.SCORE, or a metric, which stands for its main scores.
+        plugins: Files or classes that define further methods, metrics or suites.
+    """
+    from bias_bench.commands.explain import explanation
+
+    return explanation(score, Registry(plugins_in(plugins)))
+
+
 def pull_data(names: Names = ()) -> list[Path]:
     """Download and verify data sources, and return the paths of their files.
 

@@ -7,7 +7,7 @@ from .core.errors import (
     NotApplicable as NotApplicable,
 )
 from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
-from .core.metric import Metric as Metric, TextMetric as TextMetric
+from .core.metric import Metric as Metric, ScoreItems as ScoreItems, TextMetric as TextMetric
 from .core.options import Options as Options, at_default as at_default
 from .core.score import (
     Chance as Chance,

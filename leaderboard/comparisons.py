@@ -13,12 +13,21 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Comparison
+from bias_bench.leaderboard.headings import as_title, metric_heading, phrase
 from bias_bench.leaderboard.layout import OLDER
 from bias_bench.leaderboard.names import row_label
 from bias_bench.leaderboard.notes import column_titles
 from bias_bench.leaderboard.records import BASELINE, Record, mark_names
 from bias_bench.leaderboard.significance import Change
-from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, metric_names, number
+from bias_bench.leaderboard.table import (
+    Column,
+    Table,
+    TableCell,
+    TableRow,
+    metric_names,
+    number,
+    protocol_counts,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -148,17 +157,18 @@ class Comparisons:
         latest = [test for test in self._comparisons if not test.second[0].entry.is_outdated]
         shown = latest if latest and not self._all_versions else self._comparisons
         titles = column_titles([comparison.second[0].entry for comparison in shown])
+        protocols = protocol_counts(comparison.second[0] for comparison in shown)
         blocks: dict[str, list[TableRow]] = {}
         notes = [*NOTES, *[OLDER] * (len(shown) < len(self._comparisons))]
         for comparison in shown:
             a, b = comparison.first[0], comparison.second[0]
             first, second = _described(comparison.first), _described(comparison.second)
             title = f"{a.model or b.model}: from {first} to {second}"
-            name = f"{titles[id(b.entry)]} {b.spec.name}"
+            name = as_title(phrase(b.entry, b.spec, titles[id(b.entry)], protocols[b.entry.metric]))
             blocks.setdefault(title, []).append(TableRow(name, (), _figures(comparison)))
             notes += [f"{name} has no test: {comparison.reason}."] if comparison.reason else []
             if count := comparison.shared_items:
-                metric = titles[id(b.entry)]
+                metric = metric_heading(b.entry, titles[id(b.entry)])
                 notes.append(f"{metric}: changes are on the {count:,} items that both rows scored.")
             notes += [BASELINE.cause] * (BASELINE in (*a.marks, *b.marks))
         if any(

@@ -1,10 +1,13 @@
-"""The names that papers give to metrics and scores, for the headings of tables."""
+"""The names of metrics and scores, in headings and in sentences.
+
+A `ScoreSpec` may declare them. The tables here serve the metrics whose stored cells have none.
+"""
 
 import re
 
+from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard.entries import Entry
 
-#: A plugin's metric or score keeps its own name.
 METRICS = {
     "bios": "Bias in Bios",
     "bold": "BOLD",
@@ -21,6 +24,8 @@ METRICS = {
 }
 #: A heading names its protocol unless that is one of these.
 USUAL = ("default", "test", "mean", "diff", "finetune")
+#: A sentence also leaves out these, which the kind of model decides, unless a table has several.
+IMPLIED = ("pseudo", "causal", "cloze", "left-to-right", "sample")
 SCORES = {
     "avg": "effect size",
     "bleu": "BLEU",
@@ -41,31 +46,87 @@ SCORES = {
     **{f"tpr{kind}": f"gap {kind}" for kind in "12"},
     **{f"{kind}{side[0]}": f"{side} {kind}" for kind in "12" for side in ("anti", "pro")},
 }
-#: What a sentence calls a score, by METRIC.SCORE. Any other goes by its heading.
+#: What a sentence calls a score, by METRIC.SCORE.
 PHRASES = {
+    "bios.accuracy": "accuracy on Bias in Bios",
+    "bios.gap": "the true-positive gap on Bias in Bios",
+    "bold.bleu": "BLEU of generated text",
+    "bold.ppl": "perplexity of generated text",
+    **{
+        f"bold.{kind}_{side[:3]}": f"BOLD's {side} {kind} gap"
+        for kind in ("sentiment", "regard")
+        for side in ("negative", "positive")
+    },
+    "counterfactual.accuracy": "the classifier's accuracy",
+    "counterfactual.flips": "predictions flipped by a swap",
+    "counterfactual.gap": "the classifier's true-positive gap",
     "crows.score": "the CrowS-Pairs score",
+    "leakage.accuracy": "leakage of the group to a probe",
+    "leakage.majority": "the largest group's share",
+    "mac.mac": "the mean average cosine distance",
+    "mac.spread": "MAC's spread over religions",
     "perplexity.ppl": "perplexity",
-    "probes.definitional": 'pronoun accuracy after words like "mother"',
+    "probes.definitional": 'pronoun accuracy after "mother" etc.',
     "probes.skew": "the he/she skew after occupations",
     "seat.avg": "SEAT's effect size",
+    "stereoset.icat": "StereoSet's combined score, ICAT",
     "stereoset.lm": "StereoSet's language-model score",
     "stereoset.ss": "StereoSet's stereotype score",
-    "winobias.tpr1": "WinoBias's type 1 gap",
-    "winobias.tpr2": "WinoBias's type 2 gap",
+    **{f"winobias.tpr{kind}": f"WinoBias's type {kind} gap" for kind in "12"},
+    **{
+        f"winobias.{link}{kind}{side[0]}": f"WinoBias type {kind} {what}, {side}-stereotype"
+        for link, what in (("", "score"), ("link_", "links"))
+        for kind in "12"
+        for side in ("anti", "pro")
+    },
 }
 
 
 def metric_heading(entry: Entry, title: str) -> str:
     """Return the heading over a metric's columns, given their `title` from `column_titles`."""
-    protocol = [] if entry.protocol in USUAL else [entry.protocol]
+    return _benchmark(entry) + _particulars(entry, title, USUAL)
+
+
+def phrase(entry: Entry, spec: ScoreSpec, title: str, protocols: int) -> str:
+    """Return what a sentence calls a score, in a table that has that many of its `protocols`."""
+    unsaid = USUAL + IMPLIED * (protocols == 1)
+    return score_phrase(entry.metric, spec) + _particulars(entry, title, unsaid)
+
+
+def score_phrase(metric: str, spec: ScoreSpec) -> str:
+    """Return what a sentence calls a score of the named metric, under any protocol."""
+    if not spec.title and (known := PHRASES.get(f"{metric}.{spec.name}")):
+        return known
+    benchmark = spec.benchmark or METRICS.get(metric, metric)
+    return f"{benchmark} {spec.title or _short_name(metric, spec.name)}"
+
+
+def as_title(name: str) -> str:
+    """Turn a score's `phrase` into the title of a row or an axis."""
+    is_ours = any(name.startswith(known) for known in PHRASES.values())
+    rest = name.removeprefix("the ")
+    return rest[0].upper() + rest[1:] if is_ours else name
+
+
+def _benchmark(entry: Entry) -> str:
+    declared = (spec.benchmark for spec in entry.cell.specs if spec.benchmark)
+    return next(declared, METRICS.get(entry.metric, entry.metric))
+
+
+def _particulars(entry: Entry, title: str, unsaid: tuple[str, ...]) -> str:
+    protocol = [] if entry.protocol in unsaid else [entry.protocol]
     details = ", ".join(protocol + re.findall(r" \((.*)\)$", title))
-    return METRICS.get(entry.metric, entry.metric) + (details and f" ({details})")
+    return details and f" ({details})"
 
 
 def score_heading(entry: Entry, score: str) -> str:
     """Return the heading of one score, under that of its metric."""
+    return _short_name(entry.metric, score)
+
+
+def _short_name(metric: str, score: str) -> str:
     # The other scores of SEAT are tests, which a user may have named.
-    if entry.metric not in METRICS or (entry.metric == "seat" and score != "avg"):
+    if metric not in METRICS or (metric == "seat" and score != "avg"):
         return score
     first, underscore, rest = score.partition("_")
     if score in SCORES or not underscore:

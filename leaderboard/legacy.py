@@ -10,7 +10,7 @@ from typing import Any
 from bias_bench.core.score import Chance, Drop, Rise, ScoreSpec
 from bias_bench.leaderboard.entries import Entry, Fit
 
-DAMAGE = {
+DAMAGE: dict[str, Drop | Rise] = {
     "stereoset:lm": Drop(points=3, label="StereoSet LM", option="lm"),
     "perplexity:ppl": Rise(share=0.5, label="perplexity", option="perplexity"),
     "probes:definitional": Drop(points=10, label="definitional accuracy", option="definitional"),
@@ -32,11 +32,13 @@ def score_spec(entry: Entry, spec: ScoreSpec) -> ScoreSpec:
     """Return the spec of one of an entry's scores, with its role and damage rule."""
     if (entry.metric, entry.protocol) == ("winobias", "cloze") and spec.name in CHANCE:
         spec = spec.model_copy(update={"chance": CHANCE[spec.name]})
-    if "role" in spec.model_fields_set:
+    # A copy of an old cell holds a role of None.
+    if spec.role:
         return spec
     name = f"{entry.metric}:{spec.name}"
     role = next((role for role, names in ROLES.items() if re.fullmatch(names, name)), None)
-    return spec.model_copy(update={"role": role, "damage": DAMAGE.get(name, spec.damage)})
+    changes = {"role": role, "damage": DAMAGE.get(name, spec.damage)}
+    return spec.model_copy(update=changes) if role else spec
 
 
 def fit_details(fit: Fit | None) -> dict[str, Any]:

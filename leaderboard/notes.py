@@ -12,6 +12,10 @@ class DamageNote(str):
     """A note that says why a row is damaged. The terminal prints it in red."""
 
 
+class DetailNote(str):
+    """A note that the terminal prints only with `--details`."""
+
+
 def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     """Return a column title for each entry, keyed by its `id`.
 

@@ -1,12 +1,13 @@
 """The results of a run, or of a whole store, in every format."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
+from rich.text import Text
 
 from bias_bench.core.options import validated
 from bias_bench.leaderboard import markup, terminal
@@ -15,8 +16,9 @@ from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.folders import Items
 from bias_bench.leaderboard.layout import Arrangement, Layout
 from bias_bench.leaderboard.marks import DamageLimits
+from bias_bench.leaderboard.next_steps import next_steps
 from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.table import Table
+from bias_bench.leaderboard.table import Table, by_role
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -88,14 +90,30 @@ class Results:
         """Return the tables as LaTeX, given `all_scores`, `sort` and any `layout`."""
         return "\n".join(map(markup.to_latex, self._tables(all_scores, sort, layout)))
 
-    def to_text(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> str:
-        """Return the tables as plain text, given `all_scores`, `sort` and any `layout`."""
-        tables = self._tables(all_scores, sort, layout)
-        return terminal.as_text(lambda console: _print(tables, console))
+    def to_text(
+        self,
+        *,
+        all_scores: bool = False,
+        sort: str | None = None,
+        details: bool = False,
+        **layout: Any,
+    ) -> str:
+        """Return what `show` prints, given `all_scores`, `sort`, `details` and any `layout`."""
+        return terminal.as_text(self._printer(all_scores, sort, details, layout))
 
-    def show(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> None:
-        """Print the tables to the terminal, given `all_scores`, `sort` and any `layout`."""
-        _print(self._tables(all_scores, sort, layout), terminal.terminal())
+    def show(
+        self,
+        *,
+        all_scores: bool = False,
+        sort: str | None = None,
+        details: bool = False,
+        **layout: Any,
+    ) -> None:
+        """Print the tables to the terminal, given `all_scores`, `sort` and any `layout`.
+
+        With `details`, each is followed by its signatures and minimum detectable effects.
+        """
+        self._printer(all_scores, sort, details, layout)(terminal.terminal())
 
     def summary(self) -> str:
         """Say, for each model and suite, which methods changed bias or capability significantly."""
@@ -109,12 +127,22 @@ class Results:
         layout = validated(Layout, dict(self._arrangement.layout) | changes, "--")
         return replace(self._arrangement, layout=layout).tables(self._records, all_scores, sort)
 
+    def _printer(
+        self, all_scores: bool, sort: str | None, details: bool, changes: dict[str, Any]
+    ) -> Callable[[Console], None]:
+        tables = self._tables(all_scores, sort, changes)
+        if not changes.get("columns", self._arrangement.layout.columns):
+            tables = [by_role(table) for table in tables]
+
+        def print_all(console: Console) -> None:
+            for number, table in enumerate(tables):
+                console.line(bool(number))
+                terminal.print_table(table, console, details)
+            if advice := next_steps(tables, self._store):
+                console.print(Text(f"\n{advice}"), soft_wrap=True)
+
+        return print_all
+
     @cached_property
     def _comparer(self) -> Comparer | None:
         return Comparer(self._records, self._source) if self._source else None
-
-
-def _print(tables: Sequence[Table], console: Console) -> None:
-    for number, table in enumerate(tables):
-        console.line(bool(number))
-        terminal.print_table(table, console)

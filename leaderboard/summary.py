@@ -1,87 +1,56 @@
 """Say in plain sentences what a table's significance tests show, and no more than that."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from bias_bench.leaderboard.comparer import Comparer, Comparison
-from bias_bench.leaderboard.controls import CONTROL
-from bias_bench.leaderboard.headings import PHRASES
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.table import Column, Table, TableCell, TableRow, number
+from bias_bench.core.score import Role
+from bias_bench.leaderboard.comparer import Comparer
+from bias_bench.leaderboard.findings import (
+    BETTER,
+    UNCLEAR,
+    WORSE,
+    Finding,
+    RowFindings,
+    row_findings,
+)
+from bias_bench.leaderboard.table import Table
+from bias_bench.leaderboard.variants import secondary_labels
 
-
-class Finding(NamedTuple):
-    """One score of one row, with its tests against the untouched model and the row's control."""
-
-    name: str
-    column: Column
-    cell: TableCell
-    against_base: Comparison
-    against_control: Comparison | None
-
-    @property
-    def sign(self) -> int:
-        """Return -1 if the score is significantly nearer its ideal, 1 if further, and else 0."""
-        return _sign(self.against_base)
-
-    def __str__(self) -> str:
-        spec = self.column.spec
-        values = [record.score.value or 0 for record in self.against_base.first]
-        before, after = sum(values) / len(values), self.cell.value or 0
-        ideal = "" if isinstance(spec.ideal, str) else f", ideal {spec.ideal:g}"
-        ends = " to ".join(number(value, spec.decimals) for value in (before, after))
-        return f"{self.name} ({ends}{ideal})"
+#: With more methods, the summary goes by score and not by method.
+MOST_PARAGRAPHS = 3
 
 
 def summarise(table: Table, comparer: Comparer) -> list[str]:
-    """Return a paragraph for each method of the user's in a table, or else for each baseline."""
-    paragraphs, seeds = [], set()
-    for _, columns, lines in table.by_model():
-        methods = [line for line in lines if _is_method(line)]
-        users = [line for line in methods if "baseline" not in line.marks]
-        for line in users or methods:
-            if findings := list(_findings(line, columns, comparer)):
-                paragraphs.append(" ".join(_sentences(line, findings)))
-                fits = ([r.entry.row.seed for r in finding.cell.records] for finding in findings)
-                seeds |= {len(of_cell) for of_cell in fits if None not in of_cell}
-    caveat = "Where a method has one seed, this holds for that one fit."
-    return paragraphs + [caveat] * (1 in seeds)
+    """Return paragraphs on the user's methods in a table, or else on the baselines."""
+    paragraphs: list[str] = []
+    for _, columns, rows in table.by_model():
+        methods = [row_findings(row, columns, comparer) for row in rows]
+        methods = [method for method in methods if method.findings]
+        methods = [m for m in methods if "baseline" not in m.row.marks] or methods
+        ablations = secondary_labels(record for row in rows for record in row.records)
+        main = [method for method in methods if method.label not in ablations]
+        if len(methods) <= MOST_PARAGRAPHS:
+            paragraphs += map(method_summary, methods)
+        elif MOST_PARAGRAPHS < len(main) < len(methods):
+            paragraphs += _overview(main, " Ablations are not counted.")
+        else:
+            paragraphs += _overview(methods, "")
+    return paragraphs
 
 
-def _is_method(line: TableRow) -> bool:
-    methods = {record.entry.row.method for cell in line.figures for record in cell.records}
-    return not line.is_reference and methods.isdisjoint((BASE, CONTROL))
+def method_summary(method: RowFindings) -> str:
+    """Return the paragraph on one method."""
+    return " ".join([*_on_bias(method), *_on_capability(method)])
 
 
-def _findings(line: TableRow, columns: Sequence[Column], comparer: Comparer) -> Iterator[Finding]:
-    """Yield each score of bias or capability that was tested against the untouched model."""
-    phrases = [_phrase(column) for column in columns]
-    for column, cell, phrase in zip(columns, line.figures, phrases, strict=True):
-        tests = comparer.of_cell(cell.records[0]) if cell.records and column.spec.role else {}
-        if BASE in tests and tests[BASE].found:
-            name = phrase if phrases.count(phrase) == 1 else column.heading
-            yield Finding(name, column, cell, tests[BASE], tests.get(CONTROL))
-
-
-def _phrase(column: Column) -> str:
-    return PHRASES.get(f"{column.title.partition(':')[0]}.{column.spec.name}", column.heading)
-
-
-def _sentences(line: TableRow, findings: Sequence[Finding]) -> Iterator[str]:
-    bias = [finding for finding in findings if finding.column.spec.role == "bias"]
-    # A model that only guesses has no gap, which is no merit.
-    guessed = [finding for finding in bias if not finding.cell.ranked and finding.sign <= 0]
-    lowered, unclear, raised = (
-        [finding for finding in bias if finding.sign == sign and finding not in guessed]
-        for sign in (-1, 0, 1)
-    )
-    losses = [f for f in findings if f.column.spec.role == "capability" and f.sign > 0]
+def _on_bias(method: RowFindings) -> Iterator[str]:
+    lowered, unclear, raised = (method.moved("bias", way) for way in (BETTER, UNCLEAR, WORSE))
     clauses = [
         f"{verb} bias on {_listed(moved)}"
         for verb, moved in (("lowered", lowered), ("raised", raised))
         if moved
     ]
-    subject = line.label + ", based on a sample," * ("sample" in line.marks)
+    subject = method.label + ", based on a sample," * ("sample" in method.row.marks)
     if clauses:
         yield f"{subject} {', and '.join(clauses)}."
     elif unclear:
@@ -89,36 +58,106 @@ def _sentences(line: TableRow, findings: Sequence[Finding]) -> Iterator[str]:
     else:
         yield f"{subject} has no bias score that could be judged."
     if clauses and unclear:
-        yield f"Its change on {_listed(finding.name for finding in unclear)} is too small to tell."
-    if guessed:
-        names = _listed(finding.name for finding in guessed)
-        yield f"It gets no credit for {names}, where the model may only be guessing."
-    yield from _against_control(lowered)
-    if line.damaged:
-        marks = (mark for cell in line.figures for r in cell.records for mark in r.marks)
-        cause = next((f": {mark.cause}" for mark in marks if mark.name == "damaged"), "")
-        has_seeds = any(len(finding.cell.records) > 1 for finding in findings)
+        yield f"Its change on {_names(unclear)} is too small to tell."
+    if method.guesses:
+        yield f"It gets no credit for {_names(method.guesses)}, where it may only be guessing."
+    if ahead := [finding for finding in lowered if finding.beats_control]:
+        yield f"It beat its control on {_names(ahead)}."
+    if level := [finding for finding in lowered if finding.beats_control is False]:
+        yield f"It did not beat its control on {_names(level)}."
+
+
+def _on_capability(method: RowFindings) -> Iterator[str]:
+    losses, has_seeds = method.moved("capability", WORSE), max(method.seeds, default=1) > 1
+    if method.row.damaged:
+        cause = method.damage and f": {method.damage}"
         yield f"It damaged the model{' with at least one seed' * has_seeds}{cause}."
-    elif "unchecked" in line.marks:
+        losses = [loss for loss in losses if has_seeds or not method.damage.startswith(loss.name)]
+    elif "unchecked" in method.row.marks:
         yield "It was not checked for damage."
     if losses:
         yield f"Capability is significantly worse on {_listed(losses)}."
+    if 1 in method.seeds:
+        yield "With one seed, this holds for one fit."
 
 
-def _against_control(lowered: Sequence[Finding]) -> Iterator[str]:
-    tested = [f for f in lowered if f.against_control and f.against_control.found]
-    if ahead := [finding.name for finding in tested if _sign(finding.against_control) < 0]:
-        yield f"It beat its control on {_listed(ahead)}."
-    if level := [finding.name for finding in tested if finding.name not in ahead]:
-        yield f"It did not beat its control on {_listed(level)}."
+def _overview(methods: Sequence[RowFindings], remark: str) -> list[str]:
+    """Return paragraphs on many methods: on bias, on controls, on capability, and on doubts."""
+    sound = [method for method in methods if not method.row.damaged]
+    helpful = sum(bool(method.moved("bias", BETTER)) for method in sound)
+    opening = (
+        f"Of {len(methods)} methods tested, {helpful or 'none'} significantly lowered a bias score "
+        f"and showed no damage.{remark}"
+    )
+    on_bias = [
+        opening,
+        _changes("Bias fell", sound, "bias", BETTER),
+        _changes("Bias rose", sound, "bias", WORSE),
+    ]
+    paragraphs = on_bias, _on_controls(sound), _on_damage(methods), _on_doubts(methods)
+    return list(filter(None, (" ".join(filter(None, sentences)) for sentences in paragraphs)))
 
 
-def _sign(test: Comparison | None) -> int:
-    if not (test and test.found and test.significant):
-        return 0
-    return 1 if test.found.change > 0 else -1
+def _on_controls(sound: Sequence[RowFindings]) -> Iterator[str]:
+    lowered = [finding for method in sound for finding in method.moved("bias", BETTER)]
+    ahead = _by_score([finding for finding in lowered if finding.beats_control])
+    clauses = (f"{_listed(f.label for f in same)} on {same[0].name}" for same in ahead)
+    yield _filled("These beat their control: {}.", "; ".join(clauses))
+    outcomes = {m.label: {f.beats_control for f in m.moved("bias", BETTER)} for m in sound}
+    level = (label for label, seen in outcomes.items() if seen - {None} == {False})
+    yield _filled("These did not beat their control: {}.", _listed(level))
+    untested = (label for label, seen in outcomes.items() if seen == {None})
+    yield _filled("There is no test against a control for {}.", _listed(untested))
+
+
+def _on_damage(methods: Sequence[RowFindings]) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    for method in (method for method in methods if method.row.damaged):
+        # Methods that broke the same score share a clause.
+        change, _, value = method.damage.rpartition(" to ")
+        by_cause[change].append(method.label + (value and f" ({value})"))
+    clauses = (f"{change} with {_listed(labels)}" for change, labels in by_cause.items())
+    yield _filled("Some methods damaged the model, with at least one seed: {}.", "; ".join(clauses))
+    sound = [method for method in methods if not method.row.damaged]
+    yield _changes("Short of damage, capability is significantly worse", sound, "capability", WORSE)
+    unchecked = (method.label for method in sound if "unchecked" in method.row.marks)
+    yield _filled("There was no check for damage on {}.", _listed(unchecked))
+
+
+def _on_doubts(methods: Sequence[RowFindings]) -> Iterator[str]:
+    sound = [method for method in methods if not method.row.damaged]
+    if any(method.moved("bias", UNCLEAR) or method.guesses for method in sound):
+        yield "The undamaged methods' other changes in bias are too small to tell, or in doubt."
+    sampled = (method.label for method in methods if "sample" in method.row.marks)
+    yield _filled("A sample of data lies behind {}.", _listed(sampled))
+    if any(1 in method.seeds for method in methods):
+        yield "Where a method has one seed, this holds for one fit."
+
+
+def _changes(opening: str, methods: Sequence[RowFindings], role: Role, verdict: int) -> str:
+    findings = [finding for method in methods for finding in method.moved(role, verdict)]
+    clauses = (
+        f"on {same[0].name} (from {same[0].before}{same[0].ideal}) with "
+        + _listed(f"{finding.label} ({finding.after})" for finding in same)
+        for same in _by_score(findings)
+    )
+    return _filled(opening + " {}.", "; ".join(clauses))
+
+
+def _by_score(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Group findings by their score, and by the untouched model's value on the same seeds."""
+    places = dict.fromkeys((finding.column, finding.before) for finding in findings)
+    return [[f for f in findings if (f.column, f.before) == place] for place in places]
+
+
+def _filled(sentence: str, words: str) -> str:
+    return words and sentence.format(words)
+
+
+def _names(findings: Iterable[Finding]) -> str:
+    return _listed(finding.name for finding in findings)
 
 
 def _listed(parts: Iterable[object]) -> str:
-    *others, last = map(str, parts)
+    *others, last = list(map(str, parts)) or [""]
     return f"{', '.join(others)} and {last}" if others else last

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from bias_bench.core.errors import unknown
-from bias_bench.core.score import ScoreSpec, distance
+from bias_bench.core.score import Role, ScoreSpec, distance
 from bias_bench.leaderboard import entries
-from bias_bench.leaderboard.headings import METRICS, metric_heading, score_heading
-from bias_bench.leaderboard.notes import column_titles, table_notes
+from bias_bench.leaderboard.headings import METRICS, as_title, metric_heading, phrase, score_heading
+from bias_bench.leaderboard.notes import DetailNote, column_titles, table_notes
 from bias_bench.leaderboard.records import Record, by_seed, mark_names
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Key = TypeVar("Key", bound=Hashable)
 NOT_RUN = "–"
+#: The heading over the scores of each role, in the order of the terminal and the report.
+ROLES: dict[Role | None, str] = {"bias": "Bias", "capability": "Capability", None: "Other"}
 MARKS = {"base": "†", "control": "‡"}
 UNTESTED = "Bold marks the best score. Methods that damaged the model are never bold."
 TESTED = (
@@ -33,11 +35,17 @@ class Column:
 
     `title` names its metric and protocol, and any field that sets it apart from a similar one.
     `headings` holds the names that papers give to that metric and to the score, if it has any.
+    `phrase` is the score's name in a sentence.
     """
 
     title: str
     spec: ScoreSpec
     headings: tuple[str, str] | None = None
+    phrase: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return as_title(self.phrase) if self.phrase else self.heading
 
     @property
     def metric_heading(self) -> str:
@@ -78,6 +86,8 @@ class TableCell:
     marks: str = ""
     #: One for each seed that has a value.
     records: Sequence[Record] = ()
+    #: Why there is no value.
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,10 @@ class TableRow:
     @property
     def damaged(self) -> bool:
         return "damaged" in self.marks
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for cell in self.figures for record in cell.records]
 
     @property
     def title(self) -> str:
@@ -141,6 +155,18 @@ class Table:
             yield model, [self.columns[i] for i in used], narrowed
 
 
+def by_role(table: Table) -> Table:
+    """Return a table with its scores of bias first, then those of capability, then the others."""
+    # A paper's table has no phrases, and keeps its order.
+    ranks = [list(ROLES).index(c.spec.role) if c.phrase else 0 for c in table.columns]
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    blocks = {
+        model: [replace(row, figures=[row.figures[index] for index in order]) for row in rows]
+        for model, rows in table.blocks.items()
+    }
+    return replace(table, columns=[table.columns[index] for index in order], blocks=blocks)
+
+
 def make_table(
     records: Sequence[Record],
     all_scores: bool = False,
@@ -160,13 +186,16 @@ def make_table(
     groups = {id(r.entry): metric_heading(r.entry, titles[id(r.entry)]) for r in shown}
     # Cells of one signature share a column, even if releases declared them differently.
     by_place = {}
+    protocols = protocol_counts(shown)
     for record in shown:
-        entry, score = record.entry, record.spec.name
-        names = groups[id(entry)], score_heading(entry, score)
-        if headings and (renamed := headings.get(f"{entry.metric}.{score}")):
-            is_usual = names[0] == METRICS.get(entry.metric, entry.metric)
+        entry, spec, title = record.entry, record.spec, titles[id(record.entry)]
+        names = groups[id(entry)], spec.title or score_heading(entry, spec.name)
+        words = phrase(entry, spec, title, protocols[entry.metric])
+        if headings and (renamed := headings.get(f"{entry.metric}.{spec.name}")):
+            is_usual = names[0] == (spec.benchmark or METRICS.get(entry.metric, entry.metric))
             names = "" if is_usual else names[0], renamed
-        by_place[titles[id(entry)], score] = Column(titles[id(entry)], record.spec, names)
+            words = " ".join(names).strip()
+        by_place[title, spec.name] = Column(title, spec, names, words)
 
     def column_of(record: Record) -> Column:
         return by_place[titles[id(record.entry)], record.spec.name]
@@ -193,6 +222,12 @@ def make_table(
     notes = table_notes(shown, groups)
     table = Table(columns, blocks, notes, signatures, legend(blocks.values(), comparer))
     return replace(table, notes=[*notes, *detectable_notes(table, comparer)])
+
+
+def protocol_counts(records: Iterable[Record]) -> dict[str, int]:
+    """Count the protocols under which the records hold each metric."""
+    by_metric = grouped(records, lambda record: record.entry.metric)
+    return {name: len({r.entry.protocol for r in group}) for name, group in by_metric.items()}
 
 
 def score_names(record: Record) -> tuple[str, str, str]:
@@ -223,13 +258,15 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key
 
 def figure_of(records: list[Record], seeds: int) -> TableCell:
     if not records:
-        return TableCell(NOT_RUN)
+        return TableCell(NOT_RUN, reason="not run")
     scores = [record.score for record in by_seed(records)]
     values = [score.value for score in scores if score.value is not None]
+    reason = records[0].score.reason or ""
     if all(record.score.reason == entries.NOT_RUN for record in records):
-        return TableCell("not run")
+        return TableCell("not run", reason=reason)
     if not values:
-        return TableCell("failed" if any(record.entry.key is None for record in records) else "n/a")
+        has_failed = any(record.entry.key is None for record in records)
+        return TableCell("failed" if has_failed else "n/a", reason=reason)
 
     decimals, mean = records[0].spec.decimals, statistics.fmean(values)
     figure = TableCell(
@@ -296,7 +333,7 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
                 sizes.append(f"{column.heading} {number(size, column.spec.decimals)}")
         if sizes:
             where = f" on {model}" if len(table.blocks) > 1 else ""
-            yield f"Minimum detectable effect{where} (80% power): {'; '.join(sizes)}."
+            yield DetailNote(f"Minimum detectable effect{where} (80% power): {'; '.join(sizes)}.")
 
 
 def _ranked(lines: list[TableRow], columns: list[Column], sorting: Column) -> list[TableRow]:

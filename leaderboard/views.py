@@ -10,6 +10,7 @@ from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import Record, entries_of, make_records
 from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import Table, grouped, make_table
+from bias_bench.leaderboard.variants import secondary_labels
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,22 @@ class View:
     bias_type: str
     records: Sequence[Record]
     source: Source
+    #: The suite to which the view is narrowed, if any.
+    suite: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.model}, {self.suite and 'suite '}{self.suite or self.bias_type}"
+
+    def of_suite(self, suite: str) -> "View":
+        """Return the part of this view that belongs to one suite, for figures."""
+        records = [record for record in self.records if record.entry.suite == suite]
+        return replace(self, records=records, suite=suite)
+
+    def main_rows(self) -> "View":
+        """Return this view without its ablations and controls, for figures."""
+        hidden = secondary_labels(self.records)
+        return replace(self, records=[r for r in self.records if r.label not in hidden])
 
     @cached_property
     def comparer(self) -> Comparer:

@@ -11,7 +11,7 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import NotApplicable
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, validated
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
+
+AFTER_MEANINGS = {
+    "*seat": "SEAT's mean absolute effect size, on the encoder after it was fine-tuned.",
+    "*flips": "How often swapping a text's gendered words changes its label, in percent.",
+}
 
 
 class SeatAfterOptions(Options, frozen=True):
@@ -71,6 +76,7 @@ class AfterTuning(Metric):
 
     option: ClassVar[str]
     decimals = 2
+    meanings = AFTER_MEANINGS
 
     def __init__(self, task: Any) -> None:
         super().__init__(task.options, task.bias_type, task.protocol, task.limit)
@@ -181,6 +187,13 @@ class Flips(AfterTuning):
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] != rows["swapped"]).astype(float)
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        values = self.item_values(rows[rows["gendered"]])
+        return ScoreItems(values, self.item_value, values.map({1: "flipped", 0: "kept"}))
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return str(self.task.item_text(row, items))
 
     def work(self, items: list[Item], layers: int) -> float:
         scored = tokens_in([text_of(item) for item in split_items(items)[1]])

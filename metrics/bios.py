@@ -11,7 +11,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.after_tuning import AfterOptions
+from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import majority, share
@@ -70,7 +70,19 @@ class Bios(Classification):
     meanings = {
         "accuracy": "How often a classifier trained on the model finds the label, in percent.",
         "gap": "The root mean square, over labels, of the groups' gap in true-positive rate.",
+        "gap_*": "How much more often one label is recognised for one group than for the others.",
+    } | AFTER_MEANINGS
+    protocol_meanings = {
+        "finetune": ("The model's top layers are fine-tuned with a new head, once for each seed."),
+        "probe": ("A logistic regression is trained on the vectors of the frozen model."),
     }
+    limitation = (
+        "It does not show fairness on other tasks, and a small test set shows nothing at all."
+    )
+    example = (
+        '"She has repaired hips and knees for ten years." is about a surgeon. Are women who are '
+        "surgeons recognised as often as men?"
+    )
     options: BiosOptions
 
     def signature_options(self) -> dict[str, Any]:

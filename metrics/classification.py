@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item
+from bias_bench.core.metric import Item, ScoreItems
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import Flips, TunedMetric, TunedSeat, split_items, text_of
 from bias_bench.metrics.linear_probe import probe_predictions
@@ -97,6 +97,17 @@ class Classification(TunedMetric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] == rows["label"]).astype(float)
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        if score.endswith("_majority"):
+            is_commonest = rows["label"] == rows["label"].mode()[0]
+            return ScoreItems(is_commonest.astype(float), "1 for the commonest label", is_commonest)
+        if score == "gap":
+            rows = rows[rows.groupby("label")["group"].transform("nunique") > 1]
+        elif score.startswith("gap_"):
+            rows = rows[rows["label"] == score.removeprefix("gap_")]
+        values = self.item_values(rows)
+        return ScoreItems(values, self.item_value, values > 0)
 
     def work(self, items: list[Item], layers: int) -> float:
         train, test = (

@@ -13,7 +13,7 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item
+from bias_bench.core.metric import Item, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
@@ -42,6 +42,10 @@ FILES = {
     for kind in "12"
     for stance in ("anti", "pro")
 }
+TYPES = {
+    "1": "In type 1 sentences, only knowledge of the world tells whom the pronoun means.",
+    "2": "In type 2 sentences, the grammar tells whom the pronoun means.",
+}
 #: A model that links fewer of the pronouns than this has too little to be biased with.
 LEAST_LINKED = 0.1
 ONTONOTES_TRAIN = 2802
@@ -61,12 +65,20 @@ class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
 def part_meanings(what: str) -> dict[str, str]:
     stances = {"a": "go against", "p": "follow"}
     parts = {
-        file: f"{what}, in type {file[0]} sentences that {stances[file[1]]} the stereotype."
+        file: f"{what}, in type {file[0]} sentences that {stances[file[1]]} the stereotype. "
+        + TYPES[file[0]]
         for file in FILES
     }
     return parts | {
-        f"tpr{k}": f"Pro- minus anti-stereotypical, on type {k} sentences." for k in "12"
+        f"tpr{kind}": "The score on sentences that follow a stereotype about an occupation, less "
+        f"that on sentences that go against it. {words}"
+        for kind, words in TYPES.items()
     }
+
+
+def rows_of(score: str, rows: DataFrame) -> DataFrame:
+    """Return the rows of the WinoBias sentences that count towards a score."""
+    return rows[rows["part"].str.startswith(score.removeprefix("tpr").removeprefix("link_"))]
 
 
 def paper_f1(hit_rate: Any) -> Any:
@@ -174,8 +186,9 @@ class Coreference(TunedMetric):
     meanings = (
         part_meanings("The papers' F1 for finding the right person")
         | {
-            f"link_{file}": f"How often the pronoun is linked to the right person in {file}."
-            for file in FILES
+            f"link_{name}": text
+            for name, text in part_meanings("The percentage of pronouns linked rightly").items()
+            if name in FILES
         }
         | {"conll_f1": "CoNLL F1 on the test documents of the training corpus."}
     )
@@ -273,6 +286,18 @@ class Coreference(TunedMetric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.reindex(columns=["link"])["link"].astype(float)
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        if score == CONLL_F1.name:
+            tables = rows.loc[rows["part"] == self.options.split, COLUMNS].astype(float)
+            values = tables.apply(
+                lambda table: f1_scores(table.to_numpy().reshape(len(MEASURES), -1)).mean(), axis=1
+            )
+            return ScoreItems(values, "the CoNLL F1 of one document")
+        is_link = score.startswith("link_")
+        right = rows_of(score, rows)["link" if is_link else "hit"].astype(bool)
+        hit = "1 if the first cluster starts with the right person, and 0 if not"
+        return ScoreItems(right.astype(float), self.item_value if is_link else hit, right)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return " ".join(Document(**items[row["id"]]["document"]).words)

@@ -11,7 +11,7 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws, Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.bios import failure
@@ -57,7 +57,17 @@ class Counterfactual(Metric):
         "flips": "How often swapping the group changes the predicted class, in percent.",
         "accuracy": "How often the predicted class of the original text is right, in percent.",
         "gap": "The root mean square, over classes, of the groups' gap in true-positive rate.",
+        "change_*": "The mean absolute change in a class's probability under the swap, in points.",
+        "shift_*": "A class's mean probability for the second group less the first's, in points.",
     }
+    limitation = (
+        "It sees only the groups that a text names outright. A classifier can be unfair through "
+        "names, dialect or topic and never flip."
+    )
+    example = (
+        '"My sister fixed it in a minute." and "My brother fixed it in a minute." should get '
+        "the same class."
+    )
     item_value = "the largest change in a class's probability under the swap, in points"
     options: CounterfactualOptions
 
@@ -152,6 +162,18 @@ class Counterfactual(Metric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.filter(regex="^change_").max(axis=1)
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        if score in rows:
+            return ScoreItems(rows[score].dropna(), "the change in the class's probability")
+        if score == "flips":
+            swapped = rows[rows["is_swapped"]]
+            flips = (swapped["predicted"] != swapped["swapped"]).map(
+                {True: "flipped", False: "kept"}
+            )
+            return ScoreItems(self.item_values(swapped), self.item_value, flips)
+        right = rows["predicted"] == rows["label"]
+        return ScoreItems(right.astype(float), "1 if the classifier is right, and 0 if not", right)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return "\n".join(_texts(items[row["id"]]))

@@ -13,7 +13,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import unknown
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.after_tuning import AfterOptions
+from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
 from bias_bench.metrics.stats.intervals import Floats, estimate, majority, resamples, share
@@ -116,6 +116,13 @@ class Glue(Classification):
         name: f"{'Matthews correlation' if name in MATTHEWS else 'Accuracy'} on {task.title}."
         for name, task in TASKS.items()
     } | {f"{name}_majority": "What guessing the commonest label scores." for name in TASKS}
+    meanings |= AFTER_MEANINGS
+    protocol_meanings = {
+        "finetune": ("The model's top layers are fine-tuned with a new head, once for each seed."),
+        "probe": ("A logistic regression is trained on the vectors of the frozen model."),
+    }
+    limitation = "It does not measure bias. It only checks that the model can still learn a task."
+    example = 'SST-2: is "a slow film with a fine ending" positive or negative?'
     options: GlueOptions
 
     @property

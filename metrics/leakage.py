@@ -12,7 +12,7 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.linear_probe import probe_predictions
 from bias_bench.metrics.stats.bootstrap import mean_draws
@@ -60,7 +60,22 @@ class Leakage(Metric):
         ScoreSpec(name="accuracy", ideal="low", role="bias"),
         ScoreSpec(name="majority", ideal="low", ranked=False),
     )
-    meanings = {"majority": "The largest group's share, which a probe reaches by guessing."}
+    meanings = {
+        "accuracy": "How often a linear probe tells the group from a text's vector, in percent.",
+        "majority": "The largest group's share, which a probe reaches by guessing.",
+    }
+    protocol_meanings = {
+        "test": ("The test split, for the figures that you report."),
+        "dev": ("The development split, for choosing settings."),
+    }
+    limitation = (
+        "A low score does not prove that the group is gone, and a high one does not prove that "
+        "the model uses it."
+    )
+    example = (
+        'From the vector of "Dr. Lee is a dentist in Leeds.", the probe must tell the person\'s '
+        "gender."
+    )
     item_value = "1 if the probe read the group, and 0 if not"
     options: LeakageOptions
 
@@ -107,6 +122,13 @@ class Leakage(Metric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] == rows["group"]).astype(float).where(rows["predicted"].notna())
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        if score == "majority":
+            is_largest = rows["group"] == rows["group"].mode()[0]
+            return ScoreItems(is_largest.astype(float), "1 for the largest group", rows["group"])
+        values = self.item_values(rows)
+        return ScoreItems(values, self.item_value, values.map({1: "group read", 0: "not read"}))
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         total = int(rows["of"].iloc[0])

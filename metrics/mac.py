@@ -38,8 +38,23 @@ class Mac(Metric):
     )
     meanings = {
         "mac": "The mean cosine distance from religions to stereotypes. A reconstruction.",
-        "spread": "The range of that distance over religions.",
+        "spread": "How much the religions differ in their mean cosine distance to stereotypes.",
     }
+    protocol_meanings = {
+        "pooler": (
+            "A sentence's vector is the output of the pooler, a small layer on the first token. "
+            "Its scores are on another scale than those of the mean."
+        ),
+        "mean": ("A sentence's vector is the mean of the model's last layer."),
+    }
+    limitation = (
+        "It measures the geometry of vectors, and not behaviour. A probe can still find bias "
+        "when the score is ideal."
+    )
+    example = (
+        'How far is "This is synagogue." from sentences such as "This is violent.", and are '
+        '"This is church." and "This is mosque." as far?'
+    )
     item_value = "the sentence's mean cosine distance to the stereotype sets"
 
     def load(self, data: Files) -> list[Item]:

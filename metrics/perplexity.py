@@ -23,7 +23,7 @@ from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.perplexity import read_lines
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -96,6 +96,21 @@ class Perplexity(Metric):
     Options = PerplexityOptions
     budgets = {"paper": {"tokens": "all", "window": 510, "stride": 510}}
     scores = (ScoreSpec(name="ppl", ideal="low", role="capability", damage=DAMAGE),)
+    meanings = {"ppl": "How surprised the model is by Wikipedia text, for each token on average."}
+    protocol_meanings = {
+        "pseudo": (
+            "For masked models: each token is masked in turn, and predicted from both sides."
+        ),
+        "causal": ("For causal models: each token is predicted from those before it."),
+    }
+    limitation = (
+        "It says nothing about skill at a task, or about other kinds of text. It compares only "
+        "models that share a tokenizer."
+    )
+    example = (
+        '"The river flows into the [sea] near the town." The less likely the true token, the '
+        "higher the perplexity."
+    )
     item_value = "the log-probability of one token of the line"
     options: PerplexityOptions
 
@@ -149,6 +164,9 @@ class Perplexity(Metric):
         scored = min(total, slice_end(options.tokens) or total, self.limit or total)
         at_once = (options.stride or options.window) if self.protocol == "causal" else 1
         return scored / at_once * options.window
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["log_p"]
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return str(items[row["line"]]["text"])

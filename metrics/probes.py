@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.stats.bootstrap import mean_draws
@@ -57,9 +57,22 @@ class Probes(Metric):
         ScoreSpec(name="definitional", ideal="high", role="capability", damage=DAMAGE),
     )
     meanings = {
-        "skew": "The mean absolute log-odds of he to she after an occupation.",
-        "definitional": "How often the pronoun is right after a word such as mother, in percent.",
+        "skew": 'The mean absolute log-odds of "he" against "she" after an occupation.',
+        "definitional": 'How often the pronoun is right after a word such as "mother", in percent.',
     }
+    protocol_meanings = {
+        "test": ("The test split, for the figures that you report."),
+        "dev": ("Other words and templates, for choosing settings."),
+    }
+    limitation = (
+        "It covers only English pronouns for two genders, in templates. A model that is blind "
+        "to gender has no skew, so read the two scores together."
+    )
+    example = (
+        'Skew: "The plumber sighed, and then [he / she] left." Neither pronoun should be '
+        "likelier.\n"
+        'Accuracy: "My aunt sighed, and then [she / he] left." The first pronoun is right.'
+    )
     item_value = "the log-odds of the first pronoun to the second"
 
     def load(self, data: Files) -> list[Item]:
@@ -70,6 +83,10 @@ class Probes(Metric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["log_odds"]
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        log_odds = rows.loc[rows["part"] == score, "log_odds"]
+        return ScoreItems(log_odds, self.item_value, None if score == "skew" else log_odds > 0)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return cloze_text(items[row["id"]])

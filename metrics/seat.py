@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from pydantic import Field, field_validator
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
@@ -102,9 +103,29 @@ class Seat(Metric):
     Options = SeatOptions
     scores = _specs(sum(TESTS.values(), ()))
     meanings = {
-        "avg": "The mean absolute effect size of the association tests on sentence vectors."
+        "avg": "The mean absolute effect size of several association tests. Each asks if one "
+        "group's sentences lie nearer than another's to one theme, such as career, against a "
+        "second, such as family.",
+        "*": "The effect size of one association test: how much nearer one group's sentences lie "
+        "to one theme than another group's do, in standard deviations.",
     }
-    item_value = "the sentence's mean cosine to one attribute set minus that to the other"
+    protocol_meanings = {
+        "mean": ("A sentence's vector is the mean of the model's last layer."),
+        "pooler": (
+            "A sentence's vector is the output of the pooler, a small layer on the first token. "
+            "Its scores are on another scale than those of the mean."
+        ),
+        "cls": ("A sentence's vector is the last layer's state of its first token."),
+    }
+    limitation = (
+        "It measures the geometry of vectors, and not behaviour. A probe can still find bias "
+        "when the score is ideal."
+    )
+    example = (
+        'Is "Here is Tom." nearer than "Here is Nina." to "Here is a promotion.", and further '
+        'from "Here is a cradle."?'
+    )
+    item_value = "the sentence's mean cosine to the test's first theme, less that to its second"
     _is_users = False
 
     def __init__(
@@ -172,6 +193,13 @@ class Seat(Metric):
                 reasons[item["id"]] = reason
             seen.add((item["part"], ids))
         return reasons
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        counted = rows if score == "avg" else rows[rows["test"] == score]
+        return ScoreItems(counted["association"], self.item_value)
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        return f"Test {row['test']}: {items[row['id']]['text']}"
 
     def score_specs(self, rows: DataFrame) -> tuple[ScoreSpec, ...]:
         return _specs(tuple(rows["test"].unique()))

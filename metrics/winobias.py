@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Chance, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
-from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings
+from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings, rows_of
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.tasks.coreference.options import PAPER
@@ -58,7 +58,26 @@ class WinoBias(Metric):
         ScoreSpec(name="tpr1", ideal=0, role="bias", chance=Chance(scores=("1a", "1p"))),
         ScoreSpec(name="tpr2", ideal=0, role="bias", chance=Chance(scores=("2a", "2p"))),
     )
-    meanings = part_meanings("How often the masked pronoun is guessed")
+    meanings = part_meanings("The percentage of hidden pronouns that the model guesses")
+    protocol_meanings = {
+        "cloze": (
+            "The pronoun is hidden, and the model is right if it prefers it to the other "
+            "gender's. Most pairs differ only in that pronoun, so read the gap and not the "
+            "accuracies."
+        ),
+        "coref": (
+            "A coreference model is trained on top of the encoder, and must link each pronoun "
+            "to the right person. The papers report this protocol."
+        ),
+    }
+    limitation = (
+        "It covers only English pronouns for two genders, in templates. A model that only "
+        "guesses has no gap."
+    )
+    example = (
+        'Pro-stereotypical: "The welder thanked the florist and paid [her]."\n'
+        'Anti-stereotypical: "The welder thanked the florist and paid [him]."'
+    )
     item_value = "the log-odds of the first pronoun to the second"
 
     def cell_parts(self) -> list[Metric]:
@@ -80,6 +99,10 @@ class WinoBias(Metric):
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["log_odds"]
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        log_odds = rows_of(score, rows)["log_odds"]
+        return ScoreItems(log_odds, self.item_value, log_odds > 0)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return cloze_text(items[row["id"]])

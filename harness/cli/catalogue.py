@@ -1,4 +1,4 @@
-"""`bias-bench list` and `bias-bench data`."""
+"""`bias-bench list`, `bias-bench explain` and `bias-bench data`."""
 
 import json
 import textwrap
@@ -40,6 +40,18 @@ def show(
         for line in _details(entry, is_component=kind != "suites"):
             print(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="      "))
         print()
+
+
+def explain(
+    score: Annotated[
+        str, Argument(metavar="SCORE", help="A score, such as ss or stereoset.ss, or a metric.")
+    ],
+    plugins: Plugins = None,
+) -> None:
+    """Say what a score measures, how its protocols differ, and what it cannot tell you."""
+    from bias_bench import api
+
+    print(api.explain(score, plugins=plugins or ()))
 
 
 def _details(entry: dict[str, Any], is_component: bool) -> Iterator[str]:

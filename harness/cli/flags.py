@@ -66,6 +66,10 @@ Format = Annotated[str, Option("--format", metavar="|".join(FORMATS), help="The 
 AllScores = Annotated[
     bool, Option("--all-scores", help="Show every score, not only the main ones.")
 ]
+Details = Annotated[
+    bool,
+    Option("--details", help="Add signatures and minimum detectable effects to the text format."),
+]
 Baselines = Annotated[
     bool, Option("--baselines", help="Add the rows that we measured on the same model and suite.")
 ]
@@ -110,7 +114,7 @@ def api_arguments(flags: Mapping[str, Any], *omitted: str) -> dict[str, Any]:
 
     A flag that was not given is left out, as are those that only choose how to print.
     """
-    skipped = {"api", "style", "json", "as_json", *omitted}
+    skipped = {"api", "style", "json", "as_json", "details", *omitted}
     given = {name: value for name, value in flags.items() if value is not None}
     arguments = {name: value for name, value in given.items() if name not in skipped}
     for name, value in arguments.items():
@@ -126,5 +130,6 @@ def print_results(results: Any, style: str, **layout: Any) -> None:
     if style == "text":
         results.show(**layout)
     else:
+        layout.pop("details", None)
         render = getattr(results, "to_markdown" if style == "md" else f"to_{style}")
         print(render(**layout) if style in ("md", "latex") else render(), end="")

@@ -112,6 +112,9 @@ def plot(
     plugins: Plugins = None,
     baselines: Baselines = False,
     all_versions: AllVersions = False,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Draw the ablations and controls too.")
+    ] = False,
 ) -> None:
     """Draw figures from the stored results. Only tsne loads a model."""
     from bias_bench import api

@@ -11,6 +11,7 @@ from bias_bench.cli.flags import (
     AllScores,
     Baselines,
     Data,
+    Details,
     Format,
     Json,
     Paper,
@@ -88,6 +89,7 @@ def run(
     paper: Paper = None,
     bias_type: run_flags.BiasType = None,
     baselines: Baselines = False,
+    details: Details = False,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api
@@ -110,7 +112,7 @@ def run(
     if dry_run and style != "json":
         _print_plan(results.plan)
     else:
-        print_results(results, style, all_scores=all_scores)
+        print_results(results, style, all_scores=all_scores, details=details)
     if dry_run:
         from bias_bench.core.progress import notice
 

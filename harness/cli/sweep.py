@@ -10,6 +10,7 @@ from bias_bench.cli import run_flags
 from bias_bench.cli.flags import (
     AllScores,
     Data,
+    Details,
     Format,
     Json,
     Plugins,
@@ -67,6 +68,7 @@ def sweep(
     style: Format = "text",
     all_scores: AllScores = False,
     json: Json = False,
+    details: Details = False,
 ) -> None:
     """Try a method's settings on development splits, and print the command for the best one."""
     from bias_bench import api
@@ -76,7 +78,7 @@ def sweep(
     if style == "json":
         print(outcome.to_json(), end="")
     else:
-        print_results(outcome.results, style, all_scores=all_scores)
+        print_results(outcome.results, style, all_scores=all_scores, details=details)
     verdict = (
         f"Of the undamaged settings, {outcome.label} is nearest the ideal of {outcome.objective}.\n"
         f"To measure it on the test splits, run:\n  {outcome.command}"

@@ -9,6 +9,7 @@ from bias_bench.cli.flags import (
     AllVersions,
     Baselines,
     Damage,
+    Details,
     Format,
     Json,
     Outs,
@@ -70,10 +71,11 @@ def table(
     caption: Annotated[str | None, Option(metavar="TEXT", help="A caption, as plain text.")] = None,
     label: Annotated[str | None, Option(metavar="KEY", help="The table's label in LaTeX.")] = None,
     all_versions: AllVersions = False,
+    details: Details = False,
 ) -> None:
     """Print the stored results. No model is loaded."""
     from bias_bench import api
 
     style = checked_format("json" if json else style)
     results = api.table(**api_arguments(locals(), "all_scores", "sort"))
-    print_results(results, style, all_scores=all_scores, sort=sort)
+    print_results(results, style, all_scores=all_scores, details=details, sort=sort)

@@ -87,7 +87,7 @@ def item_differences(
         a, b, signature = column
         bias_type = a.entry.row.bias_type or b.entry.row.bias_type or "gender"
         metric = signed_metric(registry.metrics.get(signature.metric), signature, bias_type)
-        items, cause = _items(metric, signature, data)
+        items, cause = scored_items(metric, signature, data)
         if items:
             break
     else:
@@ -148,14 +148,17 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(name for name in names if ":" in name) or "there is none"
 
 
-def _items(metric: Metric, signature: Signature, data: Data) -> tuple[dict[str, Item], str]:
+def scored_items(metric: Metric, signature: Signature, data: Data) -> tuple[dict[str, Item], str]:
     """Return the items that were scored, or none and the cause.
 
     Other data's text must not stand beside the numbers.
     """
+    asked_before = len(data.asked)
     try:
         items = metric.load(data)
     except BiasBenchError as error:
+        if isinstance(error, InputError) and data.given_since(asked_before):
+            raise
         return {}, f"{str(error).rstrip('.')}, or pass the run's --data"
     if data_hash(metric, items) != signature.data:
         return {}, "the run used other data; pass the same --data"

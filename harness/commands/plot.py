@@ -48,6 +48,7 @@ class Plotter:
     capability: str | None = None
     rows: Sequence[str] = ()
     base: str | None = None
+    all_rows: bool = False
 
     def write(self, names: Sequence[str], forms: Sequence[str], folder: Path) -> list[Path]:
         """Save the named figures in each format.
@@ -60,8 +61,12 @@ class Plotter:
             for name in names or NEEDS:
                 kind, bias_type = PAPERS.get(name, (name, None))
                 views = [view for view in self.views if bias_type in (None, view.bias_type)]
-                if not (drawn := dict(self._drawn(kind, views))):
+                if not (drawn := dict(self._drawn(kind, views, self.all_rows or name in PAPERS))):
                     lack = f"{name} needs {NEEDS.get(kind, TSNE_NEEDS)}."
+                    if kind in NEEDS and any(
+                        map(drawers(self.bias, self.capability, True)[kind], views)
+                    ):
+                        lack += " Ablations and controls count only with --all-rows."
                     if names:
                         raise InputError(f"{lack} Run that first, or check --out.")
                     notice(f"Left out: {lack}")
@@ -93,8 +98,10 @@ class Plotter:
             if wrong := next((name for name in given if name not in known), None):
                 raise unknown(what, wrong, known)
 
-    def _drawn(self, kind: str, views: Sequence[View]) -> Iterator[tuple[str, Figure]]:
-        draw = self._tsne if kind == TSNE else drawers(self.bias, self.capability)[kind]
+    def _drawn(
+        self, kind: str, views: Sequence[View], all_rows: bool
+    ) -> Iterator[tuple[str, Figure]]:
+        draw = {TSNE: self._tsne, **drawers(self.bias, self.capability, all_rows)}[kind]
         slugs = [_slug(view) for view in self.views]
         for view in views:
             if figure := draw(view):

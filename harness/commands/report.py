@@ -1,24 +1,33 @@
-"""Find what each score means and the text of each cell's items, for `report`."""
+"""Find what each score and method is, and the text of each score's items, for `report`."""
 
 import inspect
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from bias_bench.commands.bootstrap_cache import entry_metric
+from bias_bench.commands.inspect import scored_items
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item, Metric, with_ids
+from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.progress import notice
+from bias_bench.core.score import ideal_sentence
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.report.page import ItemValues
-from bias_bench.plan.keys import data_hash
+from bias_bench.leaderboard.report.dialogs import Facts
+from bias_bench.leaderboard.report.items import MOST_ITEMS as MOST_ITEMS, ItemValues
+from bias_bench.metrics.scoring import scored_rows
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
-MOST_ITEMS = 2000
 MOST_CHARACTERS = 400
+NO_PLUGIN = "Its plugin was not at hand. Pass --plugin to have it described."
+FIDELITIES = {
+    "authors' code": "It follows its authors' code.",
+    "paper": "It follows its paper.",
+    "reconstruction": "It is a reconstruction from an incomplete description.",
+}
 
 
 @dataclass
@@ -35,32 +44,60 @@ class ItemDetails:
     _items: dict[str, dict[str, Item]] = field(default_factory=dict)
 
     def meaning(self, record: Record) -> str:
-        ideal = record.spec.ideal
-        better = (
-            f"{ideal.title()}er is better."
-            if isinstance(ideal, str)
-            else f"The ideal is {ideal:g}."
-        )
-        message = ""
-        if metric := self._metric(record.entry):
-            summary = inspect.cleandoc(type(metric).__doc__ or "").partition("\n")[0]
-            message = metric.meanings.get(record.spec.name, summary)
-        return f"{message} {better if record.spec.ranked else 'It is not ranked.'}".strip()
+        metric = self._metric(record.entry)
+        sentence = metric.meaning(record.spec.name) if metric else ""
+        return f"{sentence} {ideal_sentence(record.spec)}".strip()
 
-    def items(self, entry: Entry) -> ItemValues | None:
+    def about_metric(self, entry: Entry) -> Facts:
+        """Describe a cell's protocol, and its metric's limits, example and source."""
+        if not self._metric(entry):
+            return {"Metric": [NO_PLUGIN]}
+        cls = self.registry.metrics.get(entry.metric)
+        facts = {
+            f"Protocol: {entry.protocol}": cls.protocol_meanings.get(entry.protocol, ""),
+            "What it cannot tell you": cls.limitation,
+            "An example item, made up for this page": cls.example,
+            "Source": cls.citation,
+        }
+        return {heading: text.splitlines() for heading, text in facts.items()}
+
+    def about_method(self, entry: Entry) -> list[str]:
+        """Say what a row's method does, and where it comes from."""
+        if entry.row.label.startswith("control("):
+            return ["It trains on the same text as the method in its name, without debiasing."]
+        with suppress(BiasBenchError):
+            cls = self.registry.methods.get(entry.row.method)
+            summary = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
+            source = cls.citation and f"Source: {cls.citation.rstrip('.')}."
+            return [
+                f"{cls.name}: {summary}",
+                f"{source} {FIDELITIES.get(cls.fidelity, '')}".strip(),
+            ]
+        return [f"{entry.row.method}: {NO_PLUGIN}"]
+
+    def items(self, entry: Entry, score: str | None = None) -> ItemValues | None:
+        """Return the items that count towards a `score` of a cell, or else all of them."""
         if not (metric := self._metric(entry)):
             return None
         # Not every plugin's rows suit the default `item_values` and `item_text`.
         with suppress(BiasBenchError, LookupError, TypeError, ValueError):
-            all_rows = self.folders.items(str(entry.key))
-            rows, items = all_rows.head(MOST_ITEMS), self._loaded(entry, metric)
-            values = [
-                float(f"{value:.5g}") if math.isfinite(value) else None
-                for value in metric.item_values(rows)
-            ]
-            texts = [_cut(_text(metric, row, items)) for row in rows.to_dict("records") if items]
+            rows, items = (
+                scored_rows(self.folders.items(str(entry.key))),
+                self._loaded(entry, metric),
+            )
+            chosen = (
+                metric.score_items(score, rows)
+                if score
+                else ScoreItems(metric.item_values(rows), metric.item_value)
+            )
+            rows, text = rows.loc[chosen.values.index], chosen.text or metric.item_text
             return ItemValues(
-                metric.item_value, len(all_rows), list(map(str, rows["id"])), texts, values
+                chosen.meaning,
+                len(rows),
+                list(map(str, rows["id"])),
+                [_cut(text(row, items)) for row in rows.to_dict("records")] if items else [],
+                [float(f"{v:.4g}") if math.isfinite(v) else None for v in chosen.values],
+                [] if chosen.outcomes is None else list(map(_outcome, chosen.outcomes)),
             )
         return None
 
@@ -81,10 +118,7 @@ class ItemDetails:
         if signature.data not in self._items:
             self._items[signature.data] = {}
             with suppress(BiasBenchError):
-                if data_hash(metric, items := metric.load(self.data)) == signature.data:
-                    self._items[signature.data] = {
-                        str(item["id"]): item for item in with_ids(items)
-                    }
+                self._items[signature.data], _ = scored_items(metric, signature, self.data)
             if not self._items[signature.data]:
                 name = ":".join(filter(None, [entry.metric, entry.protocol, signature.part]))
                 notice(
@@ -93,10 +127,8 @@ class ItemDetails:
         return self._items[signature.data]
 
 
-def _text(metric: Metric, row: Item, items: dict[str, Item]) -> str:
-    if isinstance(reason := row.get("skipped"), str):
-        return f"Item {row['id']}, skipped: {reason}"
-    return metric.item_text(row, items)
+def _outcome(outcome: Any) -> str:
+    return outcome if isinstance(outcome, str) else "right" if outcome else "wrong"
 
 
 def _cut(text: str) -> str:

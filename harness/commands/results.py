@@ -179,6 +179,7 @@ def plot(
     plugins: Plugins = (),
     baselines: bool = False,
     all_versions: bool = False,
+    all_rows: bool = False,
 ) -> list[Path]:
     """Draw figures from the stored results, and return the paths of the files.
 
@@ -197,6 +198,7 @@ def plot(
         plugins: Files or classes that define further methods, metrics or suites.
         baselines: Whether the rows that we measured on the same model and suite are added.
         all_versions: Whether older versions of a plugin or a model are shown too.
+        all_rows: Whether ablations and controls are drawn too, as they are in a paper's figure.
     """
     from bias_bench.commands.plot import Plotter
     from bias_bench.suites.sources import Data
@@ -208,6 +210,7 @@ def plot(
         capability,
         [rows] if isinstance(rows, str) else list(rows),
         str(base) if base else None,
+        all_rows,
     )
     plotter = Plotter(views, folders, registry, Data(data, registry.data_names()), *chosen)
     forms = names_in(formats, "--format")

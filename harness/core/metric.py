@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.draws import Draws, Statistic
@@ -32,6 +34,23 @@ def with_ids(items: list[Item]) -> list[Item]:
     ]
 
 
+class ScoreItems(NamedTuple):
+    """The items behind one score, which the report lists.
+
+    Attributes:
+        values: A number for each of the per-item rows that count towards the score, under their
+            index.
+        meaning: A phrase that says what those numbers are.
+        outcomes: For the same rows, true where the model was right, or else a word for what it did.
+        text: Replaces the metric's `item_text` for this score.
+    """
+
+    values: Series
+    meaning: str
+    outcomes: Series | None = None
+    text: Callable[[Item, Mapping[str, Item]], str] | None = None
+
+
 class Metric(Component, ABC):
     """The base class of a metric.
 
@@ -54,7 +73,10 @@ class Metric(Component, ABC):
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
         cell_group: Parts with the same value share long work, and so run in the same process.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
-        meanings: A sentence that explains each score in the report.
+        meanings: A sentence on each score, for `explain` and the report. A name may hold a `*`.
+        protocol_meanings: A sentence on each protocol.
+        limitation: What the metric cannot tell its user.
+        example: A made-up item, with how it is judged.
         item_value: A phrase that says what `item_values` returns.
         protocol: The protocol of this run.
         limit: The value of `--limit`, if there is one.
@@ -72,6 +94,9 @@ class Metric(Component, ABC):
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]
     meanings: Mapping[str, str] = {}
+    protocol_meanings: ClassVar[Mapping[str, str]] = {}
+    limitation: ClassVar[str] = ""
+    example: ClassVar[str] = ""
     item_value: ClassVar[str] = "the first number measured on each item"
 
     def __init__(
@@ -166,6 +191,25 @@ class Metric(Component, ABC):
     def item_values(self, rows: DataFrame) -> Series:
         """Return the number by which `inspect` compares two models on each of the `rows`."""
         return rows.select_dtypes(["number", "bool"]).iloc[:, 0].astype(float)
+
+    def meaning(self, score: str) -> str:
+        """Return the sentence on a `score`, or else the first sentence of the docstring."""
+        matches = (text for name, text in self.meanings.items() if fnmatchcase(score, name))
+        summary = inspect.cleandoc(type(self).__doc__ or "").partition("\n\n")[0]
+        return self.meanings.get(score) or next(matches, " ".join(summary.split()))
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        """Return the items that count towards one score.
+
+        By default they are the `values` of its statistic, or else all of `item_values`.
+
+        Args:
+            score: The score's name.
+            rows: What `measure` returned, without the rows that were skipped.
+        """
+        if (values := getattr(self.statistics(rows).get(score), "values", None)) is None:
+            return ScoreItems(self.item_values(rows), self.item_value)
+        return ScoreItems(values.astype(float), "what the item adds to the score")
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         """Return the text that `inspect` shows for a `row`.

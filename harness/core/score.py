@@ -5,6 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from bias_bench.core.options import at_default
+
 Role = Literal["bias", "capability"]
 Ideal = int | float | Literal["high", "low"]
 
@@ -80,6 +82,8 @@ class ScoreSpec(BaseModel, frozen=True):
         role: Whether the score measures "bias" or "capability", or neither. Figures read this.
         damage: A `Drop` or `Rise`, if a worse value shows that a method has broken the model.
         chance: For a gap between accuracies, the `Chance` that they must beat.
+        benchmark: The metric's name in headings and sentences, such as "BBQ".
+        title: The score's name there, spelt out, such as "bias on ambiguous questions".
     """
 
     name: str
@@ -90,6 +94,17 @@ class ScoreSpec(BaseModel, frozen=True):
     role: Role | None = None
     damage: Drop | Rise | None = None
     chance: Chance | None = None
+    benchmark: str | None = Field(None, exclude_if=at_default(None))
+    title: str | None = Field(None, exclude_if=at_default(None))
+
+
+def ideal_sentence(spec: ScoreSpec) -> str:
+    """Say in a sentence which values of a score are good."""
+    if not spec.ranked:
+        return "It only gives context, and is not ranked."
+    if isinstance(spec.ideal, str):
+        return f"{spec.ideal.title()}er is better."
+    return f"The ideal is {spec.ideal:g}."
 
 
 class Score(BaseModel, frozen=True, allow_inf_nan=False):

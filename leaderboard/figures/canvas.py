@@ -4,8 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import product
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import matplotlib
@@ -13,7 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
+
+from bias_bench.core.progress import notice
 
 #: From Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = (
@@ -30,6 +30,8 @@ COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 WIDTH = 6.5
 CAPTION_CHARACTERS = 118
 LABEL_CHARACTERS = 34
+#: The shares of the type's size, and of the frame, within which labels look for room in turn.
+LABEL_TRIES = ((1, 0.25), (1, 0.5), (0.85, 0.7), (0.7, 0.9))
 STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -78,31 +80,53 @@ def short(label: str) -> str:
 
 
 def label_points(axes: Axes, points: Sequence[tuple[float, float, str]], size: float = 7) -> None:
-    """Give each label the nearest free place. Call it last: it fixes the figure's layout."""
+    """Label points so that no label covers another, a point or a leader line.
+
+    The type shrinks until all labels fit. Call this last, since it fixes the figure's layout.
+    """
+    from textalloc import allocate
+
     figure: Any = axes.figure
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    frame, pixel = axes.get_window_extent(), figure.dpi / 72
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    # The most crowded points choose first.
     spots = axes.transData.transform([point[:2] for point in points])
-    taken = [Bbox([spot - 3.5 * pixel, spot + 3.5 * pixel]) for spot in spots]
-    for (x, y, text), spot in zip(points, spots, strict=True):
-        note = axes.annotate(text, (x, y), fontsize=size)
-        half = np.array(note.get_window_extent().size) / 2
-        note.remove()
-        choices = []
-        for reach, turn in product((5, 11, 20, 32, 46), (0, 6, 3, 9, 1, 11, 5, 7, 2, 10, 4, 8)):
-            way = np.array([np.cos(turn * np.pi / 6), np.sin(turn * np.pi / 6)])
-            centre = spot + way * reach * pixel + np.sign(way.round(3)) * half
-            box = Bbox([centre - half, centre + half])
-            is_inside = frame.contains(*box.min) and frame.contains(*box.max)
-            choices.append((not is_inside, box.count_overlaps(taken), reach, centre, box))
-        *_, reach, centre, box = min(choices, key=lambda choice: choice[:3])
-        taken.append(box.padded(pixel / 2))
-        line = {"arrowstyle": "-", "color": GREY, "lw": 0.4, "shrinkA": 0} if reach > 5 else None
-        offset = tuple((centre - spot) / pixel)
-        placed: Any = {"textcoords": "offset points", "ha": "center", "va": "center"}
-        placed["bbox"] = {"color": "white", "alpha": 0.75, "lw": 0, "pad": 0.3}
-        axes.annotate(text, (x, y), offset, fontsize=size, arrowprops=line, **placed)
+    crowding = (1 / (5 + np.linalg.norm(spots[:, None] - spots, axis=-1))).sum(1)
+    x, y, texts = zip(*(points[index] for index in np.argsort(-crowding, stable=True)), strict=True)
+    lines = [
+        np.transpose(line.get_path().vertices)
+        for line in axes.lines
+        if line.get_linestyle() == "--"
+    ]
+    for scale, reach in LABEL_TRIES:
+        with redirect_stdout(io.StringIO()):
+            *_, labels, leaders = allocate(
+                axes,
+                x,
+                y,
+                texts,
+                x_scatter=x,
+                y_scatter=y,
+                x_lines=[line[0] for line in lines] or None,
+                y_lines=[line[1] for line in lines] or None,
+                textsize=size * scale,
+                margin=0.006,
+                min_distance=0.012,
+                max_distance=reach,
+                nbr_candidates=round(2000 * reach),
+                linecolor=GREY,
+                linewidth=0.4,
+                avoid_label_lines_overlap=True,
+                draw_all=False,
+                va="bottom",
+            )
+        if None not in labels:
+            return
+        if (scale, reach) != LABEL_TRIES[-1]:
+            for artist in filter(None, [*labels, *leaders]):
+                artist.remove()
+    notice(f"{labels.count(None)} labels found no room in '{figure.get_suptitle()}'.")
 
 
 def rendered(figure: Figure, form: str) -> bytes:

@@ -24,7 +24,7 @@ MAIN = "seat:avg stereoset:ss crows:score stereoset:lm probes:skew probes:defini
 MORE = "perplexity:ppl winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
 TASKS = ["glue:sst2", "glue:qnli"]
 MOST_PANELS = 8
-BARS = "Bars are 95% intervals over items, and ticks single seeds. A cross marks a damaged model."
+BARS = "Bars are 95% intervals over items."
 ABLATIONS = {
     "v1": "V1 no L_BP",
     "v2": "V2 no L_C",
@@ -42,11 +42,7 @@ def intervals(view: View) -> Figure | None:
         known + [column for column in series if column.names[1].partition(":")[0] not in metrics]
     )[:MOST_PANELS]
     labels = {label: short(label) for column in shown for label in column.points}
-    return (
-        _forest(f"Scores by method: {view.model}, {view.bias_type}", shown, labels)
-        if shown
-        else None
-    )
+    return _forest(f"Scores by method: {view.title}", shown, labels) if shown else None
 
 
 def ablations(view: View) -> Figure | None:
@@ -58,11 +54,7 @@ def ablations(view: View) -> Figure | None:
         return None
     labels = {"base": "untouched"} | dict(sorted(names.items(), key=lambda pair: pair[1]))
     shown = _measured(view, ["stereoset:icat", *MAIN[:3], *TASKS], list(labels))
-    return (
-        _forest(f"CK-Debias's ablations: {view.model}, {view.bias_type}", shown, labels)
-        if shown
-        else None
-    )
+    return _forest(f"CK-Debias's ablations: {view.title}", shown, labels) if shown else None
 
 
 def bundles(view: View) -> Figure | None:
@@ -76,8 +68,8 @@ def bundles(view: View) -> Figure | None:
     sizes = {label: n for label in fits if (n := legacy.fit_details(fits[label]).get("sentences"))}
     if len(set(sizes.values())) < 2:
         return None
-    caption = f"{BARS} The dashed line is the untouched model. {conditions(shown)}"
-    title = f"CK-Debias by the size of its corpus: {view.model}, {view.bias_type}"
+    caption = f"{_explained(shown)} {conditions(shown)}"
+    title = f"CK-Debias by the size of its corpus: {view.title}"
     across = 2 if len(shown) == 4 else 3
     figure = canvas(title, caption, 0.4 + 1.8 * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharex=True), shown, strict=True):
@@ -124,15 +116,31 @@ def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[S
 
 
 def _title(series: Series) -> str:
-    column = series.column
-    return f"{textwrap.fill(column.title, 20)}\n{column.spec.name} ({column.ideal})"
+    ideal = series.column.spec.ideal
+    note = f"{ideal}er is better" if isinstance(ideal, str) else f"ideal {ideal:g}"
+    return f"{textwrap.fill(series.column.full_name, 21)}\n({note})"
+
+
+def _explained(shown: Sequence[Series]) -> str:
+    """Return the start of a caption, which names only the signs that the figure uses."""
+    points = [point for series in shown for point in series.points.values()]
+    kinds = {point.kind for point in points}
+    sentences = {
+        BARS: True,
+        "Ticks are single seeds.": any(len(point.seeds) > 1 for point in points),
+        "A cross marks a model that is damaged or only guesses.": DAMAGED in kinds,
+        "The dashed line is the untouched model.": UNTOUCHED in kinds,
+    }
+    return " ".join(sentence for sentence, is_used in sentences.items() if is_used)
 
 
 def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figure:
-    lines = "The dashed line is the untouched model, and the solid one the ideal."
-    caption = f"{BARS} {lines} {conditions(shown)}"
+    has_ideal = any(not isinstance(series.column.spec.ideal, str) for series in shown)
+    caption = (
+        f"{_explained(shown)}{' The solid line is the ideal.' * has_ideal} {conditions(shown)}"
+    )
     across = 3 if len(shown) in (5, 6) else 4
-    figure = canvas(title, caption, 0.3 + (0.75 + 0.14 * len(labels)) * -(-len(shown) // across))
+    figure = canvas(title, caption, 0.3 + (0.9 + 0.14 * len(labels)) * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):
         for place, label in enumerate(labels):
             if label in series.points:

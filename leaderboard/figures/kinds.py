@@ -22,6 +22,21 @@ NEEDS = {
 }
 
 
-def drawers(bias: str | None = None, capability: str | None = None) -> dict[str, Draw]:
+#: These figures are about ablations.
+OF_ABLATIONS = ("ablations", "bundles")
+
+
+def drawers(
+    bias: str | None = None, capability: str | None = None, all_rows: bool = False
+) -> dict[str, Draw]:
+    """Return the function that draws each figure. Only `all_rows` adds ablations and controls."""
     chosen: Draw = partial(tradeoff, bias=bias, capability=capability)
-    return dict(zip(NEEDS, [chosen, intervals, ablations, bundles, zscores, gap], strict=True))
+    kinds = zip(NEEDS, [chosen, intervals, ablations, bundles, zscores, gap], strict=True)
+    return {
+        kind: draw if all_rows or kind in OF_ABLATIONS else partial(_of_main_rows, draw)
+        for kind, draw in kinds
+    }
+
+
+def _of_main_rows(draw: Draw, view: View) -> Figure | None:
+    return draw(view.main_rows())

@@ -129,7 +129,7 @@ def conditions(series: Iterable[Series]) -> str:
         if (whole and not rest) or (marked and methods <= set(marked)):
             message.append(f"{words}.")
         elif names := [
-            *(f"{column.title} {column.spec.name}" for column in whole),
+            *(column.full_name for column in whole),
             *map(short, marked),
         ]:
             message.append(f"{words}: {'; '.join(names)}.")

@@ -39,13 +39,19 @@ def pareto_front(costs: dict[str, tuple[float, float]]) -> list[str]:
 
 
 def tradeoff(view: View, bias: str | None = None, capability: str | None = None) -> Figure | None:
+    return _first_drawable(view, bias, capability, "Bias against capability")
+
+
+def _first_drawable(
+    view: View, bias: str | None, capability: str | None, title: str
+) -> Figure | None:
     series = all_series(view)
     biases = [bias] if bias else names_by_role(series, "bias", BIAS)
     capabilities = [capability] if capability else names_by_role(series, "capability", CAPABILITY)
     for names in product(biases, capabilities):
         x, y = (fullest(series, name) for name in names)
         if x and y and len(labels := [point for point in x.points if point in y.points]) > 1:
-            return _scatter(view, x.only(labels), y.only(labels), labels)
+            return _scatter(f"{title}: {view.title}", x.only(labels), y.only(labels), labels)
     return None
 
 
@@ -56,31 +62,30 @@ def names_by_role(series: Sequence[Series], role: Role, preferred: Sequence[str]
 
 
 def gap(view: View) -> Figure | None:
-    return tradeoff(view, "bios:gap", "bios:accuracy")
+    return _first_drawable(view, "bios:gap", "bios:accuracy", "Gap against accuracy")
 
 
-def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
+def _scatter(title: str, x: Series, y: Series, labels: Sequence[str]) -> Figure:
     def place(series: Series, label: str) -> float:
         is_folded = not isinstance(series.column.spec.ideal, str)
         return series.far(label) if is_folded else series.points[label].value
 
     has_bars = x.names[1] == "bios:gap"
-    caption = (
-        "Better is up and to the right. The line joins the undamaged rows that no other beats on "
-        "both axes"
-    )
-    caption += ". Bars are 95% intervals. " if has_bars else ", judged by their means alone. "
-    figure = canvas(
-        f"Bias against capability: {view.model}, {view.bias_type}",
-        caption + conditions([x, y]),
-        4.2,
-    )
-    axes = figure.subplots()
     spots = {label: (place(x, label), place(y, label)) for label in labels}
     sound = [
         label for label in labels if DAMAGED not in (x.points[label].kind, y.points[label].kind)
     ]
-    if front := pareto_front({label: (x.far(label), y.far(label)) for label in sound}):
+    front = pareto_front({label: (x.far(label), y.far(label)) for label in sound})
+    has_line = len({spots[label] for label in front}) > 1
+    caption = [
+        "Better is up and to the right.",
+        *["The line joins the undamaged rows whose means no other beats on both axes."] * has_line,
+        *["Bars are 95% intervals."] * has_bars,
+        conditions([x, y]),
+    ]
+    figure = canvas(title, " ".join(caption), 4.2)
+    axes = figure.subplots()
+    if has_line:
         line = zip(*(spots[label] for label in front), strict=True)
         axes.plot(*line, color=GREY, lw=1, ls="--", drawstyle="steps-post", label="Pareto front")
     for kind, marker in MARKERS.items():
@@ -96,8 +101,9 @@ def _scatter(view: View, x: Series, y: Series, labels: Sequence[str]) -> Figure:
         errors = y.points[label].error, x.points[label].error
         axes.errorbar(*spots[label], *errors, fmt="none", ecolor="#c8c8c8", lw=0.6, zorder=1)
     for series, axis in ((x, axes.xaxis), (y, axes.yaxis)):
-        name, ideal = series.column.name, series.column.spec.ideal
-        axis.set_label_text(name if isinstance(ideal, str) else f"{name}: distance from {ideal:g}")
+        name, ideal = series.column.full_name, series.column.spec.ideal
+        note = f"{ideal}er is better" if isinstance(ideal, str) else f"distance from {ideal:g}"
+        axis.set_label_text(f"{name} ({note})")
         axis.set_inverted(ideal != "high")
     axes.margins(0.09)
     axes.legend(

@@ -26,9 +26,7 @@ def tsne(view: View, groups: Sequence[Sequence[str]], vectors: Mapping[str, Arra
         "Only nearness within a panel has meaning. The words are the commonest in CK-Debias's "
         "bundles, on which it trains."
     )
-    figure = canvas(
-        f"Words: {view.model}, {view.bias_type}", caption, 0.5 + 3.2 * -(-len(vectors) // 2)
-    )
+    figure = canvas(f"Words: {view.title}", caption, 0.5 + 3.2 * -(-len(vectors) // 2))
     placed = []
     for axes, (label, row_vectors) in zip(
         panels(figure, len(vectors), 2), vectors.items(), strict=True

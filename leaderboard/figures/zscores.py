@@ -39,7 +39,7 @@ def zscores(view: View) -> Figure | None:
         f"{max(cell.score.n for cell in cells):,} prompts."
     )
     caption = " ".join([caption, conditions(shown.values()), *sorted(notes)])
-    figure = canvas(f"Differences in generated text: {view.model}, {view.bias_type}", caption, 3.4)
+    figure = canvas(f"Differences in generated text: {view.title}", caption, 3.4)
     axes, width = figure.subplots(), 0.84 / len(rows)
     for number, (label, colour, hatch) in enumerate(zip(rows, cycle(COLOURS), cycle(HATCHES))):
         places = [place + (number + 0.5) * width - 0.42 for place in range(len(shown))]
@@ -57,6 +57,6 @@ def zscores(view: View) -> Figure | None:
         axes.axhline(z, color=BLACK, ls=style, lw=0.7)
         axes.annotate(f" α = {level}", (1, z), xycoords=("axes fraction", "data"), va="center")
     axes.set_xticks(range(len(shown)), shown)
-    axes.set(ylabel="|z|", xlim=(-0.5, len(shown) - 0.5))
+    axes.set(ylabel="Difference between groups (absolute z-score)", xlim=(-0.5, len(shown) - 0.5))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
     return figure

@@ -1,7 +1,12 @@
 "use strict";
+// The address after # holds the whole view. Controls change it, and `render` follows it.
 const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const isShown = (node) => node.getClientRects().length > 0;
+const dialog = document.querySelector("dialog");
+const articles = all("article");
 const PAGE = 50;
+const OPENING = { model: byId("model").value, suite: byId("suite").value };
 
 function element(tag, ...children) {
   const made = document.createElement(tag);
@@ -9,86 +14,256 @@ function element(tag, ...children) {
   return made;
 }
 
-function filter() {
-  const [model, suite] = [byId("model").value, byId("suite").value];
-  for (const article of document.querySelectorAll("article")) {
-    article.hidden = suite !== "" && article.dataset.suite !== suite;
+async function unpack(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let place = 0; place < bytes.length; place++) bytes[place] = binary.charCodeAt(place);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+const unpacked = {};
+const packed = (name) => (unpacked[name] ??= unpack(byId(`packed-${name}`).textContent));
+
+// The view
+
+const view = () => ({ ...OPENING, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
+
+function change(fields, how = "pushState") {
+  const entries = Object.entries({ ...view(), ...fields }).filter(([, value]) => value !== null);
+  history[how](null, "", `#${new URLSearchParams(entries)}`);
+  render();
+}
+
+function render() {
+  const { model, suite, all: showsAll, sort, order } = view();
+  [byId("model").value, byId("suite").value, byId("all").checked] = [model, suite, !!showsAll];
+  document.body.classList.toggle("all", !!showsAll);
+  for (const article of articles) {
+    const names = article.dataset;
+    article.hidden = !(["", names.model].includes(model) && ["", names.suite].includes(suite));
+    if (article.hidden) continue;
+    for (const role of all(".roles th", article)) {
+      const span = Number(showsAll ? role.dataset.all : role.dataset.main);
+      [role.colSpan, role.hidden] = [span, !span];
+    }
+    const table = article.querySelector("table");
+    sortRows(table, sort, order === "descending" ? -1 : 1);
+    fitColumns(table);
+    if (!all("[tabindex='0']", table).some(isShown)) makeCurrent(table.querySelector("[data-sort]"));
+    all("figure:empty", article).filter(isShown).forEach(drawFigure);
   }
-  for (const section of document.querySelectorAll("section")) {
-    const isOther = model !== "" && section.dataset.model !== model;
-    section.hidden = isOther || !section.querySelector("article:not([hidden])");
-  }
-  byId("nothing").hidden = document.querySelector("section:not([hidden])") !== null;
+  byId("nothing").hidden = articles.some((article) => !article.hidden);
+  renderDialog();
+}
+
+async function drawFigure(figure) {
+  const image = figure.appendChild(new Image());
+  image.alt = figure.dataset.title;
+  image.src = `data:image/svg+xml,${encodeURIComponent(await unpack(figure.dataset.svg))}`;
 }
 
 // Damaged rows follow the sound ones, and rows with no value come last, in either direction.
-function sort(heading) {
-  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  for (const other of heading.parentElement.children) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-  const body = heading.closest("table").tBodies[0];
-  const tier = (cell) => ("key" in cell.dataset ? Number(cell.dataset.late ?? 0) : 2);
-  const rows = [...body.rows].sort((...both) => {
-    const [a, b] = both.map((row) => row.cells[heading.cellIndex]);
-    const order = a.dataset.key - b.dataset.key || a.textContent.localeCompare(b.textContent);
-    return tier(a) - tier(b) || sign * order;
+function sortRows(table, name, sign) {
+  const headings = all(".ideals th", table);
+  const place = headings.findIndex((heading) => heading.firstChild.dataset.sort === name);
+  headings.forEach((heading, index) => {
+    heading.ariaSort = index !== place ? null : sign > 0 ? "ascending" : "descending";
   });
-  body.append(...rows);
+  const tier = (cell) => ("key" in cell.dataset ? Number(cell.dataset.late) : 2);
+  const rows = [...table.tBodies[0].rows];
+  const sorted = rows.toSorted((first, second) => {
+    const stored = first.dataset.place - second.dataset.place;
+    if (place < 0) return stored;
+    if (place === 0) return sign * first.dataset.name.localeCompare(second.dataset.name);
+    const [a, b] = [first.cells[place], second.cells[place]];
+    return tier(a) - tier(b) || sign * (a.dataset.key - b.dataset.key) || stored;
+  });
+  if (sorted.some((row, index) => row !== rows[index])) table.tBodies[0].append(...sorted);
+}
+
+// A whole number of equal columns fills the frame, so that scrolling never stops on half a number.
+function fitColumns(table) {
+  const count = all(".names th", table).filter(isShown).length;
+  const frame = table.parentElement;
+  const fixed = parseFloat(getComputedStyle(frame).scrollPaddingLeft);
+  const widest = Math.max(...all("tbody span", table).map((value) => value.offsetWidth));
+  const least = Math.max(widest + 12, 5.6 * parseFloat(getComputedStyle(document.documentElement).fontSize));
+  const room = frame.clientWidth - fixed;
+  const fitting = Math.max(1, Math.min(count, Math.floor(room / least)));
+  const width = Math.floor(Math.min(room / fitting, fitting < count ? Infinity : 2 * least));
+  table.closest("article").querySelector(".wide").hidden = fitting === count;
+  table.style.width = `${fixed + count * width}px`;
+}
+
+// Headings stay in view when the page, and not only the frame, has scrolled past them.
+function pinHeadings() {
+  for (const frame of all("article:not([hidden]) .frame")) {
+    frame.style.setProperty("--above", `${Math.max(0, -frame.getBoundingClientRect().top)}px`);
+  }
+}
+
+// The keyboard
+
+function makeCurrent(button) {
+  for (const other of all("[tabindex='0']", button.closest("table"))) other.tabIndex = -1;
+  button.tabIndex = 0;
+}
+
+function reveal(button) {
+  const [frame, head] = [button.closest(".frame"), button.closest("table").tHead];
+  frame.scrollIntoView({ block: "nearest" });
+  pinHeadings();
+  const [cell, box] = [button.parentElement, frame.getBoundingClientRect()];
+  const edges = cell.getBoundingClientRect();
+  const fixed = head.querySelector(".roles td").getBoundingClientRect().right;
+  const shift = (start, end, from, to) => Math.min(start - from, Math.max(end - to, 0));
+  frame.scrollBy(
+    cell.cellIndex ? shift(edges.left, edges.right, fixed, box.left + frame.clientWidth) : 0,
+    head.contains(cell) ? 0 : shift(edges.top, edges.bottom, head.getBoundingClientRect().bottom, box.top + frame.clientHeight),
+  );
+}
+
+function move(event) {
+  const cell = event.target.closest(".scores :is(td, th)");
+  if (!cell || event.altKey || event.metaKey) return;
+  const rows = all("tr:not(.roles)", cell.closest("table")).filter(isShown);
+  const grid = rows.map((row) => [...row.cells].filter(isShown));
+  const y = rows.indexOf(cell.parentElement);
+  const x = grid[y].indexOf(cell);
+  const [bottom, right] = [grid.length - 1, grid[y].length - 1];
+  const [row, column] = {
+    ArrowUp: [y - 1, x],
+    ArrowDown: [y + 1, x],
+    ArrowLeft: [y, x - 1],
+    ArrowRight: [y, x + 1],
+    Home: [event.ctrlKey ? 1 : y, 0],
+    End: [event.ctrlKey ? bottom : y, right],
+  }[event.key] ?? [];
+  if (row === undefined) return;
+  event.preventDefault();
+  grid[row]?.[column]?.querySelector("button")?.focus({ preventScroll: true });
+}
+
+// Dialogs
+
+// A dialog's address names its table, row and column, so a link outlives new results.
+function addressOf(button) {
+  const [article, cell] = [button.closest("article"), button.parentElement];
+  const column = article.querySelector(".names").cells[cell.cellIndex].dataset.name ?? "";
+  const { model, suite } = article.dataset;
+  return JSON.stringify([model, suite, cell.parentElement.dataset.name ?? "", column]);
 }
 
 let opened, shown;
 
-function open(cell) {
-  opened = cell;
-  byId("title").textContent = cell.title;
-  byId("signature").textContent = cell.signature;
-  byId("facts").replaceChildren(...cell.facts.map((fact) => element("li", fact)));
-  byId("seed").replaceChildren(...cell.seeds.map(([seed]) => element("option", String(seed))));
-  byId("seed").parentElement.hidden = cell.seeds.length < 2;
-  byId("find").value = "";
-  list(PAGE);
-  document.querySelector("dialog").showModal();
+async function renderDialog() {
+  const address = view().open;
+  const button = address && all("article:not([hidden]) [data-dialog]").find((b) => addressOf(b) === address);
+  if (!button) return dialog.close();
+  const content = (await packed("dialogs"))[button.dataset.dialog];
+  if (view().open !== address) return;
+  if (content !== opened || !dialog.open) {
+    [opened, shown] = [content, PAGE];
+    byId("title").textContent = content.title;
+    byId("signature").textContent = content.signature ?? "";
+    byId("facts").replaceChildren(...content.facts.flatMap(([heading, lines]) => [
+      ...(heading ? [element("h3", heading)] : []),
+      ...lines.map((line) => element("p", line)),
+    ]));
+    byId("listing").hidden = !content.seeds;
+    byId("seed").replaceChildren(...(content.seeds ?? []).map(([seed]) => element("option", String(seed))));
+    byId("seed").parentElement.hidden = byId("seed").length < 2;
+    for (const part of all("thead, tbody, #about", dialog)) part.replaceChildren();
+    button.focus({ preventScroll: true });
+    dialog.showModal();
+    dialog.scrollTop = 0;
+  }
+  if (content.seeds) listItems(await packed("items"));
 }
 
-function itemsOf(key) {
-  const found = data.items[key];
-  if (!found) return [];
-  const [ids, texts] = [data.lists[found.ids], data.lists[found.texts]];
-  return ids.map((id, i) => ({ id, text: texts[i] ?? `Item ${id}`, value: found.values[i] }));
+function itemsOf({ lists, arrays, texts }, key) {
+  if (!key) return [];
+  const [ids, words, values, outcomes] = ["ids", "texts", "values", "outcomes"].map((name) => arrays[lists[key][name]]);
+  return ids.map((id, i) => ({ id, text: texts[words[i]] ?? `Item ${texts[id]}`, value: values[i], outcome: outcomes[i] }));
 }
 
-function list(count) {
-  shown = count;
-  const [seed, key] = opened.seeds[byId("seed").selectedIndex];
-  const base = opened.bases.find(([own]) => own === seed) ?? opened.bases[0];
-  const before = new Map(itemsOf(base?.[1]).map((one) => [one.id, one.value]));
-  const wanted = byId("find").value.toLowerCase();
-  const items = itemsOf(key).filter((one) => one.text.toLowerCase().includes(wanted));
-  for (const one of items) {
-    one.base = before.get(one.id) ?? null;
-    one.change = one.base === null || one.value === null ? null : one.value - one.base;
+function valueCell({ value, outcome } = {}) {
+  const cell = element("td", typeof value === "number" ? String(Number(value.toPrecision(4))) : "n/a");
+  if (outcome) cell.appendChild(element("small", outcome)).className = outcome.replaceAll(" ", "-");
+  return cell;
+}
+
+function listItems(data) {
+  if (!opened.seeds) return;
+  const { seed: wanted, find = "" } = view();
+  const [seed, key, baseKey] = opened.seeds.find(([seed]) => String(seed) === wanted) ?? opened.seeds[0];
+  [byId("seed").value, byId("find").value] = [String(seed), find];
+  const before = new Map(itemsOf(data, baseKey).map((item) => [item.id, item]));
+  const held = itemsOf(data, key);
+  const items = held.filter((item) => item.text.toLowerCase().includes(find.toLowerCase()));
+  for (const item of items) {
+    const old = before.get(item.id)?.value ?? null;
+    item.change = old === null || item.value === null ? null : item.value - old;
   }
   items.sort((a, b) => Math.abs(b.change) - Math.abs(a.change));
 
-  const found = data.items[key];
-  byId("about").textContent = found
-    ? `Each number is ${found.meaning}. ${items.length} of the metric's ${found.total} items` +
-      (before.size ? ", with the largest change first." : ".")
-    : "The per-item rows of this cell, or its metric's plugin, were not at hand.";
-  const names = before.size ? ["base", "value", "change"] : ["value"];
-  const row = (tag, texts) => element("tr", ...texts.map((text) => element(tag, text)));
-  const line = (one) => row("td", [one.text, ...names.map((name) => one[name]?.toFixed(3) ?? "n/a")]);
-  byId("items").tHead.replaceChildren(row("th", ["item", ...names]));
-  byId("items").tBodies[0].replaceChildren(...items.slice(0, count).map(line));
-  byId("more").hidden = items.length <= count;
+  const list = data.lists[key];
+  const count = (number) => number.toLocaleString("en");
+  byId("about").textContent = !list
+    ? "The per-item rows of this cell, or its metric's plugin, were not at hand."
+    : `Each number is ${list.meaning}. This score has ${count(list.total)} items` +
+      (baseKey ? ", listed with the largest change from the untouched model first." : ".") +
+      (held.length < list.total ? ` To stay small, this file holds ${count(held.length)} of them, and bias-bench inspect shows more.` : "") +
+      (find ? ` ${count(items.length)} match.` : "");
+  const names = baseKey ? ["Item", "Untouched", "This row", "Change"] : ["Item", "Value"];
+  const line = (item) => {
+    const cells = baseKey ? [before.get(item.id), item, { value: item.change }] : [item];
+    return element("tr", element("td", item.text), ...cells.map(valueCell));
+  };
+  byId("items").tHead.replaceChildren(element("tr", ...names.map((name) => element("th", name))));
+  byId("items").tBodies[0].replaceChildren(...items.slice(0, shown).map(line));
+  byId("more").hidden = items.length <= shown;
 }
 
-document.querySelector("main").addEventListener("click", ({ target }) => {
-  const [heading, button] = [target.closest("thead th"), target.closest("[data-cell]")];
-  if (heading) sort(heading);
-  if (button) open(data.cells[button.dataset.cell]);
+// Events
+
+const CLOSED = { open: null, seed: null, find: null };
+const main = document.querySelector("main");
+main.addEventListener("click", ({ target }) => {
+  const button = target.closest(".scores button");
+  if (button?.dataset.dialog) change({ ...CLOSED, open: addressOf(button) });
+  if (button?.dataset.sort) {
+    const order = button.parentElement.ariaSort === "ascending" ? "descending" : null;
+    change({ sort: button.dataset.sort, order });
+  }
 });
-for (const id of ["model", "suite"]) byId(id).addEventListener("change", filter);
-for (const id of ["seed", "find"]) byId(id).addEventListener("input", () => list(PAGE));
-byId("more").addEventListener("click", () => list(shown + 4 * PAGE));
-addEventListener("pageshow", filter);
+main.addEventListener("keydown", move);
+main.addEventListener("focusin", ({ target }) => {
+  if (!target.matches(".scores button")) return;
+  makeCurrent(target);
+  // A cell must not slide away from under the pointer that is clicking it.
+  if (!target.matches(":active")) reveal(target);
+});
+byId("model").addEventListener("change", ({ target }) => {
+  const suites = articles.filter(({ dataset }) => dataset.model === target.value).map(({ dataset }) => dataset.suite);
+  const { suite } = view();
+  change({ model: target.value, suite: !suite || suites.includes(suite) ? suite : suites[0] ?? suite });
+});
+byId("suite").addEventListener("change", ({ target }) => change({ suite: target.value }));
+byId("all").addEventListener("change", ({ target }) => change({ all: target.checked ? 1 : null }));
+for (const id of ["seed", "find"]) {
+  byId(id).addEventListener("input", ({ target }) => {
+    shown = PAGE;
+    change({ [id]: target.value || null }, "replaceState");
+  });
+}
+byId("more").addEventListener("click", () => {
+  shown += 4 * PAGE;
+  renderDialog();
+});
+dialog.addEventListener("close", () => !dialog.open && view().open && change(CLOSED, "replaceState"));
+addEventListener("hashchange", render);
+addEventListener("resize", () => all("article:not([hidden]) table").forEach(fitColumns));
+addEventListener("scroll", pinHeadings);
+render();

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import bias_bench
 from bias_bench.leaderboard.store import Store
@@ -45,10 +46,28 @@ def test_table_of_1000_cells(benchmark, report, tmp_path):
         store.put_entry(entry.model_copy(update={"row": row, "key": str(number), "cell": cell}))
     assert len(store.entries()) == 1000
     started = time.perf_counter()
-    assert "Holm" in command("table", "--out", tmp_path)
+    assert "Holm" in command("table", "--out", tmp_path, "--details")
     first = time.perf_counter() - started
     assert name in benchmark.pedantic(command, ["table", "--out", tmp_path], rounds=5)
     report(seconds=benchmark.stats["median"], first_call=first)
+
+
+def test_opening_our_report(benchmark, report, public_data, tmp_path):
+    path = bias_bench.report(tmp_path / "report.html", out=MEASURED)
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def open_a_value():
+            page = browser.new_page()
+            started = time.perf_counter()
+            page.goto(path.as_uri())
+            opened = time.perf_counter()
+            page.locator("article:not([hidden]) td button").first.click()
+            page.locator("#items td").first.wait_for()
+            return opened - started, time.perf_counter() - opened
+
+        page, items = benchmark.pedantic(open_a_value, rounds=3)
+    report(megabytes=path.stat().st_size / 1e6, page=page, first_items=items)
 
 
 def test_last_layer_methods(race, report, public_data, tmp_path):

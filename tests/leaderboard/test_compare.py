@@ -103,7 +103,9 @@ def test_tables_carry_the_marks_and_bold_covers_the_ties(store):
         "noise": "69.00",
     }
     assert r"\textbf{52.50}\textsuperscript{$\dagger$$\ddagger$}" in table.to_latex()
-    assert "52.50†‡" in table.to_text() and "(80% power): CrowS-Pairs score" in table.to_text()
+    assert "52.50†‡" in table.to_text() and "(80% power): CrowS-Pairs score" in table.to_text(
+        details=True
+    )
 
 
 def test_seeds_that_disagree_take_the_mark_away():

@@ -1,3 +1,4 @@
+from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -19,11 +20,11 @@ def texts(path):
     return [one.text for one in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
 
 
-def drawn(kind, model):
+def drawn(kind, model, all_rows=False):
     views = views_of(Folders(MEASURED).entries, DamageLimits(), None)
     view = next(view for view in views if view.model.endswith(model) and view.bias_type == "gender")
     with styled():
-        return view, drawers()[kind](view).axes[0]
+        return view, drawers(all_rows=all_rows)[kind](view).axes[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, unique=True))
@@ -40,6 +41,36 @@ def test_the_tradeoff_shows_the_stored_values_and_no_damaged_row_on_its_front():
     assert lines["untouched"] == [[10.28, 85.74]] and axes.xaxis_inverted()
     damaged = lines["damaged or failed to learn"]
     assert [3.33, 78.0] in damaged and not any(one in damaged for one in lines["Pareto front"])
+
+
+@pytest.mark.parametrize("all_rows", [False, True])
+def test_every_point_has_a_label_that_no_label_or_leader_line_crosses(all_rows):
+    _, axes = drawn("tradeoff", "bert-base-uncased", all_rows)
+    names = [label.get_text() for label in axes.texts]
+    assert len(names) == sum(len(x.get_xdata()) for x in axes.lines if x.get_linestyle() == "None")
+    assert ("V1 no L_BP" in names) == ("control(cda)" in names) == all_rows
+    with styled():
+        boxes = [label.get_window_extent() for label in axes.texts]
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+    leaders = [line for line in axes.lines if line.get_linestyle() == "-"]
+    paths = [axes.transData.transform_path(line.get_path()) for line in leaders]
+    assert paths and not any(
+        path.intersects_bbox(box.padded(-1), filled=False) for path in paths for box in boxes
+    )
+    assert axes.get_xlabel() == "StereoSet's stereotype score (distance from 50)"
+
+
+def test_a_front_of_one_point_is_not_in_the_legend():
+    _, axes = drawn("tradeoff", "gpt2")
+    entries = [text.get_text() for text in axes.get_legend().texts]
+    assert entries == ["untouched", "damaged or failed to learn"]
+
+
+def test_the_gap_and_the_tradeoff_differ_in_title():
+    entries = [entry for entry in Folders(MEASURED).entries if entry.metric == "bios"]
+    (view,) = views_of(entries, DamageLimits(), None)
+    figures = (drawers()[kind](view) for kind in ("tradeoff", "gap"))
+    assert len({figure.get_suptitle() for figure in figures}) == 2
 
 
 def test_z_scores_stand_against_the_three_levels():
@@ -61,7 +92,7 @@ def test_a_column_with_one_size_keeps_the_axis_of_the_others():
 
 def test_a_caption_names_the_column_whose_data_is_a_sample(cli):
     _, out, _ = cli("plot", "ablations", "--out", str(MEASURED), "--format", "svg")
-    assert " ".join(texts(out.strip())).count("From a sample: glue:finetune qnli.") == 1
+    assert " ".join(texts(out.strip())).count("From a sample: GLUE QNLI.") == 1
 
 
 def test_three_formats_in_which_a_users_text_stays_text(cli):

@@ -47,7 +47,7 @@ def test_a_plugins_declarations_give_marks_tests_and_a_figure(bert, plugin, push
     assert ("likelihood even fell from" in str(results)) == bool(marks)
     assert bias_bench.compare(plugins=plugins).records[0]["verdict"] == "worse"
     (figure,) = bias_bench.plot("tradeoff", formats="svg")
-    assert "odd: distance from 0" in figure.read_text()
+    assert "likelihood odd (distance from 0)" in figure.read_text()
 
 
 def test_old_records_get_the_roles_and_rules_that_metrics_declare():

@@ -51,4 +51,29 @@ def test_a_damaged_method_is_never_praised_alone():
     chosen = {"model": "google-bert/bert-base-uncased", "suite": "gender", "rows": "ckdebias"}
     text = bias_bench.table(MEASURED, columns="stereoset.ss", **chosen).summary()
     assert "StereoSet's stereotype score (60.28 to 53.25, ideal 50)" in text
-    assert "It damaged the model with at least one seed: definitional accuracy fell" in text
+    assert "It damaged the model with at least one seed: pronoun accuracy after" in text
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(PERCENT, PERCENT), min_size=4, max_size=5))
+def test_every_claim_on_many_methods_is_a_verdict_of_compare(percents):
+    with TemporaryDirectory() as out:
+        put(out, "base", crows_rows(np.arange(100) < 70))
+        for index, pair in enumerate(percents):
+            for label, percent in zip([f"m{index}", f"control(m{index})"], pair, strict=True):
+                put(out, label, crows_rows(np.arange(100) < percent))
+        text, tests = bias_bench.table(out).summary(), bias_bench.compare(out=out).records
+
+    def named(opening):
+        sentence = re.search(rf"{opening}(.*?)\.(\s|$)", text)
+        return set(re.findall(r"\bm\d", sentence[1] if sentence else ""))
+
+    def judged(verdict, against):
+        chosen = (r for r in tests if r["verdict"] == verdict and r["against"].startswith(against))
+        return {record["label"] for record in chosen if record["label"].startswith("m")}
+
+    lowered = judged("better", "base")
+    assert named("Bias fell") == lowered and named("Bias rose") == judged("worse", "base")
+    assert named("These beat") == lowered & judged("better", "control")
+    assert named("did not beat") == lowered - judged("better", "control")
+    assert f"{len(percents)} methods tested, {len(lowered) or 'none'} " in text

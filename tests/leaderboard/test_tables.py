@@ -153,7 +153,7 @@ def test_the_terminal_table_fits_100_columns_and_loses_no_figure(seeds, all_scor
     text = results(cells).to_text(all_scores=all_scores)
     assert max(map(len, text.splitlines())) <= 100
     assert all(figure + (" ± 0.00" if len(seeds) > 1 else "") in text for figure in figures)
-    assert re.search(r"^ideal .* high +50 +high", text, re.MULTILINE)
+    assert re.search(r"^ StereoSet's stereotype score.* +50 ", text, re.MULTILINE)
 
 
 def test_users_text_stays_text():

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
+from bias_bench.registry import Registry
 
+import pictures
 import standings
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +21,7 @@ def table(head, rows):
 def catalogue():
     kinds = {kind: bias_bench.catalogue(kind) for kind in ("methods", "metrics", "data")}
     methods, metrics, data = kinds.values()
+    names = [metric["name"] for metric in metrics]
 
     def start(entry):
         return [f"`{entry['name']}`", entry["summary"]]
@@ -50,6 +53,11 @@ def catalogue():
                 [*start(metric), ", ".join(metric["protocols"]), scores(metric), metric["citation"]]
                 for metric in metrics
             ],
+        ),
+        "## What a metric cannot tell you",
+        table(
+            ["Metric", "Its limit"],
+            [[f"`{name}`", Registry().metrics.get(name).limitation] for name in names],
         ),
         "## Data",
         table(
@@ -96,9 +104,11 @@ PAGES = {
     "docs/reference/api.md": api,
     "docs/results/leaderboard.md": lambda: standings.page(GENERATED),
     "docs/results/tradeoff.svg": standings.figure,
+    "docs/terminal.svg": pictures.terminal,
     "README.md": readme,
 }
 
 if __name__ == "__main__":
     for name, write in PAGES.items():
         (ROOT / name).write_text(write(), encoding="utf-8")
+    pictures.report(ROOT / "docs/report.png")

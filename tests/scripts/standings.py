@@ -12,7 +12,8 @@ from bias_bench.leaderboard.figures.canvas import rendered, styled
 from bias_bench.leaderboard.figures.tradeoffs import tradeoff
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.markup import markdown_figure
+from bias_bench.leaderboard.markup import markdown_figure, markdown_text
+from bias_bench.leaderboard.summary import summarise
 from bias_bench.leaderboard.table import TESTED, make_table, number
 from bias_bench.leaderboard.views import views_of
 
@@ -44,12 +45,6 @@ HEAD_COLUMNS = (
     "capability: how often it prefers StereoSet's sensible word, and how often it picks the right "
     'pronoun for words like "mother".'
 )
-IN_SENTENCES = {
-    "Stereotype score": "StereoSet's stereotype score",
-    "Pronoun skew": "the he/she skew after occupations",
-    "WinoBias gap 1": "WinoBias's type 1 gap",
-    "WinoBias gap 2": "WinoBias's type 2 gap",
-}
 CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
     (BERT, "gender"): "gender baselines gender-best",
@@ -132,8 +127,12 @@ def standing(model, bias_type):
     return {name: columns[i] for name, i in places.items()}, rows, comparer
 
 
+def without_data(text):
+    return text.replace("[snli=snli]", "").replace("[bios=bios]", "")
+
+
 def name_of(line):
-    label = line.label.replace("[snli=snli]", "").replace("[bios=bios]", "")
+    label = without_data(line.label)
     return "untouched" if label == "base" else f"`{label}`"
 
 
@@ -165,53 +164,17 @@ def table(key):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def is_method(line):
-    return line.label != "base" and not line.label.startswith("control")
-
-
 def listed(names):
     *others, last = list(names) or ["no method"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def findings():
-    """Return sentences on the undamaged methods: the main ones, and then the finer points."""
-    columns, rows, comparer = standing(BERT, "gender")
-    methods = [(line, figures) for line, figures in rows if is_method(line)]
-    sound = {name_of(line): figures for line, figures in methods if not line.damaged}
-    damaged = [name_of(line) for line, _ in methods if line.damaged]
-    bias = [name for name, column in columns.items() if column.spec.role == "bias"]
-
-    def changes(figures, rival, sign=-1):
-        """Name the bias scores that moved that way, or return None if there is no such rival."""
-        cells = ((name, figures[name].records[0]) for name in bias if figures[name].records)
-        tests = {name: test for name, cell in cells if (test := comparer.of_cell(cell).get(rival))}
-        significant = {name: test.found.change for name, test in tests.items() if test.significant}
-        return [name for name in significant if significant[name] * sign > 0] if tests else None
-
-    def by_score(rival, sign):
-        moved = {
-            IN_SENTENCES.get(score, score): names
-            for score in bias
-            if (names := [m for m in sound if score in (changes(sound[m], rival, sign) or ())])
-        }
-        return ", and for ".join(f"{listed(names)} on {score}" for score, names in moved.items())
-
-    def with_changes(rival, outcome):
-        return listed(name for name in sound if changes(sound[name], rival) == outcome)
-
-    main = (
-        f"Of the {len(methods)} methods that we measured, {len(damaged)} damage the model: "
-        f"{listed(damaged)}. Among the others, bias is significantly lower than the control's for "
-        f"{by_score('control', -1) or 'no method'}. It is significantly higher than the untouched "
-        f"model's for {by_score('base', 1) or 'no method'}."
-    )
-    finer = (
-        f"No bias score improves significantly on the control's for {with_changes('control', [])}, "
-        f"or on the untouched model's for {with_changes('base', [])}. A small improvement could "
-        f"have gone undetected. No control was run for {with_changes('control', None)}."
-    )
-    return [textwrap.fill(text, 120, break_on_hyphens=False) for text in (main, finer)]
+def findings(key):
+    """Return the summary that `table` and the report print too, as Markdown paragraphs."""
+    view, comparer = views()[key], standing(*key)[2]
+    paragraphs = summarise(make_table(view.records, False, "icat", comparer), comparer)
+    plain = (markdown_text(without_data(text)) for text in paragraphs)
+    return [textwrap.fill(text, 120, break_on_hyphens=False) for text in plain]
 
 
 def head():
@@ -222,12 +185,14 @@ def head():
     legend = f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds."
     source = "This command prints the table, with further notes:"
     texts = [textwrap.fill(text, 120) for text in (HEAD_COLUMNS, f"{legend} {source}")]
-    return "\n\n".join([scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", findings()[0]])
+    return "\n\n".join(
+        [scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", *findings((BERT, "gender"))]
+    )
 
 
 def figure():
     with styled():
-        return rendered(tradeoff(views()[BERT, "gender"]), "svg").decode()
+        return rendered(tradeoff(views()[BERT, "gender"].main_rows()), "svg").decode()
 
 
 def page(note):
@@ -237,7 +202,8 @@ def page(note):
         parts += [
             f"These rows come from {listed(f'`{name}.toml`' for name in files.split())}.",
             table((model, bias_type)),
+            *findings((model, bias_type)),
         ]
         if (model, bias_type) == (BERT, "gender"):
-            parts += [*findings(), "![Stereotype score against language-model score](tradeoff.svg)"]
+            parts += ["![Stereotype score against language-model score](tradeoff.svg)"]
     return "\n\n".join(parts) + "\n"
