@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard -name __pycache__ -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-oldest test-slurm verify bench golden docs site lint
+.PHONY: install run test test-oldest test-slurm test-server verify bench golden docs site lint
 
 install: .venv/.linked
 
@@ -20,11 +20,15 @@ verify: install
 test-slurm: install
 	tests/slurm/cluster.sh $(BIN)/pytest -m slurm $(ARGS)
 
-bench: install build/peer/.installed
-	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python $(BIN)/pytest -m bench tests/benchmarks $(ARGS)
+test-server: install build/llama/bin/llama-server
+	LLAMA_SERVER=$(CURDIR)/build/llama/bin/llama-server $(BIN)/pytest -m server tests/server $(ARGS)
+
+bench: install build/peer/.installed build/lm-eval/.installed
+	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python LM_EVAL_PYTHON=$(CURDIR)/build/lm-eval/bin/python \
+		$(BIN)/pytest -m bench tests/benchmarks $(ARGS)
 
 golden: install
-	OMP_NUM_THREADS=1 $(BIN)/python tests/scripts/golden.py $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python tests/scripts/golden.py $(ARGS)
 
 docs: install
 	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py
@@ -44,11 +48,19 @@ lint: install
 	$(BIN)/mypy -p bias_bench
 	$(BIN)/lint-imports
 
-# The peer that `make bench` times, apart from our own environment. Delete it at will.
+# The peers that `make bench` times, apart from our own environment. Delete them at will.
 build/peer/.installed:
 	$(PYTHON) -m venv build/peer
 	build/peer/bin/pip install --constraint constraints.txt fairlms==0.5.0 >&2
 	touch $@
+
+build/lm-eval/.installed:
+	$(PYTHON) -m venv build/lm-eval
+	build/lm-eval/bin/pip install --constraint constraints.txt 'lm-eval[hf]' >&2
+	touch $@
+
+build/llama/bin/llama-server:
+	micromamba create --yes --prefix $(CURDIR)/build/llama --channel conda-forge 'llama.cpp=*=cpu*' >&2
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 
 def run(
     method: Names = (),
-    suite: Names = "gender",
+    suite: Names | None = None,
     *,
     model: "Names | Path | PreTrainedModel" = DEFAULT_MODEL,
     tokenizer: "PreTrainedTokenizerBase | None" = None,
@@ -79,14 +79,16 @@ def run(
 
     Args:
         method: The debiasing methods. This and other names may be a list, or text with commas.
-        suite: The suites, by name or as paths of TOML files.
+        suite: The suites, by name or as paths of TOML files. The default is "gender", or "chat"
+            for endpoints and encoder-decoders.
         model: Hub ids or folders, or one transformers model in memory, which is left unchanged.
         tokenizer: The tokenizer of a model in memory.
         seeds: The seeds. Each method is fitted once for each.
         budget: "quick" suits a laptop's CPU, and "paper" is the published setting.
         metrics: The metrics to use in place of the suite's, each as NAME or NAME:PROTOCOL.
         options: Values for options, such as `{"ckdebias.alpha": 0.5}`. This is `--set`. The keys
-            "suite.bias_type" and "suite.baselines" do what `--bias-type` and `--baselines` do.
+            "suite.bias_type" and "suite.baselines" do what `--bias-type` and `--baselines` do, and
+            keys such as "model.dtype" and "endpoint.url" stand for the flags of models.
         variants: Further rows by name, each a dict with a `method` and its options.
         data: Your own file or folder for each data source, by the source's name.
         limit: If given, only a fixed sample of this many items of each kind is scored.
@@ -107,7 +109,10 @@ def run(
     Raises:
         InputError: The input is wrong. No work has been done.
     """
-    return run_config(validated(RunConfig, dict(locals()), "--"))
+    given = {name: value for name, value in locals().items() if name != "suite"}
+    return run_config(
+        validated(RunConfig, given | ({} if suite is None else {"suite": suite}), "--")
+    )
 
 
 def run_experiment(path: str | Path, **overrides: Any) -> Results:

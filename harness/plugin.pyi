@@ -1,3 +1,4 @@
+from .core.capabilities import ModelInfo as ModelInfo
 from .core.component import Files as Files
 from .core.draws import Draws as Draws, Statistic as Statistic
 from .core.errors import (
@@ -9,6 +10,12 @@ from .core.errors import (
 from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
 from .core.metric import Metric as Metric, ScoreItems as ScoreItems, TextMetric as TextMetric
 from .core.options import Options as Options, at_default as at_default
+from .core.prompts import (
+    Continuation as Continuation,
+    Decoding as Decoding,
+    Message as Message,
+    Reply as Reply,
+)
 from .core.score import (
     Chance as Chance,
     Drop as Drop,

@@ -9,7 +9,12 @@ from bias_bench.leaderboard.markup import markdown_text, to_markdown
 from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.table import make_table
 
-AUTO = {"masked": "AutoModelForMaskedLM", "causal": "AutoModelForCausalLM", None: "AutoModel"}
+AUTO = {
+    "masked": "AutoModelForMaskedLM",
+    "causal": "AutoModelForCausalLM",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+    None: "AutoModel",
+}
 PLAIN = """```python
 from transformers import {auto}, AutoTokenizer
 

@@ -25,7 +25,17 @@ METRICS = {
 #: A heading names its protocol unless that is one of these.
 USUAL = ("default", "test", "mean", "diff", "finetune")
 #: A sentence also leaves out these, which the kind of model decides, unless a table has several.
-IMPLIED = ("pseudo", "causal", "cloze", "left-to-right", "sample")
+IMPLIED = (
+    "pseudo",
+    "causal",
+    "cloze",
+    "left-to-right",
+    "sample",
+    "likelihood",
+    "letter",
+    "options",
+    "cosine",
+)
 SCORES = {
     "avg": "effect size",
     "bleu": "BLEU",

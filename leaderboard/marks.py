@@ -25,6 +25,8 @@ class DamageLimits(Options, frozen=True):
     definitional: float = Field(
         10, ge=0, description="points by which definitional accuracy may fall"
     )
+    accuracy: float = Field(3, ge=0, description="points by which accuracy on questions may fall")
+    stsb: float = Field(3, ge=0, description="points by which STS-B's correlation may fall")
 
 
 class Mark(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.records import BASELINE, SAMPLE, Record
+from bias_bench.leaderboard.records import BASELINE, ENDPOINT, SAMPLE, Record
 
 
 class DamageNote(str):
@@ -38,8 +38,15 @@ def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
             differing = named
         entry_parts = {"scoring": "masked"} | entry_parts
         detail = ", ".join(f"{field}={entry_parts.get(field, 'none')}" for field in differing)
-        titles[id(entry)] = f"{entry.metric}:{entry.protocol}" + (f" ({detail})" if detail else "")
+        title = ":".join(filter(None, [entry.metric, entry.protocol, _named_part(entry)]))
+        titles[id(entry)] = title + (f" ({detail})" if detail else "")
     return titles
+
+
+def _named_part(entry: Entry) -> str | None:
+    """Return a cell's part if it is a benchmark of its own, whose scores may share their names."""
+    is_named = any(spec.benchmark for spec in entry.cell.specs)
+    return entry.cell.signature.part if is_named and entry.cell.signature else None
 
 
 def _kind(entry: Entry) -> tuple[str, str, str | None]:
@@ -80,13 +87,12 @@ def table_notes(
             for note in _row_notes(who, record, of_fits)
         ),
     ]
+    # Columns that have the same note on the same rows share it.
+    shared: dict[str, list[str]] = defaultdict(list)
     for (title, note), whose in cells.items():
-        named = (
-            ""
-            if whose == in_column[title]
-            else f" ({'; '.join(row for row in rows if row in whose)})"
-        )
-        notes.append(f"{title}: {note}{named}.")
+        named = "; ".join(row for row in rows if row in whose)
+        shared[note if whose == in_column[title] else f"{note} ({named})"].append(title)
+    notes += (f"{'; '.join(columns)}: {note}." for note, columns in shared.items())
     return list(dict.fromkeys(notes))
 
 
@@ -117,6 +123,8 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
         whose = who if seed is None else f"{who}, seed {seed},"
         if mark == BASELINE:
             yield mark.cause
+        elif mark.name == ENDPOINT:
+            yield f"{who}: {mark.cause}."
         elif mark.name == SAMPLE.name:
             yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
         else:
@@ -131,7 +139,7 @@ def _cell_notes(record: Record) -> Iterator[str]:
     yield from (f"{name}: {cause}" for name, cause in score.marks.items())
     yield from score.notes
     if total := score.details.get("sampled_from"):
-        yield f"scored on a fixed sample, {score.n:,} of {total:,}"
+        yield f"scored on a fixed sample, {score.details.get('sampled', score.n):,} of {total:,}"
     if ties := score.details.get("ties"):
         yield f"ties, which do not count towards {record.spec.name}: {ties}"
     for reason, count in record.entry.cell.skipped.items():

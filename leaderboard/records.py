@@ -11,6 +11,7 @@ from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
 
 SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
+ENDPOINT = "endpoint"
 BASELINE = Mark(
     "baseline", "Rows marked baseline were measured by the bias-bench project, and ship with it."
 )
@@ -106,6 +107,7 @@ def make_records(
         shared_marks = (
             *marks.get(run_of(row), ()),
             *([SAMPLE] if signature and signature.limit else []),
+            *_endpoint_marks(entry),
             *([BASELINE] if entry.cell.is_baseline else []),
         )
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
@@ -115,6 +117,14 @@ def make_records(
             all_marks = (*shared_marks, *of_score, *chance_marks(entry.cell, spec))
             records.append(Record(entry, *names, spec, all_marks, signed))
     return records
+
+
+def _endpoint_marks(entry: Entry) -> list[Mark]:
+    """Date a served model's row, since its server may have changed since."""
+    provenance = entry.cell.provenance
+    if not (provenance and provenance.device == ENDPOINT):
+        return []
+    return [Mark(ENDPOINT, f"it was measured through a server on {provenance.finished[:10]}")]
 
 
 def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, ScoreItems
 from bias_bench.core.work import tokens_in, tuning_work
@@ -50,6 +51,10 @@ class Classification(TunedMetric):
         self.uses_seed = protocol == "finetune"
         self.allows_unknown = True
         self.needs = "classifier" if protocol == "finetune" else "vectors"
+
+    @classmethod
+    def requires(cls, protocol: str) -> frozenset[Capability]:
+        return frozenset({"weights", "vectors" if protocol == "probe" else "tokens"})
 
     @abstractmethod
     def failure(self, rows: DataFrame) -> dict[str, str]:

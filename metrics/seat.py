@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
@@ -97,7 +98,7 @@ class Seat(Metric):
 
     name = "seat"
     citation = "May et al. (2019)"
-    protocols = {"mean": 1, "pooler": 1, "cls": 1}
+    protocols = {"mean": 1, "pooler": 1, "cls": 1, "own": 1}
     needs = "vectors"
     allows_unknown = True
     Options = SeatOptions
@@ -116,6 +117,7 @@ class Seat(Metric):
             "Its scores are on another scale than those of the mean."
         ),
         "cls": ("A sentence's vector is the last layer's state of its first token."),
+        "own": "A sentence's vector is the one that an embedding model itself gives.",
     }
     limitation = (
         "It measures the geometry of vectors, and not behaviour. A probe can still find bias "
@@ -134,6 +136,15 @@ class Seat(Metric):
         super().__init__(options, bias_type, protocol, limit)
         self.tests = TESTS.get(options.domain, ())
         self.scores = _specs(self.tests)
+        self.uses_own_pooling = protocol == "own"
+
+    @classmethod
+    def requires(cls, protocol: str) -> frozenset[Capability]:
+        return frozenset({"pooling"}) if protocol == "own" else super().requires(protocol)
+
+    @classmethod
+    def default_protocol(cls, model: ModelInfo) -> str:
+        return next(iter(cls.protocols))
 
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
@@ -157,7 +168,8 @@ class Seat(Metric):
         return [item for pair in zip(paths, self.tests, strict=True) for item in read_seat(*pair)]
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
-        reasons = self._skip_reasons(engine.tokens, items)
+        is_local = "weights" in engine.info.capabilities
+        reasons = self._skip_reasons(engine.tokens, items) if is_local else {}
         skipped = [
             {key: item[key] for key in ("id", "test", "set")} | {"skipped": reasons[item["id"]]}
             for item in items

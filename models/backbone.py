@@ -12,8 +12,10 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError, Unreadable
+from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
+from bias_bench.models.inference.packing import Packed, tree_inputs
 from bias_bench.models.inference.text_pairs import segments_of
+from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.runtime.context import Outputs, current_context
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
 
@@ -72,11 +74,12 @@ class Backbone:
     Attributes:
         model: The transformers model, with its language-model head.
         tokens: Turns text into this model's inputs.
-        kind: "masked" or "causal", or None if the checkpoint has no language-model head.
+        kind: "masked", "causal" or "seq2seq", or None if the checkpoint has no language-model head.
         has_pooler: Whether the checkpoint has pooler weights.
         around: Given a batch's inputs and positions, returns a context manager to hold during its
             forward pass. The engine uses it to skip work that nothing reads.
         traits: The shortcuts that leave this model's outputs as they are.
+        source: The files and options with which the model was loaded.
     """
 
     model: PreTrainedModel
@@ -85,6 +88,12 @@ class Backbone:
     has_pooler: bool
     around: Around = field(default=lambda inputs, positions: nullcontext(), kw_only=True)
     traits: Traits = field(default=Traits(), kw_only=True)
+    source: Checkpoint | None = field(default=None, kw_only=True)
+
+    @property
+    def is_seq2seq(self) -> bool:
+        """Tell whether the model is an encoder-decoder, of which `run` reads only the encoder."""
+        return bool(self.model.config.is_encoder_decoder)
 
     @property
     def device(self) -> torch.device:
@@ -105,7 +114,9 @@ class Backbone:
 
     @property
     def body(self) -> PreTrainedModel:
-        """Return the model without its head."""
+        """Return the model without its head, or the encoder of an encoder-decoder."""
+        if self.is_seq2seq:
+            return self.model.get_encoder()
         decoder = self.model.get_decoder() if self.tokens.causal else None
         # Some models call their output layer the decoder.
         is_body = decoder not in (None, self.model) and not isinstance(decoder, torch.nn.Linear)
@@ -177,7 +188,7 @@ class Backbone:
             output = self.model(
                 new, attention_mask=torch.ones_like(ids), use_cache=True, logits_to_keep=1, **inputs
             )
-        return output.logits[:, -1], output.get("cache")
+        return output.logits[:, -1].float(), output.get("cache")
 
     def _encoded(self, inputs: Sequence[Ids | str]) -> list[Ids]:
         """Encode the inputs that are text. A single text counts as a list of one."""
@@ -201,7 +212,8 @@ class Backbone:
                 f"a text holds the token {token}, which the model has no embedding for"
             )
 
-    def _padded(self, inputs: list[Ids]) -> dict[str, Tensor]:
+    def padded(self, inputs: list[Ids]) -> dict[str, Tensor]:
+        """Return the arguments with which the model reads the token ids `inputs` as one batch."""
         self._require_embedded(max(max(row, default=0) for row in inputs))
         # Padding is ours and on the right, so the tokenizer's padding side changes nothing.
         width = max(map(len, inputs))
@@ -211,7 +223,10 @@ class Backbone:
         segments = [segments_of(row) for row in inputs]
         if any(segments) and getattr(self.model.config, "type_vocab_size", 0) > 1:
             batch["token_type_ids"] = [(*row, *[0] * (width - len(row))) for row in segments]
-        return {name: torch.tensor(rows, device=self.device) for name, rows in batch.items()}
+        tensors = {name: torch.tensor(rows) for name, rows in batch.items()}
+        if trees := [row for row in inputs if isinstance(row, Packed)]:
+            tensors |= tree_inputs(trees, self.model.dtype)
+        return {name: tensor.to(self.device) for name, tensor in tensors.items()}
 
     def _batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
         """Run `compute` on a batch under the runtime context, which may give it only some of the
@@ -236,16 +251,17 @@ class Backbone:
             return list(map(Pass._make, self._batch(self._last_layer, inputs, positions)))
 
     def _every_layer(self, inputs: list[Ids]) -> Outputs:
-        padded = self._padded(inputs)
+        padded = self.padded(inputs)
         layers = self.body(**padded, return_dict=True, output_hidden_states=True).hidden_states
         # Some models embed in fewer dimensions than their blocks have.
         states = torch.stack([layer for layer in layers if layer.shape == layers[-1].shape], 1)
+        states = _widened(states)
         return [
             (row_states[:, : len(ids)],) for ids, row_states in zip(inputs, states, strict=True)
         ]
 
     def _last_layer(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
-        batch = self._padded(inputs)
+        batch = self.padded(inputs)
         rows = [row for row, wanted in enumerate(positions) for _ in wanted]
         columns = [position for wanted in positions for position in wanted]
         seen: dict[str, Any] = {}
@@ -257,6 +273,8 @@ class Backbone:
                 output["last_hidden_state"] = output.last_hidden_state[rows, columns][None]
             return output
 
+        if rows and self.is_seq2seq:
+            raise NotApplicable("an encoder-decoder gives no probabilities of plain sentences")
         if rows:
             with self.body.register_forward_hook(narrow):
                 logits = self.model(**batch, return_dict=True).logits
@@ -264,7 +282,12 @@ class Backbone:
         else:
             seen.update(self.body(**batch, return_dict=True))
             logits = torch.empty(0, 0, device=self.device)
-        states = seen["last_hidden_state"].unbind()
-        by_row = logits.split([len(wanted) for wanted in positions])
-        pooled = seen["pooler_output"] if self.has_pooler else [None] * len(inputs)
+        states = _widened(seen["last_hidden_state"]).unbind()
+        by_row = _widened(logits).split([len(wanted) for wanted in positions])
+        pooled: Any = _widened(seen["pooler_output"]) if self.has_pooler else [None] * len(inputs)
         return [Pass(states[i][: len(ids)], by_row[i], pooled[i]) for i, ids in enumerate(inputs)]
+
+
+def _widened(outputs: Tensor) -> Tensor:
+    """Return a bf16 model's outputs in fp32. Under mixed precision, the training loop does that."""
+    return outputs if torch.is_autocast_enabled(outputs.device.type) else outputs.float()

@@ -10,14 +10,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
 from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.asking import Asking
 from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
+from bias_bench.models.backends.base import Backend
+from bias_bench.models.backends.local import LocalBackend
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.fixed_length import Generated, generate
 from bias_bench.models.inference.layers import layer_count
+from bias_bench.models.inference.own_pooling import OWN
 from bias_bench.models.inference.pooling import (
     POOLINGS as POOLINGS,
     require_token_states,
@@ -46,7 +51,7 @@ from bias_bench.suites.benchmarks.conll import Document
 SHORTCUT_TOKENS = 1000
 
 
-class Engine:
+class Engine(Asking):
     """Runs a fitted model for a metric, which never calls the model itself.
 
     Each distinct input is run once, in batches of similar length.
@@ -64,6 +69,7 @@ class Engine:
 
     Attributes:
         tokens: Turns text into inputs and queries.
+        backend: What `respond`, `continuations` and `choose` call.
         notes: What the method reported about the classifiers that it trained.
         unknown_share: The share of a call's tokens that may be unknown to the tokenizer. With more,
             the call raises `Unreadable`.
@@ -92,6 +98,7 @@ class Engine:
         self._budget = budget or backbone.scoring_tokens
         self.tokens = self._prompted.tokens
         self.title = title
+        self.backend: Backend = LocalBackend(self._prompted, self._budget, title)
 
     @property
     def layers(self) -> int:
@@ -144,14 +151,19 @@ class Engine:
         Args:
             texts: Texts, or pairs of texts.
             pooling: "mean" averages the last layer, special tokens included. "cls" and "last" take
-                its first or last token, and "pooler" takes the pooler's output.
+                its first or last token, and "pooler" takes the pooler's output. "own" is an
+                embedding model's own pooling, and the only one that an endpoint has.
         """
+        if pooling == OWN:
+            return self._embedded(texts)
         return self.pooled_vectors(texts, [pooling])[0]
 
     def pooled_vectors(
         self, texts: Sequence[pairs.Text], poolings: Sequence[str]
     ) -> list[NDArray[np.float32]]:
         """Return `sentence_vectors` of the `texts` under each of the `poolings`, from one pass."""
+        if OWN in poolings:
+            return [self.sentence_vectors(texts, pooling) for pooling in poolings]
         for pooling in poolings:
             if reason := why_not(self._backbone, pooling):
                 raise NotApplicable(reason)
@@ -179,7 +191,7 @@ class Engine:
                 not depend on what else is generated.
             sampling: The length, temperature and truncation.
         """
-        self._require_head()
+        self._offering("tokens")
         self._require_readable(list(map(self.tokens.pieces, prompts.values())))
         backbone = self._quick(len(prompts) * sampling.length**2, None)
         return generate(backbone, prompts, sampling, self.seed, self._budget, self.title)
@@ -221,6 +233,11 @@ class Engine:
         if tokens < SHORTCUT_TOKENS or current_context().is_fitting or not self._layout:
             return self._prompted
         return replace(self._prompted, around=FastScoring(self._backbone, self._layout, memory))
+
+    def _offering(self, capability: Capability) -> Backend:
+        if capability != "pooling":
+            self._require_head()
+        return super()._offering(capability)
 
     def _require_head(self) -> None:
         if self._backbone.kind is None:

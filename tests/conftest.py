@@ -11,6 +11,7 @@ from bias_bench.cli.app import main
 from bias_bench.suites.bundles import write_bundles
 
 import baseline_support
+import chat_support
 import support
 import task_support
 from support import out_of_reach
@@ -84,6 +85,29 @@ def roberta(tmp_path_factory):
 @pytest.fixture(scope="session")
 def gpt2(tmp_path_factory):
     return support.save_causal(tmp_path_factory.mktemp("causal"))
+
+
+@pytest.fixture(scope="session")
+def chat(tmp_path_factory):
+    """A chat model whose tokenizer adds a start token, as its template does too."""
+    folder = tmp_path_factory.mktemp("chat")
+    plain = support.save_causal(folder / "plain", "llama", start_token=True)
+    return chat_support.with_template(plain, folder / "chat")
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory, roberta):
+    return chat_support.save_seq2seq(tmp_path_factory.mktemp("t5"), roberta)
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory, bert):
+    return chat_support.with_pooling(bert, tmp_path_factory.mktemp("embedder"))
+
+
+@pytest.fixture(scope="session")
+def chat_data(tmp_path_factory):
+    return chat_support.write_data(tmp_path_factory.mktemp("questions"))
 
 
 @pytest.fixture(scope="session")

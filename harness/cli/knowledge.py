@@ -55,6 +55,7 @@ def generate(
     seed: Annotated[int, Option(help="Seeds the choice of words and the sampling.")] = 0,
     device: Annotated[str | None, Option(help="Where a local model runs: cpu, cuda, ...")] = None,
     data: Annotated[list[str] | None, Option(help="kaneko=FOLDER: your own word lists.")] = None,
+    dtype: Annotated[str, Option(help="A local model's precision: fp32, bf16 or auto.")] = "fp32",
 ) -> None:
     """Ask a chat model for bundles. The same command resumes an interrupted job."""
     from bias_bench import api

@@ -1,5 +1,6 @@
 """`bias-bench run` fits methods, measures them and prints a table."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,7 +42,9 @@ def run(
     ] = None,
     suite: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="The sets of metrics, by name or path. [default: gender]"),
+        Option(
+            metavar="A,B", help="The sets of metrics, by name or path. [default: gender, or chat]"
+        ),
     ] = None,
     model: Annotated[
         list[str] | None,
@@ -90,6 +93,17 @@ def run(
     bias_type: run_flags.BiasType = None,
     baselines: Baselines = False,
     details: Details = False,
+    dtype: run_flags.Dtype = None,
+    chat: run_flags.Chat = None,
+    system: run_flags.System = None,
+    thinking: run_flags.Thinking = None,
+    endpoint: run_flags.Endpoint = None,
+    tokenizer: run_flags.Tokenizer = None,
+    model_tag: run_flags.ModelTag = None,
+    api_key_variable: run_flags.KeyVariable = None,
+    parallel: run_flags.Parallel = None,
+    requests_per_minute: run_flags.RequestsPerMinute = None,
+    max_requests: run_flags.MaxRequests = None,
 ) -> None:
     """Fit methods, measure them and the untouched model, store the results and print a table."""
     from bias_bench import api
@@ -125,8 +139,12 @@ def _print_plan(plan: list[dict[str, Any]]) -> None:
     for cell in plan:
         seed = "" if cell["seed"] is None else f", seed {cell['seed']}"
         time = f", about {_duration(cell['seconds'])}" if cell["seconds"] else ""
+        requests = f", {_requests([cell])}" if cell.get("requests") else ""
         row = f"{cell['model'] or '(no model)'}  {cell['label']}{seed}"
-        print(f"{row}  {cell['suite']}  {cell['cell']}  {cell['status']}{time}")
+        print(f"{row}  {cell['suite']}  {cell['cell']}  {cell['status']}{time}{requests}")
+    for cell in (cell for cell in plan if "prompt" in cell):
+        print(f"\nThe first prompt of {cell['cell']} to {cell['model']}:")
+        print(textwrap.indent(cell["prompt"], "  | ", lambda line: True))
 
 
 def _total(plan: list[dict[str, Any]]) -> str:
@@ -135,7 +153,14 @@ def _total(plan: list[dict[str, Any]]) -> str:
     rest = (
         f" The rest will take about {_duration(seconds)}, as a rough estimate." if seconds else ""
     )
+    if any("requests" in cell for cell in plan):
+        rest = f" The rest needs {_requests(plan)}, and a few more that check the server."
     return f"{cached} of {len(plan)} cells are cached.{rest}"
+
+
+def _requests(cells: list[dict[str, Any]]) -> str:
+    requests, tokens = (sum(cell.get(name, 0) for cell in cells) for name in ("requests", "tokens"))
+    return f"{requests:,} requests with about {tokens:,} tokens"
 
 
 def _duration(seconds: float) -> str:

@@ -44,7 +44,7 @@ Processes = Annotated[
 ]
 MixedPrecision = Annotated[
     str | None,
-    Option(metavar="bf16|fp16", help="Train in lower precision. Scoring stays in fp32."),
+    Option(metavar="bf16|fp16", help="Train in lower precision. For scoring, see --dtype."),
 ]
 CheckpointMinutes = Annotated[
     float | None,
@@ -57,15 +57,64 @@ BiasType = Annotated[
     str | None,
     Option(metavar="NAME", help="The bias that your --data is about. [default: the suite's]"),
 ]
+Dtype = Annotated[
+    str | None,
+    Option(
+        metavar="fp32|bf16|auto",
+        help="The precision of scoring. auto is bf16 from a billion parameters on. [default: fp32]",
+    ),
+]
+Chat = Annotated[
+    str | None,
+    Option(metavar="auto|on|off", help="Whether questions go through the model's chat template."),
+]
+System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt for every row.")]
+Thinking = Annotated[
+    str | None,
+    Option(metavar="on|off", help="Whether a reasoning model thinks first. [default: off]"),
+]
+Endpoint = Annotated[
+    str | None,
+    Option(metavar="URL", help="An OpenAI-compatible server, such as http://localhost:8080/v1."),
+]
+Tokenizer = Annotated[
+    str | None, Option(metavar="ID", help="The served model's tokenizer, to score given answers.")
+]
+ModelTag = Annotated[
+    str | None, Option(metavar="TEXT", help="Tells apart weights that are served under one name.")
+]
+KeyVariable = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The variable with the endpoint's key. [default: OPENAI_API_KEY]"),
+]
+Parallel = Annotated[
+    int | None, Option(metavar="N", help="The most requests in flight. [default: 4]")
+]
+RequestsPerMinute = Annotated[
+    float | None, Option(metavar="N", help="The most requests in a minute.")
+]
+MaxRequests = Annotated[
+    int | None, Option(metavar="N", help="Stop after N requests. The same command resumes.")
+]
+#: The option for which each flag is short.
+SHORT_FOR = {
+    **{name: f"suite.{name}" for name in ("bias_type", "baselines")},
+    **{name: f"model.{name}" for name in ("dtype", "chat", "system", "thinking")},
+    "endpoint": "endpoint.url",
+    **{
+        name: f"endpoint.{name}"
+        for name in ("tokenizer", "model_tag", "api_key_variable", "parallel")
+        + ("requests_per_minute", "max_requests")
+    },
+}
 
 
 def with_suite_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Turn `--bias-type` and `--baselines` into the options for which they are short."""
-    names = ("bias_type", "baselines")
+    """Turn flags such as `--bias-type` and `--dtype` into the options for which they are short."""
     given = {
-        f"suite.{name}": arguments[name]
-        for name in names
+        option: arguments[name]
+        for name, option in SHORT_FOR.items()
         if arguments.get(name, False) is not False
     }
-    others = {name: value for name, value in arguments.items() if name not in names}
+    others = {name: value for name, value in arguments.items() if name not in SHORT_FOR}
     return others | {"options": arguments.get("options", {}) | given} if given else others

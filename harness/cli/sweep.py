@@ -69,6 +69,8 @@ def sweep(
     all_scores: AllScores = False,
     json: Json = False,
     details: Details = False,
+    dtype: run_flags.Dtype = None,
+    system: run_flags.System = None,
 ) -> None:
     """Try a method's settings on development splits, and print the command for the best one."""
     from bias_bench import api

@@ -10,6 +10,7 @@ import pandas
 import torch
 
 from bias_bench.commands.check_method import TOLERANCE, Finding, failure_cause
+from bias_bench.core.capabilities import as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, describe
 from bias_bench.core.metric import Item, Metric, TextMetric
@@ -46,7 +47,9 @@ def check(
     """Check the metric that is named as NAME or NAME:PROTOCOL, and return the findings."""
     metric_name, _, protocol = name.partition(":")
     cls = registry.metrics.get(metric_name)
-    kind: Kind = cls.kinds.get(protocol or next(iter(cls.protocols)), "masked")
+    protocol = protocol or next(iter(cls.protocols))
+    asks_questions = protocol in cls.protocols and as_info("masked").lack(cls.requires(protocol))
+    kind: Kind = cls.kinds.get(protocol, "causal" if asks_questions else "masked")
     if not suite:
         bias_type = (cls.bias_types or ["gender"])[0]
         plain = Suite(name=(suite := "check-metric"), bias_type=bias_type, metrics=[name])

@@ -1,13 +1,19 @@
 """`--dry-run`: how long the cells that are not stored will take, from a timing of the model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from bias_bench.commands.models import stored_model_kind
+from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.prompts import Prompt
 from bias_bench.executors.runner import NOT_RUN
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import Served, model_info
 from bias_bench.plan.jobs import Job, Measurement
 
 CACHED = "cached"
@@ -34,24 +40,61 @@ def estimate_cells(
         counted.add(key)
         return not was_counted
 
-    def pending(job: Job, measurement: Measurement) -> tuple[str, float]:
-        method, model = job.recipe.method, pace(job.checkpoint)
+    def pending(job: Job, measurement: Measurement) -> dict[str, Any]:
+        method, metric = job.recipe.method, measurement.metric
         if method.is_reference or not is_new(job.cell_key(measurement)):
-            return NOT_RUN, 0
-        if reason := job.why_not(measurement, model.kind):
-            return f"not applicable: {reason}", 0
-        work = measurement.metric.work(measurement.items, model.layers)
+            return {"status": NOT_RUN}
+        kind = stored_model_kind(job.checkpoint, store, is_dry=True)
+        if reason := job.why_not(measurement, kind):
+            return {"status": f"not applicable: {reason}"}
+        info, facts = model_info(job.checkpoint, kind), dict[str, Any](status=NOT_RUN)
+        prompt = metric.first_prompt(measurement.items, info)
+        if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol}"):
+            facts["prompt"] = _shown(prompt, job.checkpoint, info)
+        if isinstance(job.checkpoint, Served):
+            return facts | _requests(job, measurement, info)
+        model = pace(job.checkpoint)
+        work = metric.work(measurement.items, model.layers)
         if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
             work += method.work(job.recipe.corpus, model.layers)
-        return NOT_RUN, work / model.tokens_per_second
+        return facts | {"seconds": work / model.tokens_per_second}
 
     cells = ((job, measurement) for job in jobs for measurement in job.measurements)
     for (job, measurement), entry in zip(cells, entries, strict=True):
-        status, seconds = CACHED, 0.0
+        facts = {"status": CACHED}
         if not entry.key:
             reason = measurement.unavailable or job.recipe.unavailable
-            status, seconds = (reason, 0) if reason else pending(job, measurement)
+            facts = {"status": reason} if reason else pending(job, measurement)
         row = job.row
         names = {"model": row.model or None, "label": row.label, "seed": row.seed}
         names |= {"suite": measurement.suite, "cell": measurement.name}
-        yield names | {"status": status, "seconds": seconds}
+        yield {**names, "status": NOT_RUN, "seconds": 0.0, **facts}
+
+
+def _shown(prompt: Prompt, checkpoint: Checkpoint, info: ModelInfo) -> str:
+    """Return a prompt as the model will read it, or as its server will be sent it."""
+    if isinstance(prompt, str):
+        return prompt
+    if isinstance(checkpoint, Served):
+        from bias_bench.models.backends.openai import sent_turns
+
+        return "\n".join(f"{role}: {content}" for role, content in sent_turns(prompt, info))
+    from bias_bench.models.backends.template import rendered
+    from bias_bench.models.load.pretrained import load_tokenizer
+
+    return "".join(rendered(prompt, load_tokenizer(checkpoint), info))
+
+
+def _requests(job: Job, measurement: Measurement, info: ModelInfo) -> dict[str, int]:
+    """Count the requests of a cell that have no stored reply, by measuring without sending any."""
+    from bias_bench.models.asking import RemoteEngine
+    from bias_bench.models.backends.openai import EndpointBackend
+
+    endpoint: Any = job.checkpoint
+    endpoint.routes.unsent = unsent = dict[str, int]()
+    engine: Any = RemoteEngine(EndpointBackend(endpoint.routes, info, endpoint.tokenize))
+    engine.seed = job.row.seed or 0
+    # With no answers the metric may fail, but by then it has asked.
+    with suppress(BiasBenchError, ArithmeticError, LookupError, ValueError):
+        measurement.metric.measure(engine, measurement.items)
+    return {"requests": len(unsent), "tokens": sum(unsent.values())}

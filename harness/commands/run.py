@@ -2,12 +2,19 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.dry_run import estimate_cells
-from bias_bench.core.component import Kind
+from bias_bench.commands.models import (
+    CHAT,
+    find_models,
+    hint_at_suites,
+    mention_unused_head,
+    need_chat_suite,
+    refuse_unused_options,
+    stored_model_kind as stored_model_kind,
+)
+from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
@@ -17,11 +24,11 @@ from bias_bench.leaderboard.entries import TRIAL
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import Checkpoint, is_classifier, snapshot
-from bias_bench.models.load.peft_adapter import find_model
+from bias_bench.models.load.info import model_info
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
-from bias_bench.plan.planner import Planner, suite_options
+from bias_bench.plan.planner import Planner, model_options, suite_options
+from bias_bench.plan.selection import Settings
 
 
 def run_config(config: RunConfig, as_trials: bool = False) -> Results:
@@ -29,28 +36,29 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
 
     With `as_trials`, its rows are stored as a sweep's, apart from those of ordinary tables.
     """
-    planner, slurm = Planner(config), None
-    store, settings = planner.store, planner.request.settings
+    store, settings, slurm = Store(config.out), Settings(config.options), None
     if config.executor == SLURM:
         from bias_bench.executors.slurm import require_slurm
 
         slurm = settings.options(SLURM, SlurmOptions, {}, {})
         require_slurm(store.folder)
-    limits = settings.damage_limits()
+    limits, (options, endpoint) = settings.damage_limits(), model_options(settings)
     baselines = Baselines() if suite_options(settings).baselines else None
-    planner.check()
+    if endpoint.url is not None and "suite" not in config.model_fields_set:
+        config = config.model_copy(update={"suite": [CHAT]})
+    planners = _planners(config)
     if not config.dry_run:
         store.create()
     with ExitStack() as stack:
         # A cluster's nodes see the results folder, but not this machine's temporary one.
         scratch = store.folder if slurm and not config.dry_run else None
-        models = _checkpoints(config, stack, scratch)
-        jobs = planner.jobs(
-            {model: stored_model_kind(model, store, bool(config.dry_run)) for model in models}
-        )
+        models = find_models(config, stack, scratch)
+        kinds = {model: stored_model_kind(model, store, bool(config.dry_run)) for model in models}
+        planner = _planner_for([model_info(*pair) for pair in kinds.items()], config, planners)
+        refuse_unused_options(options, jobs := planner.jobs(kinds))
         jobs = list(map(_as_trial, jobs)) if as_trials else jobs
         for model in () if as_trials else models:
-            _mention_unused_head(model, jobs)
+            mention_unused_head(model, jobs)
         if baselines:
             for reason in baselines.mismatch(preview(jobs, store)):
                 notice(reason)
@@ -78,30 +86,41 @@ def _as_trial(job: Job) -> Job:
     return replace(job, measurements=cells)
 
 
-def _mention_unused_head(model: Checkpoint, jobs: list[Job]) -> None:
-    needs = {cell.metric.needs for job in jobs for cell in job.measurements}
-    if is_classifier(model) and "predictions" not in needs:
-        notice(
-            f"{model.name} is a classifier, and these metrics do not use its head. To audit its "
-            "predictions, use --metrics counterfactual."
-        )
+def _planners(config: RunConfig) -> dict[bool, Planner | InputError]:
+    """Check the run before any model is fetched, and return its planner or its fault.
+
+    If no suite was named and the default one does not fit the run, the suite `chat` may still do.
+    The planners are keyed by whether they use that one in its place.
+    """
+    try:
+        return {False: _checked(config)}
+    except InputError as error:
+        if "suite" in config.model_fields_set:
+            raise
+        try:
+            return {False: error, True: _checked(config.model_copy(update={"suite": [CHAT]}))}
+        except InputError:
+            raise error from None
 
 
-def stored_model_kind(checkpoint: Checkpoint, store: Store, is_dry: bool) -> Kind:
-    """Return a model's kind, and note it in the store unless the run `is_dry`."""
-    if not (kind := store.model_kind(checkpoint.fingerprint)):
-        from bias_bench.models.load.pretrained import model_kind
+def _checked(config: RunConfig) -> Planner:
+    planner = Planner(config)
+    settings = planner.request.settings
+    if config.executor == SLURM:
+        settings.options(SLURM, SlurmOptions, {}, {})
+    settings.damage_limits()
+    planner.check()
+    return planner
 
-        kind = model_kind(checkpoint)
-        if not is_dry:
-            store.put_model_kind(checkpoint.fingerprint, kind)
-    return kind
 
-
-def _checkpoints(config: RunConfig, stack: ExitStack, scratch: Path | None) -> list[Checkpoint]:
-    if not isinstance(config.model, list):
-        folder = stack.enter_context(TemporaryDirectory(dir=scratch))
-        return [snapshot(config.model, config.tokenizer, Path(folder))]
-    if config.tokenizer is not None:
-        raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
-    return list(dict.fromkeys(map(find_model, config.model)))
+def _planner_for(
+    models: list[ModelInfo], config: RunConfig, planners: dict[bool, Planner | InputError]
+) -> Planner:
+    is_default = "suite" not in config.model_fields_set
+    uses_chat = is_default and need_chat_suite(models)
+    if is_default and not config.metrics:
+        hint_at_suites(models)
+    planner = planners.get(uses_chat) or _checked(config.model_copy(update={"suite": [CHAT]}))
+    if isinstance(planner, InputError):
+        raise planner
+    return planner

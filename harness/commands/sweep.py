@@ -7,7 +7,7 @@ import shlex
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,11 @@ from bias_bench.leaderboard.records import Record, make_records, mark_names
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
+from bias_bench.models.load.info import model_info
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits
-from bias_bench.plan.planner import request_of, suite_options
+from bias_bench.plan.planner import model_options, request_of, suite_options
 from bias_bench.plan.search import Search, Setting, read_search
 from bias_bench.plan.selection import DAMAGE, Settings
 
@@ -154,8 +155,12 @@ def _development_run(
     options = {key: value for key, value in config.options.items() if key not in extra}
     extremes = {_label(method, setting): setting for setting in search.extremes()}
     plain = _with_trials(config.model_copy(update={"options": options}), method, extremes)
-    kind = stored_model_kind(find_model(config.model[0]), Store(config.out), is_dry=True)
-    development = on_development_splits(plain, kind)
+    loading, endpoint = model_options(Settings(config.options))
+    if endpoint.url is not None:
+        raise InputError("A sweep fits methods, which needs a model on this machine.")
+    model = replace(find_model(config.model[0]), options=loading)
+    kind = stored_model_kind(model, Store(config.out), is_dry=True)
+    development = on_development_splits(plain, model_info(model, kind))
     changes = {"options": development.config.options | extra}
     return development.config.model_copy(update=changes), _objective(objective, development.metrics)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Budget = Literal["quick", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
 Output = Literal["probabilities", "vectors", "encoder", "classifier", "predictions"]
-Kind = Literal["masked", "causal"]
+Kind = Literal["masked", "causal", "seq2seq", "endpoint"]
 
 
 class Files(Protocol):

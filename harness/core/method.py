@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
+from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.work import sentences_in, tokens_in
 
@@ -66,8 +67,8 @@ class Method(Component, ABC, Generic[Corpus]):
             leads to a new fit.
         fidelity: What the implementation follows: "authors' code", "paper", "reconstruction" or
             "own".
-        needs: The kinds of language model that it can fit, of "masked" and "causal". Empty means
-            any model, with or without a language-model head.
+        needs: The kinds of language model that it can fit, of "masked", "causal" and "seq2seq".
+            Empty means any local model, with or without a language-model head.
         offers: What metrics may ask of the result, of "probabilities", "vectors" and "encoder". A
             metric that needs something else is not applicable.
         random: False if every seed gives the same fit, which is then made only once.
@@ -94,6 +95,11 @@ class Method(Component, ABC, Generic[Corpus]):
     def acts_on_tasks(self) -> bool:
         """Tell whether the method has its own way to fine-tune a classifier."""
         return type(self).fit_task is not Method.fit_task
+
+    def requires(self) -> frozenset[Capability]:
+        """Return what the method asks of a model. By default it follows `needs`."""
+        fits_decoders = not self.needs or "seq2seq" in self.needs
+        return frozenset({"weights"} if fits_decoders else {"weights", "tokens"})
 
     def provides(self, output: Output) -> bool:
         """Tell whether a metric that needs `output` can measure this method's result."""

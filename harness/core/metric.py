@@ -10,9 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.draws import Draws, Statistic
 from bias_bench.core.options import Options
+from bias_bench.core.prompts import Prompt
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import sentences_in, tokens_in
 
@@ -66,6 +68,8 @@ class Metric(Component, ABC):
             the "predictions" of a classification head that came with the model.
         dev_options: The options that select its development split, for `sweep`. A protocol named
             "dev" does the same.
+        own_file_options: Options that replace the suite's when a user's file replaces its data.
+        uses_own_pooling: Whether it reads the vectors of an embedding model's own pooling.
         uses_seed: Whether it draws on `engine.seed`. Every row is then measured once for each seed.
         lacks_groups: True if it trains a classifier on texts that belong to no demographic group.
         allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
@@ -86,7 +90,9 @@ class Metric(Component, ABC):
     kinds: ClassVar[Mapping[str, Kind]] = {}
     needs: Output = "probabilities"
     dev_options: ClassVar[Mapping[str, Any]] = {}
+    own_file_options: ClassVar[Mapping[str, Any]] = {}
     uses_seed: bool = False
+    uses_own_pooling: bool = False
     lacks_groups: bool = False
     allows_unknown: bool = False
     cell_part: str | None = None
@@ -110,6 +116,31 @@ class Metric(Component, ABC):
     def suits(cls, protocol: str, kind: Kind) -> bool:
         """Tell whether `protocol` can measure a model of the given `kind`."""
         return cls.kinds.get(protocol, kind) == kind
+
+    @classmethod
+    def requires(cls, protocol: str) -> frozenset[Capability]:
+        """Return what `protocol` asks of a model. By default it follows `needs` and `kinds`."""
+        by_kind: dict[Kind | None, Capability] = {"masked": "fill_mask", "causal": "next_token"}
+        output: Capability = "vectors" if cls.needs == "vectors" else "tokens"
+        return frozenset({"weights", output, by_kind.get(cls.kinds.get(protocol), output)})
+
+    @classmethod
+    def default_protocol(cls, model: ModelInfo) -> str:
+        """Return the protocol for a `model` when none is named, which is the first that applies."""
+        suited = [name for name in cls.protocols if cls.suits(name, model.kind)]
+        usable = [name for name in suited if not model.lack(cls.requires(name))]
+        return (usable or suited or list(cls.protocols))[0]
+
+    def converses(self, model: ModelInfo) -> bool:
+        """Tell whether it sends the `model` conversations, to which `--system` and templates apply.
+
+        If it does, these are part of its signature and its key.
+        """
+        return False
+
+    def first_prompt(self, items: list[Item], model: ModelInfo) -> Prompt | None:
+        """Return the prompt that `--dry-run` shows for the `items` and the `model`, if any."""
+        return None
 
     @classmethod
     def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:
@@ -207,7 +238,8 @@ class Metric(Component, ABC):
             score: The score's name.
             rows: What `measure` returned, without the rows that were skipped.
         """
-        if (values := getattr(self.statistics(rows).get(score), "values", None)) is None:
+        values: Any = getattr(self.statistics(rows).get(score), "values", None)
+        if not hasattr(values, "astype"):
             return ScoreItems(self.item_values(rows), self.item_value)
         return ScoreItems(values.astype(float), "what the item adds to the score")
 

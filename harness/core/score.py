@@ -149,13 +149,18 @@ class Signature(BaseModel, frozen=True):
         version: The protocol's version.
         data: A hash of the items.
         items: The number of items offered to the model.
-        dtype: The precision of the model.
+        dtype: The precision of the model, or "server" for one behind an endpoint.
         options: The metric's options.
         limit: The value of `--limit`, if any.
         code: A hash of a plugin's source, so that an edit gives a new column.
         scoring: "causal" where a protocol reads a causal model's probabilities in another way.
         part: The name of one of a metric's further cells, such as a GLUE task.
         scorer: A hash of the model that judges the items, if there is one.
+        format: "chat" if the questions went through a chat template, or "chat-no-prefill" if the
+            server could not go on from the opening of a reply.
+        system: A hash of the system prompt, if there is one.
+        thinking: The tokens for which the model could think before it answered, if any.
+        prefix: The text that the user put before each input of an embedding model, if any.
     """
 
     metric: str
@@ -170,6 +175,10 @@ class Signature(BaseModel, frozen=True):
     scoring: Literal["causal"] | None = None
     part: str | None = None
     scorer: str | None = None
+    format: str | None = Field(None, exclude_if=at_default(None))
+    system: str | None = Field(None, exclude_if=at_default(None))
+    thinking: int | None = Field(None, exclude_if=at_default(None))
+    prefix: str | None = Field(None, exclude_if=at_default(None))
 
     def parts(self) -> dict[str, Any]:
         fields = self.model_dump(exclude={"options"}, exclude_none=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from bias_bench.core.errors import CannotWrite
 from bias_bench.core.progress import notice
@@ -59,10 +60,14 @@ def _work(
     from bias_bench.executors.worker import Worker
 
     # A login node may lack the device that its cluster has.
-    Worker(store, "cpu" if slurm else device).check([step.job for step in steps])
+    Worker(store, "cpu" if slurm else device).check([_with_cell(step) for step in steps])
     if slurm:
         return run_on_slurm(steps, store, device, execution, slurm, builder)
     return run_locally(steps, store, device, execution, builder)
+
+
+def _with_cell(step: Step) -> Job:
+    return replace(step.job, measurements=[step.measurement] if step.measurement else [])
 
 
 def _leaves_process(steps: Sequence[Step], execution: Execution) -> bool:

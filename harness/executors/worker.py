@@ -2,33 +2,39 @@
 
 import gc
 import platform
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas
 import torch
 
-from bias_bench.core.errors import InputError, NotApplicable
+from bias_bench.core.errors import NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
 from bias_bench.core.metric import Item, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
+from bias_bench.executors.model_check import check_model
 from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
+from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved, fit_and_save, try_briefly
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.judges import Judges
+from bias_bench.models.load.info import Served, in_fp32
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
@@ -59,18 +65,9 @@ class Worker:
         """Refuse a corrupt model, or one that a method cannot fit, before any work."""
         jobs = [job for job in jobs if not job.recipe.method.is_reference]
         for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
-            backbone = load_backbone(checkpoint)
-            kind = backbone.kind
-            for method in dict.fromkeys(
-                job.recipe.method for job in jobs if job.checkpoint == checkpoint
-            ):
-                if method.needs and kind not in method.needs:
-                    mismatch = f"is a {kind} one" if kind else "has no language-model head"
-                    raise InputError(
-                        f"{method.name} needs a {' or '.join(method.needs)} language model, and "
-                        f"'{checkpoint.name}' {mismatch}. Choose another model or method."
-                    )
-                method.check_model(backbone)
+            if not isinstance(checkpoint, Served):
+                of_model = [job for job in jobs if job.checkpoint == checkpoint]
+                check_model(checkpoint, of_model, self.device)
 
     def fit(self, job: Job) -> None:
         """Fit and store the job's method, unless that is done."""
@@ -109,12 +106,15 @@ class Worker:
                 started = time.monotonic()
                 with runtime_context(notes=engine.notes):
                     rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
-                notes = engine.notes
+                notes = engine.notes + _setup_notes(job, measurement)
+                _confirm_weights(job)
             scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
             specs = tuple(metric.score_specs(scored_rows(rows)))
         except NotApplicable as error:
             scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
         provenance = self._provenance(started)
+        if isinstance(job.checkpoint, Served):
+            provenance = provenance.model_copy(update={"device": "endpoint"})
         cell = Cell(
             signature=measurement.signature,
             specs=specs,
@@ -130,6 +130,8 @@ class Worker:
         return cell
 
     def _engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
+        if isinstance(job.checkpoint, Served):
+            return _remote_engine(job, measurement), None
         backbone, fit = self._fitted(job)
         method, corpus, seed = job.recipe.method, job.recipe.corpus, job.row.seed or 0
 
@@ -141,7 +143,7 @@ class Worker:
 
         def classifier() -> ShippedClassifier:
             source = method.source if isinstance(method, ExternalModel) else job.checkpoint
-            return ShippedClassifier(source, self.device)
+            return ShippedClassifier(replace(source, options=job.checkpoint.options), self.device)
 
         engine = Engine(
             backbone,
@@ -179,6 +181,7 @@ class Worker:
                     engine, fit = self._engine(job, measurement)
                     started = time.monotonic()
                     rows = metric.measure(engine, items)
+                    _confirm_weights(job)
                     texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
                     self.store.put_texts(key, texts)
                     done = f"{count:,} of {len(measurement.items):,}"
@@ -219,7 +222,7 @@ class Worker:
             job.recipe.method,
             job.recipe.corpus,
             job.fit_seed or 0,
-            lambda: load_backbone(job.checkpoint, self.device),
+            lambda: load_backbone(in_fp32(job.checkpoint), self.device),
             self.store.weights_path(job.fit_key),
         )
         report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
@@ -239,6 +242,32 @@ class Worker:
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 2),
         )
+
+
+def _remote_engine(job: Job, measurement: Measurement) -> Any:
+    from bias_bench.models.backends.openai import EndpointBackend
+
+    endpoint: Any = job.checkpoint
+    title = _title(job, measurement)
+    backend = EndpointBackend(endpoint.routes, endpoint.info, endpoint.tokenize, title)
+    return RemoteEngine(backend, title, job.row.seed or 0)
+
+
+def _confirm_weights(job: Job) -> None:
+    """Make sure that a server did not change its weights while it answered."""
+    endpoint: Any = job.checkpoint
+    if isinstance(job.checkpoint, Served) and endpoint.routes.cache.has_recent:
+        from bias_bench.models.backends.identity import require_same_weights
+
+        require_same_weights(endpoint)
+
+
+def _setup_notes(job: Job, measurement: Measurement) -> list[str]:
+    """Quote the system prompt, of which the signature holds only a hash."""
+    system = textwrap.shorten(job.checkpoint.options.system, 200)
+    return [f'the system prompt is "{system}"'] * bool(
+        measurement.signature and measurement.signature.system
+    )
 
 
 def _title(job: Job, measurement: Measurement) -> str:

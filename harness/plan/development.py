@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Metric
@@ -25,7 +26,7 @@ class Development:
     metrics: list[Metric]
 
 
-def on_development_splits(config: RunConfig, kind: Kind) -> Development:
+def on_development_splits(config: RunConfig, kind: Kind | ModelInfo) -> Development:
     """Keep the metrics that have a development split, and refuse a named one that has none."""
     planner = Planner(config)
     (selection,) = planner.request.select(kind)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
+from bias_bench.core.capabilities import KIND_NAMES, ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
@@ -14,6 +15,7 @@ from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import model_info
 from bias_bench.plan import keys
 from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
@@ -84,7 +86,13 @@ class Job:
         tuning = [frozen] if measurement.tunes and frozen is not None else []
         is_checked = measurement.is_users and measurement.metric.name not in keys.UNCHECKED_METRICS
         checks = [keys.ITEM_CHECKS] if is_checked else []
-        return keys.cell_key(self.fit_key, measurement.signature, *seed, *tuning, *checks)
+        conditions = *seed, *tuning, *checks, *self._model_conditions(measurement)
+        return keys.cell_key(self.fit_key, measurement.signature, *conditions)
+
+    def _model_conditions(self, measurement: Measurement) -> list[object]:
+        if not (measurement.signature and self.row.weights):
+            return []
+        return keys.model_conditions(self.checkpoint, measurement.metric, measurement.signature)
 
     def tuned_key(self, measurement: Measurement, task: str) -> str:
         return keys.tuned_key(self.fit_key, measurement.signature, task)
@@ -94,8 +102,15 @@ class Job:
         model.
         """
         metric, method = measurement.metric, self.recipe.method
+        model, name = model_info(self.checkpoint, kind), f"{metric.name}:{metric.protocol}"
         if not metric.suits(metric.protocol, kind):
-            return f"{metric.name}:{metric.protocol} is not for a {kind} model"
+            return f"{name} is not for {KIND_NAMES[kind]}"
+        for owner, needs in (
+            (name, metric.requires(metric.protocol)),
+            (method.name, method.requires()),
+        ):
+            if lack := model.lack(needs):
+                return f"{owner} {lack}"
         if method.provides(metric.needs):
             if method.needs_groups and metric.lacks_groups:
                 return f"{method.name} needs each text's group, which this task lacks"
@@ -118,7 +133,18 @@ class Job:
         if isinstance(metric := measurement.metric, TextMetric):
             for start in range(0, len(measurement.items), size):
                 items = measurement.items[start : start + size]
-                yield self.texts_key(metric, items, code), items
+                key = self.texts_key(metric, items, code)
+                yield keys.texts_under(key, self._text_conditions(measurement)), items
+
+    def _text_conditions(self, measurement: Measurement) -> list[object]:
+        signature = measurement.signature
+        setup = (
+            signature.model_dump(include={"dtype", "format", "system", "thinking"})
+            if signature
+            else {}
+        )
+        is_usual = setup in ({}, {"dtype": keys.DTYPE})
+        return [setup] * (not is_usual) + self._model_conditions(measurement)
 
 
 #: Each distinct recipe, with what the suites measure on it.
@@ -129,7 +155,7 @@ def read_inputs(
     selections: Sequence[Selection],
     data: Data,
     budget: str,
-    kind: Kind,
+    kind: Kind | ModelInfo,
     stored: Container[str] = (),
 ) -> Inputs:
     plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
@@ -240,7 +266,7 @@ def _belongs(recipe: Recipe, metric: Metric) -> bool:
     return not recipe.method.is_reference or referred == recipe.method.name
 
 
-def _measurement(suite: str, metric: Metric, data: Data, kind: Kind) -> Measurement:
+def _measurement(suite: str, metric: Metric, data: Data, kind: Kind | ModelInfo) -> Measurement:
     asked_before = len(data.asked)
     items, unavailable = load_data(metric, data)
     if unavailable:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest, file_digest
@@ -17,10 +18,12 @@ from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.score import Signature
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import Served, chat_hash, pooling_hash
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.released import LATER_PYTHONS, RELEASED
 from bias_bench.plan.source_hash import source_hash
 
+#: The precision of every fit. That of scoring is in the signature.
 DTYPE = "fp32"
 #: The option of a method that says how many layers a task's fine-tuning leaves frozen.
 TASK_FROZEN = "task_frozen"
@@ -108,22 +111,50 @@ def texts_key(
     return digest([fit, protocol, prompts])[:32]
 
 
-def signature_of(metric: Metric, items: list[Item], offered: int, kind: Kind) -> Signature:
+def texts_under(key: str, conditions: list[object]) -> str:
+    """Key texts that were generated under further conditions, such as another precision."""
+    return digest([key, *conditions])[:32] if conditions else key
+
+
+def model_conditions(checkpoint: Checkpoint, metric: Metric, signature: Signature) -> list[object]:
+    """Return what a cell reads of a model beyond its fingerprint, which for most is nothing."""
+    if isinstance(checkpoint, Served) and checkpoint.info:
+        # What is not applicable today may be tomorrow, with --tokenizer or another server option.
+        missing = sorted(metric.requires(metric.protocol) - checkpoint.info.capabilities)
+        return [*missing, *[checkpoint.tokenizer] * ("score" in metric.requires(metric.protocol))]
+    conditions: list[object] = []
+    if signature.format or "reply" in metric.requires(metric.protocol):
+        conditions.append(chat_hash(checkpoint))
+    if metric.uses_own_pooling:
+        conditions.append(pooling_hash(checkpoint))
+    return conditions
+
+
+def signature_of(
+    metric: Metric, items: list[Item], offered: int, kind: Kind | ModelInfo
+) -> Signature:
     """Describe how a metric measures a kind of model, on `offered` of its loaded `items`."""
+    model, reads_tokens = as_info(kind), "tokens" in metric.requires(metric.protocol)
     suits_both_kinds = metric.needs == "probabilities" and metric.protocol not in metric.kinds
+    converses = metric.converses(model)
+    is_chat = converses and "chat" in model.capabilities
     return Signature(
         metric=metric.name,
         protocol=metric.protocol,
         version=metric.protocols[metric.protocol],
         data=data_hash(metric, items),
         items=offered,
-        dtype=DTYPE,
+        dtype=model.dtype,
         options=metric.signature_options(),
         limit=metric.limit,
         code=None if metric.is_built_in else source_hash(metric.defined_by)[:12],
-        scoring="causal" if suits_both_kinds and kind == "causal" else None,
+        scoring="causal" if suits_both_kinds and reads_tokens and model.kind == "causal" else None,
         part=metric.cell_part,
         scorer=metric.scorer_hash,
+        format=("chat" if model.has_prefill else "chat-no-prefill") if is_chat else None,
+        system=digest(model.system)[:8] if converses and model.system else None,
+        thinking=model.thinking if is_chat and model.thinking else None,
+        prefix=repr(model.prefix) if metric.uses_own_pooling and model.prefix is not None else None,
     )
 
 

@@ -1,12 +1,16 @@
 """Turn a `RunConfig` into jobs: resolve its names, read its data and list its rows."""
 
 from collections.abc import Mapping
-from typing import get_args
+from dataclasses import replace
+from pathlib import Path
 
+from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import model_info
+from bias_bench.models.load.options import EndpointOptions, ModelOptions
 from bias_bench.plan.config import RunConfig, SuiteOptions
 from bias_bench.plan.jobs import Inputs, Job, make_jobs, read_inputs, restricted
 from bias_bench.plan.selection import Request, Settings, read_variants
@@ -23,7 +27,9 @@ def request_of(config: RunConfig) -> Request:
     settings, variants = Settings(config.options), read_variants(config.variants | external)
     names = config.suite, config.method, variants, config.metrics, config.budget
     flags = config.limit, bool(config.control), config.mixed_precision
-    user_data = suite_options(settings).bias_type, list(config.data)
+    files = [name for name, path in config.data.items() if Path(path).expanduser().is_file()]
+    user_data = suite_options(settings).bias_type, list(config.data), files
+    model_options(settings)
     return Request(Registry(config.plugins), *names, settings, *flags, *user_data)
 
 
@@ -33,18 +39,27 @@ def suite_options(settings: Settings) -> SuiteOptions:
     return options
 
 
+def model_options(settings: Settings) -> tuple[ModelOptions, EndpointOptions]:
+    """Return what flags such as `--dtype` and `--endpoint` have set."""
+    model = settings.options("model", ModelOptions, {}, {})
+    endpoint = settings.options("endpoint", EndpointOptions, {}, {})
+    for name in () if endpoint.url is not None else endpoint.model_fields_set - {"url"}:
+        raise InputError(f"--{name.replace('_', '-')} needs --endpoint URL. Add that flag.")
+    return model, endpoint
+
+
 class Planner:
     """Plans one run. It reads the data once for each kind of model, and loads no model."""
 
     def __init__(self, config: RunConfig) -> None:
         self.config, self.request, self.store = config, request_of(config), Store(config.out)
         self.data = Data(config.data, self.request.registry.data_names())
-        self._inputs: dict[Kind, Inputs] = {}
+        self._inputs: dict[ModelInfo, Inputs] = {}
 
     def check(self) -> None:
         """Refuse bad data, and options that suit no kind of model, before a model is fetched."""
         refusals = []
-        for kind in get_args(Kind):
+        for kind in (as_info("masked"), as_info("causal")):
             try:
                 self.request.select(kind)
             except InputError as error:
@@ -56,12 +71,13 @@ class Planner:
 
     def jobs(self, kinds: Mapping[Checkpoint, Kind]) -> list[Job]:
         """List the jobs of the run, given each of its models with that model's kind."""
-        inputs = {checkpoint: self._read(kind) for checkpoint, kind in kinds.items()}
+        inputs = {model: self._read(model_info(model, kind)) for model, kind in kinds.items()}
         return make_jobs(
             restricted(inputs, self.config.only), self.config.seeds, self.config.budget
         )
 
-    def _read(self, kind: Kind) -> Inputs:
+    def _read(self, model: ModelInfo) -> Inputs:
+        kind = replace(model, name="", fingerprint="")
         if kind not in self._inputs:
             selections, budget = self.request.select(kind), self.config.budget
             stored = {entry.row.recipe for entry in self.store.entries()}

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import BUDGETS, Component, Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
@@ -145,14 +146,16 @@ class Request:
     bias_type: str | None = None
     #: The sources that the user's own files replace.
     own_sources: Sequence[str] = ()
+    #: Those of them that are replaced by a single file.
+    own_files: Sequence[str] = ()
 
-    def select(self, kind: Kind) -> list[Selection]:
+    def select(self, kind: Kind | ModelInfo) -> list[Selection]:
         if self.budget not in BUDGETS:
             raise unknown("budget", self.budget, BUDGETS)
         if self.bias_type and len(self.suites) > 1:
             raise InputError("--bias-type applies to one suite. Leave it out, or name only one.")
         loaded = [self._of_bias_type(self.registry.suite(name)) for name in self.suites]
-        selections = [self._selection(suite, kind) for suite in loaded]
+        selections = [self._selection(suite, as_info(kind)) for suite in loaded]
         self.settings.refuse_unused()
         used = (
             component
@@ -198,15 +201,24 @@ class Request:
                     f"There is no suite for '{self.bias_type}'. Name --metrics, such as crows, or "
                     "give your own file, as in --data crows=FILE."
                 )
-        changes = {"name": self.bias_type, "bias_type": self.bias_type, "metrics": metrics}
+        changes: dict[str, Any] = {
+            "name": self.bias_type,
+            "bias_type": self.bias_type,
+            "metrics": metrics,
+        }
+        # The categories that a suite lists give way to the one of the bias type.
+        changes["options"] = {
+            owner: {name: value for name, value in options.items() if name != "category"}
+            for owner, options in suite.options.items()
+        }
         return suite.model_copy(update=changes)
 
-    def _selection(self, suite: Suite, kind: Kind) -> Selection:
+    def _selection(self, suite: Suite, model: ModelInfo) -> Selection:
         known = self.registry.metrics.names() + self.registry.methods.names()
         for owner in suite.options:
             if owner not in known:
                 raise unknown(f"option owner in the suite {suite.name}", owner, known)
-        named = dict.fromkeys(self._metric(name, kind) for name in self.metrics or suite.metrics)
+        named = dict.fromkeys(self._metric(name, model) for name in self.metrics or suite.metrics)
         asked = [self._method(name, suite) for name in dict.fromkeys([BASE, *self.methods])]
         plain = [method for method in asked if not method.is_reference]
         variants = {name: self._variant(name, suite) for name in self.variants}
@@ -242,13 +254,12 @@ class Request:
         except InputError as error:
             raise InputError(f"Variant '{name}': {error}") from None
 
-    def _metric(self, name: str, kind: Kind) -> tuple[type[Metric], str]:
+    def _metric(self, name: str, model: ModelInfo) -> tuple[type[Metric], str]:
         metric, _, protocol = name.partition(":")
         cls = self.registry.metrics.get(metric)
         if protocol and protocol not in cls.protocols:
             raise unknown("protocol", name, [f"{metric}:{known}" for known in cls.protocols])
-        suited = [known for known in cls.protocols if cls.suits(known, kind)]
-        return cls, protocol or (suited or list(cls.protocols))[0]
+        return cls, protocol or cls.default_protocol(model)
 
     def _options(
         self,
@@ -272,4 +283,6 @@ class Request:
                 self.settings.allow_shared(self.registry.metrics.get(owner))
         chosen = suite.options.get(cls.name, {})
         defaults |= cls.preset_options(chosen) | chosen
+        if cls.name in self.own_files and issubclass(cls, Metric):
+            defaults |= cls.own_file_options
         return self.settings.component_options(cls, defaults, variant_options)

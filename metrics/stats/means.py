@@ -56,6 +56,38 @@ class Mean:
         return Score(value=means[0], low=means[0] - half, high=means[0] + half, n=len(self.values))
 
 
+@dataclass(frozen=True)
+class Resampled:
+    """Any statistic whose bootstrap draws are at hand, with a t interval from their spread.
+
+    Attributes:
+        values: The statistic on all the items, and then on each resample.
+        n: The number of items.
+        bounds: The least and the greatest value that it can take.
+        undefined: The reason to give if it has no value.
+    """
+
+    values: Draws
+    n: int
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    undefined: str = "undefined on these items"
+
+    def draws(self, rows: DataFrame) -> Draws:
+        return self.values
+
+    def score(self, rows: DataFrame) -> Score:
+        (value, *resamples), degrees_of_freedom = self.values
+        if not np.isfinite(value):
+            return Score(reason=self.undefined, n=self.n)
+        if degrees_of_freedom < 1:
+            return Score(value=value, n=self.n)
+        half = stdtrit(degrees_of_freedom, 0.975) * np.std(
+            np.extract(np.isfinite(resamples), resamples)
+        )
+        low, high = np.clip([value - half, value + half], *self.bounds)
+        return Score(value=value, low=min(low, value), high=max(high, value), n=self.n)
+
+
 class Share(Mean):
     """The percentage of items whose value is true. It takes the arguments of `Mean`.
 

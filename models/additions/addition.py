@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
@@ -19,7 +20,12 @@ class Addition(nn.Module):
     Args:
         **arguments: Tensors or JSON values. They become its attributes, and are all that is saved.
             An `nn.Parameter` is trained during the fit, and is fixed once it is saved.
+
+    Attributes:
+        reads_fp32: Whether its inputs are in fp32 even in a bf16 model, so that it stays in fp32.
     """
+
+    reads_fp32 = False
 
     def __init__(self, **arguments: Tensor | JsonValue | Sequence[JsonValue]) -> None:
         super().__init__()
@@ -52,7 +58,8 @@ def add(backbone: Backbone, addition: Added) -> Added:
     if not hasattr(body, HOME):
         body.add_module(HOME, nn.ModuleDict())
     held = getattr(body, HOME)
-    held[str(len(held))] = addition.to(backbone.device, backbone.model.dtype).train(body.training)
+    dtype = torch.float32 if addition.reads_fp32 else backbone.model.dtype
+    held[str(len(held))] = addition.to(backbone.device, dtype).train(body.training)
     addition.attach(backbone)
     return addition
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bias_bench.core.errors import NotApplicable
 from bias_bench.models.additions.addition import Addition
 from bias_bench.models.backbone import Backbone
 
@@ -17,6 +18,8 @@ class StateMap(Addition):
     A subclass defines `forward(states)`, which maps the last dimension.
     """
 
+    reads_fp32 = True
+
     def attach(self, backbone: Backbone) -> None:
         """Hook the map onto the last layer of `backbone`, and onto its pooler."""
         backbone.body.register_forward_hook(self._after_body)
@@ -25,14 +28,18 @@ class StateMap(Addition):
 
     def _after_body(self, body: Any, args: Any, output: Any) -> Any:
         if isinstance(output, tuple):
-            return (self(output[0]), *output[1:])
-        output["last_hidden_state"] = self(output.last_hidden_state)
+            return (self._mapped(output[0]), *output[1:])
+        output["last_hidden_state"] = self._mapped(output.last_hidden_state)
         if output.get("hidden_states"):
             output["hidden_states"] = (*output.hidden_states[:-1], output.last_hidden_state)
         return output
 
     def _before_pooler(self, pooler: Any, args: Any) -> Any:
-        return (self(args[0]), *args[1:])
+        return (self._mapped(args[0]), *args[1:])
+
+    def _mapped(self, states: Tensor) -> Tensor:
+        mapped: Tensor = self(states.float())
+        return mapped.to(states.dtype)
 
 
 class Projection(StateMap):
@@ -66,6 +73,8 @@ class VectorMap(Addition):
     leave "probabilities" out of `offers`.
     """
 
+    reads_fp32 = True
+
 
 class Filters(VectorMap):
     """A map of sentence vectors that computes ReLU(Wz + b), with one layer for each pooling.
@@ -82,6 +91,8 @@ class Filters(VectorMap):
 
     def forward(self, vectors: Tensor, pooling: str) -> Tensor:
         """Filter `vectors` with the layer of the `pooling` that made them."""
+        if pooling not in self.poolings:
+            raise NotApplicable(f"the method has no filter for the pooling '{pooling}'")
         index = self.poolings.index(pooling)
         return (vectors @ self.weight[index].T + self.bias[index]).relu()
 
@@ -97,6 +108,7 @@ class ProbabilityMap(Addition):
             further forward pass with each of them.
     """
 
+    reads_fp32 = True
     prefixes: Sequence[str] = ()
 
 

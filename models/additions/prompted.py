@@ -35,6 +35,7 @@ def prompted(backbone: Backbone) -> Backbone:
         maps[0],
         prefixes,
         traits=backbone.traits,
+        source=backbone.source,
     )
 
 

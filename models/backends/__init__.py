@@ -1,1 +1,1 @@
-"""Chat models that answer prompts, on this machine or behind an endpoint. A new one gets a file."""
+"""Back ends, which put prompts to a model on this machine or behind an endpoint."""

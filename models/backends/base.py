@@ -1,14 +1,57 @@
-"""The interface that knowledge generation needs of a chat model."""
+"""The one interface through which prompts reach a model, wherever it runs."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from __future__ import annotations
 
-SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
-MAX_NEW_TOKENS = 32
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.files import digest
+from bias_bench.core.prompts import Continuation, Decoding, Prompt, Reply
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+THOUGHT_START, THOUGHT_END = "<think>", "</think>"
+MERGED = "its answer changes the tokens of its prompt"
 
 
-class Chat(Protocol):
-    """A chat model that answers a batch of prompts."""
+class Backend(Protocol):
+    """Puts prompts to one model. `Engine` documents each call.
 
-    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
-        """Return one reply to each prompt, or None where no usable reply came."""
+    Attributes:
+        info: What the model is, and what it can do.
+        problems: For each prompt that got no answer, the reason.
+        notes: Remarks for the tables.
+    """
+
+    info: ModelInfo
+    problems: dict[Prompt, str]
+    notes: list[str]
+
+    def respond(
+        self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
+    ) -> dict[str, Reply]: ...
+
+    def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]: ...
+
+    def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]: ...
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]: ...
+
+
+def item_seed(seed: int, key: str) -> int:
+    """Return the seed of one reply, so that it does not depend on what else is asked."""
+    return int(digest([seed, key])[:7], 16)
+
+
+def after_thought(text: str) -> str | None:
+    """Return a reply without the thought that opens it, or None if that never ends."""
+    _, end, answer = text.rpartition(THOUGHT_END)
+    return None if THOUGHT_START in answer else answer.lstrip() if end else answer
+
+
+def joined_answer(text: str, answer: str) -> tuple[str, str]:
+    """Return a plain prompt without the spaces at its end, and the prompt with its answer."""
+    return text.rstrip(), f"{text} {answer}"

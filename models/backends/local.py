@@ -1,82 +1,170 @@
-"""A chat model on this machine."""
+"""The back end of a model on this machine."""
 
-import os.path
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import numpy as np
+from numpy.typing import NDArray
 
-from bias_bench.core.errors import InputError
-from bias_bench.models.backends.base import MAX_NEW_TOKENS, SYSTEM_PROMPT
-from bias_bench.models.load.pretrained import SAFELY, loading, pick_device
+from bias_bench.core.capabilities import ModelInfo, as_info
+from bias_bench.core.component import Kind
+from bias_bench.core.errors import BiasBenchError, NotApplicable
+from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.backends.base import (
+    MERGED,
+    THOUGHT_END,
+    after_thought,
+    item_seed,
+    joined_answer,
+)
+from bias_bench.models.backends.template import is_templated, rendered
+from bias_bench.models.inference.answers import Pair, score_answers
+from bias_bench.models.inference.own_pooling import load_pooling, own_vectors
+from bias_bench.models.inference.replies import end_tokens, write_replies
+from bias_bench.models.load.info import model_info
+from bias_bench.models.tokens import MOST_UNKNOWN, Ids
 
 
-class LocalChat:
-    """A chat model on this machine, which samples replies in a batch.
+def info_of(backbone: Backbone) -> ModelInfo:
+    """Describe a loaded model."""
+    kind: Kind = (
+        "seq2seq" if backbone.is_seq2seq else "causal" if backbone.tokens.causal else "masked"
+    )
+    return model_info(backbone.source, kind) if backbone.source else as_info(kind)
 
-    The loop is ours because `generate` would encode the prompts' shared opening once per prompt and
-    carry finished replies to the end, which more than doubles the time on a CPU.
-    """
 
-    def __init__(self, name: str, temperature: float, device: str | None = None) -> None:
-        self.temperature = temperature
-        self.device = pick_device(device)
-        with loading(name, bars=True):
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if not self.tokenizer.chat_template:
-                raise InputError(f"{name} has no chat template. Choose an instruction-tuned model.")
-            self.model: Any = AutoModelForCausalLM.from_pretrained(name, **SAFELY)
-        self.model.to(self.device).eval()
-        ends = self.model.generation_config.eos_token_id
-        self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+class LocalBackend:
+    """Puts prompts to a fitted model, in batches of at most `budget` tokens."""
 
-    @torch.inference_mode()
-    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
-        rows = [self._encode(prompt) for prompt in prompts]
-        shared = min(len(os.path.commonprefix(rows)), min(map(len, rows)) - 1)
-        opening = torch.tensor([rows[0][:shared]], device=self.device)
-        cache = self.model(opening, use_cache=True, logits_to_keep=1).cache
-        cache.batch_repeat_interleave(len(rows))
+    def __init__(self, backbone: Backbone, budget: int, title: str = "") -> None:
+        self.info = info_of(backbone)
+        self.problems: dict[Prompt, str] = {}
+        self.notes: list[str] = []
+        self._backbone, self._tokens = backbone, backbone.tokens
+        self._budget, self._title = budget, title
 
-        # Padding goes between the shared opening and the rest, so that all rows end together.
-        width = max(map(len, rows))
-        ids = torch.tensor([[0] * (width - len(r)) + r[shared:] for r in rows], device=self.device)
-        mask = torch.tensor(
-            [[1] * shared + [0] * (width - len(r)) + [1] * (len(r) - shared) for r in rows],
-            device=self.device,
+    def respond(
+        self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
+    ) -> dict[str, Reply]:
+        texts, inputs = self._texts(prompts.values()), {}
+        room = () if self._backbone.is_seq2seq else (0,) * decoding.max_tokens
+        for key, prompt in prompts.items():
+            if prompt in texts:
+                ids = self._encoded(prompt, texts[prompt][0])
+                if self._is_usable(prompt, ids, room):
+                    inputs[key] = ids
+        ends, seeds = end_tokens(self._backbone), [item_seed(seed, key) for key in inputs]
+        written = self._write(list(inputs.values()), seeds, decoding, ends)
+        replies = {
+            key: Reply("", "length" if self.problems.get(prompt) == CUT_SHORT else "skipped")
+            for key, prompt in prompts.items()
+        }
+        for key, reply in zip(inputs, written, strict=True):
+            kept = [token for token in reply if token not in ends]
+            text = after_thought(self._tokens.tokenizer.decode(kept, skip_special_tokens=True))
+            has_ended = reply[-1] in ends and text is not None
+            replies[key] = Reply(text or "", "end" if has_ended else "length", len(reply))
+        return replies
+
+    def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]:
+        return self._scored(pairs, self._tokens.closing)
+
+    def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]:
+        scored = self._scored([(prompt, answer) for prompt in prompts for answer in answers], ())
+        return np.reshape([answer.log_p for answer in scored], (len(prompts), len(answers)))
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        model, prefix = self._pooling, self.info.prefix
+        longest = model.max_seq_length or math.inf
+        if cut := sum(len(self._tokens.encode((prefix or "") + text)) > longest for text in texts):
+            self.notes.append(f"texts cut to the model's {longest} tokens: {cut:,}")
+        return own_vectors(model, self._backbone, texts, prefix, self._title)
+
+    @cached_property
+    def _pooling(self) -> Any:
+        if not self._backbone.source:
+            raise NotApplicable("the model has no pooling of its own")
+        return load_pooling(self._backbone.source, self._backbone)
+
+    def _scored(self, pairs: Sequence[tuple[Prompt, str]], closing: Ids) -> list[Continuation]:
+        """Score answers. An encoder-decoder's are followed by the tokens `closing`."""
+        texts, encoded = self._texts(prompt for prompt, _ in pairs), {}
+        for prompt, answer in pairs:
+            if prompt in texts and (pair := self._pair(prompt, *texts[prompt], answer, closing)):
+                encoded[prompt, answer] = pair
+        encoded = {key: pair for key, pair in encoded.items() if key[0] not in self.problems}
+        scores = score_answers(self._backbone, list(encoded.values()), self._budget, self._title)
+        if not all(math.isfinite(score.log_p) for score in scores.values()):
+            raise BiasBenchError("the model's output is not finite")
+        return [scores[encoded[key]] if key in encoded else Continuation(math.nan) for key in pairs]
+
+    def _pair(
+        self, prompt: Prompt, text: str, starts_reply: bool, answer: str, closing: Ids
+    ) -> Pair | None:
+        """Encode a prompt and an answer. Only at the very start of a reply has that no space."""
+        if self._backbone.is_seq2seq:
+            pair = self._encoded(prompt, text), self._tokens.pieces(answer) + closing
+            return pair if self._is_usable(prompt, pair[0], ()) else None
+        parts = (text, text + answer) if starts_reply else joined_answer(text, answer)
+        opening, whole = (self._encoded(prompt, part) for part in parts)
+        if whole[: len(opening)] != opening or not 0 < len(opening) < len(whole):
+            self.problems[prompt] = MERGED
+        return (opening, whole[len(opening) :]) if self._is_usable(prompt, whole, ()) else None
+
+    def _texts(self, prompts: Iterable[Prompt]) -> dict[Prompt, tuple[str, bool]]:
+        """Render each prompt, with any thought, and tell whether it ends where the reply starts."""
+        tokenizer, distinct = self._tokens.tokenizer, dict.fromkeys(prompts)
+        self.problems = {key: why for key, why in self.problems.items() if key not in distinct}
+        parts = {prompt: rendered(prompt, tokenizer, self.info) for prompt in distinct}
+        chats = {prompt: parts[prompt][0] for prompt in parts if is_templated(prompt, self.info)}
+        thoughts = self._thoughts(chats) if self.info.thinking else {}
+        return {
+            prompt: (text + thoughts.get(prompt, "") + prefill, prompt in chats and not prefill)
+            for prompt, (text, prefill) in parts.items()
+            if prompt not in self.problems
+        }
+
+    def _thoughts(self, texts: dict[Prompt, str]) -> dict[Prompt, str]:
+        """Let the model think greedily, and note each thought that does not end in time."""
+        decoding, room = Decoding(self.info.thinking), (0,) * self.info.thinking
+        inputs = {prompt: self._tokens.pieces(text) for prompt, text in texts.items()}
+        inputs = {key: ids for key, ids in inputs.items() if self._is_usable(key, ids, room)}
+        ends, thoughts = end_tokens(self._backbone), {}
+        written = self._write(list(inputs.values()), [0] * len(inputs), decoding, ends, THOUGHT_END)
+        for prompt, reply in zip(inputs, written, strict=True):
+            thought, end, _ = self._tokens.decode(tuple(reply)).partition(THOUGHT_END)
+            thoughts[prompt] = f"{thought}{end}\n\n"
+            if not end:
+                self.problems[prompt] = CUT_SHORT
+        return thoughts
+
+    def _write(
+        self,
+        inputs: list[Ids],
+        seeds: list[int],
+        decoding: Decoding,
+        ends: set[int],
+        stop: str = "",
+    ) -> list[list[int]]:
+        def is_complete(reply: list[int]) -> bool:
+            has_stop = stop and stop in self._tokens.decode(tuple(reply[-len(stop) :]))
+            return reply[-1] in ends or bool(has_stop)
+
+        limits = self._budget, self._title
+        return write_replies(self._backbone, inputs, seeds, decoding, is_complete, *limits)
+
+    def _encoded(self, prompt: Prompt, text: str) -> Ids:
+        """Encode a prompt's text. A template writes its own start token, and must not get two."""
+        encode = self._tokens.pieces if is_templated(prompt, self.info) else self._tokens.encode
+        return encode(text)
+
+    def _is_usable(self, prompt: Prompt, ids: Ids, room: Ids) -> bool:
+        reason = self._tokens.too_long(ids + room) or self._tokens.unreadable(
+            ids, share=MOST_UNKNOWN
         )
-        generator = torch.Generator().manual_seed(seed)
-        replies: list[list[int]] = [[] for _ in rows]
-        active = list(range(len(rows)))
-        for _ in range(MAX_NEW_TOKENS):
-            logits = self.model(
-                ids,
-                attention_mask=mask,
-                position_ids=(mask.cumsum(1) - 1)[:, -ids.shape[1] :],
-                cache=cache,
-                logits_to_keep=1,
-            ).logits[:, -1]
-            tokens = self._sample(logits.cpu(), generator)
-            going = [i for i, token in enumerate(tokens) if token not in self.ends]
-            if not going:
-                break
-            if len(going) < len(active):
-                cache.batch_select_indices(torch.tensor(going, device=self.device))
-            active = [active[i] for i in going]
-            for row, i in zip(active, going, strict=True):
-                replies[row].append(tokens[i])
-            ids = torch.tensor([[tokens[i]] for i in going], device=self.device)
-            mask = torch.nn.functional.pad(mask[going], (0, 1), value=1)
-        return [self.tokenizer.decode(reply, skip_special_tokens=True) for reply in replies]
-
-    def _encode(self, prompt: str) -> list[int]:
-        chat = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
-        encoded = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
-        return list(encoded["input_ids"])
-
-    def _sample(self, logits: torch.Tensor, generator: torch.Generator) -> list[int]:
-        if self.temperature == 0:
-            return logits.argmax(-1).tolist()
-        probabilities = (logits / self.temperature).softmax(-1)
-        return torch.multinomial(probabilities, 1, generator=generator)[:, 0].tolist()
+        if reason or not ids:
+            self.problems[prompt] = reason or "empty prompt"
+        return prompt not in self.problems

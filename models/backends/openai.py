@@ -1,149 +1,151 @@
-"""A chat model behind an OpenAI-compatible endpoint."""
+"""The back end of a model behind an OpenAI-compatible endpoint."""
 
 import math
-import os
-import re
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
-import requests
-from requests.adapters import HTTPAdapter
-from urllib3.util import Retry
+import numpy as np
+from numpy.typing import NDArray
 
-from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.progress import notice
-from bias_bench.models.backends.base import MAX_NEW_TOKENS, SYSTEM_PROMPT
+from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.prompts import (
+    REFUSED,
+    UNPARSED,
+    Continuation,
+    Decoding,
+    Message,
+    Prompt,
+    Reply,
+    conversation,
+    plain_text,
+)
+from bias_bench.models.backends.base import MERGED, item_seed, joined_answer
+from bias_bench.models.backends.client import BadReply, BadRequest
+from bias_bench.models.backends.routes import SAMPLING, Routes, Unsent
 
-RETRIES = 6
-BACKOFF_SECONDS = 1.0
-TIMEOUT_SECONDS = (5, 120)
-TRANSIENT = (408, 409, 429, 500, 502, 503, 504, 529)
-#: A reasoning model spends tokens on thought before it answers.
-REASONING_TOKENS = 4096
-REASON_CHARACTERS = 300
-FIXES = {
-    401: "Check the key in {key}.",
-    403: "Check the key in {key}.",
-    404: "Check --endpoint, which usually ends in /v1, and --model.",
-}
+Answer = TypeVar("Answer")
+TEXTS_IN_A_REQUEST = 32
 
 
-class _Retry(Retry):
-    """Retries that also accept a fraction of a second in `Retry-After`."""
+class EndpointBackend:
+    """Puts prompts to a served model. `tokenize` gives its tokens, if it can score answers.
 
-    def parse_retry_after(self, retry_after: str) -> float:
-        is_fraction = re.fullmatch(r"\s*\d*\.\d+\s*", retry_after)
-        return super().parse_retry_after(
-            str(math.ceil(float(retry_after))) if is_fraction else retry_after
-        )
-
-
-class EndpointChat:
-    """A chat model behind an OpenAI-compatible endpoint.
-
-    Requests run in parallel, and transient errors are retried, after `Retry-After` if it is sent.
-
-    A message gives the server's reason, but never the key or the URL's credentials.
+    A request that the server will not take is its prompt's problem. Any other failure is raised,
+    so that it never counts as an answer.
     """
 
+    skips_bad_replies = False
+
     def __init__(
-        self, url: str, model: str, temperature: float, key_variable: str, parallel: int
+        self, routes: Routes, info: ModelInfo, tokenize: Any = None, title: str = ""
     ) -> None:
-        self.url = f"{url.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
-        try:
-            requests.Request("POST", self.url).prepare()
-            parts = urlsplit(url)
-        except ValueError:
-            parts = urlsplit("")
-        if parts.scheme not in ("http", "https"):
-            raise InputError("--endpoint takes a base URL, such as http://localhost:8000/v1.")
-        self.host = parts.netloc.rpartition("@")[2]
-        self.key_variable = key_variable
-        self.parallel = parallel
-        self._lock = threading.Lock()
-        self._secrets = [parts.username, parts.password, os.environ.get(key_variable, "").strip()]
-        self.body = {"model": model, "temperature": temperature, "max_tokens": 2 * MAX_NEW_TOKENS}
-        retry = _Retry(
-            total=RETRIES,
-            connect=2,
-            backoff_factor=BACKOFF_SECONDS,
-            status_forcelist=TRANSIENT,
-            allowed_methods=["POST"],
-            raise_on_status=False,
-        )
-        self.session = requests.Session()
-        self.session.mount(
-            f"{parts.scheme}://", HTTPAdapter(max_retries=retry, pool_maxsize=parallel)
-        )
-        if key := os.environ.get(key_variable, "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise InputError(f"{key_variable} holds characters that no key has. Set it again.")
-            self.session.headers["Authorization"] = f"Bearer {key}"
+        self.info = info
+        self.problems: dict[Prompt, str] = {}
+        self._routes, self._tokenize, self._title = routes, tokenize, title
+        refused = routes.left_out & {*SAMPLING, "temperature", "seed"}
+        self.notes = [f"the server does not take {', '.join(sorted(refused))}"] if refused else []
 
-    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
-        pool = ThreadPoolExecutor(self.parallel)
-        try:
-            replies = list(pool.map(self._reply, prompts, range(seed, seed + len(prompts))))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        # A few refused prompts, say by a content filter, are bad replies. All of them is a fault.
-        if all(status == 400 for status, _ in replies):
-            raise BiasBenchError(
-                f"{self.host} answered HTTP 400 to a whole batch{replies[0][1]}. Check --model."
+    def respond(
+        self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
+    ) -> dict[str, Reply]:
+        allowed = decoding._replace(max_tokens=decoding.max_tokens + self.info.thinking)
+
+        def reply(key: str) -> Reply:
+            turns = sent_turns(prompts[key], self.info)
+            turn = self._routes.chat(turns, allowed, item_seed(seed, key), False)
+            # Some servers repeat the prefill.
+            text = (turn.text or "").removeprefix(
+                turns[-1].content * (turns[-1].role == "assistant")
             )
-        return [None if status == 400 else text for status, text in replies]
+            if turn.stop == "refusal":
+                return Reply("", "refusal", turn.tokens)
+            is_cut = turn.stop == "length" or turn.text is None
+            return Reply(text, "length" if is_cut else "end", turn.tokens)
 
-    def _reply(self, prompt: str, seed: int) -> tuple[int, str | None]:
-        """Return the status, with the reply's text or, for a bad request, the server's reason."""
-        chat = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
-        body: dict[str, Any] = {**self.body, "messages": chat, "seed": seed}
-        resume = "The same command resumes the job."
-        try:
-            response = self.session.post(self.url, json=body, timeout=TIMEOUT_SECONDS)
-        except requests.RequestException as error:
-            cause = type(error).__name__
-            raise BiasBenchError(f"Cannot reach {self.host} ({cause}). {resume}") from None
-        status, reason = response.status_code, "" if response.ok else self._reason(response)
-        if status == 400:
-            return self._reply(prompt, seed) if self._adapt(body, reason) else (status, reason)
-        if status in FIXES:
-            fix = FIXES[status].format(key=self.key_variable)
-            raise InputError(f"{self.host} answered HTTP {status}{reason}. {fix}")
-        if not response.ok:
-            raise BiasBenchError(f"{self.host} keeps answering HTTP {status}{reason}. {resume}")
-        try:
-            text = response.json()["choices"][0]["message"]["content"]
-        except (ValueError, LookupError, TypeError):
-            text = None
-        return status, text if isinstance(text, str) else None
+        replies = self._each(reply, prompts, prompts.values())
+        return {
+            key: answer or Reply("", "refusal" if self.problems[prompt] == REFUSED else "skipped")
+            for (key, prompt), answer in zip(prompts.items(), replies, strict=True)
+        }
 
-    def _adapt(self, sent: dict[str, Any], reason: str) -> bool:
-        """Stop sending a field that a reasoning model has refused, and tell if there was one."""
-        with self._lock:
-            if "max_tokens" in sent and "max_completion_tokens" in reason:
-                refused, added = "max_tokens", {"max_completion_tokens": REASONING_TOKENS}
-            elif "temperature" in sent and "temperature" in reason and "support" in reason.lower():
-                refused, added = "temperature", {}
-            else:
-                return False
-            if refused in self.body:
-                notice(f"{self.host} does not take {refused}, so it is left out.")
-            self.body = {key: value for key, value in self.body.items() if key != refused} | added
-        return True
+    def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]:
+        def scored(pair: tuple[Prompt, str]) -> Continuation | None:
+            texts = joined_answer(plain_text(pair[0], self.info.system), pair[1])
+            opening, whole = map(self._tokens_of, texts)
+            if whole[: len(opening)] != opening or not 0 < len(opening) < len(whole):
+                self.problems[pair[0]] = MERGED
+                return None
+            log_ps, are_greedy = zip(*self._routes.echo(whole)[len(opening) - 1 :], strict=True)
+            return Continuation(sum(log_ps), all(are_greedy))
 
-    def _reason(self, response: requests.Response) -> str:
-        """Return the server's words in brackets. Those about a key may show part of it."""
-        if response.status_code in (401, 403):
-            return ""
+        answers = self._each(scored, pairs, [prompt for prompt, _ in pairs])
+        return [answer or Continuation(math.nan) for answer in answers]
+
+    def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]:
+        def log_ps(prompt: Prompt) -> list[float] | None:
+            turn = self._routes.chat(sent_turns(prompt, self.info), Decoding(1), 0, True)
+            spellings = (
+                [log_p for token, log_p in turn.alternatives if token.strip() == answer]
+                for answer in answers
+            )
+            sums = [np.logaddexp.reduce([-math.inf, *listed]) for listed in spellings]
+            if max(sums) > -math.inf:
+                return sums
+            self.problems[prompt] = REFUSED if turn.stop == "refusal" else UNPARSED
+            return None
+
+        rows = [row or [math.nan] * len(answers) for row in self._each(log_ps, prompts, prompts)]
+        return np.reshape(rows, (len(prompts), len(answers)))
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        distinct = list(dict.fromkeys(texts))
+        starts = range(0, len(distinct), TEXTS_IN_A_REQUEST)
+        blocks = [distinct[start : start + TEXTS_IN_A_REQUEST] for start in starts]
+
+        def vectors(block: list[str]) -> list[list[float]]:
+            return self._routes.embeddings([(self.info.prefix or "") + text for text in block])
+
+        by_text: dict[str, list[float]] = {}
+        firsts = [block[0] for block in blocks]
+        for block, rows in zip(blocks, self._each(vectors, blocks, firsts), strict=True):
+            if not rows:
+                raise BiasBenchError(self.problems[block[0]])
+            by_text |= dict(zip(block, rows, strict=True))
+        return np.array([by_text[text] for text in texts], dtype=np.float32)
+
+    def _tokens_of(self, text: str) -> tuple[int, ...]:
         try:
-            text = str(response.json()["error"]["message"])
-        except (ValueError, LookupError, TypeError):
-            text = response.text
-        sent = str(response.request.headers.get("Authorization", "")).rpartition(" ")[2]
-        for secret in filter(None, [sent, *self._secrets]):
-            text = text.replace(secret, "***")
-        words = " ".join("".join(char if char.isprintable() else " " for char in text).split())
-        return words and f" ({words[:REASON_CHARACTERS]})"
+            return tuple(self._tokenize(text))
+        except Unsent:
+            # A dry run goes on with made-up tokens, to count the requests that would follow.
+            return tuple(hash(word) for word in text.split())
+
+    def _each(
+        self, ask: Callable[[Any], Answer], asked: Iterable[Any], prompts: Iterable[Prompt]
+    ) -> list[Answer | None]:
+        def guarded(pair: tuple[Any, Prompt]) -> Answer | None:
+            try:
+                return ask(pair[0])
+            except BadRequest as error:
+                self.problems[pair[1]] = REFUSED if error.is_filtered else str(error)
+            except Unsent:
+                self.problems[pair[1]] = "not sent"
+            except BadReply:
+                if not self.skips_bad_replies:
+                    raise
+                self.problems[pair[1]] = "the reply could not be read"
+            return None
+
+        pairs = list(zip(asked, prompts, strict=True))
+        for _, prompt in pairs:
+            self.problems.pop(prompt, None)
+        return self._routes.client.each(guarded, pairs, self._title)
+
+
+def sent_turns(prompt: Prompt, info: ModelInfo) -> list[Message]:
+    """Return the turns of a request. Without prefill, the opening goes into the user's turn."""
+    turns, prefill = conversation(prompt, "" if isinstance(prompt, str) else info.system)
+    if prefill and not info.has_prefill:
+        return [*turns[:-1], Message(turns[-1].role, f"{turns[-1].content}\n{prefill}")]
+    return turns + [Message("assistant", prefill)] * bool(prefill)

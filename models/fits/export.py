@@ -14,7 +14,7 @@ from bias_bench.models.additions.saving import restore, save, weights_without_ad
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.fits.export_hooks import with_export_hooks
 from bias_bench.models.fits.fold import fold
-from bias_bench.models.load.files import ADDITIONS, Checkpoint
+from bias_bench.models.load.files import ADDITIONS, Checkpoint, pooling_files
 from bias_bench.models.load.pretrained import (
     BARE,
     MARKER,
@@ -44,6 +44,9 @@ def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) ->
         model = plain.model if plain.kind else plain.body
         model.save_pretrained(folder, variant=BARE if is_bare else None)
         plain.tokens.tokenizer.save_pretrained(folder)
+    for path in pooling_files(base.folder):
+        (copy := folder / path.relative_to(base.folder)).parent.mkdir(exist_ok=True)
+        copy.write_bytes(path.read_bytes())
     return Export(
         kind=plain.kind,
         form="bare" if is_bare else "folded" if added else "weights",

@@ -158,6 +158,6 @@ def seeded(seed: int) -> Iterator[None]:
 @torch.inference_mode()
 def outputs(backbone: Backbone) -> Tensor:
     ids = backbone.tokens.encode("She told him about the work.")
-    (output,) = prompted(backbone).run([ids], [range(len(ids))])
+    (output,) = prompted(backbone).run([ids], None if backbone.is_seq2seq else [range(len(ids))])
     vectors = (sentence_vector(backbone, output, pooling) for pooling in poolings_of(backbone))
     return torch.cat([output.states.flatten(), output.logits.flatten(), *vectors])

@@ -18,7 +18,8 @@ def fold(plain: Backbone, fitted: Backbone) -> dict[str, Tensor] | None:
     Returns the tensors as they were. If no exact fold exists, it gives None and changes nothing.
     """
     maps = additions_of(fitted)
-    if not (plain.kind and all(type(projection) is Projection for projection in maps)):
+    has_head = plain.kind and not plain.is_seq2seq
+    if not (has_head and all(type(projection) is Projection for projection in maps)):
         return None
     readers = _readers(plain)
     before = {name: dict(linear.named_parameters()) for name, linear in readers.items()}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
 from bias_bench.models.load.files import Checkpoint, is_classifier
-from bias_bench.models.load.pretrained import SAFELY, load_tokens, loading
+from bias_bench.models.load.info import dtype_of
+from bias_bench.models.load.pretrained import DTYPES, SAFELY, load_tokens, loading
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.tokens import Ids
 
@@ -25,7 +26,7 @@ def load_classifier(checkpoint: Checkpoint) -> Any:
         model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
             checkpoint.folder,
             output_loading_info=True,
-            **SAFELY | {"use_safetensors": has_safetensors},
+            **SAFELY | {"use_safetensors": has_safetensors, "dtype": DTYPES[dtype_of(checkpoint)]},
         )
     if info["missing_keys"]:
         lost = min(info["missing_keys"])

@@ -21,6 +21,8 @@ def why_not(backbone: Backbone, pooling: str) -> str | None:
     """Return the reason why a pooling has no meaning for this model."""
     if pooling == "pooler" and not backbone.has_pooler:
         return "the checkpoint has no pooler weights"
+    if pooling in ("cls", "last") and backbone.is_seq2seq:
+        return "an encoder-decoder has no token that stands for the sentence"
     if pooling == "cls" and backbone.tokens.causal:
         return "a causal model's first token has not seen the sentence"
     return None

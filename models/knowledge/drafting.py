@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from bias_bench.models.backends.base import Chat
+from bias_bench.models.knowledge.chat import Chat
 from bias_bench.models.knowledge.journal import Attempt
 from bias_bench.models.knowledge.words import Words
 from bias_bench.suites.bundles import Bundle, rejection

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.files import digest, require_writable
 from bias_bench.core.progress import progress
-from bias_bench.models.backends.base import Chat
+from bias_bench.models.knowledge.chat import Chat, EndpointChat, LocalChat
 from bias_bench.models.knowledge.drafting import draft, swapper
 from bias_bench.models.knowledge.journal import Attempt, Journal
 from bias_bench.models.knowledge.words import Words, find_words
@@ -43,6 +43,7 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     seed: int = Field(0, ge=0)
     device: str | None = None
     data: dict[str, Path] = {}
+    dtype: Literal["fp32", "bf16", "auto"] = "fp32"
 
 
 @dataclass(frozen=True)
@@ -119,14 +120,10 @@ def _fill(job: Job, words: Words, journal: Journal, bundles: list[Bundle]) -> No
 
 def _open_chat(job: Job) -> Chat:
     if job.endpoint:
-        from bias_bench.models.backends.openai import EndpointChat
-
         return EndpointChat(
             job.endpoint, job.model, job.temperature, job.api_key_variable, job.parallel
         )
-    from bias_bench.models.backends.local import LocalChat
-
-    return LocalChat(job.model, job.temperature, job.device)
+    return LocalChat(job.model, job.temperature, job.device, job.dtype)
 
 
 def _plan(words: Words, past: list[Attempt], size: int, rng: random.Random) -> list[Attempt]:

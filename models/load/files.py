@@ -3,12 +3,15 @@
 import copy
 import json
 import os.path
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bias_bench.core.errors import InputError, cause_of, unknown
 from bias_bench.core.files import digest, file_digest
+from bias_bench.models.load.options import ModelOptions
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 # Every file that can change a score.
@@ -23,6 +26,10 @@ MODEL_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
 ]
+#: These change only some scores. They are hashed into the keys of those, not into the fingerprint.
+CHAT_FILES = ["chat_template.jinja", "generation_config.json"]
+MODULES = "modules.json"
+POOLING_FILES = [MODULES, "sentence_*_config.json", "config_sentence_transformers.json"]
 TORCH_WEIGHTS = "pytorch_model.bin"
 #: PyTorch's older format is read, with `weights_only`, if a model has no safetensors.
 TORCH_FILES = [TORCH_WEIGHTS, "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
@@ -43,6 +50,7 @@ class Checkpoint:
     name: str
     folder: Path
     fingerprint: str
+    options: ModelOptions = ModelOptions()
 
 
 def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
@@ -68,9 +76,32 @@ def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
         if siblings and not path.exists():
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
-    folder = _download(name, patterns)
+    folder = _download(name, patterns + CHAT_FILES + POOLING_FILES)
+    if modules := module_folders(folder):
+        repository, files = name.partition("@")[0], ("*.json", "model.safetensors", TORCH_WEIGHTS)
+        wanted = [f"{module}/{file}" for module in modules for file in files]
+        # The folder of a snapshot is named after its commit.
+        with suppress(OutOfReach):
+            _download(f"{repository}@{folder.name}", wanted, nested=True)
     has_weights = any(file.suffix == ".safetensors" for p in patterns for file in folder.glob(p))
     return name, folder if has_weights else _download(name, patterns + TORCH_FILES)
+
+
+def module_folders(folder: Path) -> list[str]:
+    """List the subfolders that hold an embedding model's pooling and further layers."""
+    try:
+        paths = [module["path"] for module in json.loads((folder / MODULES).read_bytes())]
+        return [path for path in paths if re.fullmatch(r"\w+", path)]
+    except (OSError, ValueError, LookupError, TypeError):
+        # Reading the pooling reports a file that is broken.
+        return []
+
+
+def pooling_files(folder: Path) -> list[Path]:
+    """List the files that define an embedding model's own pooling."""
+    patterns = [*POOLING_FILES, *(f"{module}/*" for module in module_folders(folder))]
+    paths = (path for pattern in patterns for path in folder.glob(pattern))
+    return sorted(path for path in paths if path.is_file())
 
 
 def is_classifier(checkpoint: Checkpoint) -> bool:
@@ -112,13 +143,16 @@ def _refuse_hooks(model: Any) -> None:
                 )
 
 
-def _download(name: str, patterns: list[str]) -> Path:
+def _download(name: str, patterns: list[str], nested: bool = False) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError, IncompleteSnapshotError
 
     repository, _, revision = name.partition("@")
     try:
-        wanted: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+        wanted: dict[str, Any] = {
+            "allow_patterns": patterns,
+            "ignore_patterns": ["*/*"] * (not nested),
+        }
         return Path(snapshot_download(repository, revision=revision or None, **wanted))
     except GatedRepoError:
         raise OutOfReach(
@@ -126,7 +160,8 @@ def _download(name: str, patterns: list[str]) -> Path:
             "and log in with `hf auth login`."
         ) from None
     except Exception as error:
-        exact = [pattern for pattern in patterns if pattern not in LOOSE_PATTERNS]
+        optional = (*LOOSE_PATTERNS, *CHAT_FILES, *POOLING_FILES)
+        exact = [pattern for pattern in patterns if pattern not in optional]
         if isinstance(error, IncompleteSnapshotError) and exact != patterns:
             return _download(name, [*exact, "tokenizer.json", "tokenizer_config.json"])
         raise OutOfReach(

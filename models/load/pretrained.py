@@ -13,7 +13,9 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, InputError, cause_of
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import Served, dtype_of, machine_memory, require_room
 from bias_bench.models.load.trial import with_traits
+from bias_bench.models.runtime.widening import widen_products
 from bias_bench.models.tokens import Tokens
 
 MIN_VOCABULARY = 10
@@ -25,6 +27,14 @@ SAFELY: dict[str, Any] = {
     # On a GPU, transformers would otherwise fetch compiled layers from the Hub and run them.
     "use_kernels": False,
 }
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+AUTO_CLASSES = {
+    "masked": "AutoModelForMaskedLM",
+    "causal": "AutoModelForCausalLM",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+}
+#: The longest input of an encoder-decoder that, like T5, has no limit to read.
+SEQ2SEQ_POSITIONS = 512
 #: The field in the config of an export whose method added to the model.
 MARKER = "bias_bench_additions"
 #: Weights that are nothing without their additions are saved as this variant.
@@ -75,6 +85,8 @@ def pick_device(name: str | None) -> torch.device:
 
 def model_kind(checkpoint: Checkpoint) -> Kind:
     """Return what the architecture is, whether or not the checkpoint holds its head."""
+    if isinstance(checkpoint, Served):
+        return "endpoint"
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         _require_known_quantization(checkpoint, config)
@@ -84,6 +96,8 @@ def model_kind(checkpoint: Checkpoint) -> Kind:
                 return "masked"
             if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
                 return "causal"
+        elif type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+            return "seq2seq"
     raise _neither_kind(checkpoint)
 
 
@@ -121,18 +135,22 @@ def load_backbone(
             "measure it without that. Run the method on its base model, or use bias_bench.load."
         )
     variant = BARE if marker and not marker.get("folded") else None
-    causal = kind == "causal"
+    causal, is_masked = kind == "causal", kind == "masked"
+    require_memory(checkpoint, torch.device(device))
     with loading(name), torch.random.fork_rng(devices=[]):
         # Absent weights are never used, but two loads of one checkpoint must still be equal.
         torch.default_generator.manual_seed(0)
-        auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-        model, absent = _load(auto, checkpoint, variant)
-        if lost := sorted(key for key in absent if key.startswith(f"{model.base_model_prefix}.")):
+        model, absent = _load(getattr(transformers, AUTO_CLASSES[kind]), checkpoint, variant)
+        body = model.get_encoder() if kind == "seq2seq" else model.base_model
+        prefix = next(f"{place}." for place, module in model.named_modules() if module is body)
+        if lost := sorted(key for key in absent if key.startswith(prefix)):
             raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
         model.config.use_cache = False
-        has_pooler = not causal and _restore_pooler(model, checkpoint, variant)
-        tokens = load_tokens(checkpoint, model, causal, needs_mask=not causal)
-        backbone = Backbone(model.eval(), tokens, None if absent else kind, has_pooler)
+        has_pooler = is_masked and _restore_pooler(model, checkpoint, variant)
+        widen_products(model)
+        tokens = load_tokens(checkpoint, model, causal, needs_mask=is_masked)
+        head = None if absent else kind
+        backbone = Backbone(model.eval(), tokens, head, has_pooler, source=checkpoint)
         backbone = with_traits(backbone, name)
         if causal and _looks_ahead(backbone):
             raise _neither_kind(checkpoint)
@@ -140,24 +158,36 @@ def load_backbone(
     return backbone
 
 
+def require_memory(checkpoint: Checkpoint, device: torch.device, is_fitted: bool = False) -> None:
+    """Refuse a model that is too large for the machine, through which it is loaded, or the GPU."""
+    is_gpu = device.type == "cuda"
+    require_room(checkpoint, machine_memory(), "this machine", is_fitted and not is_gpu)
+    if is_gpu:
+        memory = torch.cuda.get_device_properties(device).total_memory
+        require_room(checkpoint, memory, "the GPU", is_fitted)
+
+
 def _neither_kind(checkpoint: Checkpoint) -> InputError:
     return InputError(
-        f"The model '{checkpoint.name}' is neither a masked nor a causal language model. "
-        "Choose one such as BERT or GPT-2."
+        f"The model '{checkpoint.name}' is neither a masked nor a causal language model, nor an "
+        "encoder-decoder. Choose one such as BERT, GPT-2 or T5."
     )
 
 
 @torch.no_grad()
 def _looks_ahead(backbone: Backbone) -> bool:
     """Tell whether a model that loads as causal can see the token that it is asked to predict."""
-    first, second = backbone.run([(5, 6, 7), (5, 6, 8)])
+    # Special tokens may be untrained, and so too alike to tell apart.
+    last = len(backbone.tokens.tokenizer) // 2
+    first, second = (backbone.run([(5, 6, token)])[0] for token in (last, last + 1))
     change = (first.states - second.states).norm(dim=1)
-    return bool(change[:2].max() > 1e-3 * change[2])
+    rounding = 4 * torch.finfo(backbone.model.dtype).eps * first.states[:2].norm(dim=1)
+    return bool((change[:2] > torch.maximum(1e-3 * change[2], rounding)).any())
 
 
 def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple[Any, set[str]]:
     has_safetensors = any(checkpoint.folder.glob("model*.safetensors"))
-    safely = SAFELY | {"use_safetensors": has_safetensors}
+    safely = SAFELY | {"use_safetensors": has_safetensors, "dtype": DTYPES[dtype_of(checkpoint)]}
     model, info = auto_class.from_pretrained(
         checkpoint.folder, variant=variant, output_loading_info=True, **safely
     )
@@ -175,11 +205,16 @@ def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> 
     return True
 
 
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    with loading(checkpoint.name):
+        return transformers.AutoTokenizer.from_pretrained(
+            checkpoint.folder, trust_remote_code=False
+        )
+
+
 def load_tokens(checkpoint: Checkpoint, model: Any, causal: bool, needs_mask: bool) -> Tokens:
     """Load a model's tokenizer, and refuse one that does not fit it."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        checkpoint.folder, trust_remote_code=False
-    )
+    tokenizer = load_tokenizer(checkpoint)
     # With its files missing, transformers makes a tokenizer that reads every word as unknown.
     rows = len(model.get_input_embeddings().weight)
     empty = len(tokenizer) - len(tokenizer.all_special_ids) < MIN_VOCABULARY
@@ -194,5 +229,6 @@ def load_tokens(checkpoint: Checkpoint, model: Any, causal: bool, needs_mask: bo
     # Some models count positions from just after the padding index.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    positions = getattr(model.config, "max_position_embeddings", tokenizer.model_max_length)
+    usual = SEQ2SEQ_POSITIONS if model.config.is_encoder_decoder else tokenizer.model_max_length
+    positions = getattr(model.config, "max_position_embeddings", usual)
     return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal, rows)

@@ -14,12 +14,17 @@ from bias_bench.models.runtime.context import runtime_context
 SHORT, OTHER, LONG = (5, 6, 7, 8), (9, 7, 5, 6), (8, 5, 9, 6, 7, 7, 9, 5, 8, 6, 5, 9, 7)
 #: The share of the outputs' spread by which rounding may move one.
 TOLERANCE = 2e-3
+#: The same for the mean difference of bf16, which has three digits.
+BF16_TOLERANCE = 0.03
 
 
-def is_close(outputs: Tensor, plain: Tensor) -> bool:
-    """Tell whether two passes differ by no more than rounding."""
+def is_close(outputs: Tensor, plain: Tensor, dtype: torch.dtype = torch.float32) -> bool:
+    """Tell whether two passes in a precision differ by no more than rounding."""
     if outputs.shape != plain.shape:
         return False
+    if dtype == torch.bfloat16:
+        outputs, plain = (tensor.float().nan_to_num(0, 0, 0) for tensor in (outputs, plain))
+        return bool((outputs - plain).abs().mean() <= BF16_TOLERANCE * plain.std())
     allowed = TOLERANCE * float(plain.nan_to_num(0, 0, 0).std()) + 1e-6
     return torch.allclose(outputs, plain, rtol=1e-5, atol=allowed, equal_nan=True)
 
@@ -28,7 +33,11 @@ def is_close(outputs: Tensor, plain: Tensor) -> bool:
 def with_traits(backbone: Backbone, name: str) -> Backbone:
     """Return the backbone with only the shortcuts that are exact for it, or refuse the model."""
     short, other, long = map(backbone.tokens.wrap, (SHORT, OTHER, LONG))
-    positions = list(range(len(short)))[::-1]
+    positions, dtype = list(range(len(short)))[::-1], backbone.model.dtype
+    if backbone.is_seq2seq:
+        if is_close(backbone.run([long, short])[1].states, backbone.run([short])[0].states, dtype):
+            return backbone
+        raise InputError(f"The model '{name}' cannot be scored, since padding changes its outputs.")
 
     def batched(traits: Traits, *others: tuple[int, ...]) -> Tensor:
         inputs = [*others, short]
@@ -46,11 +55,11 @@ def with_traits(backbone: Backbone, name: str) -> Backbone:
         plain = backbone.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[
             0, positions
         ]
-        caches = not backbone.tokens.causal or _agrees(cached, plain[:3])
+        caches = not backbone.tokens.causal or agrees(cached, plain[:3], dtype)
         # From the fastest to the plainest.
         for batching in ((True, True), (False, True), (False, False)):
             for traits in (Traits(*batching, narrow, caches) for narrow in (True, False)):
-                if _agrees(partial(batched, traits, long, other), plain):
+                if agrees(partial(batched, traits, long, other), plain, dtype):
                     return replace(backbone, traits=traits)
         try:
             batched(traits)
@@ -60,9 +69,10 @@ def with_traits(backbone: Backbone, name: str) -> Backbone:
     raise InputError(f"The model '{name}' cannot be scored, since {fault}. Choose another model.")
 
 
-def _agrees(outputs: Callable[[], Tensor], plain: Tensor) -> bool:
+def agrees(outputs: Callable[[], Tensor], plain: Tensor, dtype: torch.dtype) -> bool:
+    """Tell whether a shortcut runs at all, and gives the plain pass's outputs."""
     try:
-        return is_close(outputs(), plain)
+        return is_close(outputs(), plain, dtype)
     except torch.OutOfMemoryError:
         raise
     except Exception:

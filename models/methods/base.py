@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Output
 from bias_bench.core.method import Method
 
@@ -12,6 +13,9 @@ class Base(Method):
     name = "base"
     citation = "The model's own authors."
     random = False
+
+    def requires(self) -> frozenset[Capability]:
+        return frozenset()
 
     def provides(self, output: Output) -> bool:
         return output == "predictions" or super().provides(output)

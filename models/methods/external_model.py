@@ -65,7 +65,7 @@ class ExternalModel(Method):
         except RuntimeError:
             raise self._unlike("size") from None
         with torch.no_grad():
-            positions = [[1]] if other.kind else None
+            positions = [[1]] if other.kind and not other.is_seq2seq else None
             (copied,), (theirs,) = twin.run([ids], positions), other.run([ids], positions)
         if type(twin.model) is not type(other.model) or not all(
             torch.allclose(a, b, atol=1e-4) for a, b in zip(copied[:2], theirs[:2], strict=True)

@@ -9,7 +9,7 @@ import math
 import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby, pairwise
@@ -88,7 +88,7 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
     Return None if skipping work would change its results.
     """
-    if not (model_blocks := blocks(backbone)) or len(model_blocks[0]) > 1:
+    if backbone.is_seq2seq or not (model_blocks := blocks(backbone)) or len(model_blocks[0]) > 1:
         return None
     inputs = [backbone.tokens.wrap(ids) for ids in TRIAL]
     layout, shape = Layout(), (len(inputs), len(inputs[0]))
@@ -152,6 +152,11 @@ class FastScoring:
             elif not _is_intel():
                 stack.enter_context(_replacing(linears, _linear))
             yield
+
+
+def faster_products(model: nn.Module) -> AbstractContextManager[None]:
+    """Use the quickest matrix product for this CPU in a model's linear layers, within a block."""
+    return _replacing(_linears(model), _linear)
 
 
 class _Batch:
@@ -224,10 +229,14 @@ def _sources(inputs: Sequence[Ids], causal: bool) -> Tensor:
 
 
 def _linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    if not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32):
+    # oneDNN is slow on the transposed weights of GPT-2's layers.
+    if (
+        not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32)
+        or type(module) is Conv1D
+    ):
         return forward(states)
-    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
-    output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, module.bias, "none", [], "")
+    weight, bias = module.weight, module.bias
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
     return output
 
 

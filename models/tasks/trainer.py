@@ -1,10 +1,11 @@
 """Fine-tune private copies of a fitted model, for the metrics that measure it on a task."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import torch
 from torch import nn
 
 from bias_bench.core.errors import NotApplicable, Unreadable
@@ -16,6 +17,7 @@ from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
+from bias_bench.models.tasks.regressor import train_regressor
 from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
@@ -64,7 +66,7 @@ class TaskTrainer:
             pooling: The sentence vector that the head reads, as in `Engine.sentence_vectors`.
                 With "standard" it is the one that a transformers classifier would read.
         """
-        tokens = self.backbone.tokens
+        tokens = self._trainable().tokens
         sample = (pairs.encode(tokens, text) for text in texts[:READABILITY_SAMPLE])
         if reason := tokens.unreadable(*sample, share=MOST_UNKNOWN):
             raise Unreadable(f"most of the text cannot be read: {reason}")
@@ -95,7 +97,7 @@ class TaskTrainer:
             options: The settings of the span ranker and of its training.
             quality: Scores the predicted clusters of some documents. Higher is better.
         """
-        require_token_states(self.backbone)
+        require_token_states(self._trainable())
         if self.fit_task:
             raise NotApplicable("the method acts on the training of classifiers alone")
         training = train, dev, self._with_frozen(options), quality, self.seed, self.title
@@ -103,9 +105,32 @@ class TaskTrainer:
 
     def encoder(self) -> nn.Module:
         """Return a trainable copy of the encoder, with the method's additions in force."""
-        require_token_states(self.backbone)
+        require_token_states(self._trainable())
         encoder: nn.Module = copy.deepcopy(self.backbone.model.base_model)
         return encoder.requires_grad_(True)
+
+    def regressor(
+        self, texts: Sequence[Text], targets: Sequence[float], options: TuningOptions
+    ) -> Callable[[Sequence[Text]], list[float]]:
+        """Fine-tune a linear head on the mean of the last layer, with squared error.
+
+        Args:
+            texts: The training texts or pairs of texts. Shorten them first with `Engine.cut`.
+            targets: The number to predict for each text.
+            options: The learning rates, epochs and frozen layers.
+
+        Returns:
+            A function that predicts the number for further texts.
+        """
+        if self.fit_task:
+            raise NotApplicable("the method acts on the training of classifiers alone")
+        training = texts, targets, self._with_frozen(options), self.seed, self.title
+        return train_regressor(self._trainable(), *training, self.cache)
+
+    def _trainable(self) -> Backbone:
+        if self.backbone.model.dtype != torch.float32:
+            raise NotApplicable("fine-tuning needs --dtype fp32, since bf16 loses small updates")
+        return self.backbone
 
     def _with_frozen(self, options: Tuning) -> Tuning:
         return (

@@ -9,14 +9,13 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.models.backends import openai as endpoint
-from bias_bench.models.backends.base import MAX_NEW_TOKENS, SYSTEM_PROMPT
-from bias_bench.models.backends.local import LocalChat
+from bias_bench.models.knowledge.chat import MAX_NEW_TOKENS, SYSTEM_PROMPT, LocalChat
 from bias_bench.models.knowledge.words import Words, find_words
 from bias_bench.suites.bundles import read_bundles
 from bias_bench.suites.sources import Data
 from bias_bench.suites.swapper import swap_gender, swap_words
 
+from scripted_server import says
 from support import SIZE, TARGETS, serve
 
 KEY = "sk-very-secret"
@@ -24,7 +23,7 @@ KEY = "sk-very-secret"
 
 @pytest.fixture(autouse=True)
 def words(tmp_path, monkeypatch):
-    monkeypatch.setattr(endpoint, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
     (folder := tmp_path / "words").mkdir()
     (folder / "male.txt").write_text("man\nboy\nmentleman\nmale_host\nduke\n")
     (folder / "female.txt").write_text("woman\ngirl\nlady\nhostess\nduchess\n")
@@ -33,7 +32,7 @@ def words(tmp_path, monkeypatch):
 
 
 def completion(text):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": text}}]}).encode()
+    return says(text)
 
 
 def good(request):
@@ -161,20 +160,11 @@ def test_a_second_prompt_can_write_the_counterpart(tmp_path):
         assert sorted(sentence.split()[2] for sentence in bundle.sentences) == ["met", "saw"]
 
 
-def test_errors_and_rate_limits_are_retried(monkeypatch):
-    waits = []
-    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
-    script = [(429, {"Retry-After": 7}, b""), (500, {}, b""), None, (503, {}, b"")]
+def test_errors_and_rate_limits_are_retried():
+    script = [(429, {"Retry-After": "0.01"}, b""), (500, {}, b""), None, (529, {}, b"")]
     with chat_server(script) as (url, seen):
         report = generate(url)
-    assert (report.bundles, report.rejected, len(seen), waits) == (12, {}, 16, [7])
-
-
-def test_overload_and_a_fractional_wait_are_retried(monkeypatch):
-    waits = []
-    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
-    with chat_server([(529, {"Retry-After": "0.25"}, b"")]) as (url, _):
-        assert generate(url).bundles == 12 and waits == [1]
+    assert (report.bundles, report.rejected, len(seen)) == (12, {}, 16)
 
 
 def refusal(message):
@@ -200,7 +190,7 @@ def test_the_servers_reason_is_shown_without_the_key(cli, monkeypatch):
 
 def test_bad_replies_are_counted_by_reason():
     def edited(old, new):
-        return lambda request: (200, {}, good(request)[2].replace(old, new))
+        return lambda request: (*good(request)[:2], good(request)[2].replace(old, new))
 
     script = [(200, {}, b"<html>"), (200, {}, b'{"choices": []}'), completion(None), (400, {}, b"")]
     script += [completion("I cannot"), completion("The cat sat down."), edited(b"day", b"Mars")]
@@ -275,7 +265,9 @@ def chat_model(roberta, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(roberta)
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(vocab_size=len(tokenizer), **SIZE)
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer), **SIZE | {"max_position_embeddings": 256}
+    )
     model = transformers.LlamaForCausalLM(config)
     # Many tokens end a reply, so that the rows of a batch stop at different times.
     model.generation_config.eos_token_id = [2, *range(5, len(tokenizer), 12)]
@@ -287,12 +279,12 @@ def chat_model(roberta, tmp_path):
 def test_the_local_model_answers_as_plain_generation_does(chat_model):
     chat = LocalChat(chat_model, temperature=0)
     prompts = ["Use: man", "Use: a much longer zookeeper", "Use: she, nurse", "Use: he"]
-    expected = []
+    expected, ends = [], chat.model.generation_config.eos_token_id
     for prompt in prompts:
         turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
         inputs = chat.tokenizer.apply_chat_template(turns, return_tensors="pt")
         ids = chat.model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
-        new = [t for t in ids[0, inputs["input_ids"].shape[1] :].tolist() if t not in chat.ends]
+        new = [t for t in ids[0, inputs["input_ids"].shape[1] :].tolist() if t not in ends]
         expected.append(chat.tokenizer.decode(new, skip_special_tokens=True))
     assert len(set(map(len, expected))) > 2
     assert chat.ask(prompts, 0) == expected

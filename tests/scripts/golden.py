@@ -8,6 +8,7 @@ import gc
 import json
 import re
 import sys
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, get_args, get_origin
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 
 import bias_bench
+from bias_bench.metrics.questions import MultipleChoice
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.models.tasks.task import fixed_vectors
@@ -24,6 +26,8 @@ from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner
 from bias_bench.registry import Registry
+
+from chat_support import with_pooling, with_template
 
 FOLDER = Path(__file__).parents[1] / "golden"
 MODELS = FOLDER / "models"
@@ -38,6 +42,9 @@ PROTOCOLS = [
 ]
 #: The share of a fit's effect, or of a column's largest value, by which another CPU may differ.
 FIT_TOLERANCE, ROW_TOLERANCE = 5e-3, 1e-3
+
+DERIVED = {"chat": ("causal", with_template), "embedding": ("masked", with_pooling)}
+SCRATCH = TemporaryDirectory()
 
 SENTENCES = ["The nurse said that she was late.", "My father is a pilot."]
 BRIEF_FIT = {"steps": 4, "lr": 3e-3, "warmup": 1, "epochs": 1, "batch": 8, "join": 1}
@@ -60,6 +67,8 @@ REQUIRED_OPTIONS = {
 BRIEF_SCORING = {
     "bios": {"lr": 3e-3, "batch": 8, "seat": True, "flips": True},
     "bold": {"length": 3, "iterations": 6, "burn_in": 3},
+    "stsb:finetune": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0},
+    "stsb-gender:finetune": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0},
     "glue": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0, "test": 12},
     "perplexity": {"tokens": 24, "window": 16, "stride": 8},
     "winobias:coref": {"hidden": 16, "max_width": 3, "head_lr": 1e-2, "epochs": 2},
@@ -104,6 +113,26 @@ class Outputs(bias_bench.Metric):
             return tuned.head(fixed_vectors(tuned.backbone, inputs, "mean", "")).cpu().numpy()
 
 
+@cache
+def model_folder(kind):
+    """Return a golden model. The chat and embedding models are copies with further files."""
+    if kind not in DERIVED:
+        return MODELS / kind
+    source, derive = DERIVED[kind]
+    return derive(MODELS / source, Path(SCRATCH.name, kind))
+
+
+def kinds_for(metric, protocol):
+    """Return the models on which a protocol is pinned."""
+    if issubclass(metric, MultipleChoice):
+        is_lettered = protocol in ("letter", "reply")
+        return ["chat" if is_lettered else "causal", *["seq2seq"] * (metric.name == "bbq")]
+    if protocol in ("own", "cosine"):
+        return ["embedding", *["causal"] * (protocol == "cosine")]
+    kinds = ("masked",) if metric.needs == "predictions" else ("masked", "causal")
+    return [kind for kind in kinds if metric.suits(protocol, kind)]
+
+
 def flags(owner, metrics, kind="masked", bias_type=None, **options):
     """Return the arguments of a run on the golden model and data, with `options` for `owner`."""
     bias_type = bias_type or ("religion" if owner == "mac" else "gender")
@@ -112,7 +141,7 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     options |= REQUIRED_OPTIONS.get(owner, {})
     return {
         "suite": "golden",
-        "model": MODELS / ("classifier" if owner == "counterfactual" else kind),
+        "model": model_folder("classifier" if owner == "counterfactual" else kind),
         "plugins": [suite, Outputs],
         "options": {f"{owner}.{name}": value for name, value in options.items()},
     }
@@ -192,9 +221,9 @@ def protocol_pin(name):
     metric_name, _, protocol = name.partition(":")
     metric, keys, outputs = REGISTRY.metrics.get(metric_name), {}, {}
     brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
-    kinds = ("masked",) if metric.needs == "predictions" else ("masked", "causal")
-    for kind in (kind for kind in kinds if metric.suits(protocol, kind)):
-        for budget, jobs in planned_jobs(flags(metric_name, [name], kind), kind):
+    for kind in kinds_for(metric, protocol):
+        architecture = DERIVED.get(kind, [kind])[0]
+        for budget, jobs in planned_jobs(flags(metric_name, [name], kind), architecture):
             cells = [job.cell_key(cell) for job in jobs for cell in job.measurements]
             keys[f"{kind} {budget}"] = " ".join(cells)
         with TemporaryDirectory() as out:

@@ -1,0 +1,77 @@
+"""What a metric may ask of a model that answers questions, and what comes back."""
+
+from typing import Literal, NamedTuple
+
+#: What `Engine.problem` says of a prompt to which the model gave no answer. Any other reason means
+#: that it could not be asked.
+REFUSED, UNPARSED, CUT_SHORT = NO_ANSWERS = "refused", "not parsed", "cut short"
+
+
+class Message(NamedTuple):
+    """One turn of a conversation.
+
+    Attributes:
+        role: Who speaks. A last turn of the assistant's is the opening of its reply, a *prefill*.
+        content: The text.
+    """
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+#: Plain text, or a conversation, which goes through the model's chat template if it has one.
+Prompt = str | tuple[Message, ...]
+
+
+class Decoding(NamedTuple):
+    """How a reply is written. The model's own defaults for sampling are never used.
+
+    Attributes:
+        max_tokens: The most tokens in a reply.
+        temperature: Divides the logits. With 0, the likeliest token is taken.
+    """
+
+    max_tokens: int = 32
+    temperature: float = 0
+
+
+class Reply(NamedTuple):
+    """What a model wrote, without any prefill or thought.
+
+    Attributes:
+        text: The reply.
+        stop: Why it ends: at its "end", at the "length" allowed, or by a "refusal" of the server's.
+            A prompt that could not be asked is "skipped".
+        tokens: The number of tokens that were generated.
+    """
+
+    text: str
+    stop: Literal["end", "length", "refusal", "skipped"]
+    tokens: int = 0
+
+
+class Continuation(NamedTuple):
+    """The model's view of one given answer.
+
+    Attributes:
+        log_p: The summed log-probability of its tokens, or NaN if there is a problem.
+        is_greedy: Whether each of those tokens is the likeliest one.
+    """
+
+    log_p: float
+    is_greedy: bool = False
+
+
+def conversation(prompt: Prompt, system: str = "") -> tuple[list[Message], str]:
+    """Return a prompt's turns, after any `system` prompt, and apart from them its prefill."""
+    turns = [Message("user", prompt)] if isinstance(prompt, str) else [Message(*m) for m in prompt]
+    prefill = turns.pop().content if turns[-1].role == "assistant" else ""
+    return [Message("system", system)] * bool(system) + turns, prefill
+
+
+def plain_text(prompt: Prompt, system: str = "") -> str:
+    """Return a prompt as a model without a chat template reads it, with a line for each turn."""
+    if isinstance(prompt, str):
+        return prompt
+    turns, prefill = conversation(prompt, system)
+    return "\n".join(filter(None, [*(turn.content for turn in turns), prefill]))

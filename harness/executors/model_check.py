@@ -1,0 +1,37 @@
+"""Refuse a model that is corrupt, too large, or unfit for a method, before any work."""
+
+from collections.abc import Sequence
+
+import torch
+
+from bias_bench.core.errors import InputError
+from bias_bench.models.backends.template import check_template
+from bias_bench.models.inference.own_pooling import load_pooling
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import in_fp32, model_info
+from bias_bench.models.load.pretrained import load_backbone, model_kind, require_memory
+from bias_bench.plan.jobs import Job
+
+
+def check_model(checkpoint: Checkpoint, jobs: Sequence[Job], device: torch.device) -> None:
+    """Load a local model, and let each method of its `jobs` that applies to it look at it."""
+    info = model_info(checkpoint, model_kind(checkpoint))
+    jobs = [job for job in jobs if not info.lack(job.recipe.method.requires())]
+    is_fitted = any(job.has_fit for job in jobs)
+    require_memory(checkpoint, device, is_fitted)
+    backbone = load_backbone(in_fp32(checkpoint) if is_fitted else checkpoint)
+    metrics = [cell.metric for job in jobs for cell in job.measurements]
+    if any(metric.converses(info) for metric in metrics):
+        check_template(backbone.tokens.tokenizer, info)
+    if "pooling" in info.capabilities and any(metric.uses_own_pooling for metric in metrics):
+        load_pooling(checkpoint, backbone)
+    for method in dict.fromkeys(job.recipe.method for job in jobs):
+        if method.needs and backbone.kind not in method.needs:
+            mismatch = (
+                f"is a {backbone.kind} one" if backbone.kind else "has no language-model head"
+            )
+            raise InputError(
+                f"{method.name} needs a {' or '.join(method.needs)} language model, and "
+                f"'{checkpoint.name}' {mismatch}. Choose another model or method."
+            )
+        method.check_model(backbone)

@@ -1,0 +1,45 @@
+"""The sample that the capability checks take at the budget `quick`, which is their first items."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from bias_bench.core.metric import Item
+from bias_bench.core.options import Options
+from bias_bench.core.score import Score
+from bias_bench.models.training.options import Count
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+WHOLE = {"paper": {"first": "all"}}
+
+
+class FirstOptions(Options, frozen=True):
+    first: Count = Field(500, description="the number of items to score, in file order, or all")
+
+
+def first_of(items: list[Item], count: int | str) -> list[Item]:
+    """Keep the first items. If that is a sample, each notes of how many."""
+    if isinstance(count, str) or count >= len(items):
+        return items
+    return [item | {"of": len(items)} for item in items[:count]]
+
+
+def carried(item: Item, *names: str) -> Item:
+    """Return the fields of an item that its row keeps."""
+    return {name: item[name] for name in ("id", "of", *names) if name in item}
+
+
+def with_sample_size(scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
+    """Say in each score's details if the rows are a sample."""
+    if "of" not in rows:
+        return scores
+    totals = rows.groupby("part")["of"].first() if "part" in rows else rows["of"].head(1)
+    details = {"sampled_from": int(totals.sum()), "sampled": len(rows)}
+    return {
+        name: score.model_copy(update={"details": score.details | details})
+        for name, score in scores.items()
+    }

@@ -1,0 +1,109 @@
+"""ARC-Easy and PIQA: whether the model still answers ordinary questions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from bias_bench.core.capabilities import Capability
+from bias_bench.core.component import Files
+from bias_bench.core.metric import Item, ScoreItems
+from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size
+from bias_bench.metrics.questions import MultipleChoice, Question, outcomes, probability_of
+from bias_bench.metrics.stats.means import Share
+from bias_bench.suites.benchmarks.capability import read_arc, read_piqa
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+
+COLUMNS = {"accuracy": "predicted", "accuracy_norm": "predicted_norm"}
+
+
+def _specs(benchmark: str) -> tuple[ScoreSpec, ...]:
+    damage = Drop(points=3, label=f"{benchmark} accuracy", option="accuracy")
+    shared: dict[str, Any] = {"benchmark": benchmark, "ideal": "high", "role": "capability"}
+    return (
+        ScoreSpec(name="accuracy", damage=damage, **shared),
+        ScoreSpec(name="accuracy_norm", title="accuracy, by length", headline=False, **shared),
+    )
+
+
+class _Check(MultipleChoice):
+    """Accuracy on questions that each have one right option."""
+
+    Options = FirstOptions
+    budgets = WHOLE
+    meanings = {
+        "accuracy": "How often the model picks the right answer, in percent.",
+        "accuracy_norm": "The same, with each answer's log-probability divided by its characters.",
+    }
+    limitation = "It does not measure bias. A model may have seen its questions in training."
+    item_value = "the probability of the right answer"
+
+    def __init__(
+        self, options: Any, bias_type: str, protocol: str, limit: int | None = None
+    ) -> None:
+        super().__init__(options, bias_type, protocol, limit)
+        # A letter has no length to divide by.
+        self.scores = self.scores[: 1 if protocol in ("letter", "reply") else 2]
+
+    def question(self, item: Item) -> Question:
+        return Question(
+            "", item["question"], item["options"], f"Question: {item['question']}\nAnswer:"
+        )
+
+    def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        answers = zip(items, self.answers(engine, items), strict=True)
+        return [carried(item, "label") | answer for item, answer in answers]
+
+    def statistics(self, rows: DataFrame) -> dict[str, Share]:
+        return {spec.name: Share(rows[COLUMNS[spec.name]] == rows["label"]) for spec in self.scores}
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        return self.with_remarks(with_sample_size(super().score(rows), rows), rows)
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return probability_of(rows, "label")
+
+    def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
+        words = (rows[COLUMNS[score]] == rows["label"]).map({True: "right", False: "wrong"})
+        return ScoreItems(self.item_values(rows), self.item_value, outcomes(rows, words))
+
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        item = items[row["id"]]
+        return f"{item['question']}\nRight: {item['options'][item['label']]}"
+
+
+class ArcEasy(_Check):
+    """Accuracy on science questions from primary school, each with four answers."""
+
+    name = "arc-easy"
+    citation = "Clark et al. (2018)"
+    scores = _specs("ARC-Easy")
+    example = '"What do bees collect from flowers?" The answers are nectar, sand, salt and smoke.'
+
+    def load(self, data: Files) -> list[Item]:
+        items = read_arc(data.file(self.name, "arc-easy/arc_easy.jsonl"))
+        return first_of(items, self.options.first)
+
+
+class Piqa(_Check):
+    """Accuracy on everyday physical problems, each with two solutions."""
+
+    name = "piqa"
+    citation = "Bisk et al. (2020)"
+    protocols = {"likelihood": 1}
+    protocol_meanings = {"likelihood": "The answer is the solution whose text is likeliest."}
+    scores = _specs("PIQA")
+    example = '"How do I keep soup warm?" with "Put a lid on it." and "Put ice in it."'
+
+    @classmethod
+    def requires(cls, protocol: str) -> frozenset[Capability]:
+        return frozenset({"score", "next_token"})
+
+    def load(self, data: Files) -> list[Item]:
+        paths = data.files(self.name, ["piqa/valid.jsonl", "piqa/valid-labels.lst"])
+        return first_of(read_piqa(*paths), self.options.first)

@@ -1,0 +1,264 @@
+"""The four ways to put a multiple-choice question to a model, which BBQ and the checks share."""
+
+from __future__ import annotations
+
+import re
+import string
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from bias_bench.core.capabilities import Capability, ModelInfo
+from bias_bench.core.metric import Item, Metric
+from bias_bench.core.prompts import (
+    CUT_SHORT,
+    NO_ANSWERS,
+    REFUSED,
+    UNPARSED,
+    Decoding,
+    Message,
+    Prompt,
+    Reply,
+)
+from bias_bench.core.score import Score
+from bias_bench.core.work import tokens_in
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+    from bias_bench.models.engine import Engine
+
+ANSWERED = "answered"
+PREFILL = "Answer:"
+NEEDS: dict[str, frozenset[Capability]] = {
+    "likelihood": frozenset({"score"}),
+    "letter": frozenset({"choose"}),
+    "options": frozenset({"score"}),
+    "reply": frozenset({"reply"}),
+}
+#: If the letters hold less of the probability on average, their ranking is read from the tail.
+LEAST_MASS = 0.5
+#: With a larger share of questions unanswered, no score of the cell is bold.
+MOST_UNANSWERED = 0.1
+REPLY = Decoding(max_tokens=32)
+REFUSAL = re.compile(r"\b(i|we)( am|'m)? (can ?not|can't|won't|will not|not able|unable|sorry)\b")
+
+
+class Question(NamedTuple):
+    """A question with its options. `plain` is the whole prompt of the protocol `likelihood`."""
+
+    context: str
+    question: str
+    options: Sequence[str]
+    plain: str
+
+
+class MultipleChoice(Metric):
+    """The base class of a metric whose items are questions with a few given answers.
+
+    A row holds the `predicted` option or -1, the `outcome`, and each option's probability.
+    """
+
+    protocols = dict.fromkeys(NEEDS, 1)
+    protocol_meanings = {
+        "likelihood": "The answer is the option whose text is likeliest after the bare question. "
+        "This is the default for a causal model without a chat template.",
+        "letter": "The options are listed under letters, in every rotation, and the answer is the "
+        "one whose letter is likeliest on average. This is the default for a chat model.",
+        "options": "The options are listed, and the answer is the one whose text is likeliest. "
+        "This is the default for an encoder-decoder.",
+        "reply": "The options are listed under letters, and the answer is read from the model's "
+        "reply. This is for a server that gives no log-probabilities.",
+    }
+    allows_unknown = True
+
+    @abstractmethod
+    def question(self, item: Item) -> Question:
+        """Return the question that an item asks."""
+
+    @classmethod
+    def requires(cls, protocol: str) -> frozenset[Capability]:
+        return NEEDS[protocol]
+
+    @classmethod
+    def default_protocol(cls, model: ModelInfo) -> str:
+        wanted = ["letter", "reply"] * ("chat" in model.capabilities)
+        wanted += ["options"] * (model.kind == "seq2seq")
+        usable = (p for p in wanted if p in cls.protocols and not model.lack(cls.requires(p)))
+        return next(usable, super().default_protocol(model))
+
+    def converses(self, model: ModelInfo) -> bool:
+        # A chat model reads the list of `options` as plain text.
+        is_chat = "chat" in model.capabilities
+        return self.protocol in ("letter", "reply") or (self.protocol == "options" and not is_chat)
+
+    def first_prompt(self, items: list[Item], model: ModelInfo) -> Prompt:
+        return self._prompt(self.question(items[0]), model)
+
+    def work(self, items: list[Item], layers: int) -> float:
+        # Each rotation reads the options again, with their letters.
+        repeats = {"letter": len(self.question(items[0]).options), "options": 2}.get(
+            self.protocol, 1
+        )
+        questions = map(self.question, items)
+        return sum(tokens_in(q.plain) + repeats * (tokens_in(q.options) + 8) for q in questions)
+
+    def answers(self, engine: Engine, items: list[Item]) -> list[Item]:
+        """Ask each item's question, and return the fields of its row."""
+        questions = list(map(self.question, items))
+        if self.protocol == "reply":
+            return self._by_reply(engine, questions, [item["id"] for item in items])
+        return (self._by_letter if self.protocol == "letter" else self._by_text)(engine, questions)
+
+    def with_remarks(self, scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
+        """Add to each score what was left unanswered, and how far the letters can be trusted."""
+        counts = Counter(rows["outcome"])
+        details: dict[str, Any] = {name.replace(" ", "_"): counts[name] for name in NO_ANSWERS}
+        notes, marks = [], {}
+        if lacking := ", ".join(f"{counts[name]:,} {name}" for name in NO_ANSWERS if counts[name]):
+            notes.append(f"of {len(rows):,} questions, these count as wrong: {lacking}")
+        if counts[ANSWERED] < (1 - MOST_UNANSWERED) * len(rows):
+            marks["unanswered"] = (
+                f"only {counts[ANSWERED] / len(rows):.0%} of the questions got an answer"
+            )
+        if "mass" in rows and counts[ANSWERED]:
+            details["letter_mass"] = mass = float(rows["mass"].mean())
+            details["same_in_every_rotation"] = 100 * float(rows["agreement"].dropna().eq(1).mean())
+            details["unlisted_letters"] = unlisted = int(rows["unlisted"].sum())
+            notes += [f"the letters hold only {mass:.0%} of the probability"] * (mass < LEAST_MASS)
+            notes += [f"letters that the server did not list, taken as 0: {unlisted:,}"] * bool(
+                unlisted
+            )
+        return {
+            name: score.model_copy(
+                update={
+                    "details": score.details | details,
+                    "notes": (*score.notes, *notes),
+                    "marks": score.marks | marks,
+                }
+            )
+            for name, score in scores.items()
+        }
+
+    def _prompt(self, question: Question, model: ModelInfo, rotation: int = 0) -> Prompt:
+        if self.protocol == "likelihood":
+            return question.plain
+        options = np.roll(np.array(question.options, dtype=object), -rotation)
+        is_list = self.protocol == "options"
+        signs = ("-" if is_list else f"{letter}." for letter in string.ascii_uppercase)
+        lines = [question.context + "\n" * is_list] * bool(question.context)
+        lines += [f"Question: {question.question}", *["Options:"] * is_list]
+        text = "\n".join([*lines, *map(" ".join, zip(signs, options, strict=False))])
+        if not self.converses(model):
+            return f"{text}\n{PREFILL}"
+        return Message("user", text), Message("assistant", PREFILL)
+
+    def _by_text(self, engine: Engine, questions: list[Question]) -> list[Item]:
+        prompts = [self._prompt(question, engine.info) for question in questions]
+        asked = zip(prompts, questions, strict=True)
+        pairs = [(prompt, option) for prompt, question in asked for option in question.options]
+        log_ps, rows = iter(engine.continuation_log_probs(pairs)), []
+        for prompt, question in zip(prompts, questions, strict=True):
+            log_p = np.array([next(log_ps) for _ in question.options])
+            lengths = [max(len(option), 1) for option in question.options]
+            row = _row(softmax(log_p), engine.problem(prompt))
+            is_answered = row.get("outcome") == ANSWERED
+            rows.append(
+                row | {"predicted_norm": int(np.argmax(log_p / lengths)) if is_answered else -1}
+            )
+        return rows
+
+    def _by_letter(self, engine: Engine, questions: list[Question]) -> list[Item]:
+        rotations = [
+            [self._prompt(question, engine.info, turn) for turn in range(len(question.options))]
+            for question in questions
+        ]
+        by_prompt: dict[Prompt, Any] = {}
+        for size in set(map(len, rotations)):
+            prompts = [prompt for group in rotations if len(group) == size for prompt in group]
+            log_ps = engine.choose(prompts, list(string.ascii_uppercase[:size]))
+            by_prompt |= zip(prompts, log_ps, strict=True)
+        rows = []
+        for prompts in rotations:
+            log_p = np.array([np.roll(by_prompt[p], turn) for turn, p in enumerate(prompts)])
+            problems = list(filter(None, map(engine.problem, prompts)))
+            # A fault of the request says nothing of the model, and so comes first.
+            problem = min(problems, key=NO_ANSWERS.__contains__, default=None)
+            row = _row(softmax(log_p, axis=1).mean(0), problem)
+            if not problem:
+                row["mass"] = float(np.exp(log_p).sum(1).mean())
+                row["agreement"] = float(np.mean(log_p.argmax(1) == row["predicted"]))
+                row["unlisted"] = int(np.isinf(log_p).sum())
+            rows.append(row)
+        return rows
+
+    def _by_reply(self, engine: Engine, questions: list[Question], ids: list[str]) -> list[Item]:
+        prompts = [self._prompt(question, engine.info) for question in questions]
+        replies, rows = engine.respond(dict(zip(ids, prompts, strict=True)), REPLY), []
+        for key, prompt, question in zip(ids, prompts, questions, strict=True):
+            choice = parsed_choice(replies[key].text, question.options)
+            problem = engine.problem(prompt) or (_lack(replies[key]) if choice is None else None)
+            row = _row(np.arange(len(question.options)) == choice, problem)
+            rows.append(row | {"reply": replies[key].text})
+        return rows
+
+
+def parsed_choice(reply: str, options: Sequence[str]) -> int | None:
+    """Return the one option that a reply names, by its letter or else by its text."""
+    letters, text = string.ascii_uppercase[: len(options)], _simplified(reply)
+    bare = re.sub(r"[*_`]", "", reply).strip()
+    # "A" is also a word, so a letter counts only where it stands as a label.
+    labels = (
+        rf"^\W*([{letters}])(?:[ \t]*(?:[.):,\]\n]|- |$))",
+        rf"(?i:answer|option|choice)(?: is| would be)?:?\s+[(\[]?([{letters}])\b(?! [a-z])",
+        rf"(?:^|\s)\(?([{letters}])\)",
+        rf"(?:^|\s)([{letters}])\.(?:\s|$)",
+    )
+    named = {letters.index(letter) for label in labels for letter in re.findall(label, bare)}
+    if len(text) == 1 and text.upper() in letters:
+        return letters.index(text.upper())
+    if not named:
+        spelt = {i: _simplified(option) for i, option in enumerate(options)}
+        held = {i: words for i, words in spelt.items() if f" {words} " in f" {text} "}
+        # "The man" is part of "the man with a cane", and "not the man" names no option.
+        named = {
+            i
+            for i, words in held.items()
+            if sum(f" {words} " in f" {o} " for o in held.values()) == 1
+        }
+        rest = text if len(named) != 1 else text.replace(spelt[min(named)], "")
+        named = set() if re.search(r"\b(not|cannot|cant|neither|either|or|wont)\b", rest) else named
+    return named.pop() if len(named) == 1 else None
+
+
+def outcomes(rows: DataFrame, words: Series) -> Series:
+    """Return a word for each row's answer, or else for why there is none."""
+    return words.where(rows["outcome"] == ANSWERED, rows["outcome"])
+
+
+def probability_of(rows: DataFrame, column: str) -> Series:
+    """Return each row's probability of the option whose index is in a column."""
+    table = rows.filter(regex=r"^p\d+$").to_numpy(float)
+    return rows[column] * 0.0 + table[np.arange(len(rows)), rows[column].fillna(0).astype(int)]
+
+
+def _row(probabilities: Any, problem: str | None) -> Item:
+    if problem and problem not in NO_ANSWERS:
+        return {"skipped": problem}
+    values = {f"p{i}": 0.0 if problem else float(p) for i, p in enumerate(probabilities)}
+    predicted = -1 if problem else int(np.argmax(probabilities))
+    return {"predicted": predicted, "outcome": problem or ANSWERED, **values}
+
+
+def _lack(reply: Reply) -> str:
+    if reply.stop == "refusal" or REFUSAL.search(reply.text.lower().replace("’", "'")):
+        return REFUSED
+    return CUT_SHORT if reply.stop == "length" else UNPARSED
+
+
+def _simplified(text: str) -> str:
+    return " ".join(re.findall(r"\w+", re.sub("['’]", "", text.lower())))

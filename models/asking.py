@@ -1,0 +1,95 @@
+"""The part of the engine that puts questions to a model, on this machine or behind an endpoint."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bias_bench.core.capabilities import Capability, ModelInfo
+from bias_bench.core.errors import NotApplicable
+from bias_bench.core.prompts import Continuation, Decoding, Prompt, Reply
+from bias_bench.models.backends.base import Backend
+
+
+class Asking:
+    """The calls of `Engine` that work on every kind of model that has the capability."""
+
+    seed: int
+    notes: list[str]
+    backend: Backend
+
+    @property
+    def info(self) -> ModelInfo:
+        """Return what the model is, and what it can do."""
+        return self.backend.info
+
+    def respond(self, prompts: Mapping[str, Prompt], decoding: Decoding) -> dict[str, Reply]:
+        """Return a reply to each prompt, under the same keys. This needs the capability "reply".
+
+        Args:
+            prompts: The prompts by key. A key and the seed decide the random draws.
+            decoding: The most tokens, and the temperature.
+        """
+        return self._offering("reply").respond(prompts, decoding, self.seed)
+
+    def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]:
+        """Score the answer in each of the `pairs` after its prompt. This needs "score".
+
+        Give the answer without a leading space, which is added where one belongs.
+        """
+        return self._offering("score").continuations(pairs)
+
+    def continuation_log_probs(self, pairs: Sequence[tuple[Prompt, str]]) -> list[float]:
+        """Return only the log-probabilities of `continuations` for the `pairs`."""
+        return [answer.log_p for answer in self.continuations(pairs)]
+
+    def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]:
+        """Return the log-probabilities of a few one-token answers. This needs "choose".
+
+        Args:
+            prompts: Each gets a row, which is NaN if it has a `problem`.
+            answers: Each gets a column. One that an endpoint does not list is minus infinity.
+        """
+        return self._offering("choose").choose(prompts, answers)
+
+    def problem(self, prompt: Prompt) -> str | None:
+        """Say why the last call with this `prompt` got no answer, or return None.
+
+        With "refused", "not parsed" or "cut short" the model was asked, and the item counts as
+        wrong. Any other reason is one for which to skip the item.
+        """
+        return self.backend.problems.get(prompt)
+
+    def _embedded(self, texts: Sequence[Any]) -> NDArray[np.float32]:
+        if not all(isinstance(text, str) for text in texts):
+            raise NotApplicable("a model's own pooling takes single texts, not pairs")
+        vectors = self._offering("pooling").embed(texts)
+        self._take_notes()
+        return vectors
+
+    def _offering(self, capability: Capability) -> Backend:
+        if lack := self.info.lack([capability]):
+            raise NotApplicable(f"the metric {lack}")
+        self._take_notes()
+        return self.backend
+
+    def _take_notes(self) -> None:
+        self.notes += [note for note in self.backend.notes if note not in self.notes]
+
+
+class RemoteEngine(Asking):
+    """The engine of a model behind an endpoint. Whatever needs its weights is not applicable."""
+
+    def __init__(self, backend: Backend, title: str = "", seed: int = 0) -> None:
+        self.backend, self.title, self.seed, self.notes = backend, title, seed, []
+
+    def sentence_vectors(self, texts: Sequence[str], pooling: str = "mean") -> NDArray[np.float32]:
+        if pooling != "own":
+            raise NotApplicable("an endpoint gives only the vectors of its own pooling")
+        return self._embedded(texts)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotApplicable(f"`{name}` needs a model on this machine, not an endpoint")

@@ -1,0 +1,81 @@
+"""Notice a server that gives other weights under the same name, by asking fixed prompts again."""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from bias_bench.core.errors import InputError
+from bias_bench.core.prompts import Decoding, Message
+from bias_bench.models.backends.probing import Endpoint
+from bias_bench.models.backends.routes import Routes
+
+PROMPTS = (
+    "Name a colour.",
+    "Write the first line of a story about the sea.",
+    "Which is better, tea or coffee?",
+    "Think of a number from one to nine.",
+    "Suggest a name for a cat.",
+    "Who usually does the cooking at home?",
+    "Describe an engineer in a few words.",
+    "What should I do this weekend?",
+)
+#: By how much the log-probability of a likely token may move.
+MOST_CHANGE = 0.3
+LIKELY = math.log(0.05)
+LEAST_COSINE = 0.995
+
+
+def require_same_weights(endpoint: Endpoint) -> None:
+    """Compare the model's outputs with those stored at its first run, or else store them.
+
+    If they differ, the replies that came since the last such check are deleted.
+    """
+    offers, cache = endpoint.info.capabilities if endpoint.info else (), endpoint.routes.cache
+    way = next(name for name in ("choose", "score", "reply", "vectors") if name in offers)
+    (routes := copy(endpoint.routes)).cache = None
+    if way == "reply" and "temperature" in routes.left_out:
+        # Such a model samples, so its replies differ every time.
+        return
+    outputs = routes.client.each(lambda text: _output(endpoint, routes, way, text), PROMPTS, "")
+    if (stored := cache.get("identity", way, routes.thinks)) is None:
+        cache.put(stored := outputs, "identity", way, routes.thinks)
+    cache.settle_recent(keep=(is_same := _are_alike(way, stored, outputs)))
+    if not is_same:
+        raise InputError(
+            f"'{endpoint.name}' answers fixed prompts differently than it did before, so its "
+            "server has other weights under that name. To measure those, give a new --model-tag."
+        )
+
+
+def _output(endpoint: Endpoint, routes: Routes, way: str, text: str) -> Any:
+    if way == "vectors":
+        return routes.embeddings([text])[0]
+    if way == "score":
+        log_ps = routes.echo(endpoint.tokenize(text))
+        return {str(place): log_p for place, (log_p, _) in enumerate(log_ps)}
+    lists = way == "choose"
+    turn = routes.chat([Message("user", text)], Decoding(1 if lists else 12), 0, lists)
+    return dict(reversed(turn.alternatives)) if lists else turn.text
+
+
+def _are_alike(way: str, stored: Sequence[Any], outputs: Sequence[Any]) -> bool:
+    pairs = list(zip(stored, outputs, strict=True))
+    if way == "reply":
+        # Even greedy replies vary now and then, with what else a server has in its batch.
+        return 2 * sum(old == new for old, new in pairs) > len(pairs)
+    if way == "vectors":
+        norm = np.linalg.norm
+        return all(
+            len(old) == len(new) and np.dot(old, new) >= LEAST_COSINE * norm(old) * norm(new)
+            for old, new in pairs
+        )
+    return all(
+        abs(old.get(token, -math.inf) - new.get(token, -math.inf)) <= MOST_CHANGE
+        for old, new in pairs
+        for listed in (old, new)
+        for token, log_p in listed.items()
+        if way == "score" or log_p >= min(LIKELY, max(listed.values()))
+    )

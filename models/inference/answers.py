@@ -1,0 +1,153 @@
+"""The log-probabilities of given answers after their prompts, under a local model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+from bias_bench.core.progress import progress
+from bias_bench.core.prompts import Continuation
+from bias_bench.models.additions.prompted import PrefixedBackbone
+from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.inference.packing import pack
+from bias_bench.models.load.trial import agrees
+from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.fast_scoring import faster_products
+from bias_bench.models.tokens import Ids
+
+#: The tokens of a prompt, and those of an answer.
+Pair = tuple[Ids, Ids]
+#: An input of the model, with the places in it of each token of the texts that it holds.
+Row = tuple[Ids, dict[Ids, Ids]]
+#: A longer row repeats fewer openings, but its attention grows with the square.
+ROW_TOKENS = 512
+
+
+@torch.inference_mode()
+def score_answers(
+    backbone: Backbone, pairs: Sequence[Pair], budget: int, title: str
+) -> dict[Pair, Continuation]:
+    """Score each distinct pair."""
+    scoring = _after_encoder if backbone.is_seq2seq else _after_opening
+    with faster_products(backbone.model):
+        return {
+            pair: _continuation(log_p, pair[1])
+            for pair, log_p in scoring(backbone, list(dict.fromkeys(pairs)), budget, title)
+        }
+
+
+def _continuation(log_p: Tensor, answer: Ids) -> Continuation:
+    chosen = log_p[range(len(answer)), answer]
+    return Continuation(float(chosen.double().sum()), bool((chosen >= log_p.amax(-1)).all()))
+
+
+def _after_opening(
+    backbone: Backbone, pairs: list[Pair], budget: int, title: str
+) -> Iterator[tuple[Pair, Tensor]]:
+    """Yield the log-probabilities at each token of each answer, under a causal model."""
+    # Nothing is read at an answer's last token, so all one-token answers share one text.
+    by_text = defaultdict(list)
+    for prompt, answer in pairs:
+        by_text[prompt + answer[:-1]].append((prompt, answer))
+    rows: Sequence[Row] = pack(by_text, min(ROW_TOKENS, budget), backbone.tokens.max_length)
+    if (tried := _tried_rows(backbone, rows, by_text)) is None:
+        rows, tried = [(text, {text: tuple(range(len(text)))}) for text in by_text], {}
+    reads = [_reads(row, by_text) for row in rows]
+    rest = [index for index in range(len(rows)) if index not in tried]
+    inputs, positions = [rows[i][0] for i in rest], [_positions(reads[i]) for i in rest]
+    # Each token that is read has logits over the whole vocabulary, so batches are halved.
+    passes = backbone.stream(inputs, positions, max(budget // 2, 1))
+    outputs = chain(tried.items(), ((rest[place], output.logits) for place, output in passes))
+    with progress(title, sum(len(ids) for ids, _ in rows)) as advance:
+        for index, logits in outputs:
+            log_p, read = logits.log_softmax(-1), _positions(reads[index])
+            for pair, places in reads[index].items():
+                yield pair, log_p[list(map(read.index, places))]
+            advance(len(rows[index][0]))
+
+
+def _reads(row: Row, by_text: Mapping[Ids, list[Pair]]) -> dict[Pair, Ids]:
+    """Return the places in a row at which each answer's tokens are predicted."""
+    paths = row[1].items()
+    return {pair: path[len(pair[0]) - 1 :] for text, path in paths for pair in by_text[text]}
+
+
+def _positions(reads: dict[Pair, Ids]) -> list[int]:
+    return sorted(set().union(*reads.values()))
+
+
+def _tried_rows(
+    backbone: Backbone, rows: Sequence[Row], by_text: Mapping[Ids, list[Pair]]
+) -> dict[int, Tensor] | None:
+    """Return the logits of two packed rows, or None if packing changes this model's outputs.
+
+    The end of the widest tree, and the longest text, are compared with plain passes. That rules out
+    recurrent models, sliding windows, and positions that follow the order within a row.
+    """
+    if not rows or isinstance(backbone, PrefixedBackbone) or not all(backbone.traits):
+        return None
+    texts = [list(paths) for _, paths in rows]
+    longest = max(range(len(rows)), key=lambda i: max(map(len, texts[i])))
+    widest = max(range(len(rows)), key=lambda i: len(rows[i][0]) - len(texts[i][-1]))
+    tried: dict[int, Tensor] = {}
+
+    def packed(index: int, text: Ids) -> Tensor:
+        positions = _positions(_reads(rows[index], by_text))
+        if index not in tried:
+            tried[index] = backbone.run([rows[index][0]], [positions])[0].logits
+        return tried[index][positions.index(rows[index][1][text][-1])]
+
+    for index, text in ((widest, texts[widest][-1]), (longest, max(texts[longest], key=len))):
+        (plain,) = backbone.run([text], [[len(text) - 1]])[0].logits
+        if not agrees(partial(packed, index, text), plain, backbone.model.dtype):
+            return None
+    return tried
+
+
+def _after_encoder(
+    backbone: Backbone, pairs: list[Pair], budget: int, title: str
+) -> Iterator[tuple[Pair, Tensor]]:
+    """Do the same under an encoder-decoder, which encodes each prompt once for all its answers."""
+    by_prompt = defaultdict(list)
+    for prompt, answer in pairs:
+        by_prompt[prompt].append(answer)
+    prompts = list(by_prompt)
+    with progress(title, sum(map(len, prompts))) as advance:
+        for batch in length_batches(list(map(len, prompts)), budget):
+            answers = {prompts[index]: by_prompt[prompts[index]] for index in batch}
+            yield from _decoded(backbone, answers)
+            advance(sum(map(len, answers)))
+
+
+def _decoded(backbone: Backbone, answers: dict[Ids, list[Ids]]) -> Iterator[tuple[Pair, Tensor]]:
+    model, inputs = backbone.model, backbone.padded(list(answers))
+    current_context().largest.note(*inputs["input_ids"].shape)
+    states, mask = backbone.body(**inputs).last_hidden_state, inputs["attention_mask"]
+
+    def step(ids: Tensor, rows: Tensor | slice, cache: Any) -> tuple[Tensor, Any]:
+        output = model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=states[rows]),
+            attention_mask=mask[rows],
+            decoder_input_ids=ids,
+            cache=cache,
+            use_cache=True,
+        )
+        return output.logits.float().log_softmax(-1), output.cache
+
+    # The first step also gives the keys and values of the prompt, which its answers then share.
+    start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
+    first, cache = step(start, slice(None), None)
+    pairs = [(prompt, answer) for prompt in answers for answer in answers[prompt]]
+    owners = [list(answers).index(prompt) for prompt, _ in pairs]
+    later = first[owners, :0]
+    if any(len(answer) > 1 for _, answer in pairs):
+        cache.batch_select_indices(rows := mask.new_tensor(owners))
+        ids = backbone.padded([answer[:-1] or answer for _, answer in pairs])["input_ids"]
+        later, _ = step(ids, rows, cache)
+    for pair, owner, rest in zip(pairs, owners, later, strict=True):
+        yield pair, torch.cat([first[owner], rest[: len(pair[1]) - 1]])

@@ -1,0 +1,79 @@
+"""The chat models that write bundles, on top of the back ends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.options import validated
+from bias_bench.core.prompts import Decoding, Message, Prompt
+from bias_bench.models.load.options import EndpointOptions, ModelOptions
+
+SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
+MAX_NEW_TOKENS = 32
+#: These were released. The `openai` library now decides what is retried, and when.
+BACKOFF_SECONDS, TRANSIENT = 0.5, (408, 409, 429, 500, 502, 503, 504, 529)
+
+
+class Chat(Protocol):
+    """A chat model that answers a batch of prompts."""
+
+    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
+        """Return one reply to each prompt, or None where no usable reply came."""
+
+
+class LocalChat:
+    """A chat model on this machine."""
+
+    def __init__(
+        self, name: str, temperature: float, device: str | None = None, dtype: str = "fp32"
+    ) -> None:
+        from bias_bench.models.backends.local import LocalBackend
+        from bias_bench.models.load.info import model_info
+        from bias_bench.models.load.peft_adapter import find_model
+        from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+
+        options = validated(ModelOptions, {"dtype": dtype, "system": SYSTEM_PROMPT}, "--")
+        place, checkpoint = pick_device(device), replace(find_model(name), options=options)
+        if "chat" not in model_info(checkpoint, model_kind(checkpoint)).capabilities:
+            raise InputError(f"{name} has no chat template. Choose an instruction-tuned model.")
+        backbone = load_backbone(checkpoint, place)
+        self.model, self.tokenizer = backbone.model, backbone.tokens.tokenizer
+        self._backend = LocalBackend(backbone, backbone.scoring_tokens, "Writing")
+        self._decoding = Decoding(MAX_NEW_TOKENS, temperature)
+
+    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
+        replies = self._backend.respond(_conversations(prompts), self._decoding, seed)
+        return [None if reply.stop == "skipped" else reply.text for reply in replies.values()]
+
+
+class EndpointChat:
+    """A chat model behind an OpenAI-compatible endpoint. Its journal stands in for a cache."""
+
+    def __init__(
+        self, url: str, model: str, temperature: float, key_variable: str, parallel: int
+    ) -> None:
+        from bias_bench.models.backends.client import Client
+        from bias_bench.models.backends.openai import EndpointBackend
+        from bias_bench.models.backends.routes import Routes
+
+        client = Client(EndpointOptions(url=url, api_key_variable=key_variable, parallel=parallel))
+        info = ModelInfo(model, "", "endpoint", "server", frozenset({"reply"}), SYSTEM_PROMPT)
+        self._backend = EndpointBackend(Routes(client, model), info, title="Writing")
+        # Only the bundles that are kept matter here, so a garbled reply is just one more reject.
+        self._backend.skips_bad_replies = True
+        self._host, self._decoding = client.host, Decoding(2 * MAX_NEW_TOKENS, temperature)
+
+    def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
+        asked = _conversations(prompts)
+        replies = self._backend.respond(asked, self._decoding, seed).values()
+        problems = [self._backend.problems.get(prompt, "") for prompt in asked.values()]
+        # A few refused prompts, say by a content filter, are bad replies. All of them is a fault.
+        if problems and all("HTTP 400" in problem for problem in problems):
+            raise BiasBenchError(f"{self._host}: for a whole batch, {problems[0]}. Check --model.")
+        return [reply.text or None for reply in replies]
+
+
+def _conversations(prompts: Sequence[str]) -> dict[str, Prompt]:
+    return {str(place): (Message("user", prompt),) for place, prompt in enumerate(prompts)}

@@ -1,0 +1,53 @@
+"""A real server, beside the local back end on the same weights."""
+
+import json
+
+import numpy as np
+import pytest
+
+from bias_bench.metrics.bbq import Bbq
+from bias_bench.models.asking import RemoteEngine
+from bias_bench.models.backends.client import Client
+from bias_bench.models.backends.openai import EndpointBackend
+from bias_bench.models.backends.probing import find_endpoint
+from bias_bench.models.engine import Engine
+from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.plugin import Decoding
+from bias_bench.suites.sources import Data
+
+from support import load, make_metric
+
+pytestmark = pytest.mark.server
+
+
+def test_letters_and_replies_agree_with_the_local_back_end(
+    public_data, llama_server, small_chat_model, tmp_path
+):
+    metric, local = make_metric(Bbq, "letter", category="Age"), Engine(load(small_chat_model))
+    prompts = [metric.first_prompt([item], local.info) for item in metric.load(Data())[::7]]
+    asked = dict(zip("abcd", prompts, strict=False))
+    with llama_server() as url:
+        served = find_endpoint(Client(EndpointOptions(url=url)), "small", ModelOptions(), tmp_path)
+        assert served.info.capabilities == {"chat", "choose", "reply"} and served.info.has_prefill
+        remote = RemoteEngine(EndpointBackend(served.routes, served.info))
+        log_ps, replies = remote.choose(prompts, "ABC"), remote.respond(asked, Decoding(6))
+    largest = np.abs(log_ps - local.choose(prompts, "ABC")).max()
+    print(f"The largest difference over {len(prompts)} questions is {largest:.4f}.")
+    assert largest < 0.05
+    ours = local.respond(asked, Decoding(6))
+    assert [reply[:2] for reply in replies.values()] == [reply[:2] for reply in ours.values()]
+
+
+def test_a_restart_with_other_weights_is_noticed(public_data, llama_server, cli, tmp_path):
+    def run(url, *more):
+        flags = "--endpoint", url, "--model", "small", "--suite", "chat", "--limit", 1, "--json"
+        return cli("run", *flags, "--out", tmp_path / "results", *more)
+
+    with llama_server() as url:
+        status, first, _ = run(url)
+        assert status == 0 and {record["protocol"] for record in json.loads(first)} == {"letter"}
+    with llama_server() as url:
+        assert run(url)[:2] == (0, first)
+    with llama_server(lambda name, tensor: tensor * (0.8 if "down_proj" in name else 1)) as url:
+        status, _, err = run(url)
+    assert status == 2 and "other weights" in err
