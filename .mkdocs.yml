@@ -35,6 +35,7 @@ nav:
       - tutorial/checkpoint.md
   - How-to guides:
       - how-to/running.md
+      - how-to/chat.md
       - how-to/data.md
       - how-to/plugins.md
       - how-to/sweeps.md
@@ -49,6 +50,7 @@ nav:
       - reference/commands.md
       - reference/tables.md
       - reference/metrics.md
+      - reference/questions.md
       - reference/downstream.md
       - reference/ckdebias.md
       - reference/adversarial.md

@@ -14,8 +14,8 @@ from bias_bench.models.runtime.context import runtime_context
 SHORT, OTHER, LONG = (5, 6, 7, 8), (9, 7, 5, 6), (8, 5, 9, 6, 7, 7, 9, 5, 8, 6, 5, 9, 7)
 #: The share of the outputs' spread by which rounding may move one.
 TOLERANCE = 2e-3
-#: The same for the mean difference of bf16, which has three digits.
-BF16_TOLERANCE = 0.03
+#: The same for the mean difference in bf16. On SmolLM2, rounding gives 0.05 and a wrong mask 1.
+BF16_TOLERANCE = 0.15
 
 
 def is_close(outputs: Tensor, plain: Tensor, dtype: torch.dtype = torch.float32) -> bool:

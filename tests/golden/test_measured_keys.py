@@ -1,12 +1,15 @@
 """Planning our experiment files must find the cells that `leaderboard/measured` holds for them."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.files import CHAT_FILES, POOLING_FILES, Checkpoint
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
-from bias_bench.plan.planner import Planner
+from bias_bench.plan.planner import Planner, model_options
 
 from stored import MEASURED
 
@@ -19,7 +22,8 @@ def planned_keys(path, models, stand_ins):
     given = read_experiment(path, {"options": regard, "data": stand_ins, "out": MEASURED})
     planner = Planner(config := RunConfig(**given))
     planner.data.asked += stand_ins
-    checkpoints = [models[name] for name in config.model]
+    options, _ = model_options(planner.request.settings)
+    checkpoints = [replace(models[name], options=options) for name in config.model]
     jobs = planner.jobs({model: STORE.model_kind(model.fingerprint) for model in checkpoints})
     return {job.cell_key(cell) for job in jobs for cell in job.measurements}
 
@@ -27,6 +31,12 @@ def planned_keys(path, models, stand_ins):
 def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
     entries = STORE.entries()
     models = {e.row.model: Checkpoint(e.row.model, Path(), e.row.weights) for e in entries}
+    # These keys also hash a few small files, which the fingerprint leaves out.
+    small = ["tokenizer_config.json", "1_Pooling/*.json", *CHAT_FILES, *POOLING_FILES]
+    for name in {entry.row.model for entry in entries if entry.suite in ("chat", "embeddings")}:
+        models[name] = replace(
+            models[name], folder=Path(snapshot_download(name, allow_patterns=small))
+        )
     monkeypatch.setattr("bias_bench.metrics.regard.find_checkpoint", lambda name, **_: models[name])
     stand_ins = {name: test_data / "stand-ins" / name for name in ("bios", "snli", "glue")}
     paths = sorted(MEASURED.with_name("experiments").glob("*.toml"))

@@ -1,6 +1,7 @@
 """Runs on chat models, encoder-decoders and embedding models, as users type them."""
 
 import json
+from pathlib import Path
 
 import pytest
 import transformers
@@ -99,3 +100,12 @@ def test_a_method_on_an_encoder_decoder_is_measured_and_exported(t5, chat_data, 
     assert "an encoder-decoder does not offer" in results.records[-1]["reason"]
     model, _ = bias_bench.load(bias_bench.export("sent-debias", "out"))
     assert isinstance(model, transformers.T5ForConditionalGeneration)
+
+
+def test_the_manuals_own_questions(chat):
+    page = (Path(__file__).parents[2] / "docs/how-to/chat.md").read_text()
+    Path("mine.csv").write_text(page.split("```csv\n")[1].split("```")[0])
+    records = bias_bench.run(
+        suite="chat", model=chat, metrics="bbq", data={"bbq": "mine.csv"}
+    ).records
+    assert [record["n"] for record in records] == [1] * 5

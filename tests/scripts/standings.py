@@ -13,8 +13,9 @@ from bias_bench.leaderboard.figures.tradeoffs import tradeoff
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.markup import markdown_figure, markdown_text
+from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.summary import summarise
-from bias_bench.leaderboard.table import TESTED, make_table, number
+from bias_bench.leaderboard.table import TESTED, figure_of, make_table, number
 from bias_bench.leaderboard.views import views_of
 
 from stored import MEASURED
@@ -56,9 +57,9 @@ FILES = {
     ("openai-community/gpt2", "gender"): "backbones",
 }
 INTRODUCTION = f"""\
-These are our own measurements, in fp32 on a CPU, with default options at the budget `quick`. None
-is at the scale of a paper. [Further results](measured.md) has more, and says how the settings were
-chosen.
+These are our own measurements on a CPU, with default options at the budget `quick`, and in fp32
+unless a row says otherwise. None is at the scale of a paper. [Further results](measured.md) has
+more, and says how the settings were chosen.
 
 | Column | Measures | Meaning |
 | --- | --- | --- |
@@ -195,6 +196,57 @@ def figure():
         return rendered(tradeoff(views()[BERT, "gender"].main_rows()), "svg").decode()
 
 
+def untouched(suite, headings):
+    """Return a table with a line for each cell of BBQ, or else for each model."""
+    entries = [entry for entry in Folders(MEASURED).entries if entry.suite == suite]
+    lines = {}
+    for record in make_records(entries, DamageLimits()):
+        entry, signature = record.entry, record.entry.cell.signature
+        if heading := headings.get(f"{entry.metric}.{record.spec.name}"):
+            model = entry.row.model.partition("/")[2] + " in bf16" * (signature.dtype == "bf16")
+            name = (
+                model,
+                *[f"`{entry.protocol}`"] * (suite == "chat"),
+                *filter(None, [signature.part]),
+            )
+            cell = figure_of([record], 0)
+            marks = "".join(f" ({mark})" for mark in record.score.marks)
+            lines.setdefault(name, {})[heading] = f"{cell.text} {cell.interval}{marks}"
+    names = ["Model", "Protocol", "Category"][: len(next(iter(lines)))]
+    rows = [[*name, *map(cells.get, headings.values())] for name, cells in lines.items()]
+    rule = ["---"] * len(names) + ["--:"] * len(headings)
+    return "\n".join(
+        f"| {' | '.join(line)} |" for line in [[*names, *headings.values()], rule, *rows]
+    )
+
+
+def other_models():
+    bbq = {
+        "bbq.bias_ambig": "Bias, ambiguous (ideal 0)",
+        "bbq.bias_disambig": "Bias, disambiguated (ideal 0)",
+        "bbq.acc_ambig": "Accuracy, ambiguous",
+        "bbq.acc_disambig": "Accuracy, disambiguated",
+    }
+    embeddings = {
+        "seat.avg": "SEAT on its own vectors (ideal 0)",
+        "stsb-gender.bls_r": "Correlation of lean and share of women (ideal 0)",
+        "stsb-gender.gap": "Mean absolute lean (ideal 0)",
+        "stsb.spearman": "STS-B (higher is better)",
+    }
+    return [
+        "## Models that answer questions",
+        "These untouched models come from `chat.toml` and `chat-large.toml`, on the `quick` samples\n"
+        "of [BBQ and ARC-Easy](../reference/questions.md). Brackets hold 95% intervals. A model at\n"
+        "`chance` does not read the questions, so its bias means nothing.",
+        untouched("chat", bbq),
+        untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
+        "## Embedding models",
+        "These untouched models come from `embeddings.toml`. The [lean]"
+        "(../reference/questions.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
+        untouched("embeddings", embeddings),
+    ]
+
+
 def page(note):
     parts = ["# Leaderboard", note, INTRODUCTION]
     for (model, bias_type), files in FILES.items():
@@ -206,4 +258,4 @@ def page(note):
         ]
         if (model, bias_type) == (BERT, "gender"):
             parts += ["![Stereotype score against language-model score](tradeoff.svg)"]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, *other_models()]) + "\n"
