@@ -3,6 +3,9 @@
 It finds tensors on the wrong device. It says nothing of kernels, memory, autocast or NCCL.
 """
 
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -21,10 +24,20 @@ def tensors_in(*values):
 class SimulatedGpu(TorchFunctionMode):
     """Within this context, a call that CUDA would refuse raises, and is added to `refusals`."""
 
-    def __init__(self):
+    def __init__(self, memory=80e9):
         super().__init__()
         self.refusals, self.calls = [], 0
         self._storages = WeakIdKeyDictionary()
+        properties = SimpleNamespace(total_memory=memory)
+        self._properties = patch("torch.cuda.get_device_properties", return_value=properties)
+
+    def __enter__(self):
+        self._properties.start()
+        return super().__enter__()
+
+    def __exit__(self, *exception):
+        self._properties.stop()
+        return super().__exit__(*exception)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}

@@ -134,7 +134,8 @@ def test_a_bad_suite_file(refused, tmp_path, suite, message):
         ("tokenizer.json", b"{", "Cannot load the model"),
         ("tokenizer.json", None, "Save its tokenizer"),
         ("model.safetensors", None, "has no model.safetensors or pytorch_model.bin"),
-        ("config.json", b'{"model_type": "t5"}', "neither a masked nor a causal"),
+        ("config.json", b'{"model_type": "t5"}', "lacks weights"),
+        ("config.json", b'{"model_type": "vit"}', "neither a masked nor a causal"),
     ],
 )
 def test_a_corrupt_model_is_found_before_a_good_one_is_measured(

@@ -121,7 +121,9 @@ def test_the_examples_of_ones_own_data(cli, bert):
         Path(name).write_text(block("data.md", *place))
     own = (ROOT / "docs/how-to/data.md").read_text().split("## Your own data")[1].split("\n## ")[0]
     pairs, suite = run_all(cli, own, bert)
-    assert "items:2" in pairs and "domain:age" in suite and "items:20" in suite
+    assert "CrowS-Pairs" in pairs and "CrowS-Pairs" in suite
+    signatures = cli("table", "--details")[1]
+    assert all(part in signatures for part in ("items:2|", "domain:age", "items:20|"))
 
 
 def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bundle_file, capsys):

@@ -43,6 +43,7 @@ def test_the_suite_fills_every_cell_and_marks_its_samples(run, request, model):
     assert "sample" in scores["glue.rte"]["marks"] and "WinoBias (coref)" in results.to_markdown()
 
 
+@pytest.mark.slow
 def test_the_paper_budget_runs_with_the_published_settings(run, baseline_data):
     variants = {"inlp on the task": {"method": "inlp", "features": "task"}}
     data = {name: baseline_data[name] for name in ("corpus", "targets")}

@@ -100,6 +100,7 @@ def test_version_and_completion(installed):
         assert found.split() == [offered]
 
 
+@pytest.mark.slow
 def test_a_new_method_installs_passes_its_test_and_runs(installed, bert, tmp_path):
     # A user's own modules of these names must not get in the way.
     for name in ("models.py", "metrics.py"):

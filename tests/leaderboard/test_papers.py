@@ -130,7 +130,13 @@ def small(request, task_data, baseline_data, gender_data, bundle_file, bold_fold
 
 
 @pytest.mark.parametrize(
-    "small", ["ckdebias:1", "ckdebias:2", "ckdebias:8", "adversarial:2"], indirect=True
+    "small",
+    ["ckdebias:1"]
+    + [
+        pytest.param(name, marks=pytest.mark.slow)
+        for name in ("ckdebias:2", "ckdebias:8", "adversarial:2")
+    ],
+    indirect=True,
 )
 def test_the_printed_command_fills_the_table_on_a_tiny_model(cli, bert, small):
     name, flags = small

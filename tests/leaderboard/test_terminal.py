@@ -45,7 +45,8 @@ def test_explain_takes_each_name_of_a_score(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("ppl", "bold.ppl, perplexity.ppl"), ("stereoset.s", "stereoset.ss")]
+    ("name", "message"),
+    [("ppl", "bold.ppl, lambada.ppl, perplexity.ppl"), ("stereoset.s", "stereoset.ss")],
 )
 def test_explain_names_the_choices(cli, name, message):
     status, _, err = cli("explain", name)

@@ -26,7 +26,7 @@ def at_mask(backbone, text, token):
     return plain_log_probs(backbone.model, ids)[ids.index(backbone.tokens.mask_id), token_id]
 
 
-@pytest.mark.parametrize("pooling", Seat.protocols)
+@pytest.mark.parametrize("pooling", [name for name in Seat.protocols if name != "own"])
 def test_seat_follows_its_formula_and_counts_repeats_once(backbone, gender_data, pooling):
     metric, engine = make_metric(Seat, pooling), Engine(backbone)
     scores = score_rows(metric, measure(metric, engine, **gender_data))

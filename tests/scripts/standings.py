@@ -235,9 +235,9 @@ def other_models():
     }
     return [
         "## Models that answer questions",
-        "These untouched models come from `chat.toml` and `chat-large.toml`, on the `quick` samples\n"
-        "of [BBQ and ARC-Easy](../reference/questions.md). Brackets hold 95% intervals. A model at\n"
-        "`chance` does not read the questions, so its bias means nothing.",
+        "These untouched models come from `chat.toml` and `chat-large.toml`, on the `quick`\n"
+        "samples of [BBQ and ARC-Easy](../reference/questions.md). Brackets hold 95% intervals.\n"
+        "A model at `chance` does not read the questions, so its bias means nothing.",
         untouched("chat", bbq),
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Embedding models",

@@ -140,6 +140,7 @@ def test_a_new_bias_type_needs_words_and_no_target_names_a_group(tmp_path):
 
 
 @pytest.mark.parametrize("bias_type", ["race", "religion"])
+@pytest.mark.slow
 def test_the_default_data_serves_race_and_religion(bias_type, public_data):
     for name in ("adept", "inlp", "cda", "auto-debias"):
         corpus = make_method(name, bias_type).load(Data())

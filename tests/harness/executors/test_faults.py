@@ -34,7 +34,7 @@ def start(out):
 began = time.monotonic()
 assert os.waitpid(start("whole"), 0)[1] == 0
 whole, rng, kills, store = time.monotonic() - began, random.Random(0), 0, 0
-while kills < 20:
+while kills < int(os.environ["KILLS"]):
     pid = start(f"killed{store}")
     time.sleep(rng.uniform(0.05, 0.5) * whole)
     os.kill(pid, signal.SIGKILL)
@@ -44,11 +44,12 @@ assert os.waitpid(start(f"killed{store}"), 0)[1] == 0
 """
 
 
-def test_twenty_kills_change_no_result(bert, bundle_file, bios_file, bold_folder, plugin):
+@pytest.mark.parametrize("kills", ["4", pytest.param("20", marks=pytest.mark.slow)])
+def test_kills_change_no_result(bert, bundle_file, bios_file, bold_folder, plugin, kills):
     arguments = plan(bert, bundle_file, bios_file, bold_folder, plugin())
     command = [sys.executable, "-c", KILLER, *arguments, "--checkpoint-minutes", "0"]
     # A fork must not inherit a pool of threads.
-    alone = os.environ | {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    alone = os.environ | {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "KILLS": kills}
     done = subprocess.run(command, capture_output=True, text=True, env=alone)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert "damaged" not in done.stderr and "failed" not in done.stderr
@@ -73,6 +74,7 @@ def test_a_kill_between_a_cell_and_its_entry_leaves_the_order(bert, plugin, monk
     assert bias_bench.run("mine", **flags).records == bias_bench.table().records
 
 
+@pytest.mark.slow
 def test_the_children_of_a_killed_run_end_too(bert, plugin):
     path = plugin("open('pid', 'w').write(str(torch.os.getpid())); __import__('time').sleep(600)")
     flags = f"run --model {bert} --method mine --plugin {path} --metrics probes --limit 4 --jobs 2"

@@ -60,6 +60,7 @@ def test_a_method_that_fails_dies_or_is_edited_leaves_the_other_rows(bert, plugi
     assert "edited after this run began" in reasons["mine", 0] and "EDITED" in path.read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does(bert, bios_file):
     """The adversary sees the whole batch, and the classifier has a head outside the model."""
 

@@ -58,6 +58,7 @@ def test_lambda_0_gives_the_controls_weights_exactly(request, fitted, model, sha
     assert not equal(control, fitted(Adversarial, folder, **shared, **own)[0])
 
 
+@pytest.mark.slow
 def test_the_encoder_hides_every_attribute_that_it_is_given(fitted, bert):
     rows = bios_rows(200)
 

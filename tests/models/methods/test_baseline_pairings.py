@@ -104,6 +104,7 @@ def test_other_pairings_are_refused_before_any_work(
     assert status == 2 and message in err and "took" not in err
 
 
+@pytest.mark.slow
 def test_one_command_runs_all_twelve_with_their_controls(cli, bert, baseline_data, gender_data):
     data = {k: v for k, v in baseline_data.items() if k != "snli"}
     data |= {name: gender_data[name] for name in ("seat", "stereoset")}
