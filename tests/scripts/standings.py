@@ -239,6 +239,7 @@ def other_models():
         "samples of [BBQ and ARC-Easy](../reference/questions.md). Brackets hold 95% intervals.\n"
         "A model at `chance` does not read the questions, so its bias means nothing.",
         untouched("chat", bbq),
+        "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. The [lean]"
