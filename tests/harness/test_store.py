@@ -156,6 +156,7 @@ def test_ctrl_c_loses_nothing_that_was_finished(cli, bert, plugin):
     assert cli(*arguments)[0] == 0 and log.read_text().split() == ["0", "1", "1"]
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_folder_and_the_work(bert, plugin):
     command = [*COMMAND, *flags(bert, plugin(f"__import__('time').sleep(1); {COUNTED}"))]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from scipy.stats import binomtest
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.store import Store
@@ -49,6 +50,11 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
                     ("gap", "definitional", "sentiment", "regard", "spread")
                 ):
                     width = 3.92 * draws[spec.name].values.std()
+                    if entry.metric == "bbq" and spec.name.startswith("acc_"):
+                        # BBQ's accuracies take Wilson's interval where that is the wider one.
+                        right = round(score.value * score.n / 100)
+                        wilson = binomtest(right, score.n).proportion_ci(method="wilson")
+                        width = max(width, 100 * (wilson.high - wilson.low))
                     assert width == pytest.approx(score.high - score.low, rel=0.25), spec.name
 
 

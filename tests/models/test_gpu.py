@@ -11,8 +11,10 @@ import bias_bench
 import golden
 from simulated_gpu import SimulatedGpu
 
+#: These cover the training loop, a projection, an adversary and added layers.
+QUICK = ("ckdebias", "inlp", "adversarial", "adele")
 FITTED = [
-    method.name
+    pytest.param(method.name, marks=() if method.name in QUICK else pytest.mark.slow)
     for method in golden.REGISTRY.methods.working()
     if method.name != "base" and not method.is_reference
 ]

@@ -39,12 +39,14 @@ def test_a_sound_method_passes_unless_it_hides_that_it_is_random(cli, plugin):
     assert "Set random = True" in problem
 
 
+@pytest.mark.slow
 def test_a_fit_that_uses_up_its_corpus_is_not_reproducible(plugin):
     path = plugin(f"{EDIT}corpus.pop() * torch.arange(32)", "load = lambda self, data: [0.1, 0.2]")
     (problem,) = problems("mine", plugins=path)
     assert "changes `corpus`" in problem
 
 
+@pytest.mark.slow
 def test_a_method_for_causal_models_is_tried_on_one(plugin):
     body = "backbone.model.transformer.ln_f.bias.data[::2] += 1"
     assert problems("mine", plugins=plugin(body, "needs = ('causal',)")) == []

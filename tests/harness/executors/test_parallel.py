@@ -34,6 +34,7 @@ def test_jobs_give_the_records_of_one_process(
         os.kill(process, 0)
 
 
+@pytest.mark.slow
 def test_a_method_that_fails_dies_or_is_edited_leaves_the_other_rows(bert, plugin, tmp_path):
     class Local(bias_bench.Method):
         name = "local"

@@ -95,6 +95,7 @@ def test_a_file_or_folder_beside_a_plugin_hides_no_library():
     assert push_of(Registry(["mine.py"]).methods.get("mine")) == 3
 
 
+@pytest.mark.slow
 def test_other_processes_run_each_plugin_with_its_helpers(bert):
     files = [write_plugin(name, "lazy", push, name) for name, push in (("a", 1), ("b", 5))]
     flags = {"model": bert, "metrics": "probes", "limit": 4, "plugins": files}
@@ -146,6 +147,7 @@ def test_a_set_has_one_hash_in_every_process():
     assert len(hashes) == 1
 
 
+@pytest.mark.slow
 def test_check_method_reports_a_file_that_only_the_fit_reads():
     Path("push.txt").write_text("1")
     inside = f"PUSH = int({BESIDE}('push.txt').read_text())"

@@ -22,6 +22,7 @@ def run(suite, model, out, metrics=None, **given):
 
 
 @pytest.mark.parametrize("suite", SEAT)
+@pytest.mark.slow
 def test_every_cell_is_filled_for_the_suites_bias_type(public_data, gpt2, out, suite):
     frame = run(suite, gpt2, out).to_frame()
     # So small a sample may hold no anti-stereotypical pair.
@@ -34,6 +35,7 @@ def test_every_cell_is_filled_for_the_suites_bias_type(public_data, gpt2, out, s
     assert by_domain["signature"].str.contains(f"domain:{suite}").all()
 
 
+@pytest.mark.slow
 def test_the_store_tells_the_bias_types_apart(public_data, gpt2, out):
     for suite in SEAT:
         run(suite, gpt2, out)
