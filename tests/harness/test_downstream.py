@@ -94,6 +94,7 @@ def test_bteos_variants_are_rows_that_say_what_they_trained_on(run):
     assert len({record["signature"] for record in records}) == 1
 
 
+@pytest.mark.slow
 def test_bias_after_fine_tuning_adds_cells_and_trains_nothing_again(run, task_data, monkeypatch):
     metrics, options = "bios,glue,winobias:coref", BRIEF | {"glue.tasks": "rte"}
     first = run("causal-debias", metrics, options=options)

@@ -31,6 +31,7 @@ def test_a_broken_promise_is_named(cli, plugin, body):
     assert len(failures) == 1 and BROKEN[body] in failures[0]
 
 
+@pytest.mark.slow
 def test_a_sound_method_passes_unless_it_hides_that_it_is_random(cli, plugin):
     body = f"{EDIT}torch.randn(32)"
     status, out, _ = cli("check-method", "mine", "--plugin", plugin(body), "--json")

@@ -87,6 +87,7 @@ def test_two_processes_train_as_one_does(bert, bios_file):
     assert fit.report.details["losses"] == pytest.approx(losses, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_mixed_precision_is_a_row_of_its_own_that_trains_alike(cli, bert, bundle_file):
     flags = (
         f"run --model {bert} --method ckdebias --set ckdebias.steps=3 --metrics probes --limit 4"
