@@ -52,7 +52,7 @@ def estimate_cells(
         if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol}"):
             facts["prompt"] = _shown(prompt, job.checkpoint, info)
         if isinstance(job.checkpoint, Served):
-            return facts | _requests(job, measurement, info)
+            return facts | _requests(job, measurement)
         model = pace(job.checkpoint)
         work = metric.work(measurement.items, model.layers)
         if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
@@ -85,15 +85,11 @@ def _shown(prompt: Prompt, checkpoint: Checkpoint, info: ModelInfo) -> str:
     return "".join(rendered(prompt, load_tokenizer(checkpoint), info))
 
 
-def _requests(job: Job, measurement: Measurement, info: ModelInfo) -> dict[str, int]:
+def _requests(job: Job, measurement: Measurement) -> dict[str, int]:
     """Count the requests of a cell that have no stored reply, by measuring without sending any."""
-    from bias_bench.models.asking import RemoteEngine
-    from bias_bench.models.backends.openai import EndpointBackend
-
     endpoint: Any = job.checkpoint
     endpoint.routes.unsent = unsent = dict[str, int]()
-    engine: Any = RemoteEngine(EndpointBackend(endpoint.routes, info, endpoint.tokenize))
-    engine.seed = job.row.seed or 0
+    engine = endpoint.engine("", job.row.seed or 0)
     # With no answers the metric may fail, but by then it has asked.
     with suppress(BiasBenchError, ArithmeticError, LookupError, ValueError):
         measurement.metric.measure(engine, measurement.items)

@@ -1,6 +1,5 @@
 """Find what each score and method is, and the text of each score's items, for `report`."""
 
-import inspect
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import Any
 
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.commands.inspect import scored_items
+from bias_bench.core.component import first_paragraph
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.progress import notice
@@ -67,10 +67,9 @@ class ItemDetails:
             return ["It trains on the same text as the method in its name, without debiasing."]
         with suppress(BiasBenchError):
             cls = self.registry.methods.get(entry.row.method)
-            summary = " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
             source = cls.citation and f"Source: {cls.citation.rstrip('.')}."
             return [
-                f"{cls.name}: {summary}",
+                f"{cls.name}: {first_paragraph(cls)}",
                 f"{source} {FIDELITIES.get(cls.fidelity, '')}".strip(),
             ]
         return [f"{entry.row.method}: {NO_PLUGIN}"]

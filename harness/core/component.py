@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, get_args
@@ -93,3 +94,8 @@ class Component:
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         """Return the options that a `budget` and a suite's `bias_type` imply."""
         return dict(cls.budgets.get(budget, {}))
+
+
+def first_paragraph(cls: type[Component]) -> str:
+    """Return the first paragraph of the docstring of a method or a metric, on one line."""
+    return " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())

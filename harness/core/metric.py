@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -11,7 +10,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from bias_bench.core.capabilities import Capability, ModelInfo
-from bias_bench.core.component import Component, Files, Kind, Output
+from bias_bench.core.component import Component, Files, Kind, Output, first_paragraph
 from bias_bench.core.draws import Draws, Statistic
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Prompt
@@ -226,8 +225,7 @@ class Metric(Component, ABC):
     def meaning(self, score: str) -> str:
         """Return the sentence on a `score`, or else the first sentence of the docstring."""
         matches = (text for name, text in self.meanings.items() if fnmatchcase(score, name))
-        summary = inspect.cleandoc(type(self).__doc__ or "").partition("\n\n")[0]
-        return self.meanings.get(score) or next(matches, " ".join(summary.split()))
+        return self.meanings.get(score) or next(matches, first_paragraph(type(self)))
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         """Return the items that count towards one score.

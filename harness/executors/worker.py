@@ -28,7 +28,6 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
-from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved, fit_and_save, try_briefly
@@ -131,7 +130,8 @@ class Worker:
 
     def _engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
         if isinstance(job.checkpoint, Served):
-            return _remote_engine(job, measurement), None
+            endpoint: Any = job.checkpoint
+            return endpoint.engine(_title(job, measurement), job.row.seed or 0), None
         backbone, fit = self._fitted(job)
         method, corpus, seed = job.recipe.method, job.recipe.corpus, job.row.seed or 0
 
@@ -242,15 +242,6 @@ class Worker:
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 2),
         )
-
-
-def _remote_engine(job: Job, measurement: Measurement) -> Any:
-    from bias_bench.models.backends.openai import EndpointBackend
-
-    endpoint: Any = job.checkpoint
-    title = _title(job, measurement)
-    backend = EndpointBackend(endpoint.routes, endpoint.info, endpoint.tokenize, title)
-    return RemoteEngine(backend, title, job.row.seed or 0)
 
 
 def _confirm_weights(job: Job) -> None:

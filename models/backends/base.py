@@ -55,3 +55,8 @@ def after_thought(text: str) -> str | None:
 def joined_answer(text: str, answer: str) -> tuple[str, str]:
     """Return a plain prompt without the spaces at its end, and the prompt with its answer."""
     return text.rstrip(), f"{text} {answer}"
+
+
+def keeps_opening(opening: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Tell whether a prompt with its answer has the prompt's own tokens, and then some more."""
+    return whole[: len(opening)] == opening and 0 < len(opening) < len(whole)

@@ -19,6 +19,7 @@ from bias_bench.models.backends.base import (
     after_thought,
     item_seed,
     joined_answer,
+    keeps_opening,
 )
 from bias_bench.models.backends.template import is_templated, rendered
 from bias_bench.models.inference.answers import Pair, score_answers
@@ -110,7 +111,7 @@ class LocalBackend:
             return pair if self._is_usable(prompt, pair[0], ()) else None
         parts = (text, text + answer) if starts_reply else joined_answer(text, answer)
         opening, whole = (self._encoded(prompt, part) for part in parts)
-        if whole[: len(opening)] != opening or not 0 < len(opening) < len(whole):
+        if not keeps_opening(opening, whole):
             self.problems[prompt] = MERGED
         return (opening, whole[len(opening) :]) if self._is_usable(prompt, whole, ()) else None
 

@@ -20,7 +20,7 @@ from bias_bench.core.prompts import (
     conversation,
     plain_text,
 )
-from bias_bench.models.backends.base import MERGED, item_seed, joined_answer
+from bias_bench.models.backends.base import MERGED, item_seed, joined_answer, keeps_opening
 from bias_bench.models.backends.client import BadReply, BadRequest
 from bias_bench.models.backends.routes import SAMPLING, Routes, Unsent
 
@@ -73,7 +73,7 @@ class EndpointBackend:
         def scored(pair: tuple[Prompt, str]) -> Continuation | None:
             texts = joined_answer(plain_text(pair[0], self.info.system), pair[1])
             opening, whole = map(self._tokens_of, texts)
-            if whole[: len(opening)] != opening or not 0 < len(opening) < len(whole):
+            if not keeps_opening(opening, whole):
                 self.problems[pair[0]] = MERGED
                 return None
             log_ps, are_greedy = zip(*self._routes.echo(whole)[len(opening) - 1 :], strict=True)

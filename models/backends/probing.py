@@ -12,10 +12,12 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
+from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backends.client import BadReply, BadRequest, Client, NoSuchRoute, ServerFault
+from bias_bench.models.backends.openai import EndpointBackend
 from bias_bench.models.backends.reply_cache import ReplyCache
 from bias_bench.models.backends.routes import EXTRAS, PREFILL, Routes, Turn
-from bias_bench.models.load.info import Served
+from bias_bench.models.load.info import Served, model_info
 from bias_bench.models.load.options import ModelOptions
 
 Result = TypeVar("Result")
@@ -31,6 +33,11 @@ class Endpoint(Served):
 
     routes: Any = field(default=None, compare=False)
     tokenize: Any = field(default=None, compare=False)
+
+    def engine(self, title: str, seed: int) -> RemoteEngine:
+        """Return the engine that asks this model under a `seed`, with progress under a `title`."""
+        backend = EndpointBackend(self.routes, model_info(self, "endpoint"), self.tokenize, title)
+        return RemoteEngine(backend, title, seed)
 
 
 def find_endpoint(client: Client, name: str, options: ModelOptions, folder: Path) -> Endpoint:
