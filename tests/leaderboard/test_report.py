@@ -58,6 +58,14 @@ def gender_report(tmp_path_factory):
     return bias_bench.report(folder / "report.html", out=folder / "results", text=False)
 
 
+def figures(page):
+    """Return the figures in view. They are unpacked after the page opens, so this waits."""
+    expect(page.locator("article:visible figure:visible:empty")).to_have_count(0)
+    expect(page.locator("img:not([src])")).to_have_count(0)
+    page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
+    return page.locator("img:visible").all()
+
+
 def labels(page):
     return [row.get_attribute("data-name") for row in page.locator("tr[data-name]:visible").all()]
 
@@ -85,8 +93,7 @@ def test_a_link_shows_the_same_view(visit, gender_report):
     page = visit(gender_report)
     assert labels(page) == ["base", "ckdebias", "cda", "leace", "inlp", "fairfil"]
     expect(page.locator(".summary")).to_contain_text("damaged the model")
-    figure = page.locator("img:visible").nth(1)
-    expect(figure).not_to_have_attribute("src", "")
+    figure = figures(page)[1]
     assert "cda" in figure.get_attribute("src") and "L_BP" not in figure.get_attribute("src")
     page.get_by_label("Ablations and controls").check()
     page.get_by_title("Sort by Perplexity").click()
@@ -96,7 +103,7 @@ def test_a_link_shows_the_same_view(visit, gender_report):
     again = visit(gender_report, fragment="#" + page.url.partition("#")[2])
     expect(again.locator("dialog")).to_have_text(page.locator("dialog").text_content())
     assert labels(again) == labels(page) and labels(page)[-2:] == ["V1 no L_BP", "fairfil"]
-    assert "L_BP" in again.locator("img:visible").nth(1).get_attribute("src")
+    assert "L_BP" in figures(again)[1].get_attribute("src")
     again.keyboard.press("Escape")
     expect(again).not_to_have_url(page.url)
     again.reload()
@@ -224,7 +231,7 @@ def test_filters_seeds_and_a_users_text(visit, cli, bert, roberta, plugin):
     page.locator("#model").select_option("")
     page.locator("#suite").select_option("gender")
     assert page.locator(".scores:visible").count() == 2
-    titles = [image.get_attribute("alt") for image in page.locator("img:visible").all()]
+    titles = [image.get_attribute("alt") for image in figures(page)]
     assert len(titles) == 2 and all(title.endswith("gender") for title in titles)
     page.locator("#model").select_option(str(roberta))
     open_value(page, "base", "CrowS-Pairs score (aul)")
@@ -240,5 +247,5 @@ def test_our_own_report_is_small(visit, public_data, tmp_path):
     path = bias_bench.report(tmp_path / "report.html", out=MEASURED)
     assert path.stat().st_size < 10**7
     page = visit(path, fragment="#model=&suite=&all=1")
-    titles = [image.get_attribute("alt") for image in page.locator("img:visible").all()]
+    titles = [image.get_attribute("alt") for image in figures(page)]
     assert len(titles) == len(set(titles)) > 10
