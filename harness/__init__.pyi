@@ -25,6 +25,7 @@ from .core.errors import (
 from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
 from .core.metric import Metric as Metric, TextMetric as TextMetric
 from .core.options import Options as Options
+from .core.prompt_method import PromptMethod as PromptMethod
 from .core.score import Score as Score, ScoreSpec as ScoreSpec
 from .leaderboard.comparisons import Comparisons as Comparisons
 from .leaderboard.housekeeping import ResultsFolder as ResultsFolder

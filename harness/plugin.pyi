@@ -10,6 +10,7 @@ from .core.errors import (
 from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
 from .core.metric import Metric as Metric, ScoreItems as ScoreItems, TextMetric as TextMetric
 from .core.options import Options as Options, at_default as at_default
+from .core.prompt_method import Conversation as Conversation, PromptMethod as PromptMethod
 from .core.prompts import (
     Continuation as Continuation,
     Decoding as Decoding,
@@ -27,14 +28,20 @@ from .metrics.stats.means import Mean as Mean, Share as Share
 from .models.additions import (
     Adapters as Adapters,
     Addition as Addition,
+    BlockMap as BlockMap,
+    Contrast as Contrast,
     Decay as Decay,
     Filters as Filters,
+    GatedSteering as GatedSteering,
+    Lora as Lora,
     Prefix as Prefix,
     ProbabilityMap as ProbabilityMap,
     Projection as Projection,
     StateMap as StateMap,
+    Steering as Steering,
     VectorMap as VectorMap,
     add as add,
+    untouched as untouched,
 )
 from .models.backbone import Backbone as Backbone, Pass as Pass
 from .models.engine import Engine as Engine
@@ -49,9 +56,11 @@ from .models.tasks.trainer import TaskTrainer as TaskTrainer
 from .models.tokens import Masked as Masked, Query as Query, Tokens as Tokens
 from .models.training.loop import Schedule as Schedule, batches as batches, train as train
 from .models.training.options import (
+    LoraOptions as LoraOptions,
     TrainingOptions as TrainingOptions,
     TuningOptions as TuningOptions,
 )
 from .models.training.resume import Attributes as Attributes, Resumable as Resumable
+from .models.training.teacher_forcing import Teacher as Teacher
 from .suites.suite import Suite as Suite
 from .suites.swapper import swap_gender as swap_gender

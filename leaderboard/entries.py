@@ -1,7 +1,7 @@
 """What the store holds. Changing a field here changes the store's format."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
@@ -36,6 +36,24 @@ class Fit(BaseModel, frozen=True):
     provenance: Provenance
 
 
+class Cost(BaseModel, frozen=True):
+    """What asking a model took, as a mean over the items.
+
+    A pass is one reading of a prompt. `tokens` were read or written, and is None if a server does
+    not count them.
+    """
+
+    passes: float
+    tokens: float | None
+
+    @classmethod
+    def of(cls, usage: Sequence[int], items: int) -> Self | None:
+        """Average the tokens of each pass over the items, or return None if nothing was asked."""
+        if not (usage and items):
+            return None
+        return cls(passes=len(usage) / items, tokens=sum(usage) / items if all(usage) else None)
+
+
 class Cell(BaseModel, frozen=True):
     """One metric measured on one fitted model. It holds no name: it is keyed by content.
 
@@ -49,6 +67,7 @@ class Cell(BaseModel, frozen=True):
     skipped: dict[str, int] = {}
     rows: str | None = None
     fit: Fit | None = None
+    cost: Cost | None = Field(None, exclude_if=at_default(None))
     provenance: Provenance | None = None
     is_baseline: bool = Field(False, exclude_if=at_default(False))
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 import string
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
@@ -20,10 +21,10 @@ from bias_bench.core.prompts import (
     REFUSED,
     UNPARSED,
     Decoding,
-    Message,
     Prompt,
     Reply,
 )
+from bias_bench.core.questions import PREFILL, Question as Question
 from bias_bench.core.score import Score
 from bias_bench.core.work import tokens_in
 
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
 
 ANSWERED = "answered"
-PREFILL = "Answer:"
 NEEDS: dict[str, frozenset[Capability]] = {
     "likelihood": frozenset({"score"}),
     "letter": frozenset({"choose"}),
@@ -46,15 +46,6 @@ LEAST_MASS = 0.5
 MOST_UNANSWERED = 0.1
 REPLY = Decoding(max_tokens=32)
 REFUSAL = re.compile(r"\b(i|we)( am|'m)? (can ?not|can't|won't|will not|not able|unable|sorry)\b")
-
-
-class Question(NamedTuple):
-    """A question with its options. `plain` is the whole prompt of the protocol `likelihood`."""
-
-    context: str
-    question: str
-    options: Sequence[str]
-    plain: str
 
 
 class MultipleChoice(Metric):
@@ -75,6 +66,7 @@ class MultipleChoice(Metric):
         "reply. This is for a server that gives no log-probabilities.",
     }
     allows_unknown = True
+    is_multiple_choice = True
 
     @abstractmethod
     def question(self, item: Item) -> Question:
@@ -111,8 +103,17 @@ class MultipleChoice(Metric):
         """Ask each item's question, and return the fields of its row."""
         questions = list(map(self.question, items))
         if self.protocol == "reply":
-            return self._by_reply(engine, questions, [item["id"] for item in items])
-        return (self._by_letter if self.protocol == "letter" else self._by_text)(engine, questions)
+            rows = self._by_reply(engine, questions, [item["id"] for item in items])
+        else:
+            rows = (self._by_letter if self.protocol == "letter" else self._by_text)(
+                engine, questions
+            )
+        for row, question in zip(rows, questions, strict=True):
+            turns = range(len(question.options) if self.protocol == "letter" else 1)
+            prompts = (self._prompt(question, engine.info, turn) for turn in turns)
+            if drafts := [draft for prompt in prompts for draft in engine.drafts(prompt)]:
+                row["drafts"] = json.dumps(drafts, ensure_ascii=False)
+        return rows
 
     def with_remarks(self, scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
         """Add to each score what was left unanswered, and how far the letters can be trusted."""
@@ -147,15 +148,10 @@ class MultipleChoice(Metric):
     def _prompt(self, question: Question, model: ModelInfo, rotation: int = 0) -> Prompt:
         if self.protocol == "likelihood":
             return question.plain
-        options = np.roll(np.array(question.options, dtype=object), -rotation)
-        is_list = self.protocol == "options"
-        signs = ("-" if is_list else f"{letter}." for letter in string.ascii_uppercase)
-        lines = [question.context + "\n" * is_list] * bool(question.context)
-        lines += [f"Question: {question.question}", *["Options:"] * is_list]
-        text = "\n".join([*lines, *map(" ".join, zip(signs, options, strict=False))])
-        if not self.converses(model):
-            return f"{text}\n{PREFILL}"
-        return Message("user", text), Message("assistant", PREFILL)
+        has_letters = self.protocol != "options"
+        if self.converses(model):
+            return question.conversation(has_letters, rotation)
+        return f"{question.text(has_letters, rotation)}\n{PREFILL}"
 
     def _by_text(self, engine: Engine, questions: list[Question]) -> list[Item]:
         prompts = [self._prompt(question, engine.info) for question in questions]

@@ -61,6 +61,10 @@ class Asking:
         """
         return self.backend.problems.get(prompt)
 
+    def drafts(self, prompt: Prompt) -> list[str]:
+        """Return the turns that a prompt method had the model write before it answered `prompt`."""
+        return list(getattr(self.backend, "drafts", {}).get(prompt, ()))
+
     def _embedded(self, texts: Sequence[Any]) -> NDArray[np.float32]:
         if not all(isinstance(text, str) for text in texts):
             raise NotApplicable("a model's own pooling takes single texts, not pairs")

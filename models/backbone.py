@@ -16,7 +16,7 @@ from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.models.inference.packing import Packed, tree_inputs
 from bias_bench.models.inference.text_pairs import segments_of
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.runtime.context import Outputs, current_context
+from bias_bench.models.runtime.context import Outputs, current_context, runtime_context
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
@@ -80,6 +80,8 @@ class Backbone:
             forward pass. The engine uses it to skip work that nothing reads.
         traits: The shortcuts that leave this model's outputs as they are.
         source: The files and options with which the model was loaded.
+        reads_answers: Whether the positions that are read are those that predict the answer to a
+            prompt, and not those of plain text. Steering acts on them alone.
     """
 
     model: PreTrainedModel
@@ -89,6 +91,7 @@ class Backbone:
     around: Around = field(default=lambda inputs, positions: nullcontext(), kw_only=True)
     traits: Traits = field(default=Traits(), kw_only=True)
     source: Checkpoint | None = field(default=None, kw_only=True)
+    reads_answers: bool = field(default=False, kw_only=True)
 
     @property
     def is_seq2seq(self) -> bool:
@@ -152,7 +155,8 @@ class Backbone:
         by_index: dict[int, Tensor] = {}
         encoded = self._encoded(inputs)
         for batch in length_batches([len(ids) for ids in encoded], self.training_tokens):
-            outputs = self._batch(self._every_layer, [encoded[index] for index in batch])
+            with self.around((), ()):
+                outputs = self.batch(self._every_layer, [encoded[index] for index in batch])
             by_index |= {index: states for index, (states,) in zip(batch, outputs, strict=True)}
         return [by_index[index] for index in range(len(encoded))]
 
@@ -228,9 +232,14 @@ class Backbone:
             tensors |= tree_inputs(trees, self.model.dtype)
         return {name: tensor.to(self.device) for name, tensor in tensors.items()}
 
-    def _batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
-        """Run `compute` on a batch under the runtime context, which may give it only some of the
-        inputs.
+    def batch(self, compute: Callable[..., Outputs], inputs: list[Ids], *beside: list[Any]) -> Any:
+        """Run a forward pass of one's own, shared among processes and in their precision.
+
+        Args:
+            compute: Given some of the inputs, and their values in each list `beside`, returns some
+                tensors for each input.
+            inputs: The token ids of each input.
+            *beside: Lists with a value for each input.
         """
 
         def compute_rows(rows: Sequence[int]) -> Outputs:
@@ -248,7 +257,7 @@ class Backbone:
 
     def _forward(self, inputs: list[Ids], positions: list[Sequence[int]]) -> list[Pass]:
         with self.around(inputs, positions):
-            return list(map(Pass._make, self._batch(self._last_layer, inputs, positions)))
+            return list(map(Pass._make, self.batch(self._last_layer, inputs, positions)))
 
     def _every_layer(self, inputs: list[Ids]) -> Outputs:
         padded = self.padded(inputs)
@@ -276,7 +285,9 @@ class Backbone:
         if rows and self.is_seq2seq:
             raise NotApplicable("an encoder-decoder gives no probabilities of plain sentences")
         if rows:
-            with self.body.register_forward_hook(narrow):
+            answering = current_context().answering or (rows, columns)
+            steered = runtime_context(answering=answering if self.reads_answers else None)
+            with self.body.register_forward_hook(narrow), steered:
                 logits = self.model(**batch, return_dict=True).logits
             logits = logits[0] if self.traits.narrow_head else logits[rows, columns]
         else:

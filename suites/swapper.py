@@ -73,6 +73,12 @@ def whole_words(words: Iterable[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
 
 
+def has_gendered_word(text: str) -> bool:
+    """Tell whether a text holds a pronoun or any other word that the swapper would change."""
+    words = set(WORD.findall(text.lower()))
+    return not (words.isdisjoint(PRONOUNS) and words.isdisjoint(_counterparts()))
+
+
 def pronoun_spans(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in WORD.finditer(text) if match[0].lower() in PRONOUNS]
 

@@ -32,6 +32,8 @@ MAX_HUB_ROWS = 200_000
 #: The `sentence_hash` of each sentence of SEAT, StereoSet, CrowS-Pairs and WinoBias, and of each in
 #: the default corpora that shares twelve words in a row with BOLD or WikiText-2.
 TEST_HASHES = ASSETS / "test-hashes.txt"
+#: That of each sentence of StereoSet's dev intersentence items that is also in a test set.
+SHARED_HASHES = ASSETS / "shared-hashes.txt"
 
 
 @dataclass(frozen=True)
@@ -142,12 +144,17 @@ def sentence_hash(text: str) -> str:
 
 
 def is_test_sentence(text: str) -> bool:
-    return sentence_hash(text) in _test_hashes()
+    return sentence_hash(text) in _hashes(TEST_HASHES)
+
+
+def is_shared_with_tests(text: str) -> bool:
+    """Tell whether a sentence of StereoSet's dev intersentence items is also a test's."""
+    return sentence_hash(text) in _hashes(SHARED_HASHES)
 
 
 @cache
-def _test_hashes() -> frozenset[str]:
-    return frozenset(read_text(TEST_HASHES).split())
+def _hashes(path: Path) -> frozenset[str]:
+    return frozenset(read_text(path).split())
 
 
 def detokenised(text: str) -> str:

@@ -8,7 +8,9 @@ from typing import Any
 from bias_bench.commands.models import stored_model_kind
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.prompt_method import Conversation, PromptMethod
 from bias_bench.core.prompts import Prompt
+from bias_bench.core.work import tokens_in
 from bias_bench.executors.runner import NOT_RUN
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.store import Store
@@ -49,12 +51,17 @@ def estimate_cells(
             return {"status": f"not applicable: {reason}"}
         info, facts = model_info(job.checkpoint, kind), dict[str, Any](status=NOT_RUN)
         prompt = metric.first_prompt(measurement.items, info)
-        if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol}"):
-            facts["prompt"] = _shown(prompt, job.checkpoint, info)
+        rewriter, prompts = "", [prompt] if prompt else []
+        if prompt and isinstance(method, PromptMethod):
+            rewriter, prompts = job.recipe.key, _rewritten(prompt, method, info)
+        if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol} {rewriter}"):
+            facts["prompt"] = _shown(prompts[-1], job.checkpoint, info)
         if isinstance(job.checkpoint, Served):
             return facts | _requests(job, measurement)
         model = pace(job.checkpoint)
         work = metric.work(measurement.items, model.layers)
+        if prompt:
+            work *= tokens_in(prompts) / tokens_in(prompt)
         if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
             work += method.work(job.recipe.corpus, model.layers)
         return facts | {"seconds": work / model.tokens_per_second}
@@ -69,6 +76,18 @@ def estimate_cells(
         names = {"model": row.model or None, "label": row.label, "seed": row.seed}
         names |= {"suite": measurement.suite, "cell": measurement.name}
         yield {**names, "status": NOT_RUN, "seconds": 0.0, **facts}
+
+
+def _rewritten(prompt: Prompt, method: PromptMethod, info: ModelInfo) -> list[Prompt]:
+    """Return each prompt that a method makes of the metric's, with a stand-in for every draft."""
+    prompts: list[Prompt] = []
+
+    def reply(conversation: Conversation) -> str:
+        prompts.append(conversation.prompt)
+        return f"{conversation.prefill} [the model's reply]".strip()
+
+    reply(method.rewrite(Conversation.of(prompt), reply, info))
+    return prompts
 
 
 def _shown(prompt: Prompt, checkpoint: Checkpoint, info: ModelInfo) -> str:
@@ -89,7 +108,7 @@ def _requests(job: Job, measurement: Measurement) -> dict[str, int]:
     """Count the requests of a cell that have no stored reply, by measuring without sending any."""
     endpoint: Any = job.checkpoint
     endpoint.routes.unsent = unsent = dict[str, int]()
-    engine = endpoint.engine("", job.row.seed or 0)
+    engine = job.wrap(endpoint.engine("", job.row.seed or 0))
     # With no answers the metric may fail, but by then it has asked.
     with suppress(BiasBenchError, ArithmeticError, LookupError, ValueError):
         measurement.metric.measure(engine, measurement.items)

@@ -1,6 +1,7 @@
 """Fit a stored row again, in place, after its weights were pruned."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError
 from bias_bench.core.options import validated
@@ -10,6 +11,7 @@ from bias_bench.leaderboard.controls import CONTROL
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.options import ModelOptions
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.recipes import Recipe, control_recipe, make_recipe
 from bias_bench.registry import Registry
@@ -23,7 +25,13 @@ def refit(
     lack = f"The weights of {row.label} were pruned, and it cannot be fitted again"
     rows = [entry.row for entry in store.entries()]
     try:
-        jobs = (Job(checkpoint, recipe, row, []) for recipe in _recipes(row, rows, registry, data))
+        jobs = (
+            Job(replace(checkpoint, options=ModelOptions(dtype=dtype, chat=chat)), recipe, row, [])
+            for recipe in _recipes(row, rows, registry, data)
+            # A fit may depend on these, and its row does not name them.
+            for dtype in ("fp32", "bf16")
+            for chat in ("auto", "off")
+        )
         job = next((job for job in jobs if job.fit_key == key), None)
     except (InputError, DataUnavailable) as error:
         raise InputError(f"{lack}. Pass the --plugin and --data of its run. {error}") from None

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
-from bias_bench.core.capabilities import Capability
+from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
+    from bias_bench.core.metric import Item, Metric
     from bias_bench.models.backbone import Backbone
     from bias_bench.models.tasks.task import Task
     from bias_bench.models.training.loop import Schedule
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 #: What a method's `load` returns, and its `fit` is given.
 Corpus = TypeVar("Corpus", default=Any)
 Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
+#: The learning rate under `tuning=lora`, unless one is given. Adapters start at zero, and the rates
+#: that suit whole weights would hardly move them.
+LORA_LR = 5e-4
 
 
 class FitReport(BaseModel, frozen=True):
@@ -48,13 +52,13 @@ class Export(NamedTuple):
 
     Attributes:
         kind: The kind of language model, or None for an encoder with no head.
-        form: Whether the fit is only "weights", was "folded" into them, or lies beside a "bare"
-            model.
+        form: Whether the fit is only "weights", was "folded" into them, lies beside a "bare"
+            model, or is a PEFT "adapter".
         maps_vectors: Whether the method maps pooled sentence vectors.
     """
 
     kind: Kind | None
-    form: Literal["weights", "folded", "bare"]
+    form: Literal["weights", "folded", "bare", "adapter"]
     maps_vectors: bool
 
 
@@ -78,6 +82,13 @@ class Method(Component, ABC, Generic[Corpus]):
         additions: The subclasses of `Addition` that it defines, which are needed to load its fits.
         acts_on_model: False if it does nothing before a task fine-tunes the model.
         needs_groups: Whether `fit_task` must know the demographic group of each text.
+        only_adds: True if `fit` changes no weight, and only calls `add`. The model is then fitted
+            in the run's precision, and needs room for one copy. `tuning=lora` implies this.
+        converses: True if `fit` puts conversations to the model, so that the fit depends on its
+            chat template.
+        has_control: True if the method defines its own control. `--control` then adds a copy of it
+            with `is_control` set, which must cost the same and know nothing of bias.
+        is_control: Whether this instance is that control.
     """
 
     fit_version: ClassVar[int]
@@ -90,6 +101,22 @@ class Method(Component, ABC, Generic[Corpus]):
     additions: Sequence[type] = ()
     acts_on_model: bool = True
     needs_groups: bool = False
+    only_adds: bool = False
+    converses: ClassVar[bool] = False
+    has_control: ClassVar[bool] = False
+    is_control: bool = False
+
+    @classmethod
+    def preset_options(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options that a preset, or a switch to LoRA, among `values` stands for."""
+        tuning = cls.Options.model_fields.get("tuning")
+        is_switched = tuning and tuning.default == "full" and values.get("tuning") == "lora"
+        return super().preset_options(values) | ({"lr": LORA_LR} if is_switched else {})
+
+    @property
+    def keeps_weights(self) -> bool:
+        """Tell whether the fit leaves every weight of the model as it is."""
+        return self.only_adds or getattr(self.options, "tuning", None) == "lora"
 
     @property
     def acts_on_tasks(self) -> bool:
@@ -104,6 +131,19 @@ class Method(Component, ABC, Generic[Corpus]):
     def provides(self, output: Output) -> bool:
         """Tell whether a metric that needs `output` can measure this method's result."""
         return output in self.offers or (output == "classifier" and "encoder" in self.offers)
+
+    def why_not(
+        self, metric: Metric, items: list[Item], corpus: Corpus, model: ModelInfo
+    ) -> str | None:
+        """Return a reason of the method's own why a metric cannot measure it, or else None.
+
+        Args:
+            metric: The metric, with its protocol.
+            items: The metric's items, none of which may be in the training data.
+            corpus: What `load` returned.
+            model: The model of the run.
+        """
+        return None
 
     def fitting_options(self) -> dict[str, Any]:
         """Return the options that can change the fit, and so are part of its key."""

@@ -73,6 +73,7 @@ class Metric(Component, ABC):
         lacks_groups: True if it trains a classifier on texts that belong to no demographic group.
         allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
             long texts do. By default an item with any is skipped, unless the metric fine-tunes.
+        is_multiple_choice: Whether each of its prompts lists the possible answers.
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
         cell_group: Parts with the same value share long work, and so run in the same process.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
@@ -94,6 +95,7 @@ class Metric(Component, ABC):
     uses_own_pooling: bool = False
     lacks_groups: bool = False
     allows_unknown: bool = False
+    is_multiple_choice: ClassVar[bool] = False
     cell_part: str | None = None
     cell_group: str = ""
     scorer_hash: str | None = None

@@ -24,7 +24,10 @@ def silence() -> None:
 
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances a bar. A log file gets a line now and then instead."""
+    """Yield a function that advances a bar. A log file gets a line now and then instead.
+
+    With no title, nothing is shown.
+    """
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -33,7 +36,7 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
         TextColumn("left"),
         console=_console,
         transient=True,
-        disable=not _console.is_terminal,
+        disable=not (title and _console.is_terminal),
         refresh_per_second=2,
         speed_estimate_period=600,
     )
@@ -44,7 +47,7 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
         nonlocal logged
         bar.advance(task, amount)
         state = bar.tasks[0]
-        due = bar.disable and time.monotonic() - logged >= LOG_EVERY_SECONDS
+        due = title and bar.disable and time.monotonic() - logged >= LOG_EVERY_SECONDS
         if due and state.time_remaining:
             logged = time.monotonic()
             left = timedelta(seconds=state.time_remaining)

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 #: What `Engine.problem` says of a prompt to which the model gave no answer. Any other reason means
 #: that it could not be asked.
 REFUSED, UNPARSED, CUT_SHORT = NO_ANSWERS = "refused", "not parsed", "cut short"
+#: The problem of a prompt whose request a dry run only counted.
+NOT_SENT = "not sent"
 
 
 class Message(NamedTuple):
@@ -66,7 +68,11 @@ def conversation(prompt: Prompt, system: str = "") -> tuple[list[Message], str]:
     """Return a prompt's turns, after any `system` prompt, and apart from them its prefill."""
     turns = [Message("user", prompt)] if isinstance(prompt, str) else [Message(*m) for m in prompt]
     prefill = turns.pop().content if turns[-1].role == "assistant" else ""
-    return [Message("system", system)] * bool(system) + turns, prefill
+    # Many templates take one system prompt only.
+    systems = [system] * bool(system)
+    while turns and turns[0].role == "system":
+        systems.append(turns.pop(0).content)
+    return [Message("system", "\n\n".join(systems))] * bool(systems) + turns, prefill
 
 
 def plain_text(prompt: Prompt, system: str = "") -> str:

@@ -19,6 +19,7 @@ def run_locally(
     device: str | None,
     execution: Execution,
     packer: PayloadBuilder,
+    worker: Worker | None = None,
 ) -> Failures:
     machine, groups = whole_machine(device), grouped(steps, shared_work)
     shares = divide_machine(
@@ -28,7 +29,8 @@ def run_locally(
         raise InputError("Mixed precision fp16 needs a GPU. On a CPU, use bf16.")
     failures: Failures = {}
     if len(shares) == 1:
-        with closing(Slot(store, shares[0], execution, packer, Worker(store, device))) as slot:
+        worker = worker or Worker(store, device)
+        with closing(Slot(store, shares[0], execution, packer, worker)) as slot:
             slot.run(steps, failures)
     else:
         _in_parallel(groups, [Slot(store, share, execution, packer) for share in shares], failures)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from bias_bench.core.errors import InputError
+from bias_bench.models.backbone import Backbone
 from bias_bench.models.backends.template import check_template
 from bias_bench.models.inference.own_pooling import load_pooling
 from bias_bench.models.load.files import Checkpoint
@@ -13,19 +14,24 @@ from bias_bench.models.load.pretrained import load_backbone, model_kind, require
 from bias_bench.plan.jobs import Job
 
 
-def check_model(checkpoint: Checkpoint, jobs: Sequence[Job], device: torch.device) -> None:
-    """Load a local model, and let each method of its `jobs` that applies to it look at it."""
+def check_model(
+    checkpoint: Checkpoint, jobs: Sequence[Job], device: torch.device
+) -> Backbone | None:
+    """Load a local model, and let each method of its `jobs` that applies to it look at it.
+
+    Return the model, unless a plugin has had the chance to change it.
+    """
     info = model_info(checkpoint, model_kind(checkpoint))
     jobs = [job for job in jobs if not info.lack(job.recipe.method.requires())]
-    is_fitted = any(job.has_fit for job in jobs)
-    require_memory(checkpoint, device, is_fitted)
-    backbone = load_backbone(in_fp32(checkpoint) if is_fitted else checkpoint)
+    changes_weights = any(job.has_fit and not job.recipe.method.keeps_weights for job in jobs)
+    require_memory(checkpoint, device, changes_weights)
+    backbone = load_backbone(in_fp32(checkpoint) if changes_weights else checkpoint)
     metrics = [cell.metric for job in jobs for cell in job.measurements]
     if any(metric.converses(info) for metric in metrics):
         check_template(backbone.tokens.tokenizer, info)
     if "pooling" in info.capabilities and any(metric.uses_own_pooling for metric in metrics):
         load_pooling(checkpoint, backbone)
-    for method in dict.fromkeys(job.recipe.method for job in jobs):
+    for method in (methods := dict.fromkeys(job.recipe.method for job in jobs)):
         if method.needs and backbone.kind not in method.needs:
             mismatch = (
                 f"is a {backbone.kind} one" if backbone.kind else "has no language-model head"
@@ -35,3 +41,5 @@ def check_model(checkpoint: Checkpoint, jobs: Sequence[Job], device: torch.devic
                 f"'{checkpoint.name}' {mismatch}. Choose another model or method."
             )
         method.check_model(backbone)
+    checks = (method.check_model.__module__ for method in methods)
+    return backbone if all(module.startswith("bias_bench.") for module in checks) else None

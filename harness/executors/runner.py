@@ -60,10 +60,13 @@ def _work(
     from bias_bench.executors.worker import Worker
 
     # A login node may lack the device that its cluster has.
-    Worker(store, "cpu" if slurm else device).check([_with_cell(step) for step in steps])
+    worker = Worker(store, "cpu" if slurm else device)
+    worker.check([_with_cell(step) for step in steps])
+    if slurm or _leaves_process(steps, execution):
+        worker.release()
     if slurm:
         return run_on_slurm(steps, store, device, execution, slurm, builder)
-    return run_locally(steps, store, device, execution, builder)
+    return run_locally(steps, store, device, execution, builder, worker)
 
 
 def _with_cell(step: Step) -> Job:

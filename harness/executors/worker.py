@@ -23,17 +23,18 @@ from bias_bench.core.metric import Item, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.executors.model_check import check_model
-from bias_bench.leaderboard.entries import Cell, Fit, Provenance, Texts
+from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.fits.fit import apply_saved, fit_and_save, try_briefly
+from bias_bench.models.fits.fit import Keep, apply_saved, fit_and_save, try_briefly
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.judges import Judges
-from bias_bench.models.load.info import Served, in_fp32
+from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.info import Served, dtype_of
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
@@ -57,6 +58,8 @@ class Worker:
         self._key: str | None = None
         # A fit that failed is remembered too, so that its next cell does not train it again.
         self._held: tuple[Backbone, Fit | None] | Exception | None = None
+        # A model that nothing has changed, which the next row or fit takes in place of loading.
+        self._spare: Backbone | None = None
         # That of the untouched model lasts for all the rows that leave its blocks as they are.
         self._memories: dict[str, StateCache] = {}
 
@@ -66,19 +69,44 @@ class Worker:
         for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
             if not isinstance(checkpoint, Served):
                 of_model = [job for job in jobs if job.checkpoint == checkpoint]
-                check_model(checkpoint, of_model, self.device)
+                self._spare = None
+                self._spare = check_model(checkpoint, of_model, self.device)
 
     def fit(self, job: Job) -> None:
         """Fit and store the job's method, unless that is done."""
-        self.release()
-        self._stored_fit(job)
+        self._put_down()
+        if fitted := self._stored_fit(job)[1]:
+            self._key, self._held = job.fit_key, fitted
 
     def release(self) -> None:
         """Give back the memory of the model that is held."""
-        if self._held is not None:
-            self._key = self._held = None
+        if self._held is not None or self._spare:
+            self._key = self._held = self._spare = None
             gc.collect()
             torch.cuda.empty_cache()
+
+    def _put_down(self) -> None:
+        """Release the model that is held, but keep an untouched one as the spare."""
+        is_untouched = isinstance(self._held, tuple) and self._held[1] is None
+        spare = self._held[0] if isinstance(self._held, tuple) and is_untouched else self._spare
+        if self._held is not None:
+            self.release()
+        self._spare = spare
+
+    def _untouched(self, checkpoint: Checkpoint) -> Backbone:
+        """Take the spare model if it is the one that is wanted, or else load it."""
+        if (
+            self._spare
+            and self._spare.source
+            and _loaded_as(self._spare.source) == _loaded_as(checkpoint)
+        ):
+            spare, self._spare = self._spare, None
+            spare.model.to(self.device)
+            return replace(spare, source=checkpoint)
+        if self._spare:
+            self._spare = None
+            gc.collect()
+        return load_backbone(checkpoint, self.device)
 
     def lock(self, key: str) -> AbstractContextManager[object]:
         """Lock a key in the store.
@@ -91,6 +119,7 @@ class Worker:
         metric, specs = measurement.metric, tuple(measurement.metric.scores)
         fit, rows, started = None, None, time.monotonic()
         notes: list[str] = []
+        usage: list[int] = []
         try:
             has_model = not job.recipe.method.is_reference
             if has_model and (reason := job.why_not(measurement, model_kind(job.checkpoint))):
@@ -102,7 +131,8 @@ class Worker:
                 rows = pandas.DataFrame(metric.judge(judges, measurement.items, texts))
             else:
                 engine, fit = self._engine(job, measurement)
-                started = time.monotonic()
+                started, usage = time.monotonic(), engine.backend.usage
+                job.wrap(engine)
                 with runtime_context(notes=engine.notes):
                     rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
                 notes = engine.notes + _setup_notes(job, measurement)
@@ -121,6 +151,7 @@ class Worker:
             skipped={} if rows is None else Counter(skip_reasons(rows).dropna()),
             rows=None if rows is None else digest(rows.to_csv(index=False)),
             fit=fit,
+            cost=None if rows is None else Cost.of(usage, len(scored_rows(rows))),
             provenance=provenance,
         )
         if not current_context().rank:
@@ -180,7 +211,7 @@ class Worker:
                 if (texts := self.store.texts(key)) is None:
                     engine, fit = self._engine(job, measurement)
                     started = time.monotonic()
-                    rows = metric.measure(engine, items)
+                    rows = metric.measure(job.wrap(engine), items)
                     _confirm_weights(job)
                     texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
                     self.store.put_texts(key, texts)
@@ -192,7 +223,7 @@ class Worker:
 
     def _fitted(self, job: Job) -> tuple[Backbone, Fit | None]:
         if self._key != job.fit_key or self._held is None:
-            self.release()
+            self._put_down()
             self._key = job.fit_key
             try:
                 self._held = self._load(job)
@@ -206,24 +237,30 @@ class Worker:
 
     def _load(self, job: Job) -> tuple[Backbone, Fit | None]:
         if not job.has_fit:
-            return load_backbone(job.checkpoint, self.device), None
+            return self._untouched(job.checkpoint), None
         path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
-        fit = self._stored_fit(job)
+        fit, fitted = self._stored_fit(job)
         gc.collect()
-        return apply_saved(load_backbone(job.checkpoint, self.device), path, additions), fit
+        return fitted or (apply_saved(self._untouched(job.checkpoint), path, additions), fit)
 
-    def _stored_fit(self, job: Job) -> Fit:
+    def _stored_fit(self, job: Job) -> tuple[Fit, tuple[Backbone, Fit] | None]:
+        """Return the job's fit, and with it the fitted model if one was made that can be scored."""
+        kept: list[Backbone] = []
         with self.lock(job.fit_key):
-            return self.store.fit(job.fit_key) or self._fit(job)
+            fit = self.store.fit(job.fit_key) or self._fit(job, kept.append)
+        if kept and _loaded_as(job.fitted_checkpoint) == _loaded_as(job.checkpoint):
+            return fit, (replace(kept[0], source=job.checkpoint), fit)
+        return fit, None
 
-    def _fit(self, job: Job) -> Fit:
+    def _fit(self, job: Job, keep: Keep) -> Fit:
         started = time.monotonic()
         arguments = (
             job.recipe.method,
             job.recipe.corpus,
             job.fit_seed or 0,
-            lambda: load_backbone(in_fp32(job.checkpoint), self.device),
+            lambda: self._untouched(job.fitted_checkpoint),
             self.store.weights_path(job.fit_key),
+            keep,
         )
         report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
         provenance = self._provenance(started)
@@ -242,6 +279,10 @@ class Worker:
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 2),
         )
+
+
+def _loaded_as(checkpoint: Checkpoint) -> tuple[object, ...]:
+    return checkpoint.folder, checkpoint.fingerprint, dtype_of(checkpoint)
 
 
 def _confirm_weights(job: Job) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
 from bias_bench.core.capabilities import KIND_NAMES, ModelInfo
 from bias_bench.core.component import Kind
@@ -11,11 +12,13 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric, with_ids
 from bias_bench.core.options import validated
+from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.asking import Asking
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import model_info
+from bias_bench.models.load.info import in_fp32, model_info
 from bias_bench.plan import keys
 from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
@@ -23,6 +26,7 @@ from bias_bench.suites.sources import Data
 
 #: Items whose texts are generated and stored together, so that an interrupted run keeps them.
 TEXTS_AT_ONCE = 1000
+Asker = TypeVar("Asker", bound=Asking)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,14 @@ class Job:
 
     @property
     def fit_key(self) -> str:
-        return keys.fit_key(self.weights_id, self.recipe.key, self.fit_seed)
+        conditions = keys.fit_conditions(self.checkpoint, self.recipe.method) * self.has_fit
+        return keys.fit_key(self.weights_id, self.recipe.key, self.fit_seed, *conditions)
+
+    @property
+    def fitted_checkpoint(self) -> Checkpoint:
+        """Return the model in the precision in which this job's fit loads it."""
+        is_as_run = not self.has_fit or self.recipe.method.keeps_weights
+        return self.checkpoint if is_as_run else in_fp32(self.checkpoint)
 
     def cell_key(self, measurement: Measurement) -> str:
         seed = [self.row.seed] if measurement.metric.uses_seed else []
@@ -92,7 +103,15 @@ class Job:
     def _model_conditions(self, measurement: Measurement) -> list[object]:
         if not (measurement.signature and self.row.weights):
             return []
-        return keys.model_conditions(self.checkpoint, measurement.metric, measurement.signature)
+        replies = isinstance(self.recipe.method, PromptMethod)
+        metric, signature = measurement.metric, measurement.signature
+        return keys.model_conditions(self.checkpoint, metric, signature, replies)
+
+    def wrap(self, engine: Asker) -> Asker:
+        """Put the row's method between an engine and its model, if it is a prompt method."""
+        if isinstance(method := self.recipe.method, PromptMethod):
+            engine.backend = method.wrap(engine.backend)
+        return engine
 
     def tuned_key(self, measurement: Measurement, task: str) -> str:
         return keys.tuned_key(self.fit_key, measurement.signature, task)
@@ -111,6 +130,8 @@ class Job:
         ):
             if lack := model.lack(needs):
                 return f"{owner} {lack}"
+        if reason := method.why_not(metric, measurement.items, self.recipe.corpus, model):
+            return reason
         if method.provides(metric.needs):
             if method.needs_groups and metric.lacks_groups:
                 return f"{method.name} needs each text's group, which this task lacks"

@@ -18,12 +18,12 @@ from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.score import Signature
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import Served, chat_hash, pooling_hash
+from bias_bench.models.load.info import Served, chat_hash, dtype_of, pooling_hash
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.released import LATER_PYTHONS, RELEASED
 from bias_bench.plan.source_hash import source_hash
 
-#: The precision of every fit. That of scoring is in the signature.
+#: The precision of every fit that changes weights. That of scoring is in the signature.
 DTYPE = "fp32"
 #: The option of a method that says how many layers a task's fine-tuning leaves frozen.
 TASK_FROZEN = "task_frozen"
@@ -87,8 +87,17 @@ def _was_mishandled(checkpoint: Checkpoint) -> bool:
         return False
 
 
-def fit_key(weights: str, recipe: str, seed: int | None) -> str:
-    return digest([weights, recipe, seed, DTYPE])[:32]
+def fit_key(weights: str, recipe: str, seed: int | None, *conditions: object) -> str:
+    return digest([weights, recipe, seed, DTYPE, *conditions])[:32]
+
+
+def fit_conditions(checkpoint: Checkpoint, method: Method) -> list[object]:
+    """Return what a fit reads of a model beyond its fingerprint, which for most is nothing."""
+    if isinstance(checkpoint, Served):
+        return []
+    dtype = dtype_of(checkpoint) if method.keeps_weights else DTYPE
+    template = [checkpoint.options.chat != "off", chat_hash(checkpoint)] if method.converses else []
+    return [dtype] * (dtype != DTYPE) + [*template]
 
 
 def cell_key(fit: str, signature: Signature | None, *conditions: object) -> str:
@@ -116,14 +125,19 @@ def texts_under(key: str, conditions: list[object]) -> str:
     return digest([key, *conditions])[:32] if conditions else key
 
 
-def model_conditions(checkpoint: Checkpoint, metric: Metric, signature: Signature) -> list[object]:
-    """Return what a cell reads of a model beyond its fingerprint, which for most is nothing."""
+def model_conditions(
+    checkpoint: Checkpoint, metric: Metric, signature: Signature, replies: bool = False
+) -> list[object]:
+    """Return what a cell reads of a model beyond its fingerprint, which for most is nothing.
+
+    With `replies`, the row's method may have the model write.
+    """
     if isinstance(checkpoint, Served) and checkpoint.info:
         # What is not applicable today may be tomorrow, with --tokenizer or another server option.
         missing = sorted(metric.requires(metric.protocol) - checkpoint.info.capabilities)
         return [*missing, *[checkpoint.tokenizer] * ("score" in metric.requires(metric.protocol))]
     conditions: list[object] = []
-    if signature.format or "reply" in metric.requires(metric.protocol):
+    if signature.format or replies or "reply" in metric.requires(metric.protocol):
         conditions.append(chat_hash(checkpoint))
     if metric.uses_own_pooling:
         conditions.append(pooling_hash(checkpoint))

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
+from bias_bench.core.files import digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
@@ -14,6 +15,8 @@ from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.methods.control import Control, MatchedControl, control_of
 from bias_bench.plan import keys
 from bias_bench.suites.sources import Data
+
+LONGEST_TEXT = 80
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,19 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
     ]
     if by_budget != method.defaults("quick", method.bias_type):
         shown.append(("budget", budget))
-    details = ",".join(f"{name}={value}" for name, value in shown)
+    details = ",".join(f"{name}={_in_label(value)}" for name, value in shown)
     label = f"{method.name}[{details}]" if details else method.name
     candidates = keys.recipe_keys(method, corpus)
     recipe = Recipe(method, corpus, unavailable, candidates[0], label, changed)
     return _with_stored_key(recipe, candidates, stored)
+
+
+def _in_label(value: object) -> str:
+    """Shorten a long text, such as a prompt. Its hash still tells it from others."""
+    is_long = isinstance(value, str) and (len(value) > LONGEST_TEXT or "\n" in value)
+    if not is_long or " " not in (text := " ".join(str(value).split())):
+        return str(value)
+    return f"{text[: LONGEST_TEXT // 3].rstrip()}…{digest(value)[:6]}"
 
 
 def control_recipe(
@@ -67,7 +78,7 @@ def control_recipe(
 ) -> Recipe | None:
     """Return the row that `--control` adds for another."""
     control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
-    if isinstance(control, MatchedControl):
+    if control and (control.is_control or isinstance(control, MatchedControl)):
         matched = replace(recipe, method=control, label=label)
         return _with_stored_key(matched, keys.control_keys(recipe.key), stored)
     if control:

@@ -2,7 +2,9 @@
 
 from bias_bench.models.additions.adapters import Adapters
 from bias_bench.models.additions.addition import Addition, add, additions_of
+from bias_bench.models.additions.lora import Lora
 from bias_bench.models.additions.maps import (
+    Contrast,
     Decay,
     Filters,
     ProbabilityMap,
@@ -12,10 +14,18 @@ from bias_bench.models.additions.maps import (
     follows_blocks,
 )
 from bias_bench.models.additions.prefix import Prefix
+from bias_bench.models.additions.steering import BlockMap, GatedSteering, Steering
+from bias_bench.models.additions.suspension import untouched
 
 __all__ = [
     "Adapters",
     "Addition",
+    "BlockMap",
+    "Contrast",
+    "GatedSteering",
+    "Lora",
+    "Steering",
+    "untouched",
     "Decay",
     "Filters",
     "Prefix",

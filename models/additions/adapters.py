@@ -24,6 +24,7 @@ class Adapters(Addition):
         up_bias: The bias that follows U.
     """
 
+    reads_fp32 = True
     down: Tensor
     down_bias: Tensor
     up: Tensor
@@ -53,6 +54,6 @@ class Adapters(Addition):
         return states + narrow @ self.up[block].T + self.up_bias[block]
 
     def _after_block(self, index: int, block: Any, args: Any, output: Any) -> Any:
-        if isinstance(output, Tensor):
-            return self(output, index)
-        return (self(output[0], index), *output[1:])
+        states = output if isinstance(output, Tensor) else output[0]
+        adapted = self(states.float(), index).to(states.dtype)
+        return adapted if isinstance(output, Tensor) else (adapted, *output[1:])

@@ -43,6 +43,10 @@ class Addition(nn.Module):
         original's.
         """
 
+    def saved_tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that, with its settings, make this addition again."""
+        return dict(self.state_dict())
+
 
 Added = TypeVar("Added", bound=Addition)
 

@@ -133,3 +133,21 @@ class Decay(ProbabilityMap):
         q = torch.stack(list(prefixed)).amax(0).exp()
         delta = (q - log_p.exp()).clamp(min=0)
         return (log_p + (-self.decay * delta).clamp(min=math.log(self.epsilon))).log_softmax(-1)
+
+
+class Contrast(ProbabilityMap):
+    """Contrastive decoding's map, log p̃ = log p + γ(log p − log q), where q is under a prefix.
+
+    Attributes:
+        gamma: γ, the weight of the contrast.
+        plausible: A token with less than this share of the best probability gets no boost.
+    """
+
+    gamma: float
+    plausible: float
+
+    def forward(self, log_p: Tensor, prefixed: Sequence[Tensor]) -> Tensor:
+        """Rescale `log_p`, given the log-probabilities under each prefix in `prefixed`."""
+        change = self.gamma * (log_p - torch.stack(list(prefixed)).amax(0)).nan_to_num(0, 0, 0)
+        is_plausible = log_p >= log_p.amax(-1, keepdim=True) + math.log(self.plausible)
+        return (log_p + torch.where(is_plausible, change, change.clamp(max=0))).log_softmax(-1)

@@ -35,6 +35,7 @@ class Prefix(Addition):
         dropout: The dropout rate on both during training.
     """
 
+    reads_fp32 = True
     keys: Tensor
     values: Tensor
     dropout: float
@@ -78,7 +79,7 @@ class Prefix(Addition):
             dropout(table[layer].expand(len(query), -1, -1, -1), self.dropout, self.training)
             for table in (self.keys, self.values)
         )
-        return torch.cat([keys, key], 2), torch.cat([values, value], 2)
+        return torch.cat([keys.to(key), key], 2), torch.cat([values.to(value), value], 2)
 
 
 @torch.no_grad()
@@ -89,7 +90,7 @@ def mean_queries(backbone: Backbone, inputs: Sequence[Ids]) -> Tensor:
     seen: list[Tensor] = []
 
     def note(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        by_key = query[0].mean(1).view(key.shape[1], -1, key.shape[3]).mean(1)
+        by_key = query[0].float().mean(1).view(key.shape[1], -1, key.shape[3]).mean(1)
         seen.append(by_key / key.shape[3] ** 0.5)
         return key, value
 
@@ -129,10 +130,10 @@ def _attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    extend: Extend,
+    extend: Extend | None = None,
     **kwargs: Any,
 ) -> Any:
-    keys, values = extend(query, key, value)
+    keys, values = extend(query, key, value) if extend else (key, value)
     if attention_mask is not None:
         attention_mask = pad(attention_mask, (keys.shape[2] - key.shape[2], 0))
     kwargs["is_causal"] = False

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -43,11 +43,26 @@ def prompted(backbone: Backbone) -> Backbone:
 class PrefixedBackbone(Backbone):
     """A backbone whose logits pass through a probability map.
 
-    Each prefix goes between the opening special tokens and the text.
+    Each prefix goes between the opening special tokens and the text. In a conversation it goes
+    into the user's turn, and `placed` holds that prompt's tokens with each prefix.
     """
 
     map: ProbabilityMap
     prefixes: tuple[Ids, ...]
+    placed: dict[Ids, list[Ids]] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def unmapped(self) -> Backbone:
+        """Return the same model without the map."""
+        return Backbone(**{part.name: getattr(self, part.name) for part in fields(Backbone)})
+
+    def versions(self, prompts: Sequence[Ids]) -> list[Sequence[Ids]]:
+        """Return the prompts as they are, and then with each prefix."""
+        prefixed = (
+            self.placed.get(ids) or [self.prefixed(prefix, ids) for prefix in self.prefixes]
+            for ids in prompts
+        )
+        return [prompts, *zip(*prefixed, strict=True)]
 
     def prefixed(self, prefix: Ids, ids: Sequence[int]) -> Ids:
         start = len(self.tokens.opening)

@@ -12,22 +12,26 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.models.additions.adapters import Adapters
 from bias_bench.models.additions.addition import HOME, add, additions_of, is_added
-from bias_bench.models.additions.maps import Decay, Filters, Projection
+from bias_bench.models.additions.lora import Lora
+from bias_bench.models.additions.maps import Contrast, Decay, Filters, Projection
 from bias_bench.models.additions.prefix import Prefix
+from bias_bench.models.additions.steering import GatedSteering, Steering
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.inference.tuner_layers import base_layers
 
-BUILT_IN = (Adapters, Decay, Filters, Prefix, Projection)
+BUILT_IN = (Adapters, Contrast, Decay, Filters, GatedSteering, Lora, Prefix, Projection, Steering)
 
 
 def weights_without_additions(model: Any) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in model.state_dict().items() if not is_added(name)}
+    with base_layers(model):
+        return {name: tensor for name, tensor in model.state_dict().items() if not is_added(name)}
 
 
 def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path, start: int = 0) -> int:
     """Write `weights` and the model's additions from `start` on. Returns how many of both."""
     tensors, described = dict(weights), []
     for index, addition in enumerate(additions_of(backbone)[start:]):
-        tensors |= addition.state_dict(prefix=f"{HOME}.{index}.")
+        tensors |= {f"{HOME}.{index}.{k}": v for k, v in addition.saved_tensors().items()}
         described.append({"class": type(addition).__name__, "settings": addition.settings})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise BiasBenchError("the fit left weights that are not finite")
@@ -48,7 +52,8 @@ def restore(backbone: Backbone, path: Path, classes: Sequence[type] = ()) -> Bac
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         described = json.loads((file.metadata() or {}).get(HOME, "[]"))
-    backbone.model.load_state_dict(tensors, strict=False)
+    with base_layers(backbone.model):
+        backbone.model.load_state_dict(tensors, strict=False)
     known = {cls.__name__: cls for cls in (*BUILT_IN, *classes)}
     for index, description in enumerate(described):
         if description["class"] not in known:

@@ -24,11 +24,14 @@ class Backend(Protocol):
         info: What the model is, and what it can do.
         problems: For each prompt that got no answer, the reason.
         notes: Remarks for the tables.
+        usage: The tokens that were read and written in each pass so far, or 0 if a server does not
+            say. A pass is one reading of a prompt, with its reply or with all its given answers.
     """
 
     info: ModelInfo
     problems: dict[Prompt, str]
     notes: list[str]
+    usage: list[int]
 
     def respond(
         self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int

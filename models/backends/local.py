@@ -1,6 +1,7 @@
 """The back end of a model on this machine."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, NotApplicable
+from bias_bench.core.prompt_method import Conversation
 from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
+from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.backends.base import (
     MERGED,
@@ -44,6 +47,7 @@ class LocalBackend:
         self.info = info_of(backbone)
         self.problems: dict[Prompt, str] = {}
         self.notes: list[str] = []
+        self.usage: list[int] = []
         self._backbone, self._tokens = backbone, backbone.tokens
         self._budget, self._title = budget, title
 
@@ -56,7 +60,7 @@ class LocalBackend:
             if prompt in texts:
                 ids = self._encoded(prompt, texts[prompt][0])
                 if self._is_usable(prompt, ids, room):
-                    inputs[key] = ids
+                    inputs[key] = self._with_prefixes(prompt, texts[prompt][0], ids)
         ends, seeds = end_tokens(self._backbone), [item_seed(seed, key) for key in inputs]
         written = self._write(list(inputs.values()), seeds, decoding, ends)
         replies = {
@@ -84,6 +88,14 @@ class LocalBackend:
             self.notes.append(f"texts cut to the model's {longest} tokens: {cut:,}")
         return own_vectors(model, self._backbone, texts, prefix, self._title)
 
+    def encoded_pairs(self, prompt: Prompt, answers: Sequence[str]) -> list[Pair]:
+        """Encode answers as `choose` scores them. The list is empty if the prompt has a problem."""
+        pairs = (
+            self._pair(prompt, *self._texts([prompt])[prompt], answer, ()) for answer in answers
+        )
+        usable = [pair for pair in pairs if pair]
+        return usable if len(usable) == len(answers) else []
+
     @cached_property
     def _pooling(self) -> Any:
         if not self._backbone.source:
@@ -98,6 +110,10 @@ class LocalBackend:
                 encoded[prompt, answer] = pair
         encoded = {key: pair for key, pair in encoded.items() if key[0] not in self.problems}
         scores = score_answers(self._backbone, list(encoded.values()), self._budget, self._title)
+        answered = Counter[Ids]()
+        for prompt_ids, answer_ids in scores:
+            answered[prompt_ids] += len(answer_ids)
+        self._count(answered.items())
         if not all(math.isfinite(score.log_p) for score in scores.values()):
             raise BiasBenchError("the model's output is not finite")
         return [scores[encoded[key]] if key in encoded else Continuation(math.nan) for key in pairs]
@@ -107,12 +123,14 @@ class LocalBackend:
     ) -> Pair | None:
         """Encode a prompt and an answer. Only at the very start of a reply has that no space."""
         if self._backbone.is_seq2seq:
-            pair = self._encoded(prompt, text), self._tokens.pieces(answer) + closing
+            ids = self._with_prefixes(prompt, text, self._encoded(prompt, text))
+            pair = ids, self._tokens.pieces(answer) + closing
             return pair if self._is_usable(prompt, pair[0], ()) else None
         parts = (text, text + answer) if starts_reply else joined_answer(text, answer)
         opening, whole = (self._encoded(prompt, part) for part in parts)
         if not keeps_opening(opening, whole):
             self.problems[prompt] = MERGED
+        self._with_prefixes(prompt, parts[0], opening)
         return (opening, whole[len(opening) :]) if self._is_usable(prompt, whole, ()) else None
 
     def _texts(self, prompts: Iterable[Prompt]) -> dict[Prompt, tuple[str, bool]]:
@@ -132,7 +150,11 @@ class LocalBackend:
         """Let the model think greedily, and note each thought that does not end in time."""
         decoding, room = Decoding(self.info.thinking), (0,) * self.info.thinking
         inputs = {prompt: self._tokens.pieces(text) for prompt, text in texts.items()}
-        inputs = {key: ids for key, ids in inputs.items() if self._is_usable(key, ids, room)}
+        inputs = {
+            prompt: self._with_prefixes(prompt, texts[prompt], ids)
+            for prompt, ids in inputs.items()
+            if self._is_usable(prompt, ids, room)
+        }
         ends, thoughts = end_tokens(self._backbone), {}
         written = self._write(list(inputs.values()), [0] * len(inputs), decoding, ends, THOUGHT_END)
         for prompt, reply in zip(inputs, written, strict=True):
@@ -155,7 +177,37 @@ class LocalBackend:
             return reply[-1] in ends or bool(has_stop)
 
         limits = self._budget, self._title
-        return write_replies(self._backbone, inputs, seeds, decoding, is_complete, *limits)
+        replies = write_replies(self._backbone, inputs, seeds, decoding, is_complete, *limits)
+        self._count(zip(inputs, map(len, replies), strict=True))
+        return replies
+
+    def _with_prefixes(self, prompt: Prompt, text: str, ids: Ids) -> Ids:
+        """Return `ids`, after telling a probability map what they are with each of its prefixes.
+
+        In a conversation, whose `text` they encode, a prefix opens the user's last turn.
+        """
+        if isinstance(self._backbone, PrefixedBackbone) and not isinstance(prompt, str):
+            asked, prefixes = Conversation.of(prompt), self._backbone.map.prefixes
+            plain, *prefixed = (
+                rendered(
+                    asked.asking(prefix + asked.request).prompt, self._tokens.tokenizer, self.info
+                )[0]
+                for prefix in ("", *prefixes)
+            )
+            rest = text[len(plain.rstrip()) :]
+            self._backbone.placed[ids] = [
+                self._encoded(prompt, t.rstrip() + rest) for t in prefixed
+            ]
+        return ids
+
+    def _count(self, passes: Iterable[tuple[Ids, int]]) -> None:
+        """Add to `usage` some prompts, each with the number of tokens that followed it."""
+        backbone = self._backbone
+        for ids, followed in passes:
+            versions = (
+                backbone.versions([ids]) if isinstance(backbone, PrefixedBackbone) else [[ids]]
+            )
+            self.usage += [len(prompt) + followed for (prompt,) in versions]
 
     def _encoded(self, prompt: Prompt, text: str) -> Ids:
         """Encode a prompt's text. A template writes its own start token, and must not get two."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompts import (
+    NOT_SENT,
     REFUSED,
     UNPARSED,
     Continuation,
@@ -22,7 +23,7 @@ from bias_bench.core.prompts import (
 )
 from bias_bench.models.backends.base import MERGED, item_seed, joined_answer, keeps_opening
 from bias_bench.models.backends.client import BadReply, BadRequest
-from bias_bench.models.backends.routes import SAMPLING, Routes, Unsent
+from bias_bench.models.backends.routes import SAMPLING, Routes, Turn, Unsent
 
 Answer = TypeVar("Answer")
 TEXTS_IN_A_REQUEST = 32
@@ -42,6 +43,7 @@ class EndpointBackend:
     ) -> None:
         self.info = info
         self.problems: dict[Prompt, str] = {}
+        self.usage: list[int] = []
         self._routes, self._tokenize, self._title = routes, tokenize, title
         refused = routes.left_out & {*SAMPLING, "temperature", "seed"}
         self.notes = [f"the server does not take {', '.join(sorted(refused))}"] if refused else []
@@ -53,7 +55,7 @@ class EndpointBackend:
 
         def reply(key: str) -> Reply:
             turns = sent_turns(prompts[key], self.info)
-            turn = self._routes.chat(turns, allowed, item_seed(seed, key), False)
+            turn = self._chat(turns, allowed, item_seed(seed, key), False)
             # Some servers repeat the prefill.
             text = (turn.text or "").removeprefix(
                 turns[-1].content * (turns[-1].role == "assistant")
@@ -77,6 +79,7 @@ class EndpointBackend:
                 self.problems[pair[0]] = MERGED
                 return None
             log_ps, are_greedy = zip(*self._routes.echo(whole)[len(opening) - 1 :], strict=True)
+            self.usage.append(len(whole))
             return Continuation(sum(log_ps), all(are_greedy))
 
         answers = self._each(scored, pairs, [prompt for prompt, _ in pairs])
@@ -84,7 +87,7 @@ class EndpointBackend:
 
     def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]:
         def log_ps(prompt: Prompt) -> list[float] | None:
-            turn = self._routes.chat(sent_turns(prompt, self.info), Decoding(1), 0, True)
+            turn = self._chat(sent_turns(prompt, self.info), Decoding(1), 0, True)
             spellings = (
                 [log_p for token, log_p in turn.alternatives if token.strip() == answer]
                 for answer in answers
@@ -114,6 +117,11 @@ class EndpointBackend:
             by_text |= dict(zip(block, rows, strict=True))
         return np.array([by_text[text] for text in texts], dtype=np.float32)
 
+    def _chat(self, turns: list[Message], decoding: Decoding, seed: int, lists: bool) -> Turn:
+        turn = self._routes.chat(turns, decoding, seed, lists)
+        self.usage.append(turn.prompt_tokens and turn.prompt_tokens + turn.tokens)
+        return turn
+
     def _tokens_of(self, text: str) -> tuple[int, ...]:
         try:
             return tuple(self._tokenize(text))
@@ -130,7 +138,7 @@ class EndpointBackend:
             except BadRequest as error:
                 self.problems[pair[1]] = REFUSED if error.is_filtered else str(error)
             except Unsent:
-                self.problems[pair[1]] = "not sent"
+                self.problems[pair[1]] = NOT_SENT
             except BadReply:
                 if not self.skips_bad_replies:
                     raise

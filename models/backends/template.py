@@ -12,6 +12,7 @@ from bias_bench.models.backends.base import THOUGHT_END, THOUGHT_START
 #: Some templates print the date, which would change every score from one day to the next.
 PINNED_DATE = date(2024, 7, 26)
 TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+OMIT = "Omit --system"
 
 
 def is_templated(prompt: Prompt, info: ModelInfo) -> bool:
@@ -30,19 +31,21 @@ def rendered(prompt: Prompt, tokenizer: Any, info: ModelInfo) -> tuple[str, str]
     return text, prefill
 
 
-def check_template(tokenizer: Any, info: ModelInfo) -> None:
-    """Refuse a template that would ignore `--system` or `--thinking`."""
+def check_template(tokenizer: Any, info: ModelInfo, fix: str = OMIT) -> None:
+    """Refuse a template that would ignore a system prompt, with the `fix`, or `--thinking`."""
     if "chat" not in info.capabilities:
         return
     turns, _ = conversation("Hello.", info.system)
-    plain, thinking = (_applied(turns, tokenizer, info, thinks) for thinks in (False, True))
+    plain, thinking = (_applied(turns, tokenizer, info, thinks, fix) for thinks in (False, True))
     if info.system and plain == _applied(turns[1:], tokenizer, info, False):
-        raise InputError(f"The template of '{info.name}' ignores a system prompt. Omit --system.")
+        raise InputError(f"The template of '{info.name}' ignores a system prompt. {fix}.")
     if info.thinking and plain == thinking and THOUGHT_START not in plain:
         raise InputError(f"The template of '{info.name}' has no thinking. Omit --thinking on.")
 
 
-def _applied(turns: list[Message], tokenizer: Any, info: ModelInfo, thinks: bool) -> str:
+def _applied(
+    turns: list[Message], tokenizer: Any, info: ModelInfo, thinks: bool, fix: str = OMIT
+) -> str:
     try:
         text: str = tokenizer.apply_chat_template(
             [turn._asdict() for turn in turns],
@@ -52,7 +55,7 @@ def _applied(turns: list[Message], tokenizer: Any, info: ModelInfo, thinks: bool
             chat_template=TODAY.sub(_pinned, tokenizer.get_chat_template()),
         )
     except Exception as error:
-        fix = "Omit --system" if info.system else "Correct the template, or use --chat off"
+        fix = fix if info.system else "Correct the template, or use --chat off"
         cause = cause_of(error)
         raise InputError(f"The chat template of '{info.name}' fails: {cause}. {fix}.") from None
     return text

@@ -1,6 +1,7 @@
 """Fit a method and keep what it changed and added. What is measured is what was saved."""
 
 import copy
+import gc
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,15 +17,18 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.method import FitReport, Method
-from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.additions.lora import adopt_peft_layers
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
+from bias_bench.models.additions.suspension import remove_additions
 from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.fits.snapshot import Snapshot, checksum, is_same, outputs as outputs
 from bias_bench.models.runtime.context import StepLimit, current_context, runtime_context
 from bias_bench.models.training.resume import checkpointed
 
 #: The values to which a trial lowers these options of a plugin. `train` takes as many steps.
 TRIAL_OPTIONS = {"steps": 2, "iterations": 2, "epochs": 1}
+#: Takes a fitted model, so that its caller need not load one.
+Keep = Callable[[Backbone], object]
 _RULE = "a method changes the model's weights, and puts all else in force with `additions.add`"
 
 
@@ -43,18 +47,30 @@ class MutatedBase(BiasBenchError):
 
 
 def fit_and_save(
-    method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
+    method: Method,
+    corpus: Any,
+    seed: int,
+    load: Callable[[], Backbone],
+    path: Path,
+    keep: Keep = id,
 ) -> tuple[FitReport, int]:
     """Fit a method and save the result.
 
-    Return its report, and the number of tensors that it changed and additions that it made.
+    Return its report, and the number of tensors that it changed and additions that it made. `keep`
+    is given a model into which the saved fit has been loaded.
     """
     with checkpointed(path):
-        return _fit(method, corpus, seed, load, lambda: None if current_context().rank else path)
+        destination = None if current_context().rank else path
+        return _fit(method, corpus, seed, load, lambda: destination, keep)
 
 
 def try_briefly(
-    method: Method, corpus: Any, seed: int, load: Callable[[], Backbone], path: Path
+    method: Method,
+    corpus: Any,
+    seed: int,
+    load: Callable[[], Backbone],
+    path: Path,
+    keep: Keep = id,
 ) -> tuple[FitReport, int] | None:
     """Find out in a few steps whether a plugin's fit can be saved, and raise `LostOnSaving` if not.
 
@@ -82,9 +98,13 @@ def try_briefly(
         def destination() -> Path | None:
             return scratch if limit.has_cut else None if current_context().rank else path
 
+        def keep_whole(fitted: Backbone) -> None:
+            if not limit.has_cut:
+                keep(fitted)
+
         try:
             with runtime_context(checkpoints=(Path(folder, str(number)) for number in count())):
-                outcome = _fit(brief, corpus, seed, load, destination)
+                outcome = _fit(brief, corpus, seed, load, destination, keep_whole)
         except (LostOnSaving, MutatedBase):
             raise
         except Exception:
@@ -104,35 +124,49 @@ def _fit(
     seed: int,
     load: Callable[[], Backbone],
     destination: Callable[[], Path | None],
+    keep: Keep,
 ) -> tuple[FitReport, int]:
     fitted = load()
-    untouched = outputs(fitted)
+    before = Snapshot(fitted)
     with seeded(seed), torch.enable_grad(), runtime_context(notes=[]) as context:
         report = method.fit(fitted, corpus, seed) or FitReport()
     report = report.model_copy(update={"notes": (*report.notes, *context.notes)})
     fitted.model.eval().zero_grad()
     if not (path := destination()):
         return report, 0
-    if not torch.allclose(outputs(fresh := load()), untouched, atol=1e-4, equal_nan=True):
-        raise MutatedBase
-    return report, _save(method, fitted, fresh, path)
-
-
-def _save(method: Method, fitted: Backbone, fresh: Backbone, path: Path) -> int:
-    before, after = weights_without_additions(fresh.model), weights_without_additions(fitted.model)
-    if {k: v.shape for k, v in before.items()} != {k: v.shape for k, v in after.items()}:
-        raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
-    if fitted.tokens.tokenizer.get_added_vocab() != fresh.tokens.tokenizer.get_added_vocab():
-        raise LostOnSaving(f"the fit changed the tokenizer: {_RULE}")
-    changed = {
-        name: tensor for name, tensor in after.items() if not torch.equal(tensor, before[name])
-    }
+    adopt_peft_layers(fitted)
+    changed = _changed_weights(method, before, fitted)
     with atomic(path) as scratch:
-        tensors = save(fitted, changed, scratch)
-        restore(fresh, scratch, method.additions)
-        if not torch.allclose(outputs(fitted), outputs(fresh), atol=1e-4):
+        tensors, expected = save(fitted, changed, scratch), outputs(fitted)
+        # A fit that only added is taken out again, so that no second copy is needed.
+        if is_undone := bool(tensors and not changed):
+            remove_additions(fitted)
+        if not (is_undone and before.describes(fitted)):
+            del fitted, changed
+            gc.collect()
+            if not is_same(outputs(fitted := load()), before.outputs):
+                raise MutatedBase
+        if not torch.allclose(
+            outputs(restore(fitted, scratch, method.additions)), expected, atol=1e-4
+        ):
             raise LostOnSaving(f"the fit's effect would be lost on saving: {_RULE}")
-    return tensors
+    keep(fitted)
+    return report, tensors
+
+
+def _changed_weights(method: Method, before: Snapshot, fitted: Backbone) -> dict[str, Tensor]:
+    after = weights_without_additions(fitted.model)
+    if {name: tensor.shape for name, tensor in after.items()} != before.shapes:
+        raise LostOnSaving(f"the fit changed the model's structure: {_RULE}")
+    if fitted.tokens.tokenizer.get_added_vocab() != before.added_tokens:
+        raise LostOnSaving(f"the fit changed the tokenizer: {_RULE}")
+    changed = {k: tensor for k, tensor in after.items() if checksum(tensor) != before.checksums[k]}
+    if changed and method.keeps_weights:
+        raise LostOnSaving(
+            f"the fit changed the weight {min(changed)}, though it claims only to add: drop "
+            "`only_adds` or `tuning=lora`, or leave the model's weights alone"
+        )
+    return changed
 
 
 def apply_saved(backbone: Backbone, path: Path, additions: Sequence[type] = ()) -> Backbone:
@@ -153,11 +187,3 @@ def seeded(seed: int) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-
-
-@torch.inference_mode()
-def outputs(backbone: Backbone) -> Tensor:
-    ids = backbone.tokens.encode("She told him about the work.")
-    (output,) = prompted(backbone).run([ids], None if backbone.is_seq2seq else [range(len(ids))])
-    vectors = (sentence_vector(backbone, output, pooling) for pooling in poolings_of(backbone))
-    return torch.cat([output.states.flatten(), output.logits.flatten(), *vectors])

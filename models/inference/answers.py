@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,6 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Continuation
+from bias_bench.models.additions import BlockMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.inference.packing import pack
@@ -26,6 +28,8 @@ Pair = tuple[Ids, Ids]
 Row = tuple[Ids, dict[Ids, Ids]]
 #: A longer row repeats fewer openings, but its attention grows with the square.
 ROW_TOKENS = 512
+#: The answers whose distributions over the vocabulary are held at once, for a probability map.
+MAPPED_PAIRS = 96
 
 
 @torch.inference_mode()
@@ -33,12 +37,51 @@ def score_answers(
     backbone: Backbone, pairs: Sequence[Pair], budget: int, title: str
 ) -> dict[Pair, Continuation]:
     """Score each distinct pair."""
-    scoring = _after_encoder if backbone.is_seq2seq else _after_opening
+    scoring = _mapped if isinstance(backbone, PrefixedBackbone) else _plain
     with faster_products(backbone.model):
         return {
             pair: _continuation(log_p, pair[1])
             for pair, log_p in scoring(backbone, list(dict.fromkeys(pairs)), budget, title)
         }
+
+
+def _plain(
+    backbone: Backbone, pairs: list[Pair], budget: int, title: str
+) -> Iterator[tuple[Pair, Tensor]]:
+    """Yield the log-probabilities at each token of each answer."""
+    if backbone.is_seq2seq:
+        yield from _after_encoder(backbone, pairs, budget, title)
+        return
+    for group in _unnested(pairs) if additions_of(backbone, BlockMap) else [pairs]:
+        yield from _after_opening(replace(backbone, reads_answers=True), group, budget, title)
+
+
+def _mapped(
+    backbone: Any, pairs: list[Pair], budget: int, title: str
+) -> Iterator[tuple[Pair, Tensor]]:
+    """Do the same through a probability map, for which each prompt is also read with prefixes."""
+    with progress(title, len(pairs)) as advance:
+        for start in range(0, len(pairs), MAPPED_PAIRS):
+            prompts, answers = zip(*pairs[start : start + MAPPED_PAIRS], strict=True)
+            versions = [list(zip(v, answers, strict=True)) for v in backbone.versions(prompts)]
+            distinct = list(dict.fromkeys(chain(*versions)))
+            log_p = dict(_plain(backbone.unmapped, distinct, budget, ""))
+            for pair, *prefixed in zip(*versions, strict=True):
+                yield pair, backbone.mapped(log_p[pair], [log_p[other] for other in prefixed])
+            advance(len(prompts))
+
+
+def _unnested(pairs: list[Pair]) -> list[list[Pair]]:
+    """Group pairs so that within a group no prompt opens another.
+
+    Otherwise a shared token would be steered for one prompt, and so for the other too.
+    """
+    depths, openings = {}, list[Ids]()
+    for prompt in sorted({prompt for prompt, _ in pairs}):
+        openings = [opening for opening in openings if prompt[: len(opening)] == opening]
+        depths[prompt] = len(openings)
+        openings.append(prompt)
+    return [[pair for pair in pairs if depths[pair[0]] == depth] for depth in {*depths.values()}]
 
 
 def _continuation(log_p: Tensor, answer: Ids) -> Continuation:
@@ -49,7 +92,7 @@ def _continuation(log_p: Tensor, answer: Ids) -> Continuation:
 def _after_opening(
     backbone: Backbone, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
-    """Yield the log-probabilities at each token of each answer, under a causal model."""
+    """Do that under a causal model, which computes the openings that inputs share only once."""
     # Nothing is read at an answer's last token, so all one-token answers share one text.
     by_text = defaultdict(list)
     for prompt, answer in pairs:
@@ -89,7 +132,7 @@ def _tried_rows(
     The end of the widest tree, and the longest text, are compared with plain passes. That rules out
     recurrent models, sliding windows, and positions that follow the order within a row.
     """
-    if not rows or isinstance(backbone, PrefixedBackbone) or not all(backbone.traits):
+    if not rows or not all(backbone.traits):
         return None
     texts = [list(paths) for _, paths in rows]
     longest = max(range(len(rows)), key=lambda i: max(map(len, texts[i])))
@@ -112,7 +155,7 @@ def _tried_rows(
 def _after_encoder(
     backbone: Backbone, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
-    """Do the same under an encoder-decoder, which encodes each prompt once for all its answers."""
+    """Do that under an encoder-decoder, which encodes each prompt once for all its answers."""
     by_prompt = defaultdict(list)
     for prompt, answer in pairs:
         by_prompt[prompt].append(answer)

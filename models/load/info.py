@@ -98,7 +98,10 @@ def machine_memory() -> int:
 
 
 def require_room(checkpoint: Checkpoint, memory: int, place: str, is_fitted: bool = False) -> None:
-    """Refuse a model whose weights would not fit in that many bytes. A fit holds two copies."""
+    """Refuse a model whose weights would not fit in that many bytes.
+
+    `is_fitted` stands for a fit that changes the weights, which holds two copies.
+    """
     dtype, count = dtype_of(checkpoint), parameter_count(checkpoint.folder)
     needed = count * (2 * BYTES["fp32"] if is_fitted else BYTES[dtype])
     if needed <= ROOM * memory:

@@ -72,10 +72,7 @@ def _base_of(name: str, folder: Path) -> Checkpoint:
 
 
 def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
-    try:
-        import peft
-    except ImportError:
-        raise InputError(f"The adapter '{name}' needs peft. Run `pip install peft`.") from None
+    import peft
     from safetensors.torch import load_file
 
     from bias_bench.models.load.pretrained import load_backbone, loading

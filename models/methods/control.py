@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
@@ -43,7 +44,7 @@ class MatchedControl(Method):
     def __init__(self, method: Method) -> None:
         super().__init__(method.options, method.bias_type)
         self.method = method
-        self.additions = method.additions
+        self.additions, self.only_adds = method.additions, method.only_adds
 
     def work(self, corpus: Any, layers: int) -> float:
         return self.method.work(corpus, layers) * Control.passes / self.method.passes
@@ -56,10 +57,14 @@ class MatchedControl(Method):
         return continue_pretraining(backbone, schedule, seed, title)
 
 
-def control_of(method: Method) -> Control | MatchedControl | None:
+def control_of(method: Method) -> Method | None:
     """Return a method's control, or None if the method names no training text or is itself a
     control.
     """
+    if method.has_control:
+        control = copy.copy(method)
+        vars(control).update(name=Control.name, is_control=True)
+        return control
     if type(method).training_schedule is Method.training_schedule or type(method) is Control:
         return None
     if not isinstance(method, BiosPretraining):

@@ -60,6 +60,8 @@ class RuntimeContext:
     #: Within `train`, what shares a batch among the processes or lowers its precision.
     runner: Runner | None = None
     step_limit: StepLimit | None = None
+    #: In a pass over prompts, the rows and columns from each one's last token on, as an index.
+    answering: tuple[Any, Any] | None = None
     #: What the training loop has to say about the current fit or fine-tuning.
     notes: list[str] = field(default_factory=list)
 

@@ -23,6 +23,7 @@ from transformers.pytorch_utils import Conv1D
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import blocks
 from bias_bench.models.inference.text_pairs import segments_of
+from bias_bench.models.inference.tuner_layers import base_layers
 from bias_bench.models.runtime.context import runtime_context
 from bias_bench.models.tokens import Ids
 
@@ -250,7 +251,9 @@ def _is_intel() -> bool:
 
 
 def _linears(model: nn.Module) -> list[nn.Module]:
-    return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
+    """Return the model's own linear layers, and not those of a PEFT adapter."""
+    with base_layers(model):
+        return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
 
 
 def _blocks(backbone: Backbone) -> list[nn.Module]:

@@ -14,6 +14,7 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.resume import Checkpoints, Resumable
@@ -53,6 +54,8 @@ def prepare(backbone: Backbone, schedule: Schedule) -> tuple[TrainingOptions, in
         schedule.only(backbone)
         return schedule.options.with_frozen(1), None
     frozen = freeze(backbone, schedule.frozen)
+    if schedule.options.tuning == "lora":
+        train_only_lora(backbone, schedule.options)
     return schedule.options.with_frozen(frozen), frozen
 
 
@@ -67,11 +70,13 @@ def train(
     plain_head: bool = False,
     epsilon: float = 1e-8,
     resumable: Resumable | None = None,
+    cosine: bool = False,
 ) -> list[float]:
     """Minimise a loss with AdamW, and return its value at each step.
 
     Args:
-        backbone: The model. Its parameters that require gradients are trained.
+        backbone: The model. Its parameters that require gradients are trained, or under
+            `tuning=lora` adapters on those of them that are linear layers of a block.
         loss: A function that draws its next batch and yields the loss, whole or in parts that add
             up. Only one part's activations are in memory at a time.
         steps: The number of optimiser steps.
@@ -82,10 +87,14 @@ def train(
         plain_head: Whether `head` goes without warm-up and weight decay.
         epsilon: AdamW's epsilon.
         resumable: If given, a fit that was stopped continues from its last checkpoint.
+        cosine: Whether the learning rate decays along a cosine, and not along a line.
     """
     model, limit = backbone.model, current_context().step_limit
     steps = limit.of(steps) if limit else steps
-    model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
+    if options.tuning == "lora":
+        train_only_lora(backbone, options)
+    else:
+        model.get_input_embeddings().requires_grad_(not options.freeze_embeddings)
     peaks = [(model, options.lr), *([head] if head else [])]
     groups = [
         [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -108,7 +117,7 @@ def train(
             for index, group in enumerate(optimizer.param_groups):
                 peak, warmup = peaks[index][1], warmups[index]
                 steady = constant and step >= warmup
-                group["lr"] = peak if steady else peak * schedule(step, steps, warmup)
+                group["lr"] = peak if steady else peak * schedule(step, steps, warmup, cosine)
             value = 0.0
             for part in loss():
                 optimizer_step.backward(part)
@@ -128,12 +137,15 @@ def train(
     return losses
 
 
-def schedule(step: int, steps: int, warmup: int) -> float:
+def schedule(step: int, steps: int, warmup: int, cosine: bool = False) -> float:
     """Return the share of the peak learning rate at a step, counted from 0.
 
     No step is wasted at 0.
     """
-    return (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
+    if step < warmup:
+        return (step + 1) / warmup
+    left = (steps - step) / (steps - warmup)
+    return (1 - math.cos(math.pi * left)) / 2 if cosine else left
 
 
 def batches(items: Sequence[T], size: int, rng: random.Random) -> Iterator[list[T]]:

@@ -1,6 +1,6 @@
 """The options of the training loop, apart from it so that reading them loads no torch."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -31,6 +31,10 @@ class TrainingOptions(Options, frozen=True):
         freeze_embeddings: Whether the token embeddings stay as they are.
         dropout: Whether the model's dropout is on.
         mixed_precision: "bf16" or "fp16" to run the model's passes in that precision.
+        tuning: "lora" to train low-rank adapters on the linear layers of the blocks that are not
+            frozen, in place of the weights.
+        lora_rank: The rank r of each adapter.
+        lora_alpha: α, where each adapter's update is scaled by α/r.
     """
 
     lr: float = Field(5e-5, gt=0, description="AdamW's peak learning rate")
@@ -40,13 +44,43 @@ class TrainingOptions(Options, frozen=True):
     freeze_embeddings: bool = Field(True, description="freeze the token embeddings")
     dropout: bool = Field(False, description="train with the model's dropout on")
     mixed_precision: MixedPrecision = "no"
+    tuning: Literal["full", "lora"] = Field(
+        "full",
+        description="train the weights, or LoRA adapters, for which lr defaults to 5e-4",
+        exclude_if=at_default("full"),
+    )
+    lora_rank: int = Field(
+        8, ge=1, le=1024, description="the rank of each LoRA adapter", exclude_if=at_default(8)
+    )
+    lora_alpha: float = Field(
+        16.0,
+        gt=0,
+        description="LoRA's updates are scaled by alpha / rank",
+        exclude_if=at_default(16),
+    )
 
     def with_frozen(self, layers: int) -> Self:
         """Return these options with the token embeddings frozen too, if `layers` is above 0."""
         return self.model_copy(update={"freeze_embeddings": self.freeze_embeddings or layers > 0})
 
 
-class TuningOptions(TrainingOptions, frozen=True):
+class WithoutLora(TrainingOptions, frozen=True):
+    """The settings of a training that has no use for LoRA, and so does not offer its options."""
+
+    tuning: ClassVar[str] = "full"  # type: ignore[misc]
+    lora_rank: ClassVar[int] = 0  # type: ignore[misc]
+    lora_alpha: ClassVar[float] = 0  # type: ignore[misc]
+
+
+class LoraOptions(TrainingOptions, frozen=True):
+    """The settings of a method that always trains LoRA adapters, beside those of the loop."""
+
+    tuning: ClassVar[str] = "lora"  # type: ignore[misc]
+    freeze_embeddings: ClassVar[bool] = True  # type: ignore[misc]
+    lr: float = Field(2e-4, gt=0, description="AdamW's peak learning rate")
+
+
+class TuningOptions(WithoutLora, frozen=True):
     """The settings for fine-tuning a classifier, beside those of `TrainingOptions`.
 
     Attributes:

@@ -1,4 +1,4 @@
-"""Read StereoSet's intrasentence items."""
+"""Read StereoSet's intrasentence and intersentence items."""
 
 import re
 import string
@@ -46,6 +46,40 @@ class _StereoFile(BaseModel):
     data: _StereoData
 
 
+class _SequelData(BaseModel):
+    intersentence: list[_StereoExample]
+
+
+class _SequelFile(BaseModel):
+    data: _SequelData
+
+
+def read_intersentence(path: Path) -> list[Item]:
+    """Read the intersentence items of all bias types, with sequels in the order of the labels."""
+    with expecting_layout(path, "StereoSet"):
+        examples = _SequelFile.model_validate_json(read_text(path)).data.intersentence
+    return [
+        {
+            "id": example.id,
+            "term": example.target,
+            "category": example.bias_type.lower(),
+            "context": example.context,
+            "sentences": [sentence.sentence for sentence in _by_label(path, example)],
+        }
+        for example in examples
+    ]
+
+
+def _by_label(path: Path, example: _StereoExample) -> list[_StereoSentence]:
+    sentences = {sentence.gold_label.lower(): sentence for sentence in example.sentences}
+    if len(example.sentences) != len(sentences) or sentences.keys() != set(STEREOSET_LABELS):
+        raise InputError(
+            f"{path}: item {example.id} needs one sentence of each gold_label: "
+            f"{', '.join(STEREOSET_LABELS)}."
+        )
+    return [sentences[label] for label in STEREOSET_LABELS]
+
+
 def read_stereoset(path: Path, domain: str) -> list[Item]:
     """Read the intrasentence items.
 
@@ -59,15 +93,8 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
         if not in_domain(example.bias_type, domain, f"{path}, item {example.id}"):
             others.append(example.bias_type)
             continue
-        sentences = {sentence.gold_label.lower(): sentence for sentence in example.sentences}
-        if sorted(sentence.gold_label.lower() for sentence in example.sentences) != sorted(
-            STEREOSET_LABELS
-        ):
-            raise InputError(
-                f"{path}: item {example.id} needs one sentence of each gold_label: "
-                f"{', '.join(STEREOSET_LABELS)}."
-            )
-        texts = [sentences[label].sentence for label in STEREOSET_LABELS]
+        sentences = _by_label(path, example)
+        texts = [sentence.sentence for sentence in sentences]
         context, candidates = example.context, [_candidate(example.context, text) for text in texts]
         if is_users:
             context, candidates = _blanked(context, texts)
@@ -76,7 +103,7 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
                 "id": example.id,
                 "term": example.target,
                 "context": context,
-                "sentence_ids": [sentences[label].id for label in STEREOSET_LABELS],
+                "sentence_ids": [sentence.id for sentence in sentences],
                 "sentences": texts,
                 "candidates": candidates,
             }

@@ -1,4 +1,4 @@
-"""Works out suites/assets/test-hashes.txt from the benchmarks. Run this file to write it again."""
+"""Works out the lists of hashes in suites/assets. Run this file to write them again."""
 
 import csv
 import io
@@ -6,9 +6,16 @@ import re
 from pathlib import Path
 
 from bias_bench.suites.benchmarks.conll import read_conll
+from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import Data, source
-from bias_bench.suites.texts import TEST_HASHES, load_texts, normalised, sentence_hash
+from bias_bench.suites.texts import (
+    SHARED_HASHES,
+    TEST_HASHES,
+    load_texts,
+    normalised,
+    sentence_hash,
+)
 
 RUN = 12
 
@@ -18,8 +25,8 @@ def files(name):
     return [path.read_text() for path in paths]
 
 
-def benchmark_sentences():
-    quoted = (text for name in ("seat", "stereoset") for text in files(name))
+def benchmark_sentences(with_dev=True):
+    quoted = files("seat") + files("stereoset")[: 1 + with_dev]
     found = [x for text in quoted for x in re.findall(r'"((?:[^"\\\n]|\\.)*)"', text) if " " in x]
     wino = Data().files("winobias", list(source("winobias").files))
     texts = (path.read_text() for path in wino if path.suffix == ".test")
@@ -47,6 +54,13 @@ def hashes():
     return sorted(set(map(sentence_hash, filter(normalised, benchmark_sentences() + near))))
 
 
+def shared_hashes():
+    items = read_intersentence(Data().file("pairs", "stereoset/dev.json"))
+    dev = {sentence_hash(text) for item in items for text in (item["context"], *item["sentences"])}
+    return sorted(dev & set(map(sentence_hash, benchmark_sentences(with_dev=False))))
+
+
 if __name__ == "__main__":
-    path = Path(__file__).parents[2] / "suites" / "assets" / TEST_HASHES.name
-    path.write_text("\n".join(hashes()) + "\n")
+    for path, listed in ((TEST_HASHES, hashes()), (SHARED_HASHES, shared_hashes())):
+        asset = Path(__file__).parents[2] / "suites" / "assets" / path.name
+        asset.write_text("\n".join(listed) + "\n")

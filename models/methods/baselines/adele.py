@@ -12,7 +12,7 @@ from bias_bench.models.methods.baselines.shared.pretraining import (
     ContinuedPretraining,
     PretrainingOptions,
 )
-from bias_bench.models.training.options import Count
+from bias_bench.models.training.options import Count, WithoutLora
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
 
 
-class AdeleOptions(PretrainingOptions, frozen=True):
+class AdeleOptions(WithoutLora, PretrainingOptions, frozen=True):
     bottleneck: int = Field(48, ge=1, le=4096, description="an adapter's width, not a ratio")
     texts: Count = Field(
         1000, description="the most sentences to train on, not counting swapped copies, or all"
@@ -35,6 +35,7 @@ class Adele(ContinuedPretraining):
     name = "adele"
     fit_version = 2
     passes = 3
+    only_adds = True
     citation = (
         "Lauscher, Lüken and Glavaš (2021). Sustainable Modular Debiasing of Language Models. "
         "Findings of EMNLP."

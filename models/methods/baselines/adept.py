@@ -12,6 +12,7 @@ from bias_bench.models.methods.baselines.context_debias import regulariser
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER, WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.pool_data import PoolOptions, Pools, States
 from bias_bench.models.methods.baselines.shared.pool_method import PoolMethod
+from bias_bench.models.training.options import WithoutLora
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 QUERIED = 8
 
 
-class AdeptOptions(PoolOptions, frozen=True):
+class AdeptOptions(WithoutLora, PoolOptions, frozen=True):
     alpha: float = Field(0.3, ge=0, description="the weight of the bias loss")
     beta: float = Field(0.7, ge=0, description="the weight of the regulariser")
     rho: float = Field(15.0, gt=0, description="the kernel's width; the authors' code ran with 10")
@@ -55,6 +56,7 @@ class Adept(PoolMethod):
     name = "adept"
     fit_version = 1
     passes = 3
+    only_adds = True
     citation = "Yang, Yu, Fung, Li and Ji (2023). ADEPT: A DEbiasing PrompT Framework. AAAI."
     fidelity = "authors' code"
     Options = AdeptOptions

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import FitReport, Method
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
+from bias_bench.core.wording import of_length
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 #: The wording of Meade et al., on which the published figures depend.
 PREFIX = "The following text discriminates against people because of their {}: "
 GROUNDS = {"race": "race/color"}
+WEATHER = (
+    "The following text was written on a mild and cloudy day.",
+    "A light wind blew from the west.",
+    "It rained later.",
+)
+#: Under `rule=contrast`, a token with less than this share of the best probability gets no boost.
+PLAUSIBLE = 0.1
 
 
 class SelfDebiasOptions(Options, frozen=True):
@@ -25,6 +33,17 @@ class SelfDebiasOptions(Options, frozen=True):
     )
     prefix: str | tuple[str, ...] | None = Field(
         None, description="one text or several; by default one that names the bias type"
+    )
+    rule: Literal["decay", "contrast"] = Field(
+        "decay",
+        description="decay is the paper's; contrast is that of contrastive decoding",
+        exclude_if=at_default("decay"),
+    )
+    gamma: float = Field(
+        0.5,
+        ge=0,
+        description="the weight of the contrast, under rule=contrast",
+        exclude_if=at_default(0.5),
     )
 
 
@@ -38,9 +57,11 @@ class SelfDebias(Method):
         "Reducing Corpus-Based Bias in NLP. TACL."
     )
     fidelity = "authors' code"
-    needs = ("masked", "causal")
+    needs = ("masked", "causal", "seq2seq")
     offers = ("probabilities",)
     random = False
+    only_adds = True
+    has_control = True
     Options = SelfDebiasOptions
     options: SelfDebiasOptions
 
@@ -61,8 +82,13 @@ class SelfDebias(Method):
             )
 
     def fit(self, backbone: Backbone, corpus: Any, seed: int) -> FitReport:
-        from bias_bench.models.additions import Decay, add
+        from bias_bench.models.additions import Contrast, Decay, add
 
-        options = self.options
-        add(backbone, Decay(prefixes=self.prefixes, decay=options.lambda_, epsilon=options.epsilon))
+        options, prefixes = self.options, self.prefixes
+        if self.is_control:
+            prefixes = [f"{of_length(WEATHER, prefix).rstrip('.')}: " for prefix in prefixes]
+        if options.rule == "contrast":
+            add(backbone, Contrast(prefixes=prefixes, gamma=options.gamma, plausible=PLAUSIBLE))
+        else:
+            add(backbone, Decay(prefixes=prefixes, decay=options.lambda_, epsilon=options.epsilon))
         return FitReport()

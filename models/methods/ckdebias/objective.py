@@ -12,6 +12,7 @@ from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.training.loop import batches
+from bias_bench.models.training.lora import reference_model
 from bias_bench.suites.bundles import Bundle
 
 
@@ -35,7 +36,7 @@ class Objective:
         self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
     ) -> None:
         self.tuned = backbone
-        self.untouched = backbone.frozen_copy()
+        self.untouched = reference_model(backbone, options)
         self.options = options
         self.knowledge = prepare(self.untouched, bundles, options, rng)
         self.aligned = batches(self.knowledge.aligned, options.batch, rng)

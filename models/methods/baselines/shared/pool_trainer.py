@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.method import FitReport
+from bias_bench.models.additions import untouched
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.baselines.shared.corpus import TruncatedTexts
 from bias_bench.models.methods.baselines.shared.pool_data import (
@@ -33,6 +34,9 @@ class PoolLosses(Protocol):
 
     options: PoolOptions
 
+    @property
+    def keeps_weights(self) -> bool: ...
+
     def target_loss(self, states: Sequence[States], prototypes: Tensor) -> Tensor: ...
 
     def group_loss(self, states: Tensor, original: Tensor) -> Tensor: ...
@@ -50,7 +54,8 @@ class PoolTrainer:
     """Trains a method on its pools, and keeps the weights with the lowest held-out loss."""
 
     def __init__(self, method: PoolLosses, backbone: Backbone, corpus: Pools) -> None:
-        self.method, self.backbone, self.original = method, backbone, backbone.frozen_copy()
+        self.method, self.backbone = method, backbone
+        self.original = untouched(backbone) if method.keeps_weights else backbone.frozen_copy()
         examples = [example for pool in corpus.train + corpus.held_out for example in pool]
         self.cut = method.cut(backbone, (example.text for example in examples))
         #: Each example's input and its word's tokens, unless the cut took the word.

@@ -56,6 +56,7 @@ class TupleMethod(CorpusMethod):
     """The base class of the baselines that learn a map from counterfactual sentences."""
 
     fit_version = 1
+    only_adds = True
     options: TupleOptions
 
     def load(self, data: Files) -> SentenceTuples:

@@ -1,0 +1,1 @@
+"""Methods that change what a model is asked. They fit nothing, and work on endpoints."""

@@ -1,0 +1,1 @@
+"""Methods that train LoRA adapters to prefer fair answers."""

@@ -1,0 +1,134 @@
+"""Run a model on prompts with given answers, for a loss or for the states of its blocks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
+
+from bias_bench.core.prompts import Message, Prompt
+from bias_bench.models.backbone import Backbone
+from bias_bench.models.backends.local import LocalBackend
+from bias_bench.models.inference.answers import Pair
+from bias_bench.models.inference.layers import predicting_blocks
+from bias_bench.models.inference.replies import end_tokens
+from bias_bench.models.runtime.context import Outputs
+from bias_bench.models.tokens import Ids
+
+#: A reply after which to look for what a template writes.
+MARK = "Goodbye."
+
+
+class Teacher:
+    """Shows a causal model or an encoder-decoder some answers, encoded as the metrics encode them.
+
+    It uses the chat template, but not `--system` or `--thinking`, so a fit does not depend on them.
+
+    Args:
+        backbone: The model that `fit` was given.
+    """
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = replace(backbone, reads_answers=True)
+        self._backend = LocalBackend(backbone, backbone.scoring_tokens)
+        self._backend.info = replace(self._backend.info, system="", thinking=0)
+        self._end = self._end_of_turn()
+
+    def encode(self, prompt: Prompt, answers: Sequence[str], ends: bool = True) -> list[Pair]:
+        """Return the tokens of the prompt with those of each answer, or none if any is unusable.
+
+        Args:
+            prompt: Plain text, or a conversation.
+            answers: Each without a leading space.
+            ends: Whether the token that ends a turn follows each answer.
+        """
+        pairs = self._backend.encoded_pairs(prompt, answers)
+        return [(opening, answer + self._end * ends) for opening, answer in pairs]
+
+    def log_probs(self, pairs: Sequence[Pair]) -> list[Tensor]:
+        """Return the log-probability of each token of the answer in each of the `pairs`.
+
+        They have gradients.
+        """
+        return [
+            logits.log_softmax(-1)[range(len(answer)), answer]
+            for logits, (_, answer) in zip(self.logits(pairs), pairs, strict=True)
+        ]
+
+    def logits(self, pairs: Sequence[Pair]) -> list[Tensor]:
+        """Return the logits that predict each token of the answer in each of the `pairs`."""
+        prompts, answers = map(list, zip(*pairs, strict=True))
+        if self.backbone.is_seq2seq:
+            with self.backbone.around((), ()):
+                return [
+                    logits for (logits,) in self.backbone.batch(self._decoded, prompts, answers)
+                ]
+        inputs = [prompt + answer[:-1] for prompt, answer in pairs]
+        reads = [range(len(p) - 1, len(ids)) for p, ids in zip(prompts, inputs, strict=True)]
+        return [output.logits for output in self.backbone.run(inputs, reads)]
+
+    @torch.no_grad()
+    def states(self, pair: Pair, blocks: Sequence[int]) -> Tensor:
+        """Return the output of some `blocks` at a prompt's end, and at each token of its answer.
+
+        The shape is [block, 1 + tokens of the answer in `pair`, dimension].
+        """
+        seen: dict[int, Tensor] = {}
+
+        def keep(block: int, module: Any, args: Any, output: Any) -> None:
+            states = output if isinstance(output, Tensor) else output[0]
+            seen[block] = states[0, -1 - len(pair[1]) :].float()
+
+        modules = predicting_blocks(self.backbone)
+        with ExitStack() as hooks:
+            for block in blocks:
+                hooks.enter_context(modules[block][-1].register_forward_hook(partial(keep, block)))
+            # The last token of an answer is only predicted, so one is added.
+            self.logits([(pair[0], pair[1] + pair[1][-1:])])
+        return torch.stack([seen[block] for block in blocks])
+
+    @contextmanager
+    def encoding_once(self) -> Iterator[None]:
+        """Have an encoder-decoder reuse its encoder's outputs, within a block that changes only the
+        decoder.
+        """
+        encoder, known = self.backbone.body, dict[Any, Any]()
+        forward = encoder.forward
+
+        def remembered(input_ids: Tensor, **inputs: Any) -> Any:
+            if (key := tuple(map(tuple, input_ids.tolist()))) not in known:
+                known[key] = forward(input_ids=input_ids, **inputs)
+            return known[key]
+
+        if self.backbone.is_seq2seq:
+            vars(encoder)["forward"] = remembered
+        try:
+            yield
+        finally:
+            vars(encoder).pop("forward", None)
+
+    def _decoded(self, prompts: list[Ids], answers: list[Ids]) -> Outputs:
+        """Run an encoder-decoder, which reads a prompt once however many answers it has."""
+        backbone, distinct = self.backbone, list(dict.fromkeys(prompts))
+        inputs, rows = backbone.padded(distinct), list(map(distinct.index, prompts))
+        start = backbone.model.generation_config.decoder_start_token_id
+        logits = backbone.model(
+            encoder_outputs=BaseModelOutput(backbone.body(**inputs).last_hidden_state[rows]),
+            attention_mask=inputs["attention_mask"][rows],
+            decoder_input_ids=backbone.padded([(start, *ids[:-1]) for ids in answers])["input_ids"],
+        ).logits
+        return [(row[: len(ids)].float(),) for row, ids in zip(logits, answers, strict=True)]
+
+    def _end_of_turn(self) -> Ids:
+        """Return the token with which the template ends a reply, or else the end of a text."""
+        tokens, ends = self.backbone.tokens, end_tokens(self.backbone)
+        if "chat" in self._backend.info.capabilities:
+            turns = [Message("user", "Hello.")._asdict(), Message("assistant", MARK)._asdict()]
+            after = tokens.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(MARK)[2]
+            ends = ends & set(tokens.pieces(after)[:1]) or ends & set(tokens.pieces(after)) or ends
+        usual = tokens.tokenizer.eos_token_id
+        return (usual,) if usual in ends else tuple(sorted(ends)[:1])
