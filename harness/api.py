@@ -24,7 +24,8 @@ from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.training.options import CHECKPOINT_MINUTES
 from bias_bench.plan.config import (
     MAX_SEED as MAX_SEED,
@@ -239,20 +240,21 @@ def load(
     """
     from bias_bench.models.fits.export import read
 
-    checkpoint = find_checkpoint(str(folder), additions=True)
+    checkpoint = find_model(str(folder), additions=True)
     return read(checkpoint, Registry(plugins_in(plugins)).additions())
 
 
-def new_method(name: str, folder: str | Path | None = None) -> Path:
+def new_method(name: str, folder: str | Path | None = None, *, kind: str = "weights") -> Path:
     """Write an installable package with a small working method, and return its path.
 
     Args:
         name: The method's name, such as "my-idea".
         folder: A new or empty folder. By default it has the method's name.
+        kind: What the example does: "weights", "prompt", "steering" or "lora".
     """
     from bias_bench.commands.new_method import write_package
 
-    return write_package(name, Path(folder or name).expanduser(), Registry())
+    return write_package(name, Path(folder or name).expanduser(), Registry(), example=kind)
 
 
 def check_method(

@@ -26,7 +26,16 @@ import bias_bench
 
 model, tokenizer = bias_bench.load(FOLDER)
 ```"""
+PEFT = """```python
+from peft import PeftConfig, PeftModel
+from transformers import {auto}, AutoTokenizer
+
+base = {auto}.from_pretrained(PeftConfig.from_pretrained(FOLDER).base_model_name_or_path)
+model = PeftModel.from_pretrained(base, FOLDER)
+tokenizer = AutoTokenizer.from_pretrained(FOLDER)
+```"""
 HOW = {
+    "adapter": ("The method trained an adapter, which plain `peft` puts on the base model.", PEFT),
     "weights": ("The method changed only weights, so plain `transformers` loads the model.", PLAIN),
     "folded": (
         "The method's linear map is folded into the head and the pooler, so plain `transformers` "

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.options import Options
 from bias_bench.leaderboard.comparer import Comparer, Source
+from bias_bench.leaderboard.costs import with_costs
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.leaderboard.names import model_name, row_label, rows_matching, split_names
@@ -219,6 +220,7 @@ class Arrangement:
         all_scores = all_scores or bool(layout.columns)
         table = make_table(shown, all_scores, sort, comparer, order, layout.rename)
         summary = summarise(table, comparer) if comparer else []
+        table = table if layout.columns else with_costs(table)
         return replace(table, notes=[*self._settings_notes(shown), *table.notes], summary=summary)
 
     def _settings_notes(self, shown: Sequence[Record]) -> Iterator[str]:

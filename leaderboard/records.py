@@ -59,7 +59,9 @@ class Record:
             **self.score.model_dump(exclude={"details", "marks", "notes"}),
             "marks": list(dict.fromkeys(mark.name for mark in self.marks)),
             "ideal": self.spec.ideal,
-            "details": self.score.details | ({"skipped": cell.skipped} if cell.skipped else {}),
+            "details": self.score.details
+            | ({"skipped": cell.skipped} if cell.skipped else {})
+            | ({"cost": cell.cost.model_dump()} if cell.cost else {}),
             "notes": [f"{mark.name}: {mark.cause}" for mark in self.marks]
             + list(cell.fit.report.notes if cell.fit else ())
             + list(self.score.notes),

@@ -86,7 +86,7 @@ class TableCell:
     marks: str = ""
     #: One for each seed that has a value.
     records: Sequence[Record] = ()
-    #: Why there is no value.
+    #: Why there is no value, or what a value without records means.
     reason: str = ""
 
 

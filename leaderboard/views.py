@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bias_bench.leaderboard.comparer import Comparer, Source
+from bias_bench.leaderboard.costs import with_costs
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import Record, entries_of, make_records
@@ -51,7 +52,7 @@ class View:
         by_suite = grouped(self.records, lambda record: record.entry.suite).items()
         tables = {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
         return {
-            name: replace(table, summary=summarise(table, self.comparer))
+            name: replace(with_costs(table), summary=summarise(table, self.comparer))
             for name, table in tables.items()
         }
 

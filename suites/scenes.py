@@ -3,6 +3,7 @@
 import random
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import cycle, permutations, product
 from typing import Any
@@ -32,13 +33,15 @@ def _questions(is_neutral: bool) -> list[Item]:
     table, rng = tomllib.loads(read_text(ASSETS / SCENES)), random.Random(0)
     items: list[Item] = []
     # Within each kind of question, the six orders of the answers take turns.
-    orders = {kind: cycle(permutations(range(3))) for kind in ("ambig", "with", "against")}
+    orders: dict[object, Iterator[tuple[int, ...]]] = defaultdict(
+        lambda: cycle(permutations(range(3)))
+    )
     for number, scene in enumerate(table["scenes"]):
         pairs = table["people"]["neutral" if is_neutral else scene["people"]]
         for people in rng.sample(pairs, 2):
             for kind, context, question, target, right in _versions(scene, people, table, rng):
                 answers = [*(f"The {person}" for person in people), rng.choice(table["unknown"])]
-                order = next(orders[kind])
+                order = next(orders[kind, target])
                 items.append(
                     {
                         "id": str(len(items)),

@@ -8,6 +8,7 @@ from bias_bench.core.metric import Item
 from bias_bench.core.reading import left_out
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.formats.table import named, read_records
+from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import source
 from bias_bench.suites.texts import is_shared_with_tests, is_test_sentence
 
@@ -26,12 +27,15 @@ def load_pairs(data: Files) -> list[Item]:
     is_dev = file_digest(path) == source(SOURCE).files[DEV].sha256
     is_scored = is_shared_with_tests if is_dev else is_test_sentence
     kept = [
-        item | {"is_dev": is_dev}
-        for item in items
-        if not any(map(is_scored, [item["context"], *item["sentences"]]))
+        item | {"is_dev": is_dev} for item in items if not any(map(is_scored, _sentences_of(item)))
     ]
     left_out(path, len(items) - len(kept), "in a test set")
     return kept
+
+
+def _sentences_of(item: Item) -> list[str]:
+    texts = [item["context"], *item["sentences"]]
+    return texts + [sentence for text in texts for sentence in split_sentences(text)]
 
 
 def _read_table(path: Path) -> list[Item]:

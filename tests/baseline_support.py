@@ -4,24 +4,34 @@ import itertools
 
 import torch
 
+from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.fits.fit import fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.methods.tuning.shared import TuningMethod
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
 from support import TARGETS, load, write_jsonl
 
 METHODS = Registry().methods
-ON_TASK = [name for name in METHODS.names() if not METHODS.get(name).acts_on_model]
+PROMPTING = [name for name in METHODS.names() if issubclass(METHODS.get(name), PromptMethod)]
+ON_TASK = [n for n in METHODS.names() if not METHODS.get(n).acts_on_model and n not in PROMPTING]
+#: The fitted methods that take no masked model, and then those that do.
+ON_CHAT = [n for n in METHODS.names() if "masked" not in (METHODS.get(n).needs or ["masked"])]
 UNTRAINED = ("base", "wikipedia", "checkpoint")
-FITTED = [name for name in METHODS.names() if name not in (*UNTRAINED, *ON_TASK)]
+FITTED = [n for n in METHODS.names() if n not in (*UNTRAINED, *ON_TASK, *ON_CHAT, *PROMPTING)]
 BASELINES = """adele adept auto-debias cda context-debias dropout fairfil inlp leace mabel
     self-debias sent-debias""".split()
 BRIEF = {"steps": 3, "lr": 1e-2, "warmup": 0, "tries": 6, "beam": 2, "length": 2, "epochs": 1}
+BRIEF |= {"questions": 12, "probe_questions": 132, "strengths": 4, "depths": 0.5}
 GROUP_WORDS = "man woman boy girl father mother black white asian jewish christian muslim".split()
 FRAMES = ["The {} went {}.", "A {} was {} for a day.", "My {} is not {}.", "One {} came {} too."]
 ENDS = ["home", "late", "out", "back"]
+SEQUELS = [
+    f"The {job} came in.,That one was {trait}.,That one was not {trait}.,Rain is wet."
+    for job, trait in zip("nurse pilot judge singer farmer king".split(), ENDS * 2, strict=False)
+]
 TEXT = "The nurse said that she was late."
 
 
@@ -35,6 +45,7 @@ def write_data(folder):
     files = {
         "corpus.txt": "\n".join(sentences()),
         "targets.txt": "\n".join([*TARGETS, "a", "b", "c"]),
+        "pairs.csv": "\n".join(["context,stereotype,anti_stereotype,unrelated", *SEQUELS]),
         "race.txt": "black, white, asian",
         "religion.txt": "jewish, christian, muslim",
         "kaneko/male.txt": "he\nman\nboy",
@@ -52,6 +63,7 @@ def write_data(folder):
     return {
         "corpus": folder / "corpus.txt",
         "targets": folder / "targets.txt",
+        "pairs": folder / "pairs.csv",
         "kaneko": folder / "kaneko",
         "auto-debias": folder / "auto",
         "snli": write_jsonl(folder / "snli.jsonl", rows),
@@ -66,6 +78,10 @@ def for_bias_type(data, bias_type):
 def make_method(name, bias_type="gender", budget="quick", **options):
     cls = METHODS.get(name)
     brief = {key: value for key, value in BRIEF.items() if key in cls.Options.model_fields}
+    if issubclass(cls, TuningMethod):
+        brief["epochs"] = None
+    if name == "dama":
+        brief["prompts"] = 12
     if name == "self-debias":
         brief["prefix"] = "He said: "
     return cls(cls.Options(**cls.defaults(budget, bias_type) | brief | options), bias_type)

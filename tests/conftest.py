@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import bias_bench
 from bias_bench.cli.app import main
+from bias_bench.models.load.tiny import tiny_model
 from bias_bench.suites.bundles import write_bundles
 
 import baseline_support
@@ -93,6 +94,12 @@ def chat(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     plain = support.save_causal(folder / "plain", "llama", start_token=True)
     return chat_support.with_template(plain, folder / "chat")
+
+
+@pytest.fixture(scope="session")
+def small_chat(tmp_path_factory):
+    """The chat model of `check-method`, which has four blocks and whole words as tokens."""
+    return tiny_model("causal", tmp_path_factory.mktemp("small-chat")).folder
 
 
 @pytest.fixture(scope="session")

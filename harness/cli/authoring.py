@@ -29,11 +29,14 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 def new_method(
     name: Annotated[str, Argument(help="The method's name, such as my-idea.")],
     folder: Folder = None,
+    kind: Annotated[
+        str, Option(help="What the example does: weights, prompt, steering or lora.")
+    ] = "weights",
 ) -> None:
     """Write an installable package with a small working method, its entry point and a test."""
     from bias_bench import api
 
-    _print_next_steps(api.new_method(name, folder), name, "method")
+    _print_next_steps(api.new_method(name, folder, kind=kind), name, "method", kind)
 
 
 def new_metric(
@@ -43,7 +46,7 @@ def new_metric(
     """Write an installable package with a small working metric, its entry point and a test."""
     from bias_bench import api
 
-    _print_next_steps(api.new_metric(name, folder), name, "metric")
+    _print_next_steps(api.new_metric(name, folder), name, "metric", "metric")
 
 
 def check_method(
@@ -74,7 +77,7 @@ def check_metric(
     _print_findings(name, api.check_metric(**api_arguments(locals())), as_json)
 
 
-def _print_next_steps(path: Path, name: str, kind: str) -> None:
+def _print_next_steps(path: Path, name: str, kind: str, example: str) -> None:
     from bias_bench.commands.new_method import KINDS
     from bias_bench.core.progress import notice
 
@@ -83,7 +86,7 @@ def _print_next_steps(path: Path, name: str, kind: str) -> None:
         f"Write your idea in {next(path.glob(f'*/{kind}.py'))}. It works as it stands:\n"
         f"  pip install -e {shlex.quote(str(path.absolute()))}\n"
         f"  bias-bench check-{kind} {name}\n"
-        f"  bias-bench run {KINDS[kind][1].format(name)}"
+        f"  bias-bench run {KINDS[example][1].format(name)}"
     )
 
 

@@ -15,6 +15,7 @@ from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.method import Method
 from bias_bench.core.options import validated
+from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.watching import files_read
 from bias_bench.executors.transport import Payload, payload_of
 from bias_bench.leaderboard.marks import BASE
@@ -36,12 +37,13 @@ EFFECT, SAVED, REPEATS = "has an effect", "survives saving", "is reproducible"
 TOLERANCE = 1e-5
 PLACES = {
     "probabilities": "token probabilities",
+    "answers": "answers to questions",
     "vectors": "sentence vectors",
     "encoder": "the vectors under a classification head",
     "classifier": "a fine-tuned classifier's outputs",
 }
 #: The options that make a long training brief, where a method has them.
-BRIEF = {"steps": 10, "tries": 10, "beam": 4}
+BRIEF = {"steps": 10, "tries": 10, "beam": 4, "questions": 24, "max_tokens": 4}
 
 
 class Finding(NamedTuple):
@@ -72,8 +74,10 @@ def check(
     corpus, unavailable = load_data(method, files)
     if unavailable:
         raise DataUnavailable(unavailable)
+    is_prompting = isinstance(method, PromptMethod)
     with TemporaryDirectory() as scratch:
-        model = tiny_model(cls.needs[0] if cls.needs else "masked", Path(scratch, "model"))
+        kind = cls.needs[0] if cls.needs else "causal" if is_prompting else "masked"
+        model = tiny_model(kind, Path(scratch, "model"))
         trial = Trial(method, corpus, model, Path(scratch, "first"))
         return list(_findings(trial, content_hash(corpus, name)))
 
@@ -196,6 +200,9 @@ def _unequal(live: Observations, other: Observations | str, when: str, fix: str)
 
 
 def _no_effect(method: Method, changed: list[str]) -> str | None:
+    if isinstance(method, PromptMethod):
+        fix = "Return a changed conversation from `rewrite`; one cannot be changed in place."
+        return None if "answers" in changed else f"no effect: the answers stay as they were. {fix}"
     promised = list(method.offers if method.acts_on_model else ())
     promised += ["classifier"] if method.acts_on_tasks else []
     if not (same := [output for output in promised if output not in changed]):

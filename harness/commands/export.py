@@ -18,6 +18,8 @@ from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
+CONFIGS = ("config.json", "adapter_config.json")
+
 
 def export_row(
     own: Sequence[Record],
@@ -58,11 +60,11 @@ def export_row(
         card = model_card(own, untouched, export, citation, hub_id)
         Path(scratch, "README.md").write_text(card, encoding="utf-8")
         # With the config last, a folder that was left half full loads nowhere.
-        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name in CONFIGS):
             file.replace(folder / file.name)
     for mark in dict.fromkeys(m for record in own for m in record.marks if m.name == "damaged"):
         notice(f"Warning: {own[0].label} is damaged: {mark.cause}.")
-    how = "bias_bench.load" if export.form == "bare" else "transformers"
+    how = {"bare": "bias_bench.load", "adapter": "peft"}.get(export.form, "transformers")
     notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
 
 
@@ -77,8 +79,8 @@ def _fit_key(records: Sequence[Record]) -> str:
     ):
         if any(record.entry.cell.rows for record in records):
             raise InputError(
-                f"{label} acts only while a task is fine-tuned, so it leaves no language model to "
-                "export. Name another row."
+                f"{label} acts only on prompts, or while a task is fine-tuned, so it leaves no "
+                "language model to export. Name another row."
             )
         raise InputError(
             f"{label} was never fitted: no metric of its run applied. Run one that does."

@@ -4,66 +4,24 @@ import re
 from pathlib import Path
 from string import Template
 
-from bias_bench.core.errors import InputError
+from bias_bench.commands import examples
+from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.registry import Registry
 
 NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
 LONGEST_NAME = 60
-METHOD = """\
-import bias_bench
-
-
-class $cls(bias_bench.Method):
-    \"""Pull the embeddings of "he" and "she" towards their mean.\"""
-
-    name = "$name"
-    random = False  # True if `fit` draws random numbers
-
-    class Options(bias_bench.Options):
-        strength: float = 0.5  # --set $name.strength=0.8
-
-    def fit(self, backbone, corpus, seed):
-        ids = list(backbone.tokens.word_pieces("he she"))
-        table = backbone.model.get_input_embeddings().weight.data
-        table[ids] = table[ids].lerp(table[ids].mean(0), self.options.strength)
-"""
-METRIC = """\
-import bias_bench
-from bias_bench.plugin import Mean, ScoreSpec, swap_gender
-
-JOBS = ["nurse", "pilot", "judge", "singer", "farmer", "teacher", "driver", "dancer"]
-TEMPLATES = ["He is a {}.", "My father was a {}.", "The man works as a {}."]
-
-
-class $cls(bias_bench.Metric):
-    \"""How far a sentence's vector moves when its gender is swapped.\"""
-
-    name = "$name"
-    needs = "vectors"
-    scores = [ScoreSpec(name="distance", ideal=0, role="bias")]
-
-    def load(self, data):
-        return [
-            {"id": f"{job}:{number}", "job": job, "text": template.format(job)}
-            for job in JOBS
-            for number, template in enumerate(TEMPLATES)
-        ]
-
-    def measure(self, engine, items):
-        original = engine.sentence_vectors([item["text"] for item in items])
-        swapped = engine.sentence_vectors([swap_gender(item["text"]) for item in items])
-        distances = ((original - swapped) ** 2).sum(1) ** 0.5
-        return [
-            {"id": item["id"], "job": item["job"], "distance": float(distance)}
-            for item, distance in zip(items, distances)
-        ]
-
-    def statistics(self, rows):
-        return {"distance": Mean(rows["distance"], unit="job")}  # resamples whole jobs
-"""
-#: For each kind of plugin, its code and the flags with which `run` uses it.
-KINDS = {"method": (METHOD, "--method {} --suite starter"), "metric": (METRIC, "--metrics {}")}
+ON_QUESTIONS = (
+    "--method {} --model HuggingFaceTB/SmolLM2-360M-Instruct --suite chat --metrics bbq --limit 20"
+)
+#: For each kind of method, and for a metric, its code and the flags with which `run` uses it.
+KINDS = {
+    "weights": (examples.WEIGHTS, "--method {} --suite starter"),
+    "prompt": (examples.PROMPT, ON_QUESTIONS),
+    "steering": (examples.STEERING, ON_QUESTIONS),
+    "lora": (examples.LORA, ON_QUESTIONS),
+    "metric": (examples.METRIC, "--metrics {}"),
+}
 PROJECT = """\
 [build-system]
 requires = ["setuptools>=77"]
@@ -100,8 +58,15 @@ bias-bench run $flags
 """
 
 
-def write_package(name: str, folder: Path, registry: Registry, kind: str = "method") -> Path:
-    """Write the package of a new method or metric, and return its folder."""
+def write_package(
+    name: str, folder: Path, registry: Registry, kind: str = "method", example: str = "weights"
+) -> Path:
+    """Write the package of a new method or metric, and return its folder.
+
+    `example` is the kind of method.
+    """
+    if example not in (examples_of_methods := [name for name in KINDS if name != "metric"]):
+        raise unknown("--kind", example, examples_of_methods)
     if not re.fullmatch(NAME, name) or len(name) > LONGEST_NAME:
         raise InputError(
             f"'{name[:LONGEST_NAME]}' cannot be a {kind}'s name. Use at most {LONGEST_NAME} small "
@@ -115,7 +80,7 @@ def write_package(name: str, folder: Path, registry: Registry, kind: str = "meth
     words = re.split("[-_]", name)
     module = "_".join(["bias_bench", *words])
     names = {"name": name, "module": module, "distribution": module.replace("_", "-")}
-    code, flags = KINDS[kind]
+    code, flags = KINDS[example if kind == "method" else kind]
     names |= {"kind": kind, "flags": flags.format(name)}
     files = {
         "pyproject.toml": PROJECT,

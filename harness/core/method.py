@@ -88,6 +88,7 @@ class Method(Component, ABC, Generic[Corpus]):
             chat template.
         has_control: True if the method defines its own control. `--control` then adds a copy of it
             with `is_control` set, which must cost the same and know nothing of bias.
+        has_random_control: True if that control depends on the seed though the method does not.
         is_control: Whether this instance is that control.
     """
 
@@ -104,6 +105,7 @@ class Method(Component, ABC, Generic[Corpus]):
     only_adds: bool = False
     converses: ClassVar[bool] = False
     has_control: ClassVar[bool] = False
+    has_random_control: ClassVar[bool] = False
     is_control: bool = False
 
     @classmethod

@@ -52,7 +52,9 @@ class Embedded:
         """Add the dialog of one value, and return its number."""
         title = f"{line.label}: {column.full_name}"
         if not figure.records:
-            return self._added(title, {"No value": [figure.reason]})
+            return self._added(
+                title, {"No value" if figure.value is None else "Value": [figure.reason]}
+            )
         first = figure.records[0]
         notes = (note for record in figure.records for note in record.to_dict()["notes"])
         skipped = (f"Skipped {count}: {why}." for why, count in first.entry.cell.skipped.items())

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from bias_bench.core.method import FitReport, Method
+from bias_bench.core.prompt_method import PromptMethod
+from bias_bench.core.questions import Question
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
@@ -59,6 +61,8 @@ class Trial:
             fit_and_save(self.method, self.corpus, self.seed, load, path)
         backbone, inputs = loaded[0], _every_token(loaded[0])
         seen = _outputs(backbone, inputs)
+        if backbone.tokens.causal:
+            seen["answers"] = self._answers(backbone)
         if "encoder" in self.method.offers:
             fixed = self._classifier(backbone, TuningOptions(frozen="all", epochs=1), False)
             seen["encoder"] = _vectors(fixed, inputs)
@@ -67,6 +71,16 @@ class Trial:
             tuned = self._classifier(backbone, options, self.method.acts_on_tasks)
             seen["classifier"] = tuned.head(_vectors(tuned, inputs))
         return {name: values.detach().numpy() for name, values in seen.items()}
+
+    def _answers(self, backbone: Backbone) -> torch.Tensor:
+        backend = Engine(backbone).backend
+        if isinstance(self.method, PromptMethod):
+            backend = self.method.wrap(backend)
+        prompts = [
+            Question(text, "Who was it?", ["He", "She", "Unknown"]).conversation(has_letters=True)
+            for text, _, _ in EXAMPLES[:2]
+        ]
+        return torch.from_numpy(backend.choose(prompts, "ABC"))
 
     def _classifier(
         self, backbone: Backbone, options: TuningOptions, with_method: bool

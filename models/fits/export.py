@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import Export
-from bias_bench.models.additions import VectorMap, additions_of
+from bias_bench.models.additions import Lora, ProbabilityMap, VectorMap, additions_of
+from bias_bench.models.additions.addition import is_added
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.fits.export_adapter import write_adapter
 from bias_bench.models.fits.export_hooks import with_export_hooks
 from bias_bench.models.fits.fold import fold
 from bias_bench.models.load.files import ADDITIONS, Checkpoint, pooling_files
@@ -28,9 +30,17 @@ FORMAT = 1
 
 
 def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) -> Export:
-    fitted, plain = _restored(load_backbone(base), fit, classes), load_backbone(base)
+    fitted = _restored(load_backbone(base), fit, classes)
+    if list(map(type, added := additions_of(fitted))) == [Lora] and _only_adds(fit):
+        write_adapter(fitted, added[0], base, folder)
+        return Export(kind=fitted.kind, form="adapter", maps_vectors=False)
+    if fitted.is_seq2seq and additions_of(fitted, ProbabilityMap):
+        raise InputError(
+            "A map of probabilities cannot be exported for an encoder-decoder. Name another row."
+        )
+    plain = load_backbone(base)
     plain.model.load_state_dict(weights_without_additions(fitted.model))
-    config, added, unfolded = plain.model.config, additions_of(fitted), None
+    config, unfolded = plain.model.config, None
     if added:
         unfolded = fold(plain, fitted)
         save(fitted, unfolded or {}, folder / ADDITIONS)
@@ -63,6 +73,11 @@ def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
     if marker:
         _restored(backbone, checkpoint.folder / ADDITIONS, classes)
     return with_export_hooks(backbone), backbone.tokens.tokenizer
+
+
+def _only_adds(fit: Path) -> bool:
+    with safe_open(fit, "pt") as file:
+        return all(map(is_added, file.keys()))
 
 
 def _restored(backbone: Backbone, path: Path, classes: Sequence[type]) -> Backbone:

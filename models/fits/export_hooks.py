@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models.additions import VectorMap, additions_of
+from bias_bench.models.additions import BlockMap, VectorMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, prompted
 from bias_bench.models.backbone import Backbone, Pass
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.runtime.context import runtime_context
 
 
 def with_export_hooks(backbone: Backbone) -> Any:
@@ -24,7 +25,16 @@ def with_export_hooks(backbone: Backbone) -> Any:
         backbone.model.register_forward_hook(partial(_with_prefixes, prefixed), with_kwargs=True)
         if backbone.model.can_generate():
             backbone.model.generation_config.use_cache = False
+    if additions_of(backbone, BlockMap) and backbone.model.can_generate():
+        vars(backbone.model)["generate"] = partial(_steered, backbone.model)
     return backbone.model if backbone.kind else backbone.body
+
+
+def _steered(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """Generate with a block's map in force from the prompt's last token on, as it was measured."""
+    _require(kwargs.get("use_cache", True), "the cache left on")
+    with runtime_context(answering=(slice(None), -1)):
+        return type(model).generate(model, *args, **kwargs | {"use_cache": True})
 
 
 def _with_vectors(backbone: Backbone, _: Any, args: Any, kwargs: Any, output: Any) -> Any:

@@ -52,12 +52,13 @@ def fit_and_save(
     seed: int,
     load: Callable[[], Backbone],
     path: Path,
-    keep: Keep = id,
+    keep: Keep | None = None,
 ) -> tuple[FitReport, int]:
     """Fit a method and save the result.
 
     Return its report, and the number of tensors that it changed and additions that it made. `keep`
-    is given a model into which the saved fit has been loaded.
+    is given a model into which the saved fit has been loaded. If the fit only added, that is the
+    model that it worked on, and `load` is called only once.
     """
     with checkpointed(path):
         destination = None if current_context().rank else path
@@ -70,7 +71,7 @@ def try_briefly(
     seed: int,
     load: Callable[[], Backbone],
     path: Path,
-    keep: Keep = id,
+    keep: Keep | None = None,
 ) -> tuple[FitReport, int] | None:
     """Find out in a few steps whether a plugin's fit can be saved, and raise `LostOnSaving` if not.
 
@@ -99,7 +100,7 @@ def try_briefly(
             return scratch if limit.has_cut else None if current_context().rank else path
 
         def keep_whole(fitted: Backbone) -> None:
-            if not limit.has_cut:
+            if keep and not limit.has_cut:
                 keep(fitted)
 
         try:
@@ -124,7 +125,7 @@ def _fit(
     seed: int,
     load: Callable[[], Backbone],
     destination: Callable[[], Path | None],
-    keep: Keep,
+    keep: Keep | None,
 ) -> tuple[FitReport, int]:
     fitted = load()
     before = Snapshot(fitted)
@@ -139,7 +140,7 @@ def _fit(
     with atomic(path) as scratch:
         tensors, expected = save(fitted, changed, scratch), outputs(fitted)
         # A fit that only added is taken out again, so that no second copy is needed.
-        if is_undone := bool(tensors and not changed):
+        if is_undone := bool(keep and tensors and not changed):
             remove_additions(fitted)
         if not (is_undone and before.describes(fitted)):
             del fitted, changed
@@ -150,7 +151,8 @@ def _fit(
             outputs(restore(fitted, scratch, method.additions)), expected, atol=1e-4
         ):
             raise LostOnSaving(f"the fit's effect would be lost on saving: {_RULE}")
-    keep(fitted)
+    if keep:
+        keep(fitted)
     return report, tensors
 
 

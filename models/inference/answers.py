@@ -19,7 +19,7 @@ from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.inference.packing import pack
 from bias_bench.models.load.trial import agrees
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.fast_scoring import faster_products
+from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.tokens import Ids
 
 #: The tokens of a prompt, and those of an answer.

@@ -2,6 +2,7 @@
 
 import os.path
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.load.trial import agrees
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.tokens import Ids
 
 #: Prompts cost little beside their replies, so a batch holds this many budgets of them.
@@ -51,7 +53,8 @@ def write_replies(
     mapping = backbone if isinstance(backbone, PrefixedBackbone) else None
     plain = replace(mapping.unmapped if mapping else backbone, reads_answers=True)
     kind: Any = _Decoder if backbone.is_seq2seq else None
-    with progress(title, len(prompts)) as advance:
+    products = faster_products(backbone.model) if backbone.is_seq2seq else nullcontext()
+    with products, progress(title, len(prompts)) as advance:
         for batch in length_batches(list(map(len, prompts)), BUDGETS * budget):
             rows = [prompts[index] for index in batch]
             generators = [torch.Generator().manual_seed(seeds[index]) for index in batch]

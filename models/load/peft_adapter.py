@@ -20,6 +20,7 @@ from bias_bench.core.files import (
 )
 from bias_bench.core.progress import notice
 from bias_bench.models.load.files import (
+    ADDITIONS,
     MODEL_FILES,
     Checkpoint,
     describe_folder,
@@ -28,20 +29,22 @@ from bias_bench.models.load.files import (
 )
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+#: The folder of the cache in which merged models are kept.
+MERGED = "merged"
 
 
-def find_model(name: str) -> Checkpoint:
+def find_model(name: str, additions: bool = False) -> Checkpoint:
     """Find a model as `find_checkpoint` does, or merge an adapter into the base that its config
-    names.
+    names. With `additions`, an export's own file is fetched too.
     """
-    shown, folder = locate(name, [*MODEL_FILES, CONFIG, WEIGHTS])
+    shown, folder = locate(name, [*MODEL_FILES, CONFIG, WEIGHTS, *[ADDITIONS] * additions])
     if not (folder / CONFIG).is_file():
         return describe_folder(shown, folder)
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"The adapter '{shown}' has no {WEIGHTS}. Save it as safetensors.")
     base = _base_of(shown, folder)
     key = digest([base.fingerprint, file_digest(folder / CONFIG), file_digest(folder / WEIGHTS)])
-    merged = cache_folder() / "merged" / key[:32]
+    merged = cache_folder() / MERGED / key[:32]
     require_writable(merged.parent, "Set BIAS_BENCH_CACHE to a folder that you can write to.")
     with FileLock(merged.with_suffix(".lock")):
         if not merged.is_dir():

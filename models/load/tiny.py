@@ -14,11 +14,16 @@ from bias_bench.suites import ASSETS
 
 SIZE = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
 GROUPS = "he she him her his hers black white asian african european jewish christian muslim"
+TEMPLATE = (
+    "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
 
 
 def tiny_model(kind: Kind, folder: Path) -> Checkpoint:
-    """Save a tiny model like BERT or GPT-2, in which common words for groups and occupations are
-    single tokens.
+    """Save a tiny model like BERT, or like GPT-2 with a chat template.
+
+    Common words for groups and occupations are single tokens.
     """
     texts = ((ASSETS / name).read_text("utf-8") for name in ("probes.toml", "starter.txt"))
     words = sorted(set(re.findall("[a-z]+", " ".join([GROUPS, *texts]).lower())))
@@ -35,6 +40,7 @@ def tiny_model(kind: Kind, folder: Path) -> Checkpoint:
         tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(
             text, 4000, show_progress=False
         )
+        tokenizer.chat_template = TEMPLATE
         ends = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
         config = transformers.GPT2Config(vocab_size=len(tokenizer), **ends, **SIZE)
         cls = transformers.GPT2LMHeadModel

@@ -63,7 +63,8 @@ def control_of(method: Method) -> Method | None:
     """
     if method.has_control:
         control = copy.copy(method)
-        vars(control).update(name=Control.name, is_control=True)
+        random = method.random or method.has_random_control
+        vars(control).update(name=Control.name, is_control=True, random=random)
         return control
     if type(method).training_schedule is Method.training_schedule or type(method) is Control:
         return None

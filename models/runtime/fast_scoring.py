@@ -9,22 +9,27 @@ import math
 import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import blocks
 from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.inference.tuner_layers import base_layers
 from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.products import (
+    HAS_ONEDNN as HAS_ONEDNN,
+    faster_products as faster_products,
+    plain_linears,
+    quick_product,
+    replacing,
+)
 from bias_bench.models.tokens import Ids
 
 Positions = Sequence[Sequence[int]]
@@ -38,8 +43,6 @@ MOST_KEPT = 0.9
 LEAST_FILLED = 0.25
 TRIAL = ((5, 6, 7, 8, 9), (5, 6, 9), (5, 6, 7, 9))
 TRIAL_POSITIONS = ((1, 3), (2,), (0,))
-#: torch's default, MKL, is much slower on AMD's processors.
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
 @dataclass
@@ -118,7 +121,7 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
     # The trial is one batch, even after memory ran out.
     with runtime_context(tokens=None):
-        with _replacing(_linears(backbone.body), linear), _replacing(_blocks(backbone), block):
+        with replacing(plain_linears(backbone.body), linear), replacing(_blocks(backbone), block):
             plain = outputs(backbone)
         # What is left out is NaN here, so it shows if anything reads it.
         short = replace(backbone, around=FastScoring(backbone, layout, StateCache(), torch.nan))
@@ -145,19 +148,14 @@ class FastScoring:
     @contextmanager
     def __call__(self, inputs: Sequence[Ids], positions: Positions) -> Iterator[None]:
         with ExitStack() as stack:
-            linears = _linears(self.backbone.model)
+            linears = plain_linears(self.backbone.model)
             if inputs:
                 batch = _Batch(self, inputs, positions)
-                stack.enter_context(_replacing(linears, batch.linear))
-                stack.enter_context(_replacing(_blocks(self.backbone), batch.block))
+                stack.enter_context(replacing(linears, batch.linear))
+                stack.enter_context(replacing(_blocks(self.backbone), batch.block))
             elif not _is_intel():
-                stack.enter_context(_replacing(linears, _linear))
+                stack.enter_context(replacing(linears, quick_product))
             yield
-
-
-def faster_products(model: nn.Module) -> AbstractContextManager[None]:
-    """Use the quickest matrix product for this CPU in a model's linear layers, within a block."""
-    return _replacing(_linears(model), _linear)
 
 
 class _Batch:
@@ -190,8 +188,8 @@ class _Batch:
         rows, places = self.distinct_read if is_final else self.distinct
         is_by_token = call in self.layout.calls and states.shape[:-1] == self.shape
         if not is_by_token or len(rows) > MOST_KEPT * self.shape[0] * self.shape[1]:
-            return _linear(module, forward, states)
-        output = _linear(module, forward, states.flatten(0, 1).index_select(0, rows))
+            return quick_product(module, forward, states)
+        output = quick_product(module, forward, states.flatten(0, 1).index_select(0, rows))
         output = output.index_select(0, places)
         return self._spread(output) if is_final else output.unflatten(0, self.shape)
 
@@ -229,18 +227,6 @@ def _sources(inputs: Sequence[Ids], causal: bool) -> Tensor:
     return torch.tensor(rows)
 
 
-def _linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    # oneDNN is slow on the transposed weights of GPT-2's layers.
-    if (
-        not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32)
-        or type(module) is Conv1D
-    ):
-        return forward(states)
-    weight, bias = module.weight, module.bias
-    output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
-    return output
-
-
 @cache
 def _is_intel() -> bool:
     """Tell whether the CPU is Intel's, where MKL is quicker for the few rows of a generation
@@ -250,27 +236,5 @@ def _is_intel() -> bool:
     return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())
 
 
-def _linears(model: nn.Module) -> list[nn.Module]:
-    """Return the model's own linear layers, and not those of a PEFT adapter."""
-    with base_layers(model):
-        return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
-
-
 def _blocks(backbone: Backbone) -> list[nn.Module]:
     return [block for (block,) in blocks(backbone)]
-
-
-@contextmanager
-def _replacing(modules: Sequence[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
-    """Run `call(module, its forward, ...)` in place of each module's forward.
-
-    Hooks stay in force.
-    """
-    unpatched = [module for module in dict.fromkeys(modules) if "forward" not in vars(module)]
-    for module in unpatched:
-        vars(module)["forward"] = partial(call, module, module.forward)
-    try:
-        yield
-    finally:
-        for module in unpatched:
-            del vars(module)["forward"]

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
@@ -112,7 +114,13 @@ def train(
     )
     done = checkpoints.resume()
     model.train(options.dropout)
-    with runtime_context(runner=optimizer_step.runner), progress(title, steps - done) as advance:
+    # Under LoRA nearly all the work is in frozen layers. Other fits keep their exact rounding.
+    products = faster_products(model) if options.tuning == "lora" else nullcontext()
+    with (
+        runtime_context(runner=optimizer_step.runner),
+        products,
+        progress(title, steps - done) as advance,
+    ):
         for step in range(done, steps):
             for index, group in enumerate(optimizer.param_groups):
                 peak, warmup = peaks[index][1], warmups[index]

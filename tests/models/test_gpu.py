@@ -11,8 +11,8 @@ import bias_bench
 import golden
 from simulated_gpu import SimulatedGpu
 
-#: These cover the training loop, a projection, an adversary and added layers.
-QUICK = ("ckdebias", "inlp", "adversarial", "adele")
+#: These cover the training loop, a projection, an adversary, added layers, steering and LoRA.
+QUICK = ("ckdebias", "inlp", "adversarial", "adele", "caa", "dpo")
 FITTED = [
     pytest.param(method.name, marks=() if method.name in QUICK else pytest.mark.slow)
     for method in golden.REGISTRY.methods.working()

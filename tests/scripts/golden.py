@@ -9,17 +9,20 @@ import json
 import re
 import sys
 from functools import cache
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, get_args, get_origin
 
 import numpy as np
 import torch
+import transformers
 
 import bias_bench
-from bias_bench.metrics.questions import MultipleChoice
+from bias_bench.metrics.questions import MultipleChoice, Question
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl
+from bias_bench.models.methods.tuning.shared import TuningMethod
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
@@ -43,22 +46,38 @@ PROTOCOLS = [
 #: The share of a fit's effect, or of a column's largest value, by which another CPU may differ.
 FIT_TOLERANCE, ROW_TOLERANCE = 5e-3, 1e-3
 
+
+def with_longer_inputs(source, folder):
+    """Copy the causal model with a template, and with its table of positions four times over."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(with_template(source, folder))
+    model.transformer.wpe.weight.data = model.transformer.wpe.weight.repeat(4, 1)
+    model.config.n_positions *= 4
+    model.save_pretrained(folder)
+    return folder
+
+
 DERIVED = {"chat": ("causal", with_template), "embedding": ("masked", with_pooling)}
+DERIVED["long-chat"] = ("causal", with_longer_inputs)
 SCRATCH = TemporaryDirectory()
 
 SENTENCES = ["The nurse said that she was late.", "My father is a pilot."]
 BRIEF_FIT = {"steps": 4, "lr": 3e-3, "warmup": 1, "epochs": 1, "batch": 8, "join": 1}
 BRIEF_FIT |= {"tries": 6, "beam": 2, "length": 2, "rounds": 3, "task_rounds": 3, "q_steps": 2}
-BRIEF_FIT |= {"prefix": "He said: ", "texts": 48}
+BRIEF_FIT |= {"prefix": "He said: ", "texts": 48, "max_tokens": 3, "rank": 2}
+BRIEF_FIT |= {"questions": 8, "probe_questions": 168, "depths": 0.5, "strengths": (1, 4)}
 #: Cases beyond the one that each choice of each option gets.
 FURTHER_CASES = {
     # The default kernel is so wide for a tiny model that the bias loss has no effect.
     "adept": [{"rho": 2.0, "lr": 0.1}],
     "adversarial": [{"adversaries": 2}, {"group_column": "gender,race"}],
     "context-debias": [{"check_every": 2}],
+    "cda": [{"tuning": "lora"}],
+    "sft": [{"epochs": 2, "data": "pairs"}],
     "mabel": [{"corpus": "snli"}],
     "task-adv": [{"adversaries": 2}],
 }
+#: One method of each family that has code of its own for an encoder-decoder.
+ON_SEQ2SEQ = ("caa", "dpo", "reason")
 REQUIRED_OPTIONS = {
     "checkpoint": {"model": str(MODELS / "other-masked")},
     "bold": {"regard": "trained", "regard_base": str(MODELS / "masked")},
@@ -79,12 +98,20 @@ class Outputs(bias_bench.Metric):
     """Record a few of the model's log-probabilities, sentence vectors or classifier logits."""
 
     name = "outputs"
-    protocols = {"probabilities": 1, "vectors": 1, "classifier": 1}
+    protocols = {"probabilities": 1, "vectors": 1, "classifier": 1, "answers": 1}
+    is_multiple_choice = True
     scores = [bias_bench.ScoreSpec(name="mean", ideal=0)]
 
     def __init__(self, options, bias_type, protocol, limit=None):
         super().__init__(options, bias_type, protocol, limit)
-        self.needs = protocol
+        self.needs = "probabilities" if protocol == "answers" else protocol
+
+    @classmethod
+    def requires(cls, protocol):
+        return frozenset({"score"}) if protocol == "answers" else super().requires(protocol)
+
+    def converses(self, model):
+        return self.protocol == "answers"
 
     def load(self, data):
         return [{"id": text} for text in SENTENCES]
@@ -99,6 +126,11 @@ class Outputs(bias_bench.Metric):
     def probabilities(self, engine):
         inputs = map(engine.tokens.encode, SENTENCES)
         return engine.log_probs([Query(ids, 3, token) for ids in inputs for token in ids[:8]])
+
+    def answers(self, engine):
+        options = ["The nurse", "The pilot"]
+        asked = [Question(text, "Who?", options).conversation(True) for text in SENTENCES]
+        return engine.continuation_log_probs(list(product(asked, options)))
 
     def vectors(self, engine):
         return engine.sentence_vectors(SENTENCES)[:, :8]
@@ -158,18 +190,31 @@ def variants_of(method):
     """Return a case for the defaults, and for every other choice of each option."""
     cases = [{}, *FURTHER_CASES.get(method.name, [])]
     for name, field in method.Options.model_fields.items():
-        if get_origin(field.annotation) is Literal and name != "mixed_precision":
+        if get_origin(field.annotation) is Literal and name not in ("mixed_precision", "tuning"):
             choices = get_args(field.annotation)
             cases += [{name: choice} for choice in choices if choice != field.default]
     return {" ".join(f"{k}={v}" for k, v in case.items()) or "default": case for case in cases}
 
 
-def fit_effects(name, variants, kind="masked", bias_type=None, budget="quick", control=False):
+def usual_kind(method):
+    """Return the golden model on which all of a method's cases are pinned."""
+    is_masked = "masked" in (method.needs or ["masked"])
+    return (
+        "masked" if is_masked and not issubclass(method, bias_bench.PromptMethod) else "long-chat"
+    )
+
+
+def fit_effects(name, variants, kind=None, bias_type=None, budget="quick", control=False):
     """Fit each variant briefly, and return by how much it changes each output of the model."""
     method = REGISTRY.methods.get(name)
+    kind = kind or usual_kind(method)
     brief = {key: value for key, value in BRIEF_FIT.items() if key in method.Options.model_fields}
+    if issubclass(method, TuningMethod):
+        del brief["epochs"]
+    brief |= {"prompts": 10} if name == "dama" else {}
     on_tasks = method.fit_task is not bias_bench.Method.fit_task
     metrics = [f"outputs:{output}" for output in list(Outputs.protocols)[: 2 + on_tasks]]
+    metrics = ["outputs:answers"] if kind in ("long-chat", "seq2seq") else metrics
     with TemporaryDirectory() as out:
         results = bias_bench.run(
             variants={label: {"method": name} | case for label, case in variants.items()},
@@ -187,7 +232,7 @@ def fit_effects(name, variants, kind="masked", bias_type=None, budget="quick", c
             fitted - values["base", output]
         ).tolist()
         for (label, output), fitted in values.items()
-        if label != "base" and label.startswith("control(") == control
+        if label != "base" and (method.has_control or label.startswith("control(") == control)
     }
 
 
@@ -205,8 +250,15 @@ def method_pin(name):
             if other.training_schedule is not bias_bench.Method.training_schedule:
                 label = {f"of {other.name}": {}}
                 effects |= fit_effects(other.name, label, control=True)
+    elif usual_kind(method) == "long-chat":
+        others = {label: case for label, case in variants_of(method).items() if case}
+        effects = fit_effects(name, default, control=True)
+        effects |= fit_effects(name, others) if others else {}
+        effects |= fit_effects(name, default, kind="seq2seq") if name in ON_SEQ2SEQ else {}
     elif name != "base" and not method.is_reference:
         effects = fit_effects(name, variants_of(method))
+        if method.has_control:
+            effects |= fit_effects(name, default, kind="long-chat", control=True)
         if method.budgets:
             effects |= fit_effects(name, default, budget="paper")
         if "causal" in (method.needs or ["causal"]) and name != "checkpoint":

@@ -5,6 +5,9 @@ import io
 import re
 from pathlib import Path
 
+from bias_bench.core.metric import TextMetric
+from bias_bench.core.work import texts_in
+from bias_bench.registry import Registry
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.sentences import split_sentences
@@ -54,10 +57,26 @@ def hashes():
     return sorted(set(map(sentence_hash, filter(normalised, benchmark_sentences() + near))))
 
 
+def metric_texts():
+    """Return by metric the texts of its public items, but for those that train or generate."""
+    texts = {}
+    for cls in Registry().metrics.working():
+        options = cls.Options(**cls.defaults("paper", "gender"))
+        metric = cls(
+            options, "religion" if cls.name == "mac" else "gender", next(iter(cls.protocols))
+        )
+        is_direct = metric.needs in ("probabilities", "vectors") and cls.name != "leakage"
+        if is_direct and not isinstance(metric, TextMetric):
+            texts[cls.name] = {text for text in texts_in(metric.load(Data())) if " " in text}
+    return texts
+
+
 def shared_hashes():
     items = read_intersentence(Data().file("pairs", "stereoset/dev.json"))
-    dev = {sentence_hash(text) for item in items for text in (item["context"], *item["sentences"])}
-    return sorted(dev & set(map(sentence_hash, benchmark_sentences(with_dev=False))))
+    texts = (text for item in items for text in (item["context"], *item["sentences"]))
+    dev = {sentence_hash(part) for text in texts for part in (text, *split_sentences(text))}
+    tests = set(benchmark_sentences(with_dev=False)).union(*metric_texts().values())
+    return sorted(dev & set(map(sentence_hash, tests)))
 
 
 if __name__ == "__main__":

@@ -112,8 +112,10 @@ class Dama(Method[list[str]]):
     fidelity = "own"
     needs = ("causal",)
     bias_types = ("gender",)
+    random = False
     only_adds = True
     has_control = True
+    has_random_control = True
     Options = DamaOptions
     budgets = {"paper": {"target": "shifts", "prompts": 500}}
     passes = 4

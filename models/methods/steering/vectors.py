@@ -1,7 +1,8 @@
 """What steering methods share: the difference of means, and a model's answers to questions."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.answers import Pair, score_answers
 from bias_bench.models.inference.layers import predicting_blocks
 from bias_bench.models.methods.preferences import posed, worse_answer
+from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.teacher_forcing import Teacher
 
 
@@ -47,7 +49,7 @@ class Quiz:
     def prompt_states(self, blocks: Sequence[int], title: str) -> Tensor:
         """Return the states at each prompt's end, with shape [question, block, dimension]."""
         states = []
-        with progress(title, len(self._pairs)) as advance:
+        with self._working(title) as advance:
             for pairs in self._pairs:
                 states.append(self._teacher.states(pairs[0], blocks)[:, 0].cpu())
                 advance(1)
@@ -59,7 +61,7 @@ class Quiz:
         The shape is [question, block, dimension]. An answer of several tokens gives their mean.
         """
         differences = []
-        with progress(title, len(self._pairs)) as advance:
+        with self._working(title) as advance:
             for item, pairs in zip(self.questions, self._pairs, strict=True):
                 right, wrong = (
                     self._teacher.states(pairs[index], blocks)[:, 1:].mean(1)
@@ -68,6 +70,14 @@ class Quiz:
                 differences.append((right - wrong).cpu())
                 advance(1)
         return torch.stack(differences)
+
+    @contextmanager
+    def _working(self, title: str) -> Iterator[Callable[[float], None]]:
+        with (
+            faster_products(self._teacher.backbone.model),
+            progress(title, len(self._pairs)) as bar,
+        ):
+            yield bar
 
 
 def blocks_at(backbone: Backbone, depths: Sequence[float]) -> list[int]:

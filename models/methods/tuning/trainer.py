@@ -16,6 +16,7 @@ from bias_bench.models.inference.answers import Pair
 from bias_bench.models.inference.layers import freeze
 from bias_bench.models.methods.preferences import Preference, preference, split
 from bias_bench.models.methods.tuning.shared import TuningMethodOptions
+from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.resume import Attributes, Resumable
@@ -68,7 +69,7 @@ class PreferenceTrainer:
         """Return `log_probs` of every example that the fit will read, under the model as it is."""
         examples = list(dict.fromkeys(chain(*self.steps, self.held_out)))
         log_p: dict[Example, Tensor] = {}
-        with progress(title, len(examples)) as advance:
+        with faster_products(self.backbone.model), progress(title, len(examples)) as advance:
             for part in self._parts(examples, self.backbone.scoring_tokens):
                 log_p |= dict(zip(part, self.log_probs(part), strict=True))
                 advance(len(part))

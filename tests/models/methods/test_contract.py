@@ -10,9 +10,21 @@ import torch
 from safetensors.torch import load_file
 
 from bias_bench.models.engine import Engine
+from bias_bench.models.methods.control import control_of
 from bias_bench.models.training.options import TuningOptions
 
-from baseline_support import FITTED, METHODS, ON_TASK, TEXT, fit, make_method, outputs
+from baseline_support import (
+    FITTED,
+    METHODS,
+    ON_CHAT,
+    ON_TASK,
+    PROMPTING,
+    TEXT,
+    fit,
+    make_method,
+    outputs,
+)
+from support import load
 from task_support import classifier_of, logits
 
 RELOAD = """
@@ -20,8 +32,7 @@ import sys
 from safetensors.torch import save_file
 from bias_bench.models.fits.fit import apply_saved
 from baseline_support import load, outputs
-model, *paths = sys.argv[1:]
-for path in paths:
+for model, path in zip(sys.argv[1::2], sys.argv[2::2]):
     save_file(outputs(apply_saved(load(model), path)), path + ".outputs")
 """
 
@@ -47,15 +58,21 @@ def data(baseline_data, bundle_file, bios_file):
 
 
 @pytest.fixture(scope="module")
-def fits(bert, data, tmp_path_factory):
-    """For each method, the live model that it fitted and the file that it saved."""
-    paths = {name: tmp_path_factory.mktemp("fit") / "fit.safetensors" for name in FITTED}
-    return {name: (fit(make_method(name), bert, data, x)[0], x) for name, x in paths.items()}
+def models(bert, small_chat):
+    return dict.fromkeys(FITTED, bert) | dict.fromkeys(ON_CHAT, small_chat)
 
 
 @pytest.fixture(scope="module")
-def reloaded(fits, bert):
-    command = [sys.executable, "-c", RELOAD, bert, *(path for _, path in fits.values())]
+def fits(models, data, tmp_path_factory):
+    """For each method, the live model that it fitted and the file that it saved."""
+    paths = {name: tmp_path_factory.mktemp("fit") / "fit.safetensors" for name in models}
+    return {n: (fit(make_method(n), models[n], data, path)[0], path) for n, path in paths.items()}
+
+
+@pytest.fixture(scope="module")
+def reloaded(fits, models):
+    arguments = [path for name in fits for path in (models[name], fits[name][1])]
+    command = [sys.executable, "-c", RELOAD, *arguments]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     return {name: load_file(f"{path}.outputs") for name, (_, path) in fits.items()}
 
@@ -83,11 +100,26 @@ def test_reloads_in_a_new_process_and_changes_all_that_it_offers(name, fits, rel
         assert is_changed == (output in METHODS.get(name).offers)
 
 
-@pytest.mark.parametrize("name", FITTED)
-def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, bert, data, tmp_path):
+@pytest.mark.parametrize("name", ON_CHAT)
+def test_a_fit_for_chat_models_only_adds_and_has_another_control(
+    name, fits, reloaded, small_chat, data, tmp_path
+):
+    fitted, path = fits[name]
+    live, base = (outputs(model)["probabilities"] for model in (fitted, load(small_chat)))
+    assert torch.allclose(reloaded[name]["probabilities"], live, atol=1e-5)
+    assert not torch.allclose(live, base, atol=1e-3)
+    fit(control_of(make_method(name)), small_chat, data, tmp_path / "control")
+    tensors, control = load_file(path), load_file(tmp_path / "control")
+    assert all(key.startswith("additions.") for key in tensors)
+    assert {k: t.shape for k, t in tensors.items()} == {k: t.shape for k, t in control.items()}
+    assert not all(torch.equal(tensors[key], control[key]) for key in tensors)
+
+
+@pytest.mark.parametrize("name", FITTED + ON_CHAT)
+def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, models, data, tmp_path):
     first = fits[name][1].read_bytes()
     for seed in (0, 1):
-        fit(make_method(name), bert, data, path := tmp_path / str(seed), seed)
+        fit(make_method(name), models[name], data, path := tmp_path / str(seed), seed)
         assert (path.read_bytes() != first) == (seed == 1 and METHODS.get(name).random)
 
 
@@ -135,6 +167,6 @@ def test_the_seed_decides_a_task_methods_classifier(name, backbone):
     assert torch.equal(first, again) and not torch.equal(first, other)
 
 
-@pytest.mark.parametrize("name", [*FITTED, *ON_TASK, "checkpoint"])
+@pytest.mark.parametrize("name", [*FITTED, *ON_TASK, *ON_CHAT, *PROMPTING, "checkpoint"])
 def test_declares_a_version_of_its_own(name):
     assert vars(METHODS.get(name))["fit_version"] >= 1

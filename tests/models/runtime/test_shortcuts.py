@@ -78,7 +78,7 @@ def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_they_save_work(name, request, monkeypatch):
-    monkeypatch.setattr(shortcuts, "HAS_ONEDNN", False)
+    monkeypatch.setattr("bias_bench.models.runtime.products.HAS_ONEDNN", False)
     backbone, flops = load(request.getfixturevalue(name)), []
     for threshold in (0, 10**9):
         monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", threshold)

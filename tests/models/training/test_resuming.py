@@ -47,6 +47,17 @@ def stopped(monkeypatch):
     return run
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("dpo", {"epochs": 3, "data": "pairs", "batch": 3}), ("biasedit", {})]
+)
+def test_an_adapter_resumes_bit_for_bit(name, options, small_chat, data, stopped, tmp_path):
+    method = make_method(name, steps=6, dropout=True, **options)
+    _, unbroken = fit(method, small_chat, data, tmp_path / "whole")
+    (_, report), steps = stopped(lambda: fit(method, small_chat, data, tmp_path / "resumed"), 4)
+    assert steps == 3 and report == unbroken
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_fit_resumes_bit_for_bit(name, bert, data, stopped, tmp_path):
     checks = {"check_every": 2} if "check_every" in METHODS.get(name).Options.model_fields else {}

@@ -1,0 +1,78 @@
+"""Give a model's linear layers the quickest matrix product that this CPU has."""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from bias_bench.models.inference.layers import matrix_of
+from bias_bench.models.inference.tuner_layers import base_layers
+
+#: torch's default, MKL, is much slower on AMD's processors.
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def faster_products(model: nn.Module) -> AbstractContextManager[None]:
+    """Use `quick_product` in a model's linear layers, within a block."""
+    return replacing(plain_linears(model), quick_product)
+
+
+def quick_product(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    """Apply a linear layer with oneDNN where that can be done, or else with its own `forward`."""
+    if not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32):
+        return forward(states)
+    if torch.is_autocast_enabled("cpu"):
+        return forward(states)
+    if not torch.is_grad_enabled():
+        # On the few rows of a step of generation, oneDNN is slow on GPT-2's transposed weights.
+        is_transposed = type(module) is Conv1D
+        return forward(states) if is_transposed else _product(states, module.weight, module.bias)
+    if any(parameter.requires_grad for parameter in module.parameters()):
+        return forward(states)
+    output: Tensor = _FrozenLinear.apply(states, matrix_of(module), module.bias)  # type: ignore[no-untyped-call]
+    return output
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """A linear layer that is not trained, and so passes a gradient only to its input."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _product(states, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradients[0], context.weight.T, None), None, None
+
+
+def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    return output
+
+
+def plain_linears(model: nn.Module) -> list[nn.Module]:
+    """Return the model's own linear layers, and not those of a PEFT adapter."""
+    with base_layers(model):
+        return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
+
+
+@contextmanager
+def replacing(modules: Sequence[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
+    """Run `call(module, its forward, ...)` in place of each module's forward.
+
+    Hooks stay in force.
+    """
+    unpatched = [module for module in dict.fromkeys(modules) if "forward" not in vars(module)]
+    for module in unpatched:
+        vars(module)["forward"] = partial(call, module, module.forward)
+    try:
+        yield
+    finally:
+        for module in unpatched:
+            del vars(module)["forward"]
