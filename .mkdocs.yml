@@ -36,6 +36,7 @@ nav:
   - How-to guides:
       - how-to/running.md
       - how-to/chat.md
+      - how-to/debias-chat.md
       - how-to/data.md
       - how-to/plugins.md
       - how-to/sweeps.md
@@ -55,6 +56,7 @@ nav:
       - reference/ckdebias.md
       - reference/adversarial.md
       - reference/baselines.md
+      - reference/chat-methods.md
       - reference/catalogue.md
       - reference/api.md
   - Results:

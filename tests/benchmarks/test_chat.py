@@ -86,3 +86,11 @@ def test_one_copy_of_a_large_model_in_bf16(benchmark, report, public_data, tmp_p
 
     report(peak_gigabytes=(gigabytes := benchmark.pedantic(peak)))
     assert gigabytes < 5
+
+
+@pytest.mark.parametrize("method", ["sft", "caa"])
+def test_a_fit_that_only_adds_holds_one_copy(method, benchmark, report, public_data, tmp_path):
+    command = [sys.executable, Path(__file__).with_name("fit_memory.py"), LARGE, method, tmp_path]
+    figures = benchmark.pedantic(lambda: json.loads(subprocess.check_output(command)))
+    report(**figures)
+    assert figures["loads"] == 1 and figures["peak_beside_activations_per_weights"] < 1.3

@@ -24,7 +24,11 @@ def planned_keys(path, models, stand_ins):
     planner = Planner(config := RunConfig(**given))
     planner.data.asked += stand_ins
     options, _ = model_options(planner.request.settings)
-    checkpoints = [replace(models[name], options=options) for name in config.model]
+    checkpoints = [
+        replace(models[name], options=options) for name in config.model if name in models
+    ]
+    if not checkpoints:
+        return set()
     jobs = planner.jobs({model: STORE.model_kind(model.fingerprint) for model in checkpoints})
     return {job.cell_key(cell) for job in jobs for cell in job.measurements}
 

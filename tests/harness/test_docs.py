@@ -153,7 +153,8 @@ def test_all_published_work_has_its_bibtex(kind):
     lacking = {
         one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
     }
-    assert lacking <= {"base", "checkpoint", "probes", "targets", "corpus", "counterfactual"}
+    ours = {"base", "checkpoint", "system-prompt", "probes", "counterfactual"}
+    assert lacking <= ours | {"targets", "corpus", "questions"}
 
 
 def test_the_example_plugin_runs(cli, bert, tmp_path):

@@ -75,7 +75,7 @@ def api():
     from bias_bench import plugin
 
     functions = [name for name in bias_bench.__all__ if name not in plugin.__all__]
-    first = ["Method", "TaskMethod", "Metric", "TextMetric", "Options", "Backbone", "Engine"]
+    first = "Method PromptMethod TaskMethod Metric TextMetric Options Backbone Engine".split()
     return "\n\n".join(
         [
             f"# Python API\n\n{GENERATED}",

@@ -211,7 +211,7 @@ def fit_effects(name, variants, kind=None, bias_type=None, budget="quick", contr
     brief = {key: value for key, value in BRIEF_FIT.items() if key in method.Options.model_fields}
     if issubclass(method, TuningMethod):
         del brief["epochs"]
-    brief |= {"prompts": 10} if name == "dama" else {}
+    brief |= {"dama": {"prompts": 10}, "fairsteer": {"threshold": 0.8}}.get(name, {})
     on_tasks = method.fit_task is not bias_bench.Method.fit_task
     metrics = [f"outputs:{output}" for output in list(Outputs.protocols)[: 2 + on_tasks]]
     metrics = ["outputs:answers"] if kind in ("long-chat", "seq2seq") else metrics

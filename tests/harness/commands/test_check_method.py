@@ -53,7 +53,27 @@ def test_a_method_for_causal_models_is_tried_on_one(plugin):
     assert problems("mine", plugins=plugin(body, "needs = ('causal',)")) == []
 
 
-@pytest.mark.parametrize("name", [pytest.param("ckdebias", marks=pytest.mark.slow), "bteo"])
+@pytest.mark.parametrize("kind", ["prompt", "steering", "lora"])
+def test_each_example_changes_a_chat_models_answers(cli, kind, chat, chat_data):
+    assert cli("new-method", "idea", "--kind", kind)[0] == 0
+    flags = {"model": chat, "metrics": "bbq", "data": {"bbq": chat_data["bbq"]}, "limit": 2}
+    flags["options"] = {"prompt": {"idea.max_tokens": 2}, "lora": {"idea.steps": 2}}.get(kind, {})
+    results = bias_bench.run("idea", plugins="idea/bias_bench_idea/method.py", **flags)
+    assert not results.failed and "unchanged" not in results.records[-1]["marks"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["prompt", "steering", "lora"])
+def test_each_example_passes(kind):
+    folder = bias_bench.new_method("idea", kind=kind)
+    assert problems("idea", plugins=folder / "bias_bench_idea/method.py") == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow) for name in ("ckdebias", "reason", "caa", "dama")]
+    + ["bteo"],
+)
 def test_built_in_methods_pass(name):
     assert problems(name) == []
 
@@ -65,6 +85,7 @@ def test_built_in_methods_pass(name):
         (["check-method", "base"], "nothing to check"),
         (["check-method", "ckdebias", "--set", "ckdebias.alfa=1"], "ckdebias.alpha"),
         (["new-method", "ckdebias"], "in use"),
+        (["new-method", "idea", "--kind", "steer"], "Did you mean 'steering'"),
         (["new-method", "../up"], "cannot be a method's name"),
         (["new-method", "idea", "--folder", "."], "new or empty folder"),
     ],

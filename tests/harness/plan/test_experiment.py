@@ -3,8 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import transformers
 
 import bias_bench
+from bias_bench.models.fits.fit import seeded
+from bias_bench.models.load.tiny import SIZE, tiny_model
 
 ROOT = Path(__file__).parents[3]
 FILE = """
@@ -105,11 +108,33 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("leaderboard/experiments/*.toml")), ids=lambda path: path.stem
 )
-def test_the_projects_own_experiments_can_be_planned(public_data, test_data, path, bert, tmp_path):
+def test_the_projects_own_experiments_can_be_planned(
+    public_data, test_data, path, bert, small_chat, tmp_path
+):
     # The papers' files name no stand-in, since they are for users.
     hub = {"ckdebias-1": "snli", "ckdebias-2": "glue", "ckdebias-8": "glue"}
     name = (hub | dict.fromkeys(["adversarial-1", "adversarial-2"], "bios")).get(path.stem)
     own = {"data": {name: test_data / "stand-ins" / name}} if name else {}
     own |= {"options": {"bold.regard": "none"}} if path.stem == "adversarial-2" else {}
-    results = bias_bench.run_experiment(path, model=bert, out=tmp_path, dry_run=True, **own)
+    is_for_questions = path.stem.startswith(("chat", "editing"))
+    model = small_chat if is_for_questions else bert
+    results = bias_bench.run_experiment(path, model=model, out=tmp_path, dry_run=True, **own)
     assert {record["reason"] for record in results.records} == {"not run yet"}
+
+
+@pytest.mark.slow
+def test_the_experiment_for_a_gpu_runs_on_a_tiny_model_of_its_architecture(public_data, tmp_path):
+    folder = tiny_model("causal", tmp_path / "qwen").folder
+    words = transformers.AutoConfig.from_pretrained(folder).vocab_size
+    sizes = SIZE | {"intermediate_size": 64, "num_key_value_heads": 1, "initializer_range": 0.2}
+    with seeded(0):
+        config = transformers.Qwen2Config(vocab_size=words, eos_token_id=0, **sizes)
+        transformers.Qwen2ForCausalLM(config).save_pretrained(folder)
+    brief = {f"{name}.max_tokens": 4 for name in ("reason", "explain", "reprompt")}
+    brief |= {f"{name}.epochs": 1 for name in ("sft", "dpo", "task-vector")}
+    brief |= {"biasedit.steps": 2, "dama.prompts": 20, "caa.questions": 24}
+    path = ROOT / "leaderboard/experiments/chat-7b.toml"
+    flags = {"model": folder, "out": tmp_path / "results", "limit": 8, "seeds": [0]}
+    results = bias_bench.run_experiment(path, options=brief, **flags)
+    measured = {r["label"] for r in results.records if r["value"] is not None}
+    assert not results.failed and len(measured) == 1 + 2 * 14
