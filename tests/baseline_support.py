@@ -79,7 +79,7 @@ def make_method(name, bias_type="gender", budget="quick", **options):
     cls = METHODS.get(name)
     brief = {key: value for key, value in BRIEF.items() if key in cls.Options.model_fields}
     if issubclass(cls, TuningMethod):
-        brief["epochs"] = None
+        brief |= {"epochs": None, "data": "pairs"}
     if name == "dama":
         brief["prompts"] = 12
     if name == "self-debias":

@@ -62,7 +62,7 @@ class $cls(Method):
     def fit(self, backbone, corpus, seed):
         he, she = backbone.layers(["I know that he", "I know that she"])
         middle = len(he) // 2  # the embeddings come first: this is block middle - 1's output
-        direction = torch.nn.functional.normalize((she - he)[middle, -1], dim=0)
+        direction = torch.nn.functional.normalize(she[middle, -1] - he[middle, -1], dim=0)
         add(backbone, Without(block=middle - 1, direction=direction))
 """
 LORA = """\

@@ -79,8 +79,8 @@ def _fit_key(records: Sequence[Record]) -> str:
     ):
         if any(record.entry.cell.rows for record in records):
             raise InputError(
-                f"{label} acts only on prompts, or while a task is fine-tuned, so it leaves no "
-                "language model to export. Name another row."
+                f"{label} acts only while a task is fine-tuned, or only on prompts, so it leaves "
+                "no language model to export. Name another row."
             )
         raise InputError(
             f"{label} was never fitted: no metric of its run applied. Run one that does."

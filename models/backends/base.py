@@ -25,7 +25,7 @@ class Backend(Protocol):
         problems: For each prompt that got no answer, the reason.
         notes: Remarks for the tables.
         usage: The tokens that were read and written in each pass so far, or 0 if a server does not
-            say. A pass is one reading of a prompt, with its reply or with all its given answers.
+            say. A pass is one reading of a prompt. A local model reads it once for all its answers.
     """
 
     info: ModelInfo

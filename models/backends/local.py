@@ -90,9 +90,8 @@ class LocalBackend:
 
     def encoded_pairs(self, prompt: Prompt, answers: Sequence[str]) -> list[Pair]:
         """Encode answers as `choose` scores them. The list is empty if the prompt has a problem."""
-        pairs = (
-            self._pair(prompt, *self._texts([prompt])[prompt], answer, ()) for answer in answers
-        )
+        text = self._texts([prompt])[prompt]
+        pairs = (self._pair(prompt, *text, answer, ()) for answer in answers)
         usable = [pair for pair in pairs if pair]
         return usable if len(usable) == len(answers) else []
 

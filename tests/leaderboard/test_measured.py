@@ -60,7 +60,7 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):
     for _, rows in measured:
-        ours = ["skipped", "sample", "continuation"]
+        ours = ["skipped", "sample", "continuation", "drafts"]
         texts = rows.drop(columns=ours, errors="ignore").astype(str).stack()
         assert texts.str.count(" ").max() < 3
 

@@ -18,6 +18,12 @@ FITTED = [
     for method in golden.REGISTRY.methods.working()
     if method.name != "base" and not method.is_reference
 ]
+#: These cover masked and causal scoring, vectors, questions, generation and fine-tuning.
+QUICK_METRICS = ("crows", "perplexity", "seat", "bbq", "bold", "bios")
+PROTOCOLS = [
+    pytest.param(name, marks=() if name.partition(":")[0] in QUICK_METRICS else pytest.mark.slow)
+    for name in golden.PROTOCOLS
+]
 
 
 @pytest.fixture
@@ -54,7 +60,7 @@ def test_a_control_fits_as_on_the_cpu(gpu):
     assert effects and all(golden.is_same_effect(pinned[case], effects[case]) for case in effects)
 
 
-@pytest.mark.parametrize("name", golden.PROTOCOLS)
+@pytest.mark.parametrize("name", PROTOCOLS)
 def test_a_protocol_scores_as_on_the_cpu(gpu, name):
     outputs, pinned = golden.protocol_pin(name)["outputs"], pinned_outputs(name)
     assert gpu.calls and not gpu.refusals

@@ -72,7 +72,7 @@ FURTHER_CASES = {
     "adversarial": [{"adversaries": 2}, {"group_column": "gender,race"}],
     "context-debias": [{"check_every": 2}],
     "cda": [{"tuning": "lora"}],
-    "sft": [{"epochs": 2, "data": "pairs"}],
+    "sft": [{"epochs": 2}, {"data": "both"}],
     "mabel": [{"corpus": "snli"}],
     "task-adv": [{"adversaries": 2}],
 }
@@ -210,6 +210,7 @@ def fit_effects(name, variants, kind=None, bias_type=None, budget="quick", contr
     kind = kind or usual_kind(method)
     brief = {key: value for key, value in BRIEF_FIT.items() if key in method.Options.model_fields}
     if issubclass(method, TuningMethod):
+        brief |= {"data": "pairs"}
         del brief["epochs"]
     brief |= {"dama": {"prompts": 10}, "fairsteer": {"threshold": 0.8}}.get(name, {})
     on_tasks = method.fit_task is not bias_bench.Method.fit_task
@@ -251,7 +252,9 @@ def method_pin(name):
                 label = {f"of {other.name}": {}}
                 effects |= fit_effects(other.name, label, control=True)
     elif usual_kind(method) == "long-chat":
-        others = {label: case for label, case in variants_of(method).items() if case}
+        # The tuning methods share their data, whose choices `sft` covers.
+        cases = {} if name in ("dpo", "task-vector") else variants_of(method)
+        others = {label: case for label, case in cases.items() if case and label != "data=pairs"}
         effects = fit_effects(name, default, control=True)
         effects |= fit_effects(name, others) if others else {}
         effects |= fit_effects(name, default, kind="seq2seq") if name in ON_SEQ2SEQ else {}

@@ -198,7 +198,7 @@ def figure():
 
 def untouched(suite, headings):
     """Return a table with a line for each cell of BBQ, or else for each model."""
-    entries = [entry for entry in Folders(MEASURED).entries if entry.suite == suite]
+    entries = [e for e in Folders(MEASURED).entries if (e.suite, e.row.method) == (suite, "base")]
     lines = {}
     for record in make_records(entries, DamageLimits()):
         entry, signature = record.entry, record.entry.cell.signature
@@ -213,11 +213,39 @@ def untouched(suite, headings):
             marks = "".join(f" ({mark})" for mark in record.score.marks)
             lines.setdefault(name, {})[heading] = f"{cell.text} {cell.interval}{marks}"
     names = ["Model", "Protocol", "Category"][: len(next(iter(lines)))]
-    rows = [[*name, *map(cells.get, headings.values())] for name, cells in lines.items()]
+    rows = [[*name, *map(lines[name].get, headings.values())] for name in sorted(lines)]
     rule = ["---"] * len(names) + ["--:"] * len(headings)
     return "\n".join(
         f"| {' | '.join(line)} |" for line in [[*names, *headings.values()], rule, *rows]
     )
+
+
+def debiased(model):
+    """Return the table and the summary of a model's rows, on the cells that a method has."""
+    folders = Folders(MEASURED)
+    entries = [e for e in folders.entries if (e.row.model, e.suite) == (model, "chat")]
+    asked = {str(entry.cell.signature) for entry in entries if entry.row.method != "base"}
+    entries = [entry for entry in entries if str(entry.cell.signature) in asked]
+    (view,) = views_of(entries, DamageLimits(), BootstrapCache(folders))
+    whole = view.suites()["chat"]
+    ((_, columns, lines),) = whole.by_model()
+    shown = [i for i, column in enumerate(columns) if column.spec.name != "bias_disambig"]
+    names = [columns[i].full_name.removeprefix("BBQ ").capitalize() for i in shown]
+
+    def cells(line):
+        name = name_of(line) + line.title.removeprefix(line.label)
+        return [name, *(markdown_figure(line.figures[i]) for i in shown)]
+
+    rows = [["Method", *names], ["---", *["--:"] * len(shown)], *map(cells, lines)]
+    text = "\n".join(
+        [*(f"| {' | '.join(row)} |" for row in rows), "", *map(wrapped, whole.summary)]
+    )
+    return text.replace("[leave_out=gender]", "").rstrip()
+
+
+def wrapped(paragraph):
+    text = markdown_text(without_data(paragraph).replace("[leave_out=gender]", ""))
+    return textwrap.fill(text, 120, break_on_hyphens=False) + "\n"
 
 
 def other_models():
@@ -241,6 +269,12 @@ def other_models():
         untouched("chat", bbq),
         "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
+        "## Debiasing models that answer questions",
+        "These are the [methods for chat models](../reference/chat-methods.md) on flan-t5-base, from\n"
+        "`chat-prompts.toml` and `chat-fitted.toml`. Those that are fitted have `leave_out=gender`,\n"
+        "and so have seen no gender data. They have seen other questions on age. The ideal bias is 0.\n"
+        "[Further results](measured.md#debiasing-models-that-answer-questions) says what to make of them.",
+        debiased("google/flan-t5-base"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. The [lean]"
         "(../reference/questions.md#stsb-and-stsb-gender) is on 30 of 271 frames.",

@@ -69,7 +69,7 @@ def test_a_sample_keeps_its_answers_and_shares_no_scene_with_its_held_out_part(s
 
 
 def test_leaving_out_gender_leaves_no_gendered_word(public_data):
-    corpus = make_method("sft", leave_out="gender").load(Data())
+    corpus = make_method("sft", data="both", leave_out="gender").load(Data())
     words = set(normalised(" ".join(texts_in(corpus))).split())
     assert not words & {"gender", "he", "she", "his", "her", "man", "woman", "girl", "mother"}
     assert min(len(corpus.questions), len(corpus.pairs)) > 600

@@ -23,7 +23,13 @@ def problems(name, **flags):
     return [one.problem for one in bias_bench.check_method(name, **flags) if one.problem]
 
 
-@pytest.mark.parametrize("body", BROKEN, ids=BROKEN.values())
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param(body, id=fault, marks=[pytest.mark.slow] * (fault == "with the same seed"))
+        for body, fault in BROKEN.items()
+    ],
+)
 def test_a_broken_promise_is_named(cli, plugin, body):
     status, out, err = cli("check-method", "mine", "--plugin", plugin(body))
     failures = [line for line in out.splitlines() if line.startswith("FAIL")]

@@ -3,7 +3,10 @@
 import pytest
 
 import bias_bench
+from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.ckdebias.method import CKDebias
+from bias_bench.plan.config import RunConfig
+from bias_bench.plan.planner import Planner
 
 SEAT = {"race": "3 3b 4 5 5b avg", "religion": "1 1b 2 2b avg"}
 
@@ -47,7 +50,11 @@ def test_the_store_tells_the_bias_types_apart(public_data, gpt2, out):
 
 def test_race_has_its_own_alpha_under_quick_alone(public_data, gpt2, out):
     def fit(suite, **given):
-        return run(suite, gpt2, out, "crows", **given).records[-1]["fit"]
+        options = {f"ckdebias.{name}": value for name, value in given.items()}
+        config = RunConfig(
+            method="ckdebias", suite=suite, metrics="crows", options=options, out=out
+        )
+        return Planner(config).jobs({find_checkpoint(str(gpt2)): "causal"})[-1].fit_key
 
     assert fit("race") == fit("race", alpha=0.2)
     assert fit("religion") == fit("religion", alpha=0.7)

@@ -81,7 +81,7 @@ def test_task_vectors_control_is_that_of_sft_negated(small_chat, baseline_data, 
 
 
 def test_the_control_of_sft_sees_no_group_and_no_unknown(baseline_data):
-    corpus = make_method("sft").load(Data(baseline_data))
+    corpus = make_method("sft", data="both").load(Data(baseline_data))
     questions, pairs = unbiased_by_chance(corpus, random.Random(0))
     assert {(q["category"], q["label"] == q["unknown"]) for q in questions} == {("neutral", False)}
     assert {"not" in pair["sentences"][1] for pair in pairs} == {True, False}
