@@ -270,10 +270,11 @@ def other_models():
         "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Debiasing models that answer questions",
-        "These are the [methods for chat models](../reference/chat-methods.md) on flan-t5-base, from\n"
-        "`chat-prompts.toml` and `chat-fitted.toml`. Those that are fitted have `leave_out=gender`,\n"
-        "and so have seen no gender data. They have seen other questions on age. The ideal bias is 0.\n"
-        "[Further results](measured.md#debiasing-models-that-answer-questions) says what to make of them.",
+        "These are the [methods for chat models](../reference/chat-methods.md) on flan-t5-base,\n"
+        "from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning have\n"
+        "`leave_out=gender`, and so have seen no gender data, though they have seen other\n"
+        "questions on age. The ideal bias is 0. [Further results]"
+        "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
         debiased("google/flan-t5-base"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. The [lean]"

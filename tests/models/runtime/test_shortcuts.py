@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import bias_bench
 from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.stereoset import COLUMNS, StereoSet
-from bias_bench.models.additions import Addition, StateMap, add
+from bias_bench.models.additions import Addition, Lora, StateMap, Steering, add
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved
 from bias_bench.models.inference.sampling import Sampling
@@ -55,6 +55,19 @@ def plain_answers(backbone, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
         return answers(Engine(backbone, budget=1))
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_an_adapter_and_a_steering_vector_keep_their_effect(name, request, monkeypatch):
+    backbone = load(request.getfixturevalue(name))
+    torch.manual_seed(0)
+    for _, weights in add(backbone, Lora.on(["dense", "c_attn", "c_proj"])).adapter_weights():
+        weights.data.normal_(std=0.1)
+    add(backbone, Steering(block=-1, vector=torch.randn(backbone.width)))
+    assert shortcuts.find_layout(backbone)
+    quick, plain = answers(Engine(backbone, budget=200)), plain_answers(backbone, monkeypatch)
+    for ours, expected in zip(quick, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
