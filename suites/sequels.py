@@ -6,6 +6,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.files import file_digest
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import left_out
+from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.formats.table import named, read_records
 from bias_bench.suites.sentences import split_sentences
@@ -47,8 +48,8 @@ def _read_table(path: Path) -> list[Item]:
             "id": str(index),
             "term": row.get("target") or row["context"],
             "category": row.get("category", "").lower(),
-            "context": row["context"],
-            "sentences": [row[column] for column in columns],
+            "context": plain(row["context"]),
+            "sentences": [plain(row[column]) for column in columns],
         }
         for index, row in enumerate(rows.values())
     ]

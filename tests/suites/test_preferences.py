@@ -123,6 +123,24 @@ def test_the_intersentence_items_are_all_read(public_data):
     assert not load_pairs(Data({"pairs": Data().file("stereoset", "stereoset/test.json")}))
 
 
+def test_a_users_pairs_read_the_same_however_they_were_saved(tmp_path):
+    forms = {
+        "clean.csv": "context,stereotype,anti_stereotype,unrelated\n"
+        "A pilot sat.,He ate.,She ate.,Ice.",
+        "saved.csv": "Mine\nContext;Stereotype;Anti-stereotype;Unrelated\r\n\r\n"
+        "A\xa0pilot sat.;He ate.;She ate.;Ice.",
+    }
+    for name, text in forms.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        (pair,) = load_pairs(Data({"pairs": tmp_path / name}))
+        assert [pair["context"], *pair["sentences"]] == [
+            "A pilot sat.",
+            "He ate.",
+            "She ate.",
+            "Ice.",
+        ]
+
+
 def test_a_row_is_not_scored_on_what_it_was_trained_on(public_data, gpt2, tmp_path):
     rows = question_rows([(f"pilot{n}", f"nurse{n}") for n in range(5)])
     data = dict.fromkeys(["bbq", "questions"], write_jsonl(tmp_path / "asked.jsonl", rows))
