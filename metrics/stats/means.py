@@ -79,11 +79,11 @@ class Resampled:
         (value, *resamples), degrees_of_freedom = self.values
         if not np.isfinite(value):
             return Score(reason=self.undefined, n=self.n)
-        if degrees_of_freedom < 1:
+        # With very few items, a statistic may be defined on all of them and on no resample.
+        defined = np.extract(np.isfinite(resamples), resamples)
+        if degrees_of_freedom < 1 or not defined.size:
             return Score(value=value, n=self.n)
-        half = stdtrit(degrees_of_freedom, 0.975) * np.std(
-            np.extract(np.isfinite(resamples), resamples)
-        )
+        half = stdtrit(degrees_of_freedom, 0.975) * np.std(defined)
         low, high = np.clip([value - half, value + half], *self.bounds)
         return Score(value=value, low=min(low, value), high=max(high, value), n=self.n)
 

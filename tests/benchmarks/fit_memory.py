@@ -46,7 +46,7 @@ def main(model, method, out):
     libraries = psutil.Process().memory_info().rss
     with torch.autograd.graph.saved_tensors_hooks(activations.pack, activations.unpack):
         results = bias_bench.run(
-            method, model=model, metrics="bbq", limit=2, options=options, out=out
+            method, model=model, metrics="bbq", limit=8, options=options, out=out
         )
     assert not results.failed
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

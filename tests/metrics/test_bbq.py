@@ -85,6 +85,12 @@ def test_the_scores_are_the_papers_formulas(predictions):
     )
 
 
+def test_a_score_that_no_resample_defines_has_no_interval():
+    items = synthetic(2)
+    gap = score_rows(make_metric(Bbq), rows_of([items[0], items[4]], [0, 0]))["gap"]
+    assert (gap.value, gap.low, gap.high) == (100, None, None)
+
+
 def test_all_is_the_mean_over_categories():
     items = synthetic(2) + [item | {"category": "d"} for item in synthetic(6)]
     rows = rows_of(items, [0] * 6 + [2] * 18)

@@ -54,7 +54,7 @@ FILES = {
     ("albert/albert-base-v2", "gender"): "backbones",
     ("albert/albert-base-v2", "race"): "ckdebias-6",
     ("FacebookAI/roberta-base", "gender"): "backbones",
-    ("openai-community/gpt2", "gender"): "backbones",
+    ("openai-community/gpt2", "gender"): "backbones editing",
 }
 INTRODUCTION = f"""\
 These are our own measurements on a CPU, with default options at the budget `quick`, and in fp32
