@@ -34,13 +34,13 @@ from bias_bench.models.fits.fit import Keep, apply_saved, fit_and_save, try_brie
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import Served, dtype_of
+from bias_bench.models.load.info import LARGE, Served, dtype_of, parameter_count
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.fast_scoring import StateCache
-from bias_bench.models.runtime.malloc import keep_freed_memory
+from bias_bench.models.runtime.malloc import keep_freed_memory, returning_freed_memory
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import Task
 from bias_bench.plan.jobs import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
@@ -262,7 +262,8 @@ class Worker:
             self.store.weights_path(job.fit_key),
             keep,
         )
-        report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
+        with returning_freed_memory(parameter_count(job.checkpoint.folder) >= LARGE):
+            report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
         provenance = self._provenance(started)
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
         if not current_context().rank:
