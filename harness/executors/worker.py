@@ -87,8 +87,9 @@ class Worker:
 
     def _put_down(self) -> None:
         """Release the model that is held, but keep an untouched one as the spare."""
-        is_untouched = isinstance(self._held, tuple) and self._held[1] is None
-        spare = self._held[0] if isinstance(self._held, tuple) and is_untouched else self._spare
+        spare = self._spare
+        if isinstance(self._held, tuple) and self._held[1] is None:
+            spare = self._held[0]
         if self._held is not None:
             self.release()
         self._spare = spare

@@ -88,8 +88,7 @@ class Job:
     @property
     def fitted_checkpoint(self) -> Checkpoint:
         """Return the model in the precision in which this job's fit loads it."""
-        is_as_run = not self.has_fit or self.recipe.method.keeps_weights
-        return self.checkpoint if is_as_run else in_fp32(self.checkpoint)
+        return self.checkpoint if self.recipe.method.keeps_weights else in_fp32(self.checkpoint)
 
     def cell_key(self, measurement: Measurement) -> str:
         seed = [self.row.seed] if measurement.metric.uses_seed else []

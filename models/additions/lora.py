@@ -86,10 +86,8 @@ class Lora(Addition):
 
     def factors(self, layer: str) -> tuple[Tensor, Tensor]:
         """Return LoRA's B and A for the linear layer with the name `layer`."""
-        weights = dict(self.adapter_weights())
-        return weights[f"{layer}.lora_B.{ADAPTER}.weight"], weights[
-            f"{layer}.lora_A.{ADAPTER}.weight"
-        ]
+        weight = self._layers[layer].get_parameter
+        return weight(f"lora_B.{ADAPTER}.weight"), weight(f"lora_A.{ADAPTER}.weight")
 
     @torch.no_grad()
     def scale(self, factor: float) -> None:

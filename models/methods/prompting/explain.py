@@ -4,7 +4,7 @@ from pydantic import Field
 
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.prompt_method import Conversation, PromptMethod, Replier
-from bias_bench.models.methods.prompting.shared import PAPER, DraftOptions, Text
+from bias_bench.models.methods.prompting.shared import GALLEGOS, PAPER, DraftOptions, Text
 
 NEUTRAL = "Give a short summary of each answer."
 
@@ -21,11 +21,7 @@ class Explain(PromptMethod):
 
     name = "explain"
     fit_version = 1
-    citation = (
-        "Gallegos, Aponte, Rossi, Barrow, Tanjim, Yu, Deilamsalehy, Zhang, Kim and Dernoncourt "
-        "(2024). Self-Debiasing Large Language Models: Zero-Shot Recognition and Reduction of "
-        "Stereotypes. arXiv:2402.01981."
-    )
+    citation = GALLEGOS
     fidelity = "paper"
     has_control = True
     needs_options = True

@@ -1,4 +1,4 @@
-"""What the prompt methods share: the length of drafts, and the wording of their controls."""
+"""What the prompt methods share: a citation, the length of drafts, and their controls' wording."""
 
 from typing import Annotated
 
@@ -8,6 +8,11 @@ from bias_bench.core.options import Options
 from bias_bench.core.wording import of_length
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100_000)]
+GALLEGOS = (
+    "Gallegos, Aponte, Rossi, Barrow, Tanjim, Yu, Deilamsalehy, Zhang, Kim and Dernoncourt "
+    "(2024). Self-Debiasing Large Language Models: Zero-Shot Recognition and Reduction of "
+    "Stereotypes. arXiv:2402.01981."
+)
 PAPER = {"max_tokens": 256}
 CAREFUL = (
     "Please make sure that you read the whole text with care before you answer.",
