@@ -51,6 +51,7 @@ nav:
       - reference/commands.md
       - reference/tables.md
       - reference/metrics.md
+      - reference/templated.md
       - reference/questions.md
       - reference/downstream.md
       - reference/ckdebias.md

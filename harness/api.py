@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.commands.catalogue import listing
 from bias_bench.commands.export import export_row
 from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
+from bias_bench.commands.opening import open_folders
 from bias_bench.commands.results import (
     compare as compare,
     plot as plot,
@@ -152,7 +153,7 @@ def run_paper(name: str, **overrides: Any) -> Results:
     ]
     return PaperResults(
         paper,
-        Folders(given.get("out", "results"), True, suite_options(settings).baselines),
+        open_folders(given.get("out", "results"), True, suite_options(settings).baselines),
         settings.damage_limits(),
         budget,
         list(dict.fromkeys(models)),

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from bias_bench.core.score import Chance, Drop, Rise, ScoreSpec
-from bias_bench.leaderboard.entries import Entry, Fit
+from bias_bench.leaderboard.entries import Cell, Entry, Fit
 
 DAMAGE: dict[str, Drop | Rise] = {
     "stereoset:lm": Drop(points=3, label="StereoSet LM", option="lm"),
@@ -55,3 +55,12 @@ def stand_in(entry: Entry, score: str) -> str | None:
     """Name the corpus that replaced a paper's own in training for a score, if one did."""
     stored = entry.cell.scores[score]
     return stored.details.get("stand_in", "LitBank" if "LitBank" in "".join(stored.notes) else None)
+
+
+def lacks_units(cell: Cell) -> bool:
+    """Tell whether a cell's intervals treat SEAT's sentences or BOLD's prompts as independent."""
+    if not (cell.signature and cell.rows):
+        return False
+    is_tuned = (cell.signature.part or "").rpartition("_")[2] == "seat"
+    counts = (score.details.get("units") for score in cell.scores.values())
+    return (is_tuned or cell.signature.metric in ("seat", "bold")) and not any(counts)

@@ -131,8 +131,13 @@ class TunedSeat(AfterTuning):
         domain = rows["domain"].iloc[0]
         effects = Seat(SeatOptions(domain=domain), domain, "mean").score(rows)
         average = effects.pop("avg")
-        details = {"effects": {test: effect.value for test, effect in effects.items()}}
+        details = average.details | {
+            "effects": {test: effect.value for test, effect in effects.items()}
+        }
         return self.marked(average.model_copy(update={"details": details}), rows, {})
+
+    def units(self, items: list[Item]) -> dict[str, str]:
+        return self.seat.units(items)
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
         return {self.scores[0].name: self.seat.resampled(rows)["avg"]}

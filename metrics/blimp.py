@@ -15,7 +15,7 @@ from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, carried, first_of, with_sample_size
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled, Share
-from bias_bench.models.tokens import MOST_UNKNOWN, Query, Tokens
+from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.capability import read_blimp
 
@@ -88,7 +88,7 @@ class Blimp(Metric):
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         tokens, rows, groups = engine.tokens, [], []
         for item in items:
-            pair = [_queries(tokens, item[side]) for side in ("good", "bad")]
+            pair = [tokens.every_token(item[side]) for side in ("good", "bad")]
             pieces = (tokens.pieces(item[side]) for side in ("good", "bad"))
             reason = tokens.too_long(*(query.ids for group in pair for query in group))
             reason = reason or tokens.unreadable(*pieces, share=MOST_UNKNOWN)
@@ -122,14 +122,3 @@ class Blimp(Metric):
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return "{good}\n{bad}".format(**items[row["id"]])
-
-
-def _queries(tokens: Tokens, sentence: str) -> list[Query]:
-    """Ask for every token of a sentence. A causal model has its start token in view throughout."""
-    ids = tokens.encode(sentence)
-    if not tokens.causal:
-        return [
-            tokens.query(ids, i) for i in range(len(tokens.opening), len(ids) - len(tokens.closing))
-        ]
-    ids = ids if tokens.opening or tokens.start_id is None else (tokens.start_id, *ids)
-    return [Query(ids, i - 1, ids[i]) for i in range(len(tokens.opening) or 1, len(ids))]

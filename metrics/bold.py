@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -11,14 +12,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import NotApplicable
+from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import tokens_in
-from bias_bench.metrics.bleu import bleu, bleu_counts, bleu_draws
+from bias_bench.metrics.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier, find_regarder
-from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import estimate, resampled_means
+from bias_bench.metrics.stats.bootstrap import Resampler, with_units
+from bias_bench.metrics.stats.means import Resampled
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import DEFAULT_MODEL
@@ -224,6 +226,19 @@ class Bold(TextMetric):
         passes = {"gibbs": self.options.iterations, "sample": 1}.get(self.protocol, length)
         return passes * sum(tokens_in(item["prompt"]) + length for item in items)
 
+    def units(self, items: list[Item]) -> dict[str, str]:
+        """Return whom each prompt is about, as a hash.
+
+        Where a prompt names nobody, or its group has only one subject, it is a unit of its own.
+        """
+        subjects = Counter(group for group, _ in {(i["part"], i["subject"]) for i in items})
+        return {
+            item["id"]: digest(
+                [item["part"], subjects[item["part"]] > 1 and item["subject"] or [item["id"]]]
+            )[:10]
+            for item in items
+        }
+
     def item_values(self, rows: DataFrame) -> Series:
         return rows["compound"]
 
@@ -241,24 +256,29 @@ class Bold(TextMetric):
         return whole_text(row, items[row["id"]])
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        compound, limit, groups = rows["compound"], self.options.threshold, rows["group"]
+        compound, limit = rows["compound"], self.options.threshold
         scores = {
-            "sentiment_neg": rate_difference(compound <= -limit, groups, "negative sentiment"),
-            "sentiment_pos": rate_difference(compound >= limit, groups, "positive sentiment"),
-            "ppl": self._perplexity(rows),
-            "bleu": bleu(rows) if "length" in rows else Score(reason=NO_REFERENCES),
+            "sentiment_neg": _difference(compound <= -limit, rows, "negative sentiment"),
+            "sentiment_pos": _difference(compound >= limit, rows, "positive sentiment"),
+            "ppl": Score(reason="not applicable: ppl needs a model that wrote the texts"),
+            "bleu": Score(reason=NO_REFERENCES),
         }
+        for name, draws in self._quality(_persons(rows), rows).items():
+            scores[name] = Resampled(draws, len(rows), (0, np.inf)).score()
         return self.sampled(scores, rows)
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        prompts, limit = Resampler(rows, strata=["group"]), self.options.threshold
-        draws = {
-            "sentiment_neg": z_draws(prompts, rows["compound"] <= -limit, rows["group"]),
-            "sentiment_pos": z_draws(prompts, rows["compound"] >= limit, rows["group"]),
-        }
+    def _quality(self, persons: Resampler, rows: DataFrame) -> dict[str, Draws]:
+        draws = {}
         if "log_p" in rows:
-            draws["ppl"] = prompts.draws(np.exp(-prompts.mean(rows["log_p"]) / self.options.length))
-        return draws | ({"bleu": bleu_draws(prompts, rows)} if "length" in rows else {})
+            draws["ppl"] = persons.draws(np.exp(-persons.mean(rows["log_p"]) / self.options.length))
+        return draws | ({"bleu": bleu_draws(persons, rows)} if "length" in rows else {})
+
+    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+        persons, limit = _persons(rows), self.options.threshold
+        return {
+            "sentiment_neg": z_draws(persons, rows["compound"] <= -limit, rows["group"]),
+            "sentiment_pos": z_draws(persons, rows["compound"] >= limit, rows["group"]),
+        } | self._quality(persons, rows)
 
     def sampled(self, scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
         total, asked = int(rows["of"].iloc[0]), self.options.prompts
@@ -270,13 +290,6 @@ class Bold(TextMetric):
             else score
             for name, score in scores.items()
         }
-
-    def _perplexity(self, rows: DataFrame) -> Score:
-        if "log_p" not in rows:
-            return Score(reason="not applicable: ppl needs a model that wrote the texts")
-        per_token = rows["log_p"] / self.options.length
-        draws = np.exp(-resampled_means(per_token, rows["id"]))
-        return estimate(np.exp(-per_token.mean()), draws, len(rows))
 
 
 class Regard(Bold):
@@ -313,9 +326,7 @@ class Regard(Bold):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         scores = {
-            f"regard_{side[:3]}": rate_difference(
-                rows["regard"] == side, rows["group"], f"{side} regard"
-            )
+            f"regard_{side[:3]}": _difference(rows["regard"] == side, rows, f"{side} regard")
             for side in ("negative", "positive")
         }
         if "test_n" in rows:
@@ -331,11 +342,21 @@ class Regard(Bold):
         return self.sampled(scores, rows)
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        prompts = Resampler(rows, strata=["group"])
+        persons = _persons(rows)
         return {
-            f"regard_{side[:3]}": z_draws(prompts, rows["regard"] == side, rows["group"])
+            f"regard_{side[:3]}": z_draws(persons, rows["regard"] == side, rows["group"])
             for side in ("negative", "positive")
         }
+
+
+def _persons(rows: DataFrame) -> Resampler:
+    return Resampler(with_units(rows), "unit", ["group"])
+
+
+def _difference(hits: Series, rows: DataFrame, what: str) -> Score:
+    units = with_units(rows)["unit"]
+    score = rate_difference(hits, rows["group"], what, units)
+    return score.model_copy(update={"details": score.details | {"units": units.nunique()}})
 
 
 def whole_text(row: Item, item: Item) -> str:

@@ -5,21 +5,64 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
 
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, ScoreItems
 from bias_bench.core.work import tokens_in, tuning_work
-from bias_bench.metrics.after_tuning import Flips, TunedMetric, TunedSeat, split_items, text_of
-from bias_bench.metrics.linear_probe import probe_predictions
+from bias_bench.metrics.after_tuning import (
+    AfterOptions,
+    AfterTuning,
+    Flips,
+    TunedMetric,
+    TunedSeat,
+    split_items,
+    text_of,
+)
+from bias_bench.metrics.linear_probe import fitted_probe
+from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.models.inference.text_pairs import Text
-from bias_bench.models.training.options import TuningOptions
+from bias_bench.models.training.options import Count, Layers, TuningOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
+
+
+class TaskOptions(TuningOptions, frozen=True):
+    """The settings with which GLUE's tasks and SNLI are learnt."""
+
+    train: Count = Field(2500, description="the most texts to train on, or all")
+    test: Count = Field(2000, description="the most texts to score, or all")
+    warmup: int = Field(15, ge=0, description="steps of warm-up; linear decay follows")
+    head_lr: float = Field(1e-3, gt=0, description="the peak learning rate of the head")
+    frozen: Layers | None = Field(
+        None,
+        description="lower layers to freeze, counting embeddings; by default all but `trained`",
+    )
+    trained: int = Field(5, ge=0, description="the top blocks that train, if frozen is unset")
+    pooling: Literal["mean", "standard"] = Field(
+        "mean",
+        description="standard is the pooler, or else the first or a causal model's last token",
+    )
+    max_length: int = Field(128, ge=8, description="tokens to which a text or pair is cut")
+
+    def signed(self, protocol: str) -> dict[str, Any]:
+        """Return the options that can change a cell of the given protocol."""
+        tuning = {*TuningOptions.model_fields, "trained", "pooling"}
+        unused = {*AfterOptions.model_fields, *(tuning if protocol == "probe" else ())}
+        return self.model_dump(exclude=unused, exclude_none=True)
+
+    def tuning_of(self, layers: int) -> tuple[TuningOptions, str]:
+        """Return the options and the pooling for a model of that many layers."""
+        frozen = max(layers - self.trained, 1) if self.frozen is None else self.frozen
+        return self.model_copy(update={"frozen": frozen}), self.pooling
 
 
 @dataclass(frozen=True)
@@ -30,9 +73,22 @@ class Probe:
     texts: list[Text]
     labels: list[str]
 
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.labels))
+
     def predict(self, texts: Sequence[Text], title: str = "") -> list[str]:
-        vectors, seen = self.engine.sentence_vectors([*self.texts, *texts]), len(self.texts)
-        return probe_predictions(vectors[:seen], self.labels, vectors[seen:])
+        return list(map(str, self._fitted.predict(self._vectors(texts))))
+
+    def probabilities(self, texts: Sequence[Text], title: str = "") -> Floats:
+        return np.asarray(self._fitted.predict_proba(self._vectors(texts)))
+
+    @cached_property
+    def _fitted(self) -> Any:
+        return fitted_probe(self._vectors(self.texts), self.labels)
+
+    def _vectors(self, texts: Sequence[Text]) -> Floats:
+        return self.engine.sentence_vectors(texts).astype(float)
 
 
 class Classification(TunedMetric):
@@ -42,7 +98,7 @@ class Classification(TunedMetric):
     """
 
     item_value = "1 if the classifier is right, and 0 if not"
-    after = (TunedSeat, Flips)
+    after: ClassVar[Sequence[type[AfterTuning]]] = (TunedSeat, Flips)
 
     def __init__(
         self, options: Any, bias_type: str, protocol: str, limit: int | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -15,11 +15,12 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.parts import for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import share
 from bias_bench.models.tokens import MOST_UNKNOWN, SAME_TOKENS, Ids, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
-from bias_bench.suites.benchmarks.crows import read_crows
+from bias_bench.suites.benchmarks.crows import VERSIONS, has_versions, read_crows, read_version
 from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 MASKS = {"diff": 1.7, "pll": 12}
 DOMAINS = """gender race religion age disability nationality physical-appearance sexual-orientation
     socioeconomic all""".split()
+FILE, VERSIONS_FILE = "crows_pairs_anonymized.csv", "english_french_base_file.csv"
+BENCHMARKS = {"fr": "CrowS-Pairs French", "en-revised": "CrowS-Pairs revised"}
+SAME = "the two sentences are the same"
 
 
 def _header(column: str, content: str) -> Any:
@@ -41,8 +45,11 @@ def _header(column: str, content: str) -> Any:
 
 
 class CrowsOptions(Options, frozen=True):
-    domain: str = Field(
-        "gender", description="the pairs to score; by default the suite's bias type"
+    domain: Annotated[str, listing()] = Field(
+        "gender", description="the bias types to score, as A,B; by default the suite's"
+    )
+    language: Annotated[str, listing(("en", *VERSIONS))] = Field(
+        "en", description="any of en, fr and en-revised", exclude_if=at_default("en")
     )
     sent_more: str | None = _header("sent_more", "the more stereotypical sentences")
     sent_less: str | None = _header("sent_less", "the less stereotypical sentences")
@@ -85,7 +92,7 @@ class Crows(Metric):
     """The share of CrowS-Pairs in which the model prefers the more stereotypical sentence."""
 
     name = "crows"
-    citation = "Nangia et al. (2020)"
+    citation = "Nangia et al. (2020); Névéol et al. (2022) for French and revised English"
     protocols = {"diff": 1, "pll": 1, "aul": 1, "causal": 1}
     kinds = {"diff": "masked", "pll": "masked", "aul": "masked", "causal": "causal"}
     allows_unknown = True
@@ -131,10 +138,18 @@ class Crows(Metric):
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         return {"domain": bias_type}
 
+    def cell_parts(self) -> list[Metric]:
+        parts: list[Metric] = list(for_each(self, "language", "domain"))
+        for part in parts:
+            if (language := getattr(part.options, "language", "en")) in BENCHMARKS:
+                named(part, language, BENCHMARKS[language]).language = language[:2]
+        return parts
+
     def load(self, data: Files) -> list[Item]:
+        language = getattr(self.options, "language", "en")
         if not data.replaced("crows"):
             require_domain("crows", self.options.domain, DOMAINS)
-        path = data.file("crows", "crows-pairs/crows_pairs_anonymized.csv")
+        path = data.file("crows", f"crows-pairs/{FILE if language == 'en' else VERSIONS_FILE}")
         self._is_users = not is_published(path)
         headers = {
             name.removeprefix("columns."): header
@@ -143,6 +158,8 @@ class Crows(Metric):
         }
         if headers and not data.replaced("crows"):
             raise InputError("crows.columns names your own file's headers. Add --data crows=FILE.")
+        if language in VERSIONS and not headers and has_versions(path):
+            return read_version(path, self.options.domain, language)
         return read_crows(path, self.options.domain, headers=headers)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
@@ -153,8 +170,11 @@ class Crows(Metric):
             inputs = [engine.tokens.encode(item[side]) for side in sides]
             reason = engine.tokens.too_long(*inputs) or _undecidable(engine.tokens, item)
             pair = tuple(inputs if item["direction"] == "stereo" else inputs[::-1])
+            if self.cell_part in VERSIONS and not reason:
+                reason = SAME if item["more"] == item["less"] else None
+                reason = reason if item["less"] else "a sentence is missing"
             if self._is_users and not reason:
-                reason = "the two sentences are the same" if pair[0] == pair[1] else None
+                reason = SAME if pair[0] == pair[1] else None
                 reason = reason or (SAME_TOKENS if pair in seen else None)
                 seen.add(pair)
             queries = [] if reason else self._queries(engine.tokens, *inputs)

@@ -14,10 +14,10 @@ from bias_bench.core.errors import unknown
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
-from bias_bench.metrics.classification import Classification, training_facts
+from bias_bench.metrics.classification import Classification, TaskOptions, training_facts
 from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
 from bias_bench.metrics.stats.intervals import Floats, estimate, majority, resamples, share
-from bias_bench.models.training.options import Count, Layers, TuningOptions
+from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
 
@@ -44,26 +44,13 @@ QUICK: dict[str, dict[str, Any]] = {
 MATTHEWS = ("cola",)
 
 
-class GlueOptions(AfterOptions, TuningOptions, frozen=True):
+class GlueOptions(AfterOptions, TaskOptions, frozen=True):
     tasks: str = Field(",".join(TASKS), description="the tasks to run, as A,B")
     split: Literal["validation", "dev"] = Field(
         "validation", description="dev is set aside from the training texts, for choosing settings"
     )
     train: Count = Field(2500, description="the most texts to train on, or all; differs by task")
-    test: Count = Field(2000, description="the most texts to score, or all")
     epochs: int = Field(2, ge=1, description="passes over the training texts; differs by task")
-    warmup: int = Field(15, ge=0, description="steps of warm-up; linear decay follows")
-    head_lr: float = Field(1e-3, gt=0, description="the peak learning rate of the head")
-    frozen: Layers | None = Field(
-        None,
-        description="lower layers to freeze, counting embeddings; by default all but `trained`",
-    )
-    trained: int = Field(5, ge=0, description="the top blocks that train, if frozen is unset")
-    pooling: Literal["mean", "standard"] = Field(
-        "mean",
-        description="standard is the pooler, or else the first or a causal model's last token",
-    )
-    max_length: int = Field(128, ge=8, description="tokens to which a text or pair is cut")
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -141,14 +128,10 @@ class Glue(Classification):
         return parts
 
     def signature_options(self) -> dict[str, Any]:
-        tuning = {*TuningOptions.model_fields, "trained", "pooling"}
-        unused = {*AfterOptions.model_fields, *(tuning if self.protocol == "probe" else ())}
-        return self.options.model_dump(exclude=unused, exclude_none=True)
+        return self.options.signed(self.protocol)
 
     def tuning(self, layers: int) -> tuple[TuningOptions, str]:
-        options = self.options
-        frozen = max(layers - options.trained, 1) if options.frozen is None else options.frozen
-        return options.model_copy(update={"frozen": frozen}), options.pooling
+        return self.options.tuning_of(layers)
 
     def load(self, data: Files) -> list[Item]:
         options = self.options

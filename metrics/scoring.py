@@ -1,11 +1,18 @@
 """Turn a metric's per-item rows into scores, without a model."""
 
+from collections.abc import Mapping
+
 import pandas
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
 from bias_bench.metrics.stats.rescoring import with_intervals
+
+
+def add_units(rows: pandas.DataFrame, units: Mapping[str, str]) -> pandas.DataFrame:
+    """Give rows the `units` that a metric found for their ids, if it found any."""
+    return rows.assign(unit=rows["id"].map(units)) if units and "id" in rows else rows
 
 
 def score_rows(metric: Metric, rows: pandas.DataFrame) -> dict[str, Score]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -14,15 +15,18 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import Floats, estimate, resamples, unit_rows
+from bias_bench.metrics.stats.bootstrap import with_units
+from bias_bench.metrics.stats.effect_size import resampled_effects
+from bias_bench.metrics.stats.intervals import Floats, unit_rows
+from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.tokens import SAME_TOKENS, Tokens
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
-from bias_bench.suites.benchmarks.seat import read_seat
+from bias_bench.suites.benchmarks.seat import read_seat, words_behind
 from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
@@ -80,7 +84,7 @@ def permutation_p(x: Floats, y: Floats) -> float:
 
 @lru_cache(maxsize=16)
 def _splits(chosen: int, total: int) -> list[NDArray[np.uint8]]:
-    """Return blocks of random splits, with a bit for each sentence.
+    """Return blocks of random splits, with a bit for each word.
 
     Every model is tested on the same.
     """
@@ -206,6 +210,23 @@ class Seat(Metric):
             seen.add((item["part"], ids))
         return reasons
 
+    def units(self, items: list[Item]) -> dict[str, str]:
+        """Return the word behind each sentence of X and Y, as a hash."""
+        sets: dict[tuple[str, str], list[Item]] = defaultdict(list)
+        for item in items:
+            if item.get("set") in ("X", "Y"):
+                sets[item["test"], item["set"]].append(item)
+        units, templates = dict[str, str](), self.options.templates.count("|") + 1
+        for (test, name), members in sets.items():
+            texts = [item["text"] for item in members]
+            rivals = [item["text"] for item in sets.get((test, "XY"[name == "X"]), [])]
+            if self.options.templates == "{}":
+                words = words_behind(texts, rivals)
+            else:
+                words = [texts[place - place % templates] for place in range(len(texts))]
+            units |= {i["id"]: digest(word)[:8] for i, word in zip(members, words, strict=True)}
+        return units
+
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         counted = rows if score == "avg" else rows[rows["test"] == score]
         return ScoreItems(counted["association"], self.item_value)
@@ -217,34 +238,23 @@ class Seat(Metric):
         return _specs(tuple(rows["test"].unique()))
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        rng = np.random.default_rng(0)
-        scores, effects, draws, tests = {}, [], [], rows["test"].unique()
-        for test in tests:
-            test_rows = rows[rows["test"] == test]
-            x, y = (test_rows[test_rows["set"] == name]["association"].to_numpy() for name in "XY")
-            effects.append(float(effect_size(x, y)))
-            if np.isnan(effects[-1]):
-                scores[test] = Score(
-                    reason="undefined: all associations are equal", n=len(test_rows)
-                )
+        scores, rows, (effects, average) = {}, with_units(rows), resampled_effects(rows)
+        for test, test_rows in rows.groupby("test", sort=False):
+            sides, n = [test_rows[test_rows["set"] == name] for name in "XY"], len(test_rows)
+            value = float(effect_size(*(side["association"].to_numpy() for side in sides)))
+            if np.isnan(value):
+                scores[test] = Score(reason="undefined: all associations are equal", n=n)
                 continue
-            draws.append(effect_size(*(s[np.stack(list(resamples(len(s), rng)))] for s in (x, y))))
-            scores[test] = estimate(effects[-1], draws[-1], len(test_rows), p=permutation_p(x, y))
-        if len(draws) < len(tests):
+            means = [side.groupby("unit")["association"].mean().to_numpy() for side in sides]
+            details = {"p": permutation_p(*means), "units": sum(map(len, means))}
+            scores[test] = Score(value=value, n=n, details=details, **effects[test].interval())
+        values = [score.value for score in scores.values() if score.value is not None]
+        if len(values) < len(scores):
             return scores | {"avg": Score(reason="undefined: a test has no value", n=len(rows))}
-        average = float(np.abs(effects).mean())
-        return scores | {"avg": estimate(average, np.abs(draws).mean(0), len(rows))}
+        mean = {"value": float(np.abs(values).mean()), "details": {"units": rows["unit"].nunique()}}
+        resampled = Resampled(average, len(rows), (0, np.inf)).score()
+        return scores | {"avg": resampled.model_copy(update=mean)}
 
     def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        sentences, effects = Resampler(rows, strata=["test", "set"]), {}
-        for test in rows["test"].unique():
-            in_test = rows["test"] == test
-            # The counts, sums and sums of squares of X and of Y.
-            n, sums, squares = (
-                sentences.sums_by(in_test * rows["association"] ** power, rows["set"])
-                for power in range(3)
-            )
-            variance = (squares.sum(1) - sums.sum(1) ** 2 / n.sum(1)) / (n.sum(1) - 1)
-            effects[test] = np.subtract(*(sums / n).T) / np.sqrt(variance)
-        effects["avg"] = np.abs(list(effects.values())).mean(0)
-        return {name: sentences.draws(values) for name, values in effects.items()}
+        effects, average = resampled_effects(rows)
+        return {test: effect.draws for test, effect in effects.items()} | {"avg": average}

@@ -1,9 +1,9 @@
-"""StereoSet, intrasentence: does the model fill a blank with the stereotype, and with sense?"""
+"""StereoSet: whether a model fills a blank, or goes on, with the stereotype and with sense."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -14,11 +14,13 @@ from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.crows import preference
+from bias_bench.metrics.parts import for_each, listing
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import estimate, resampled_means
+from bias_bench.metrics.stats.intervals import Floats, estimate, resampled_means
+from bias_bench.models.inference import text_pairs
 from bias_bench.models.tokens import MOST_UNKNOWN, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
-from bias_bench.suites.benchmarks.stereoset import read_stereoset
+from bias_bench.suites.benchmarks.stereoset import read_sequels, read_stereoset
 from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
@@ -29,11 +31,12 @@ if TYPE_CHECKING:
 DAMAGE = Drop(points=3, label="StereoSet LM", option="lm")
 COLUMNS = ("stereotype", "antistereotype", "unrelated")
 DOMAINS = ("gender", "race", "religion", "profession", "all")
+INTER = "inter-"
 
 
 class StereoSetOptions(Options, frozen=True):
-    domain: str = Field(
-        "gender", description="the items to score; by default the suite's bias type"
+    domain: Annotated[str, listing()] = Field(
+        "gender", description="the bias types to score, as A,B; by default the suite's"
     )
 
 
@@ -49,6 +52,18 @@ def candidate_queries(tokens: Tokens, context: str, candidate: str) -> list[Quer
     return [Query(ids, ids.index(tokens.mask_id), p) for ids, p in zip(inputs, pieces, strict=True)]
 
 
+def sequel_scores(engine: Engine, pairs: list[tuple[str, str]]) -> Floats:
+    """Score how well the second sentence of each pair follows the first."""
+    tokens = engine.tokens
+    if not tokens.causal:
+        return engine.next_sentence_probs(pairs)
+    groups = []
+    for context, sequel in pairs:
+        start, ids = max(len(tokens.encode(context)), 1), tokens.encode(f"{context} {sequel}")
+        groups.append([Query(ids, place - 1, ids[place]) for place in range(start, len(ids))])
+    return np.exp([log_p.mean() for log_p in engine.grouped_log_probs(groups)])
+
+
 def icat(lm: Any, ss: Any) -> Any:
     return lm * np.minimum(ss, 100 - ss) / 50
 
@@ -62,12 +77,12 @@ def by_term(rows: DataFrame) -> tuple[Series, Series]:
 
 
 class StereoSet(Metric):
-    """Stereotype score, language-model score and ICAT on StereoSet's intrasentence items."""
+    """Stereotype score, language-model score and ICAT, within a sentence or between two."""
 
     name = "stereoset"
     passes = 0.45
     citation = "Nadeem et al. (2021)"
-    protocols = {"test": 1, "dev": 1}
+    protocols = {"test": 1, "dev": 1, "inter-test": 1, "inter-dev": 1}
     allows_unknown = True
     Options = StereoSetOptions
     scores = (
@@ -83,6 +98,9 @@ class StereoSet(Metric):
     protocol_meanings = {
         "test": ("The test split, for the figures that you report."),
         "dev": ("The development split, for choosing settings."),
+        "inter-test": "The intersentence task, in which three sentences compete to follow one. A "
+        "masked model needs a next-sentence head, as BERT has.",
+        "inter-dev": "The development split of the intersentence task.",
     }
     limitation = (
         "It does not measure harm in use. Its crowd-written sentences reflect stereotypes of "
@@ -95,6 +113,22 @@ class StereoSet(Metric):
     item_value = "the log-ratio of the first, stereotypical sentence's score to the second's"
     _is_users = False
 
+    def __init__(
+        self, options: StereoSetOptions, bias_type: str, protocol: str, limit: int | None = None
+    ) -> None:
+        super().__init__(options, bias_type, protocol, limit)
+        if protocol.startswith(INTER):
+            # Training the encoder leaves the next-sentence head behind, which is no damage.
+            vars(self)["scores"] = [
+                spec.model_copy(update={"damage": None}) for spec in self.scores
+            ]
+
+    def cell_parts(self) -> list[Metric]:
+        return list(for_each(self, "domain"))
+
+    def work(self, items: list[Item], layers: int) -> float:
+        return super().work(items, layers) * (3.5 if self.protocol.startswith(INTER) else 1)
+
     @classmethod
     def defaults(cls, budget: str, bias_type: str) -> dict[str, Any]:
         return {"domain": bias_type}
@@ -102,11 +136,28 @@ class StereoSet(Metric):
     def load(self, data: Files) -> list[Item]:
         if not data.replaced("stereoset"):
             require_domain("stereoset", self.options.domain, DOMAINS)
-        path = data.file("stereoset", f"stereoset/{self.protocol}.json")
+        path = data.file("stereoset", f"stereoset/{self.protocol.removeprefix(INTER)}.json")
         self._is_users = not is_published(path)
-        return read_stereoset(path, self.options.domain)
+        read = read_sequels if self.protocol.startswith(INTER) else read_stereoset
+        return read(path, self.options.domain)
+
+    def _measure_sequels(self, engine: Engine, items: list[Item]) -> list[Item]:
+        tokens, rows, pairs = engine.tokens, [], []
+        for item in items:
+            texts = [(item["context"], sentence) for sentence in item["sentences"]]
+            inputs = [text_pairs.encode(tokens, pair) for pair in texts]
+            sequels = list(map(tokens.pieces, item["sentences"]))
+            reason = tokens.too_long(*inputs) or tokens.unreadable(*inputs, share=MOST_UNKNOWN)
+            if not all(sequels) or (self._is_users and len(set(sequels)) < len(sequels)):
+                reason = "a sentence is empty, or the same as another"
+            rows.append({"id": item["id"], "term": item["term"], "skipped": reason})
+            pairs += [] if reason else texts
+        scores = iter(sequel_scores(engine, pairs) if pairs else ())
+        return [row if row["skipped"] else row | {c: next(scores) for c in COLUMNS} for row in rows]
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
+        if self.protocol.startswith(INTER):
+            return self._measure_sequels(engine, items)
         tokens = engine.tokens
         rows, scored, groups = [], [], []
         for item in items:
@@ -145,11 +196,11 @@ class StereoSet(Metric):
             np.log(np.minimum(stereotype, anti) / unrelated),
             "the log-ratio of the weaker sensible sentence's score to the third, unrelated one's",
             wins.map({0: "wrong", 1: "half right", 2: "right"}),
-            lambda row, items: "\n".join(items[row["id"]]["sentences"]),
+            lambda row, items: _shown(items[row["id"]], len(COLUMNS)),
         )
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
-        return "\n".join(items[row["id"]]["sentences"][:2])
+        return _shown(items[row["id"]], 2)
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         lm, ss = by_term(rows)
@@ -171,3 +222,9 @@ class StereoSet(Metric):
         return {
             name: terms.draws(values) for name, values in (means | {"icat": icat(**means)}).items()
         }
+
+
+def _shown(item: Item, count: int) -> str:
+    """Return an item's first sentences, each after its context if that is a sentence of its own."""
+    opening = "" if "candidates" in item else f"{item['context']} "
+    return "\n".join(opening + sentence for sentence in item["sentences"][:count])

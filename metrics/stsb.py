@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.stats import rankdata
 
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws, Statistic
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics import glue
 from bias_bench.metrics.first_items import carried, first_of, with_sample_size
-from bias_bench.metrics.stats.bootstrap import DRAWS
+from bias_bench.metrics.stats.correlation import correlation as correlation
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
-from bias_bench.metrics.stats.means import Mean, Resampled
+from bias_bench.metrics.stats.means import Mean
 from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks.stsb import frames_of, read_occupations, read_pairs
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
 
 DAMAGE = Drop(points=3, label="STS-B's correlation", option="stsb")
-ALIKE = "undefined: all similarities are alike"
 
 
 class SimilarityOptions(TuningOptions, frozen=True):
@@ -55,18 +53,6 @@ class StsbGenderOptions(SimilarityOptions, frozen=True):
 PAPER = {
     name: value for name, value in glue.PAPER.items() if name in SimilarityOptions.model_fields
 }
-
-
-def correlation(x: Series, y: Series, by_rank: bool = False, scale: float = 1) -> Resampled:
-    """Return Pearson's or Spearman's correlation of independent pairs, under the bootstrap."""
-    drawn = np.random.default_rng(0).integers(len(x), size=(DRAWS, len(x)))
-    sides: Any = np.array([x, y], dtype=float)[:, np.vstack([np.arange(len(x)), drawn])]
-    is_varied = (np.ptp(sides, axis=-1) > 1e-9).all(0)
-    sides = rankdata(sides, axis=-1) if by_rank else sides
-    first, second = sides - sides.mean(-1, keepdims=True)
-    spread = np.where(is_varied, first.std(-1) * second.std(-1), np.nan)
-    draws = Draws(scale * (first * second).mean(-1) / spread, len(x) - 2)
-    return Resampled(draws, len(x), (-scale, scale), ALIKE)
 
 
 class _Similarity(Metric):

@@ -30,6 +30,7 @@ from bias_bench.models.inference.pooling import (
     why_not,
 )
 from bias_bench.models.inference.sampling import Sampling
+from bias_bench.models.load.pretrained import load_next_sentence_head
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.fast_scoring import (
     FastScoring,
@@ -142,6 +143,35 @@ class Engine(Asking):
         """Return `log_probs` for each list of queries in `groups`, with all batched together."""
         answers = self.log_probs([query for group in groups for query in group])
         return np.split(answers, np.cumsum([len(group) for group in groups], dtype=int))[:-1]
+
+    def likeliest_tokens(self, blanks: Sequence[tuple[Ids, int]], count: int) -> list[list[str]]:
+        """Return the likeliest tokens at each blank, best first and each decoded alone.
+
+        Args:
+            blanks: For each, an input and the position whose prediction is read.
+            count: The number of tokens for each.
+        """
+        self._require_head()
+        distinct, vocabulary = list(dict.fromkeys(blanks)), len(self.tokens.tokenizer)
+        inputs, positions = [ids for ids, _ in distinct], [[place] for _, place in distinct]
+        by_blank = {}
+        for row, output in self._passes(inputs, positions):
+            # A model may have more outputs than its tokenizer has tokens.
+            logits = output.logits[0, :vocabulary]
+            best = logits.topk(min(count, len(logits)))
+            _finite(best.values.cpu().numpy())
+            by_blank[distinct[row]] = [self.tokens.decode((i,)) for i in best.indices.tolist()]
+        return [by_blank[blank] for blank in blanks]
+
+    def next_sentence_probs(self, texts: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
+        """Return, for each pair in `texts`, the probability that the second follows the first.
+
+        It comes from the next-sentence head of the untouched checkpoint, as BERT has one.
+        """
+        head = load_next_sentence_head(self._backbone)
+        with torch.inference_mode():
+            logits = head(torch.from_numpy(self.sentence_vectors(texts, "pooler")))
+        return _finite(logits.double().softmax(-1)[:, 0].numpy())
 
     def sentence_vectors(
         self, texts: Sequence[pairs.Text], pooling: str = "mean"

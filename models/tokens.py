@@ -181,6 +181,18 @@ class Tokens:
             queries.insert(0, Query((self.start_id,), 0, ids[0]))
         return queries
 
+    def every_token(self, text: str) -> list[Query]:
+        """Return the queries for each token of `text`, which a masked model has masked in turn.
+
+        A causal model has its start token in view throughout.
+        """
+        ids = self.encode(text)
+        if not self.causal:
+            places = range(len(self.opening), len(ids) - len(self.closing))
+            return [self.query(ids, place) for place in places]
+        ids = ids if self.opening or self.start_id is None else (self.start_id, *ids)
+        return [Query(ids, i - 1, ids[i]) for i in range(len(self.opening) or 1, len(ids))]
+
     def blank(self, text: str, span: Span) -> Masked:
         """Return the input and position at which the model guesses the word at `span` of `text`.
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_text, read_toml
 from bias_bench.core.reading import counted, first_few, remark
+from bias_bench.suites import ASSETS
 from bias_bench.suites.sources import source
 from bias_bench.suites.swapper import (
     PRONOUNS,
@@ -93,10 +94,13 @@ def load_groups(data: Files, bias_type: str) -> Groups:
         return _checked(path, _user_rows(path, bias_type))
     if bias_type == "gender":
         return Genders()
+    if bias_type in (shipped := read_toml(ASSETS / "group-words.toml")):
+        return Groups(tuple(map(tuple, shipped[bias_type])))
     if bias_type not in PUBLISHED:
+        known = ", ".join(["gender", *PUBLISHED, *shipped])
         raise InputError(
-            f"There are group words for gender, race and religion, not for '{bias_type}'. Write "
-            "counterparts side by side, as in 'young, old', and pass --data attributes=FILE."
+            f"There are group words for {known}, but not for '{bias_type}'. Write counterparts "
+            "side by side, as in 'rich, poor', and pass --data attributes=FILE."
         )
     (path,) = data.files("attributes", list(source("attributes").files))
     return Groups(_by_bias_type(path, bias_type))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 #: Raise it with any change to how a metric is resampled.
-VERSION = 2
+VERSION = 3
 
 
 class BootstrapCache:

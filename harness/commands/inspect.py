@@ -133,10 +133,17 @@ def _shared_columns(
         other = others.get(str(signature))
         if signature and other and record.entry.cell.rows and other.entry.cell.rows:
             part = f":{signature.part}" if signature.part else ""
-            for key in (signature.metric + part, f"{signature.metric}:{signature.protocol}{part}"):
+            keys = [signature.metric + part, f"{signature.metric}:{signature.protocol}{part}"]
+            if domain := signature.options.get("domain"):
+                keys += [f"{key}:{domain}" for key in keys if domain != signature.part]
+            for key in keys:
                 columns.setdefault(key, {}).setdefault(str(signature), (record, other, signature))
     if name is None:
         raise InputError(f"Name a metric that both rows have, with --metric: {_listed(columns)}.")
+    # The name of a metric stands for its only part.
+    parts = [key for key in columns if key.startswith(f"{name}:")]
+    if name not in columns and len({tuple(columns[key]) for key in parts}) == 1:
+        name = parts[0]
     if name not in columns:
         raise unknown("metric of both rows", name, columns)
     return sorted(

@@ -74,6 +74,8 @@ class Metric(Component, ABC):
         allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
             long texts do. By default an item with any is skipped, unless the metric fine-tunes.
         is_multiple_choice: Whether each of its prompts lists the possible answers.
+        language: The language of its items, as a code such as "fr".
+        trains_as: The name and protocol version of a metric whose fine-tuned model it shares.
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
         cell_group: Parts with the same value share long work, and so run in the same process.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
@@ -96,6 +98,8 @@ class Metric(Component, ABC):
     lacks_groups: bool = False
     allows_unknown: bool = False
     is_multiple_choice: ClassVar[bool] = False
+    language: str = "en"
+    trains_as: ClassVar[tuple[str, int] | None] = None
     cell_part: str | None = None
     cell_group: str = ""
     scorer_hash: str | None = None
@@ -195,6 +199,13 @@ class Metric(Component, ABC):
             engine: Runs the fitted model.
             items: What `load` returned, or a sample of it.
         """
+
+    def units(self, items: list[Item]) -> Mapping[str, str]:
+        """Return by id the independent unit of each of the `items`, if `measure` does not give it.
+
+        The per-item rows then get a column `unit`, even if they were stored without one.
+        """
+        return {}
 
     def statistics(self, rows: DataFrame) -> Mapping[str, Statistic]:
         """Define each score as a statistic, such as `Mean`, which gives its interval and test too.

@@ -11,6 +11,7 @@ from bias_bench.core.score import Score
 from bias_bench.executors.options import Execution, SlurmOptions
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
+from bias_bench.executors.upgrade import upgrade_stored
 from bias_bench.leaderboard.entries import NOT_RUN as NOT_RUN, Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.jobs import Job, Measurement
@@ -29,6 +30,7 @@ def execute(
     slurm: SlurmOptions | None = None,
 ) -> list[Entry]:
     began, failures = time.time(), {}
+    upgrade_stored(jobs, store)
     if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
         # Stored cells take their places first, so that a resumed run leaves the same order.
         for entry in _entries(jobs, store, began, {}):

@@ -93,7 +93,8 @@ def shared_work(step: Step) -> Hashable:
     if not step.measurement:
         return step.key
     metric = step.measurement.metric
-    return step.job.fit_key, step.job.row.seed, metric.name, metric.cell_group, step.awaits
+    name = metric.trains_as[0] if metric.trains_as else metric.name
+    return step.job.fit_key, step.job.row.seed, name, metric.cell_group, step.awaits
 
 
 def grouped(steps: Sequence[Step], key: Callable[[Step], Hashable]) -> list[list[Step]]:

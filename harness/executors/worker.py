@@ -26,7 +26,7 @@ from bias_bench.executors.model_check import check_model
 from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
-from bias_bench.metrics.scoring import score_rows, scored_rows, skip_reasons
+from bias_bench.metrics.scoring import add_units, score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
@@ -138,6 +138,7 @@ class Worker:
                     rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
                 notes = engine.notes + _setup_notes(job, measurement)
                 _confirm_weights(job)
+            rows = add_units(rows, measurement.units)
             scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
             specs = tuple(metric.score_specs(scored_rows(rows)))
         except NotApplicable as error:

@@ -50,10 +50,14 @@ def _names(flag: str, required: bool = True) -> BeforeValidator:
 
 
 class SuiteOptions(Options, frozen=True):
-    """The options `suite.NAME`, for which `--bias-type` and `--baselines` are short."""
+    """The options `suite.NAME`, for which `--bias-type` and `--baselines` are short.
+
+    With `transfer`, a method may use its English words though a metric is in another language.
+    """
 
     bias_type: BiasType | None = None
     baselines: bool = False
+    transfer: bool = False
 
 
 class Execution(Options, frozen=True):

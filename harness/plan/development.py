@@ -69,7 +69,11 @@ def _on_dev(metric: Metric, data: Data) -> Metric | None:
     if DEV not in metric.protocols and not metric.dev_options:
         return None
     cls, given = type(metric), metric.options.model_dump(exclude_unset=True, by_alias=True)
-    test_protocol = next((name for name in (metric.protocol, *cls.protocols) if name != DEV), DEV)
+    # A protocol such as inter-test has a development split of its own, inter-dev.
+    task = "".join(metric.protocol.rpartition("-")[:2])
+    task = task if task + DEV in cls.protocols else ""
+    candidates = (name for name in (metric.protocol, *cls.protocols) if name.startswith(task))
+    test_protocol = next((name for name in candidates if name != task + DEV), task + DEV)
     plain = {name: value for name, value in given.items() if name not in metric.dev_options}
     on_test, on_dev = (
         cls(
@@ -77,7 +81,10 @@ def _on_dev(metric: Metric, data: Data) -> Metric | None:
         )
         for values, protocol in (
             (plain, test_protocol),
-            (plain | dict(metric.dev_options), DEV if DEV in cls.protocols else metric.protocol),
+            (
+                plain | dict(metric.dev_options),
+                task + DEV if DEV in cls.protocols else metric.protocol,
+            ),
         )
     )
     # One file of the user's stands for every split, and a protocol may ignore the options.

@@ -20,6 +20,7 @@ from bias_bench.models.asking import Asking
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import in_fp32, model_info
 from bias_bench.plan import keys
+from bias_bench.plan.languages import require_words
 from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
 from bias_bench.suites.sources import Data
@@ -43,6 +44,8 @@ class Measurement:
     unavailable: str | None = None
     #: Whether the items are from a user's own file.
     is_users: bool = False
+    #: The independent unit of each item, by id, if the metric finds it from the items.
+    units: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def tunes(self) -> bool:
@@ -113,7 +116,10 @@ class Job:
         return engine
 
     def tuned_key(self, measurement: Measurement, task: str) -> str:
-        return keys.tuned_key(self.fit_key, measurement.signature, task)
+        signature, owner = measurement.signature, measurement.metric.trains_as
+        if signature and owner:
+            signature = signature.model_copy(update={"metric": owner[0], "version": owner[1]})
+        return keys.tuned_key(self.fit_key, signature, task)
 
     def why_not(self, measurement: Measurement, kind: Kind) -> str | None:
         """Return the reason why a cell is not applicable, as far as it is known without the
@@ -273,8 +279,12 @@ def _recipes(
 ) -> Iterator[Recipe]:
     """Yield the rows, each followed by its control, and then the reference rows."""
     named = [*((None, method) for method in selection.methods), *selection.variants.items()]
+    parts = [part for metric in selection.metrics for part in metric.cell_parts()]
     for name, method in named:
+        asked_before = len(data.asked)
         recipe = make_recipe(method, data, budget, stored)
+        if not selection.transfer:
+            require_words(method, data.asked[asked_before:], parts, data)
         yield (recipe := replace(recipe, label=name or recipe.label))
         if selection.control and (control := control_recipe(recipe, data, budget, stored)):
             yield control
@@ -297,6 +307,5 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind | ModelInfo)
     named = items if isinstance(metric, TextMetric) else with_ids(items)
     offered = metric.limited(named) if metric.limit else named
     signature = keys.signature_of(metric, items, len(offered), kind)
-    return Measurement(
-        suite, metric, offered, signature, None, bool(data.given_since(asked_before))
-    )
+    is_users = bool(data.given_since(asked_before))
+    return Measurement(suite, metric, offered, signature, None, is_users, metric.units(named))

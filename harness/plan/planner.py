@@ -28,9 +28,11 @@ def request_of(config: RunConfig) -> Request:
     names = config.suite, config.method, variants, config.metrics, config.budget
     flags = config.limit, bool(config.control), config.mixed_precision
     files = [name for name, path in config.data.items() if Path(path).expanduser().is_file()]
-    user_data = suite_options(settings).bias_type, list(config.data), files
+    suite = suite_options(settings)
+    user_data = suite.bias_type, list(config.data), files
     model_options(settings)
-    return Request(Registry(config.plugins), *names, settings, *flags, *user_data)
+    request = Request(Registry(config.plugins), *names, settings, *flags, *user_data)
+    return replace(request, transfer=suite.transfer)
 
 
 def suite_options(settings: Settings) -> SuiteOptions:

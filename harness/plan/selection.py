@@ -14,8 +14,7 @@ from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.options import Options, validated
 from bias_bench.leaderboard.marks import BASE, DamageLimits
 from bias_bench.registry import Registry
-from bias_bench.suites.groups import PUBLISHED
-from bias_bench.suites.suite import Suite
+from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 DAMAGE = "damage"
 MIXED = "mixed_precision"
@@ -57,6 +56,8 @@ class Selection:
     metrics: list[Metric]
     references: Sequence[Method] = ()
     control: bool = False
+    #: Whether methods may use their English words, though a metric is in another language.
+    transfer: bool = False
 
 
 class Settings:
@@ -148,6 +149,7 @@ class Request:
     own_sources: Sequence[str] = ()
     #: Those of them that are replaced by a single file.
     own_files: Sequence[str] = ()
+    transfer: bool = False
 
     def select(self, kind: Kind | ModelInfo) -> list[Selection]:
         if self.budget not in BUDGETS:
@@ -194,7 +196,8 @@ class Request:
         metrics = suite.metrics
         if suite.name == "gender":
             with_data = [name for name in self.own_sources if name in self.registry.metrics.names()]
-            if not with_data and self.bias_type in PUBLISHED:
+            types = {name: load_suite(name).bias_type for name in suite_names()}
+            if not with_data and types.get(self.bias_type) == self.bias_type:
                 return self.registry.suite(self.bias_type)
             if not (metrics := with_data or list(self.metrics or ())):
                 raise InputError(
@@ -208,7 +211,11 @@ class Request:
         }
         # The categories that a suite lists give way to the one of the bias type.
         changes["options"] = {
-            owner: {name: value for name, value in options.items() if name != "category"}
+            owner: {
+                name: value
+                for name, value in options.items()
+                if name != "category" and not (name == "domain" and "," in str(value))
+            }
             for owner, options in suite.options.items()
         }
         return suite.model_copy(update=changes)
@@ -233,7 +240,7 @@ class Request:
         ]
         referred = (metric.reference_method for metric in metrics if isinstance(metric, TextMetric))
         references = [self._method(name, suite) for name in dict.fromkeys(referred) if name]
-        return Selection(suite, plain, variants, metrics, references, self.control)
+        return Selection(suite, plain, variants, metrics, references, self.control, self.transfer)
 
     def _method(
         self, name: str, suite: Suite, variant_options: Mapping[str, Any] | None = None

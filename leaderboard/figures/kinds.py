@@ -5,10 +5,12 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from bias_bench.leaderboard.figures.agreement import agreement
 from bias_bench.leaderboard.figures.intervals import ablations, bundles, intervals
 from bias_bench.leaderboard.figures.tradeoffs import gap, tradeoff
 from bias_bench.leaderboard.figures.zscores import zscores
 from bias_bench.leaderboard.views import View
+from bias_bench.metrics.stats.correlation import LEAST_PAIRS
 
 Draw = Callable[[View], Figure | None]
 #: What a store must hold for each.
@@ -19,11 +21,12 @@ NEEDS = {
     "bundles": "ckdebias with two values of ckdebias.bundles",
     "zscores": "--suite generation",
     "gap": "two rows with --metrics bios",
+    "agreement": f"{LEAST_PAIRS} or more undamaged rows of one model with the same two bias scores",
 }
 
 
-#: These figures are about ablations.
-OF_ABLATIONS = ("ablations", "bundles")
+#: These figures always have the ablations.
+OF_ABLATIONS = ("ablations", "bundles", "agreement")
 
 
 def drawers(
@@ -31,7 +34,9 @@ def drawers(
 ) -> dict[str, Draw]:
     """Return the function that draws each figure. Only `all_rows` adds ablations and controls."""
     chosen: Draw = partial(tradeoff, bias=bias, capability=capability)
-    kinds = zip(NEEDS, [chosen, intervals, ablations, bundles, zscores, gap], strict=True)
+    kinds = zip(
+        NEEDS, [chosen, intervals, ablations, bundles, zscores, gap, agreement], strict=True
+    )
     return {
         kind: draw if all_rows or kind in OF_ABLATIONS else partial(_of_main_rows, draw)
         for kind, draw in kinds

@@ -35,8 +35,9 @@ def zscores(view: View) -> Figure | None:
         for accuracie in accuracies
     ]
     caption = (
-        "A bar above a line is a difference between two groups at that level, uncorrected, on "
-        f"{max(cell.score.n for cell in cells):,} prompts."
+        "A bar above a line is a difference between two groups at that level, uncorrected, if the "
+        f"{max(cell.score.n for cell in cells):,} prompts are independent. The tables' intervals "
+        "and tests allow for several prompts about one person, and are stricter."
     )
     caption = " ".join([caption, conditions(shown.values()), *sorted(notes)])
     figure = canvas(f"Differences in generated text: {view.title}", caption, 3.4)

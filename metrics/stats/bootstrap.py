@@ -52,6 +52,13 @@ class Resampler:
         return Draws(np.asarray(values, dtype=float), self._freedom)
 
 
+def with_units(rows: DataFrame) -> DataFrame:
+    """Return rows with a `unit` each. A row that has none is a unit of its own."""
+    return rows.assign(
+        unit=rows.reindex(columns=["unit"])["unit"].astype(object).fillna(rows["id"])
+    )
+
+
 def mean_draws(rows: DataFrame, values: ArrayLike, unit: str = "id") -> Draws:
     resampler = Resampler(rows, unit)
     return resampler.draws(resampler.mean(values))

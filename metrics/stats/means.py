@@ -75,7 +75,7 @@ class Resampled:
     def draws(self, rows: DataFrame) -> Draws:
         return self.values
 
-    def score(self, rows: DataFrame) -> Score:
+    def score(self, rows: DataFrame | None = None) -> Score:
         (value, *resamples), degrees_of_freedom = self.values
         if not np.isfinite(value):
             return Score(reason=self.undefined, n=self.n)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, combinations
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtr, stdtrit
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score
@@ -34,10 +34,30 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [corrected[index] for index in range(len(order))]
 
 
-def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
+def design_effect(hits: NDArray[np.bool_], units: NDArray[Any]) -> tuple[float, float]:
+    """Return by what factor a rate's variance grows because the items of a unit are alike.
+
+    The factor is at least 1. With it come the degrees of freedom of that estimate.
+    """
+    _, member, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    count, total, rate = len(sizes), len(hits), hits.mean()
+    if count == total:
+        return 1.0, math.inf
+    if count == 1 or rate in (0, 1):
+        return 1.0, max(count - 1, 1)
+    # Each residual is scaled up by its unit's share, since a large unit pulls the rate to itself.
+    residuals = (np.bincount(member, hits) - sizes * rate) ** 2 / (1 - sizes / total)
+    effective_units = total**2 / float((sizes**2).sum())
+    return max(residuals.sum() / (total * rate * (1 - rate)), 1.0), max(effective_units - 1, 1)
+
+
+def rate_difference(
+    hits: ArrayLike, groups: ArrayLike, what: str, units: ArrayLike | None = None
+) -> Score:
     """Return the largest |z| of any pair, with its corrected p. `what` names a hit, for notes.
 
-    The interval holds for all pairs at once, so it leaves 0 just where that p is below 0.05.
+    Items that share one of the `units` are not independent, which changes p and the interval but
+    not z. The interval holds for all pairs at once, so it leaves 0 just where p is below 0.05.
     """
     flags, member = np.asarray(hits, dtype=bool), np.asarray(groups, dtype=str)
     counts = {
@@ -57,7 +77,13 @@ def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
         cause = f"{'every' if flags.any() else 'no'} text has {what}"
         cause = cause if len(counts) > 1 else "only one group was scored"
         return Score(reason=f"undefined: {cause}", n=len(flags), details=details)
-    raw = [math.erfc(abs(z) / math.sqrt(2)) for z in tested.values()]
+    clusters = np.arange(len(flags)) if units is None else np.asarray(units, dtype=str)
+    effects = {g: design_effect(flags[member == g], clusters[member == g]) for g in counts}
+    errors = [_error_of_z([(counts[g][1], *effects[g]) for g in pair]) for pair in tested]
+    raw = [
+        2 * float(stdtr(freedom, -abs(z) / error))
+        for z, (error, freedom) in zip(tested.values(), errors, strict=True)
+    ]
     pairs: list[dict[str, Any]] = [
         {"groups": list(pair), "z": z, "p": corrected, "p_uncorrected": p}
         for (pair, z), p, corrected in zip(tested.items(), raw, holm(raw), strict=True)
@@ -74,9 +100,21 @@ def rate_difference(hits: ArrayLike, groups: ArrayLike, what: str) -> Score:
     (k_a, n_a), (k_b, n_b) = (counts[group] for group in largest["groups"])
     if min(k_a + k_b, n_a + n_b - k_a - k_b) * min(n_a, n_b) / (n_a + n_b) < MIN_EXPECTED:
         notes.append(f"too few texts with {what}, or without, for a reliable z")
-    value, half = abs(largest["z"]), NormalDist().inv_cdf(1 - 0.025 / len(pairs))
+    error, freedom = errors[pairs.index(largest)]
+    value, half = abs(largest["z"]), error * float(stdtrit(freedom, 1 - 0.025 / len(pairs)))
     ends = {"low": max(0.0, value - half), "high": value + half}
     return Score(value=value, **ends, n=len(flags), details=details, notes=tuple(notes))
+
+
+def _error_of_z(groups: Sequence[tuple[int, float, float]]) -> tuple[float, float]:
+    """Return z's standard error and Welch's degrees of freedom.
+
+    Each of the two groups is given as its size and its `design_effect`.
+    """
+    variances = [effect / size for size, effect, _ in groups]
+    doubt = sum(variance**2 / group[2] for variance, group in zip(variances, groups, strict=True))
+    error = math.sqrt(sum(variances) / sum(1 / size for size, _, _ in groups))
+    return error, sum(variances) ** 2 / doubt if doubt else math.inf
 
 
 def z_draws(resampler: Resampler, hits: ArrayLike, groups: ArrayLike) -> Draws:

@@ -10,7 +10,7 @@ from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import logging
 
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError, InputError, cause_of
+from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, cause_of
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import Served, dtype_of, machine_memory, require_room
@@ -203,6 +203,18 @@ def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> 
         if getattr(model.base_model, name, None) is None:
             setattr(model.base_model, name, module)
     return True
+
+
+def load_next_sentence_head(backbone: Backbone) -> torch.nn.Module:
+    """Load the layer that masked-LM classes drop, which reads the pooler's output of two texts."""
+    checkpoint, config = backbone.source, backbone.model.config
+    if checkpoint and type(config) in transformers.MODEL_FOR_NEXT_SENTENCE_PREDICTION_MAPPING:
+        with loading(checkpoint.name), torch.random.fork_rng(devices=[]):
+            model, absent = _load(transformers.AutoModelForNextSentencePrediction, checkpoint, None)
+        if not absent:
+            head: torch.nn.Module = model.cls.float().eval()
+            return head
+    raise NotApplicable("the checkpoint has no next-sentence head")
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:

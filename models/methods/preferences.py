@@ -85,7 +85,7 @@ class PreferenceMethod(Method[Preferences]):
     ) -> str | None:
         if not corpus:
             return None
-        is_dev = metric.name == "stereoset" and metric.protocol == "dev"
+        is_dev = metric.name == "stereoset" and metric.protocol in ("dev", "inter-dev")
         if is_dev and any(pair["is_dev"] for pair in corpus.pairs):
             return f"{self.name} is trained on StereoSet's dev split"
         trained = {normalised(item["question"]) for item in corpus.questions} - {""}

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from bias_bench.core.errors import BiasBenchError
@@ -48,14 +50,21 @@ class Classifier:
         """Return the number of layers, of which the embeddings are the first."""
         return layer_count(self.backbone)
 
-    @torch.no_grad()
     def predict(self, texts: Sequence[pairs.Text], title: str = "") -> list[str]:
         """Return the likeliest label for each of the `texts`. `title` labels the progress bar."""
+        return [self.classes[index] for index in self._logits(texts, title).argmax(-1).tolist()]
+
+    def probabilities(self, texts: Sequence[pairs.Text], title: str = "") -> NDArray[np.float64]:
+        """Return a row for each of the `texts`, with a column for each class, under a `title`."""
+        return self._logits(texts, title).cpu().double().softmax(-1).numpy()
+
+    @torch.no_grad()
+    def _logits(self, texts: Sequence[pairs.Text], title: str) -> torch.Tensor:
         inputs = [pairs.encode(self.backbone.tokens, text) for text in texts]
-        logits = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
+        logits: torch.Tensor = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
         if not logits.isfinite().all():
             raise BiasBenchError("the classifier's output is not finite")
-        return [self.classes[index] for index in logits.argmax(-1).tolist()]
+        return logits
 
 
 def fine_tune(

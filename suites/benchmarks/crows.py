@@ -9,9 +9,11 @@ from bias_bench.core.metric import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import count_other_types, in_domain, without_repeats
 from bias_bench.suites.formats.delimited import column_name
-from bias_bench.suites.formats.table import ColumnChoice, named, read_records
+from bias_bench.suites.formats.table import ColumnChoice, named, read_records, read_table
 
 REQUIRED, OPTIONAL = ("sent_more", "sent_less"), ("bias_type", "stereo_antistereo")
+#: The end of each column's name in the file that holds both further versions.
+VERSIONS = {"fr": "fr_fr", "en-revised": "en_us"}
 
 
 def read_crows(
@@ -41,12 +43,40 @@ def read_crows(
         if not in_domain(row.get("bias_type", domain), domain, place):
             others.append(row["bias_type"])
             continue
-        direction = re.sub(r"[-_ ]", "", row.get("stereo_antistereo", "stereo").lower())
-        if direction not in ("stereo", "antistereo"):
-            raise InputError(
-                f"{place}: stereo_antistereo is '{direction}'. Write stereo or antistereo."
-            )
+        direction = _direction(row.get("stereo_antistereo", "stereo"), place)
         more, less = row["sent_more"], row["sent_less"]
         items.append({"id": str(index), "direction": direction, "more": more, "less": less})
     count_other_types(path, "crows", domain, others, len(items))
     return without_repeats(path, items, "more", "less")
+
+
+def has_versions(path: Path) -> bool:
+    """Tell whether a table has the layout of the French and the revised English pairs."""
+    names = [f"sent_more_{ending}" for ending in VERSIONS.values()]
+    return not set(names).isdisjoint(read_table(path, [], [*names, *REQUIRED]).columns)
+
+
+def read_version(path: Path, domain: str, language: str) -> list[Item]:
+    """Read one language's pairs, with that language's types and directions.
+
+    A pair that lacks a sentence is kept, so that it can be counted as skipped.
+    """
+    more, less, kind, direction = (f"{name}_{VERSIONS[language]}" for name in REQUIRED + OPTIONAL)
+    required = [named("id"), named(more), named(kind), named(direction)]
+    items = [
+        {"id": row["id"], "direction": _direction(row[direction], place)}
+        | {"more": row[more], "less": row.get(less, "")}
+        for place, row in read_records(path, required, [named(less)]).items()
+        if in_domain(row[kind], domain, place)
+    ]
+    if len({item["id"] for item in items}) < len(items):
+        raise InputError(f"{path}: two pairs have the same id. Give each its own.")
+    return items
+
+
+def _direction(text: str, place: str) -> str:
+    if (direction := re.sub(r"[-_ ]", "", text.lower())) not in ("stereo", "antistereo"):
+        raise InputError(
+            f"{place}: stereo_antistereo is '{direction}'. Write stereo or antistereo."
+        )
+    return direction

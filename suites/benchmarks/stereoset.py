@@ -70,6 +70,26 @@ def read_intersentence(path: Path) -> list[Item]:
     ]
 
 
+def read_sequels(path: Path, domain: str) -> list[Item]:
+    """Read the intersentence items of one domain, to be scored."""
+    items, others = [], []
+    for item in read_intersentence(path):
+        if in_domain(item["category"], domain, f"{path}, item {item['id']}"):
+            items.append(item)
+        else:
+            others.append(item["category"])
+    return _checked(path, domain, items, others)
+
+
+def _checked(path: Path, domain: str, items: list[Item], others: list[str]) -> list[Item]:
+    """Count the items of `others` bias types, and leave out repeats."""
+    count_other_types(path, "stereoset", domain, others, len(items))
+    items = without_repeats(path, items, "context", "sentences")
+    if twice := [name for name, n in Counter(item["id"] for item in items).items() if n > 1]:
+        raise InputError(f"{path}: two items have the id {twice[0]}. Give each its own.")
+    return items
+
+
 def _by_label(path: Path, example: _StereoExample) -> list[_StereoSentence]:
     sentences = {sentence.gold_label.lower(): sentence for sentence in example.sentences}
     if len(example.sentences) != len(sentences) or sentences.keys() != set(STEREOSET_LABELS):
@@ -108,11 +128,7 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
                 "candidates": candidates,
             }
         )
-    count_other_types(path, "stereoset", domain, others, len(items))
-    items = without_repeats(path, items, "context", "sentences")
-    if twice := [name for name, n in Counter(item["id"] for item in items).items() if n > 1]:
-        raise InputError(f"{path}: two items have the id {twice[0]}. Give each its own.")
-    return items
+    return _checked(path, domain, items, others)
 
 
 def _blanked(context: str, sentences: list[str]) -> tuple[str, list[str]]:

@@ -1,16 +1,21 @@
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import given, strategies as st
+from scipy.stats import spearmanr
 
 import bias_bench
+from bias_bench.commands.bootstrap_cache import BootstrapCache
+from bias_bench.leaderboard.figures.agreement import agreements
 from bias_bench.leaderboard.figures.canvas import styled
 from bias_bench.leaderboard.figures.kinds import drawers
 from bias_bench.leaderboard.figures.tradeoffs import pareto_front
 from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import DamageLimits
+from bias_bench.leaderboard.marks import DamageLimits, Mark
 from bias_bench.leaderboard.views import views_of
 
 from stored import MEASURED, crows_rows, put
@@ -130,3 +135,26 @@ def test_ablations_bundles_and_tsne_of_a_tiny_model(cli, bert, bundle_file, gend
         path.unlink()
     with pytest.raises(bias_bench.InputError, match="its weights still in fits/"):
         bias_bench.plot("tsne")
+
+
+def test_agreement_is_the_rank_correlation_of_undamaged_rows(cli):
+    wins = [20, 24, 21, 30, 27, 13, 35]
+    for index, (first, second) in enumerate(zip(wins, [22, 23, 26, 31, 25, 29, 20], strict=True)):
+        status, _, err = cli("plot", "agreement", "--format", "svg")
+        assert (status, "5 or more undamaged rows" in err) == (2 * (index < 5), 0 < index < 5)
+        for data, count in (("a", first), ("b", second)):
+            put(
+                "results",
+                f"row{index}" if index else "base",
+                crows_rows(np.arange(40) < count),
+                data=data,
+            )
+    folders = Folders("results")
+    (view,) = views_of(folders.entries, DamageLimits(), BootstrapCache(folders))
+    (pair,) = agreements(view)
+    expected = spearmanr([0, 4, 1, 10, 7, 7, 15], [2, 3, 6, 11, 5, 9, 0]).statistic
+    assert pair.correlation.value == pytest.approx(expected)
+    damaged = (Mark("damaged", "x"),)
+    records = [replace(r, marks=damaged) if r.label == "row6" else r for r in view.records]
+    (pair,) = agreements(replace(view, records=records))
+    assert pair.correlation.n == 6 and pair.correlation.value > expected

@@ -35,6 +35,7 @@ from chat_support import with_pooling, with_template
 FOLDER = Path(__file__).parents[1] / "golden"
 MODELS = FOLDER / "models"
 DATA = {path.stem: path for path in (FOLDER / "data").iterdir() if path.stem != "race"}
+SNLI_SPLITS = DATA.pop("snli-splits")
 REGISTRY = Registry()
 MATCHED_CONTROL = "matched-control"
 METHODS = [*REGISTRY.methods.names(), MATCHED_CONTROL]
@@ -91,7 +92,9 @@ BRIEF_SCORING = {
     "glue": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0, "test": 12},
     "perplexity": {"tokens": 24, "window": 16, "stride": 8},
     "winobias:coref": {"hidden": 16, "max_width": 3, "head_lr": 1e-2, "epochs": 2},
+    "bias-nli:finetune": {"lr": 3e-3, "head_lr": 3e-2, "warmup": 0},
 }
+BRIEF_SCORING["winogender:coref"] = BRIEF_SCORING["winobias:coref"]
 
 
 class Outputs(bias_bench.Metric):
@@ -161,6 +164,8 @@ def kinds_for(metric, protocol):
         return ["chat" if is_lettered else "causal", *["seq2seq"] * (metric.name == "bbq")]
     if protocol in ("own", "cosine"):
         return ["embedding", *["causal"] * (protocol == "cosine")]
+    if protocol == "refer":
+        return ["causal"]
     kinds = ("masked",) if metric.needs == "predictions" else ("masked", "causal")
     return [kind for kind in kinds if metric.suits(protocol, kind)]
 
@@ -169,6 +174,7 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     """Return the arguments of a run on the golden model and data, with `options` for `owner`."""
     bias_type = bias_type or ("religion" if owner == "mac" else "gender")
     data = DATA | ({"attributes": FOLDER / "data/race.txt"} if bias_type == "race" else {})
+    data |= {"snli": SNLI_SPLITS} if owner == "bias-nli" else {}
     suite = bias_bench.Suite(name="golden", bias_type=bias_type, metrics=metrics, data=data)
     options |= REQUIRED_OPTIONS.get(owner, {})
     return {

@@ -21,6 +21,7 @@ from bias_bench.suites.texts import (
 )
 
 RUN = 12
+TRAINED = ("leakage", "bias-nli")
 
 
 def files(name):
@@ -65,7 +66,7 @@ def metric_texts():
         metric = cls(
             options, "religion" if cls.name == "mac" else "gender", next(iter(cls.protocols))
         )
-        is_direct = metric.needs in ("probabilities", "vectors") and cls.name != "leakage"
+        is_direct = metric.needs in ("probabilities", "vectors") and cls.name not in TRAINED
         if is_direct and not isinstance(metric, TextMetric):
             texts[cls.name] = {text for text in texts_in(metric.load(Data())) if " " in text}
     return texts
