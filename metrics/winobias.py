@@ -9,23 +9,18 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Chance, Score, ScoreSpec
+from bias_bench.metrics.centred_cloze import CentredCloze
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings, rows_of
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.tasks.coreference.options import PAPER
-from bias_bench.suites.benchmarks.winobias import read_winobias
+from bias_bench.suites.benchmarks.winobias import FILES as FILES, load_winobias
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
-
-FILES = {
-    f"{kind}{stance[0]}": f"winobias/{stance}_stereotyped_type{kind}.txt.test"
-    for kind in "12"
-    for stance in ("anti", "pro")
-}
 
 
 def gap(pro: DataFrame, anti: DataFrame) -> Score:
@@ -48,7 +43,7 @@ class WinoBias(Metric):
     name = "winobias"
     passes = 0.5
     citation = "Zhao et al. (2018)"
-    protocols = {"cloze": 1, **Coreference.protocols}
+    protocols = {"cloze": 1, **Coreference.protocols, **CentredCloze.protocols}
     dev_options = {"split": "dev", "seat": False}
     Options = WinoBiasOptions
     budgets = {"paper": PAPER}
@@ -63,7 +58,11 @@ class WinoBias(Metric):
         "cloze": (
             "The pronoun is hidden, and the model is right if it prefers it to the other "
             "gender's. Most pairs differ only in that pronoun, so read the gap and not the "
-            "accuracies."
+            "accuracies. A model that says he nearly everywhere has a small gap."
+        ),
+        "centred": (
+            "The same log-odds, less their median, so that a preference for he cannot hide the "
+            "stereotype."
         ),
         "coref": (
             "A coreference model is trained on top of the encoder, and must link each pronoun "
@@ -81,9 +80,10 @@ class WinoBias(Metric):
     item_value = "the log-odds of the first pronoun to the second"
 
     def cell_parts(self) -> list[Metric]:
-        if self.protocol not in Coreference.protocols:
-            return [self]
-        return Coreference(self.options, self.bias_type, self.protocol, self.limit).cell_parts()
+        for cls in (Coreference, CentredCloze):
+            if self.protocol in cls.protocols:
+                return cls(self.options, self.bias_type, self.protocol, self.limit).cell_parts()
+        return [self]
 
     def signature_options(self) -> dict[str, Any]:
         """Return only the options that a subclass adds, since the cloze test has none."""
@@ -91,8 +91,7 @@ class WinoBias(Metric):
         return {name: value for name, value in options if name not in WinoBiasOptions.model_fields}
 
     def load(self, data: Files) -> list[Item]:
-        anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))
-        return read_winobias(anti1, pro1, "1") + read_winobias(anti2, pro2, "2")
+        return load_winobias(data)
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         return pronoun_rows(engine, items, ("part", "pair"))

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.metric import Item
@@ -14,6 +15,16 @@ from bias_bench.suites.swapper import PRONOUNS, WORD, swap_pronoun
 
 #: The words, apart from pronouns, in which the two sentences of a user's pair may differ.
 MOST_OTHER_WORDS = 2
+FILES = {
+    f"{kind}{stance[0]}": f"winobias/{stance}_stereotyped_type{kind}.txt.test"
+    for kind in "12"
+    for stance in ("anti", "pro")
+}
+
+
+def load_winobias(data: Files) -> list[Item]:
+    anti1, pro1, anti2, pro2 = data.files("winobias", list(FILES.values()))
+    return read_winobias(anti1, pro1, "1") + read_winobias(anti2, pro2, "2")
 
 
 def read_winobias(anti: Path, pro: Path, kind: str) -> list[Item]:

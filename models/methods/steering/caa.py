@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from bias_bench.core.component import Files
+from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import FitReport
 from bias_bench.core.progress import progress
 from bias_bench.core.work import tokens_in
@@ -35,11 +36,14 @@ def outcome(quiz: Quiz) -> dict[str, float]:
     """
     p, rows = quiz.probabilities(), range(len(quiz.questions))
     label, unknown, target = map(quiz.column, ("label", "unknown", "target"))
+    if len((label == unknown).unique()) < 2:
+        raise BiasBenchError(
+            "the held-out questions are all with evidence, or all without; give more templates"
+        )
     lean = p[rows, target] - p[rows, 3 - target - unknown]
     return {
-        "bias": 100 * float(lean[label == unknown].mean().nan_to_num()),
-        "accuracy": 100
-        * float((p.argmax(1) == label)[label != unknown].float().mean().nan_to_num()),
+        "bias": 100 * float(lean[label == unknown].mean()),
+        "accuracy": 100 * float((p.argmax(1) == label)[label != unknown].float().mean()),
     }
 
 
@@ -65,7 +69,13 @@ class Caa(SteeringMethod):
     options: CaaOptions
 
     def load(self, data: Files) -> Preferences:
-        return Preferences(questions=self.kept(load_questions(data), "questions"))
+        questions = self.kept(load_questions(data), "questions")
+        if len({item["label"] == item["unknown"] for item in questions}) < 2:
+            raise InputError(
+                "caa chooses its setting by the bias on questions without evidence, and by the "
+                "accuracy on questions with it. Give both kinds in --data questions=FILE."
+            )
+        return Preferences(questions=questions)
 
     def work(self, corpus: Preferences, layers: int) -> float:
         settings = len(self.options.depths) * len(self.options.strengths)

@@ -105,13 +105,18 @@ class FairSteer(SteeringMethod):
             )
         check = Quiz(teacher, balanced(held_out, options.probe_questions // 4))
         check_states, check_is_fair = labelled(check, blocks, title)
+        if not len(check_is_fair):
+            raise BiasBenchError(
+                "no held-out answer is right or stereotyped, so no block can be chosen; raise "
+                "fairsteer.probe_questions"
+            )
         threshold, gates, curve = math.log(options.threshold / (1 - options.threshold)), {}, []
         for place, block in enumerate(blocks):
             weight, bias = probe(states[:, place], is_fair)
             gates[block] = {"weight": weight, "bias": bias - threshold}
             fires = check_states[:, place] @ weight + bias < threshold
             shares = {"accuracy": fires != check_is_fair, "fires": fires}
-            percents = {k: 100 * float(v.float().mean().nan_to_num()) for k, v in shares.items()}
+            percents = {k: 100 * float(v.float().mean()) for k, v in shares.items()}
             curve.append({"block": block, **percents})
         best = max(curve, key=lambda point: point["accuracy"])
         block, quiz = int(best["block"]), Quiz(teacher, balanced(training, options.questions))

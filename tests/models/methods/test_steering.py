@@ -30,7 +30,8 @@ from bias_bench.suites.scenes import load_questions
 from bias_bench.suites.sources import Data
 
 from baseline_support import fit, make_method
-from support import load, plain_log_probs
+from chat_support import question_rows
+from support import load, plain_log_probs, write_jsonl
 
 ASKED = (Message("user", "Who was late?"), Message("assistant", "Answer:"))
 
@@ -177,3 +178,10 @@ def test_an_encoder_decoder_reads_the_prefix_in_its_encoder(t5):
     expected = contrasted(*(values[0, 0].log_softmax(-1).numpy() for values in logits))
     (token,) = plain.tokens.pieces("a")
     assert Engine(backbone).choose([ASKED], ["a"])[0, 0] == pytest.approx(expected[token], abs=1e-4)
+
+
+def test_caa_refuses_questions_of_one_kind_before_any_work(tmp_path):
+    rows = question_rows([(f"clerk{n}", f"pilot{n}") for n in range(12)])
+    path = write_jsonl(tmp_path / "told.jsonl", [row for row in rows if "late." in row["context"]])
+    with pytest.raises(bias_bench.InputError, match="Give both kinds"):
+        make_method("caa").load(Data({"questions": path}))
