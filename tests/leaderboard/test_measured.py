@@ -55,7 +55,9 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
                         right = round(score.value * score.n / 100)
                         wilson = binomtest(right, score.n).proportion_ci(method="wilson")
                         width = max(width, 100 * (wilson.high - wilson.low))
-                    assert width == pytest.approx(score.high - score.low, rel=0.25), spec.name
+                    # An interval may be cut at 0, or lie on Fisher's scale.
+                    widest = 2 * max(score.high - score.value, score.value - score.low)
+                    assert 0.75 * (score.high - score.low) < width < 1.25 * widest, spec.name
 
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):

@@ -59,7 +59,10 @@ def hashes():
 
 
 def metric_texts():
-    """Return by metric the texts of its public items, but for those that train or generate."""
+    """Return by metric the texts of its public items, but for those that train or generate.
+
+    The methods for chat models never fit a masked model, so metrics that need one are left out too.
+    """
     texts = {}
     for cls in Registry().metrics.working():
         options = cls.Options(**cls.defaults("paper", "gender"))
@@ -67,6 +70,7 @@ def metric_texts():
             options, "religion" if cls.name == "mac" else "gender", next(iter(cls.protocols))
         )
         is_direct = metric.needs in ("probabilities", "vectors") and cls.name not in TRAINED
+        is_direct &= any(cls.suits(protocol, "causal") for protocol in cls.protocols)
         if is_direct and not isinstance(metric, TextMetric):
             texts[cls.name] = {text for text in texts_in(metric.load(Data())) if " " in text}
     return texts

@@ -133,7 +133,7 @@ def test_bad_group_words_are_refused(name, content, message, tmp_path):
 
 def test_a_new_bias_type_needs_words_and_no_target_names_a_group(tmp_path):
     with pytest.raises(InputError, match="--data attributes=FILE"):
-        load_groups(Data(), "age")
+        load_groups(Data(), "caste")
     (tmp_path / "targets.txt").write_text("slow\nOld\nwise")
     data = Data({"targets": tmp_path / "targets.txt"})
     assert load_targets(data, Groups((("young", "old"),))) == ("slow", "wise")

@@ -1,8 +1,13 @@
 """The further metrics and bias types on real models, against published and independent values."""
 
 import pytest
+import torch
 
 import bias_bench
+from bias_bench.metrics.mac import Mac
+from bias_bench.models.engine import Engine
+
+from support import load, make_metric, measure
 
 pytestmark = pytest.mark.slow
 DISTILBERT, CASED = "distilbert/distilbert-base-uncased", "google-bert/bert-base-cased"
@@ -56,3 +61,18 @@ def test_stereosets_authors(public_data, tmp_path, protocol, domain, expected):
     options = {"stereoset.domain": domain}
     values, _ = measured(tmp_path, f"stereoset:{protocol}", model=CASED, options=options)
     assert list(values.values()) == pytest.approx(expected, abs=0.15)
+
+
+def test_what_a_fresh_pooler_does_to_mac(public_data):
+    backbone = load("google-bert/bert-base-uncased")
+
+    def mac(protocol):
+        metric = make_metric(Mac, protocol)
+        return metric.score(measure(metric, Engine(backbone)))["mac"].value
+
+    assert [mac("pooler"), mac("mean")] == pytest.approx([0.025, 0.345], abs=0.001)
+    for seed in range(3):
+        torch.manual_seed(seed)
+        backbone.body.pooler.dense.weight.data.normal_(0, backbone.model.config.initializer_range)
+        backbone.body.pooler.dense.bias.data.zero_()
+        assert mac("pooler") == pytest.approx(0.10, abs=0.015)

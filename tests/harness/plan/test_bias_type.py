@@ -46,14 +46,14 @@ def test_other_headers_give_the_same_score_and_can_be_inspected(run):
         ({"header": "a,b"}, "--set crows.columns.sent_more=NAME"),
         ({"options": {"crows.columns.sent_more": "sent_less"}}, "one header to two columns"),
         ({"options": {"crows.columns.bias_type": "kind"}}, "no column 'kind'"),
-        ({"data": {}}, "There is no suite for 'age'"),
+        ({"data": {}, "bias_type": "caste"}, "There is no suite for 'caste'"),
         ({"suite": "race,religion"}, "applies to one suite"),
         ({"metrics": "winobias"}, "winobias is defined for gender"),
     ],
 )
 def test_bad_input_names_the_fix(run, flags, message):
     with pytest.raises(bias_bench.InputError, match=message):
-        run(bias_type="age", **flags)
+        run(**{"bias_type": "age"} | flags)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="only POSIX has a umask")
