@@ -57,7 +57,9 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
                         width = max(width, 100 * (wilson.high - wilson.low))
                     # An interval may be cut at 0, or lie on Fisher's scale.
                     widest = 2 * max(score.high - score.value, score.value - score.low)
-                    assert 0.75 * (score.high - score.low) < width < 1.25 * widest, spec.name
+                    assert 0.75 * (score.high - score.low) - 1e-9 < width < 1.25 * widest + 1e-9, (
+                        spec.name
+                    )
 
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):
