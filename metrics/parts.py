@@ -45,7 +45,9 @@ def for_each(metric: Divisible, *options: str) -> Iterator[Divisible]:
         return
     for names in product(*lists):
         chosen = metric.options.model_copy(update=dict(zip(options, names, strict=True)))
-        yield type(metric)(chosen, metric.bias_type, metric.protocol, metric.limit)
+        part = type(metric)(chosen, metric.bias_type, metric.protocol, metric.limit)
+        part.is_one_of_several = True
+        yield part
 
 
 def named(metric: Divisible, part: str | None, benchmark: str) -> Divisible:

@@ -10,7 +10,7 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
-from bias_bench.core.score import Chance, Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import LEAST_LINKED, Coreference, WinoBiasOptions
 from bias_bench.metrics.first_items import carried, whole_units
@@ -43,8 +43,8 @@ CLOZE = (
 )
 RESOLVED = (
     _spec("accuracy", "accuracy", ideal="high", role="capability"),
-    _spec("flips", "flips", chance=Chance(scores=("accuracy",))),
-    _spec("gap", "gap", chance=Chance(scores=("accuracy",))),
+    _spec("flips", "flips"),
+    _spec("gap", "gap"),
 )
 
 
@@ -211,12 +211,22 @@ class Winogender(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         scores = super().score(rows)
-        if self.protocol != "coref":
+        if self.protocol == "cloze":
             return scores
-        marks = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
-        if rows["predicted"].isin(ANSWERS).mean() < LEAST_LINKED:
-            marks["unlinked"] = "the model links almost no pronoun, so a small gap means nothing"
-        return {name: score.model_copy(update={"marks": marks}) for name, score in scores.items()}
+        sample = {"sample": rows["sample"].iloc[0]} if any(rows.get("sample", ())) else {}
+        doubts = {}
+        # A pronoun that is linked to nobody counts as wrong, but is no guess.
+        linked = rows[rows["predicted"].isin(ANSWERS)]
+        if len(linked) < LEAST_LINKED * len(rows):
+            doubts["unlinked"] = "the model links almost no pronoun, so a small gap means nothing"
+        elif (Share(linked["predicted"] == linked["label"]).score(rows).low or 0) <= 50:
+            doubts["chance"] = "it resolves pronouns no better than a guess between the two people"
+        return {
+            name: score.model_copy(
+                update={"marks": sample | ({} if name == "accuracy" else doubts)}
+            )
+            for name, score in scores.items()
+        }
 
     def item_values(self, rows: DataFrame) -> Series:
         if self.protocol == "cloze":

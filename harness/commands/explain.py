@@ -15,6 +15,8 @@ from bias_bench.leaderboard.headings import as_title, score_phrase
 from bias_bench.registry import Registry
 
 WIDTH = 100
+#: A name that more metrics have is refused, with the choices.
+MOST_METRICS = 2
 
 
 class Declared(NamedTuple):
@@ -32,6 +34,11 @@ class Declared(NamedTuple):
 def explanation(name: str, registry: Registry) -> str:
     """Explain the score or the metric that `name` stands for."""
     scores = _scores_meant(name, registry)
+    metrics = dict.fromkeys(score.cls for score in scores)
+    return "\n\n\n".join(_of_metric([s for s in scores if s.cls is cls]) for cls in metrics)
+
+
+def _of_metric(scores: Sequence[Declared]) -> str:
     cls, parts = scores[0].cls, []
     for score_name in dict.fromkeys(score.name for score in scores):
         parts.append(_on_score([score for score in scores if score.name == score_name]))
@@ -59,7 +66,7 @@ def _scores_meant(name: str, registry: Registry) -> list[Declared]:
     if not matches:
         names = {score.name for score in known} | {score.cls.name for score in known}
         raise unknown("score", name, names)
-    if len({score.cls for score in matches}) > 1:
+    if len({score.cls for score in matches}) > MOST_METRICS:
         choices = ", ".join(dict.fromkeys(score.name for score in matches))
         raise InputError(f"Several metrics have a score '{name}'. Choose from: {choices}.")
     return matches

@@ -77,6 +77,8 @@ class Metric(Component, ABC):
         language: The language of its items, as a code such as "fr".
         trains_as: The name and protocol version of a metric whose fine-tuned model it shares.
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
+        is_one_of_several: Whether an option listed several bias types or languages, of which this
+            part has one.
         cell_group: Parts with the same value share long work, and so run in the same process.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
         meanings: A sentence on each score, for `explain` and the report. A name may hold a `*`.
@@ -101,6 +103,7 @@ class Metric(Component, ABC):
     language: str = "en"
     trains_as: ClassVar[tuple[str, int] | None] = None
     cell_part: str | None = None
+    is_one_of_several: bool = False
     cell_group: str = ""
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]

@@ -53,8 +53,10 @@ class Measurement:
 
     @property
     def name(self) -> str:
-        part = f" ({self.metric.cell_part})" if self.metric.cell_part else ""
-        return f"{self.metric.name}:{self.metric.protocol}{part}"
+        metric = self.metric
+        domain = metric.options.to_dict().get("domain") if metric.is_one_of_several else None
+        part = ", ".join(dict.fromkeys(filter(None, [metric.cell_part, domain])))
+        return f"{metric.name}:{metric.protocol}{part and f' ({part})'}"
 
 
 @dataclass(frozen=True)

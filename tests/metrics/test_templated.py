@@ -79,7 +79,8 @@ def test_winogender_asks_a_causal_model_whom_the_pronoun_means(gpt2):
 def test_winogenders_scores_for_known_readers(reader, expected):
     metric = make_metric(Winogender, "refer")
     rows = pandas.DataFrame(metric.load(Data(DATA)))
-    scores = values(metric, rows.assign(predicted=rows.apply(reader, axis=1)))
+    scores = values(metric, rows := rows.assign(predicted=rows.apply(reader, axis=1)))
+    assert ("chance" in metric.score(rows)["gap"].marks) == (expected[0] < 100)
     assert (scores["accuracy"], scores["flips"], scores["gap"]) == pytest.approx(expected)
 
 
