@@ -31,6 +31,7 @@ class PluginGroup(Generic[Kind]):
         self.kind, self.base, self.problems = kind, base, problems
         self._plugins: dict[str, Any] = dict.fromkeys(suite_names() if base is Suite else ())
         self._contested: dict[str, str] = {}
+        self._checked: set[str] = set()
         # Ours come first, so that no installed package can take a built-in name.
         points = entry_points(group=f"bias_bench.{kind}s")
         for point in sorted(
@@ -86,7 +87,9 @@ class PluginGroup(Generic[Kind]):
                 f"The {self.kind} '{name}' failed to import from {_origin(plugin)}: "
                 f"{cause_of(error)}. Correct or uninstall its package."
             ) from None
-        self._check(loaded, _origin(plugin))
+        if name not in self._checked:
+            self._check(loaded, _origin(plugin))
+            self._checked.add(name)
         if loaded.name != name:
             raise InputError(
                 f"{plugin.value} is named '{loaded.name}', but its entry point '{name}'."

@@ -158,13 +158,14 @@ class Store:
 
     def items(self, key: str) -> "DataFrame":
         """Return a cell's per-item rows."""
-        import pandas
+        from pyarrow.parquet import ParquetFile
 
         path = self.folder / "cells" / f"{key}.parquet"
         if not path.is_file():
             raise InputError(f"{self.folder} holds no per-item rows for the cell {key}.")
         try:
-            rows = pandas.read_parquet(path)
+            with ParquetFile(path) as file:
+                rows: DataFrame = file.read(use_threads=False).to_pandas(use_threads=False)
         except (OSError, ValueError):
             raise InputError(f"{path} is damaged. Delete its .json. {MADE_AGAIN}") from None
         if "id" not in rows:

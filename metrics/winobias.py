@@ -32,7 +32,8 @@ def gap(pro: DataFrame, anti: DataFrame) -> Score:
 
 
 def _paired(pro: DataFrame, anti: DataFrame) -> DataFrame:
-    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
+    columns = ["pair", "log_odds"]
+    pairs = pro[columns].merge(anti[columns], on="pair", suffixes=("_pro", "_anti"))
     right = [100.0 * (pairs[f"log_odds_{side}"] > 0) for side in ("pro", "anti")]
     return pairs.assign(difference=right[0] - right[1])
 

@@ -13,7 +13,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.metrics.stats.intervals import Floats
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 DRAWS = 1000
 
@@ -25,8 +25,12 @@ class Resampler:
     """
 
     def __init__(self, rows: DataFrame, unit: str = "id", strata: Sequence[str] = ()) -> None:
-        self._member = rows.groupby([*strata, unit]).ngroup().to_numpy()
-        sizes = rows.groupby(list(strata))[unit].nunique() if strata else [rows[unit].nunique()]
+        stratum = np.zeros(len(rows), dtype=int)
+        for column in strata:
+            stratum = _numbered(stratum, rows[column])
+        self._member = _numbered(stratum, rows[unit])
+        sizes = np.bincount(stratum[np.unique(self._member, return_index=True)[1]]).tolist()
+        sizes = sizes if strata else sizes or [0]
         self._counts, self._scale = _resamples(tuple(sizes))
         self._freedom = int(sum(sizes)) - len(sizes)
 
@@ -43,7 +47,9 @@ class Resampler:
         return self.sums_by(values, keys) / self.sums_by(1, keys)
 
     def sum(self, values: ArrayLike) -> Floats:
-        return np.asarray(self.sums_by(values, np.zeros(len(self._member))).sum(1))
+        weights = np.broadcast_to(np.asarray(values, dtype=float), self._member.shape)
+        terms = np.bincount(self._member, weights, len(self._scale))
+        return np.append(terms.sum(), self._counts @ (self._scale * terms))
 
     def mean(self, values: ArrayLike) -> Floats:
         return self.sum(values) / self.sum(1)
@@ -52,8 +58,16 @@ class Resampler:
         return Draws(np.asarray(values, dtype=float), self._freedom)
 
 
+def _numbered(outer: NDArray[np.int64], column: Series) -> NDArray[np.int64]:
+    """Number each pair of a number in `outer` and a value in `column`, in sorted order."""
+    inner, values = column.factorize(sort=True)
+    return np.asarray(np.unique(outer * len(values) + inner, return_inverse=True)[1])
+
+
 def with_units(rows: DataFrame) -> DataFrame:
     """Return rows with a `unit` each. A row that has none is a unit of its own."""
+    if "unit" in rows and not rows["unit"].hasnans:
+        return rows
     return rows.assign(
         unit=rows.reindex(columns=["unit"])["unit"].astype(object).fillna(rows["id"])
     )
@@ -69,10 +83,11 @@ def _resamples(sizes: tuple[int, ...]) -> tuple[NDArray[np.uint8], Floats]:
     """Return how often each resample holds each unit, and what each unit then counts for."""
     rng, counts, scales = np.random.default_rng(0), [np.zeros((DRAWS, 0), np.uint8)], []
     for size in filter(None, sizes):
-        drawn = max(size - 1, 1)
-        resamples = (
-            np.bincount(rng.integers(size, size=drawn), minlength=size) for _ in range(DRAWS)
-        )
-        counts.append(np.array([times_drawn.astype(np.uint8) for times_drawn in resamples]))
+        drawn, blocks = max(size - 1, 1), []
+        for count in map(len, np.array_split(range(DRAWS), min(1 + size // 1000, DRAWS))):
+            # Each resample counts its units in a range of its own.
+            picks = rng.integers(size, size=(count, drawn)) + size * np.arange(count)[:, None]
+            blocks.append(np.bincount(picks.ravel(), minlength=count * size).astype(np.uint8))
+        counts.append(np.concatenate(blocks).reshape(DRAWS, size))
         scales += [size / drawn] * size
     return np.hstack(counts), np.array(scales)

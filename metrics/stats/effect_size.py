@@ -56,18 +56,25 @@ def resampled_effects(rows: DataFrame) -> tuple[dict[str, Effect], Draws]:
     Words are drawn within their set, and tests that share a set get the same draws of it.
     """
     rows = with_units(rows)
-    sets = rows.groupby(["test", "set"])["unit"].transform(lambda units: digest(sorted(set(units))))
-    words, effects = Resampler(rows.assign(stratum=sets), "unit", ["stratum"]), {}
-    for test in rows["test"].unique():
-        in_test = rows["test"] == test
-        centred = in_test * (rows["association"] - rows.loc[in_test, "association"].mean())
-        terms = in_test, centred, centred**2
-        moments = np.array([words.sums_by(values, rows["set"]) for values in terms])
+    tests, sides, units = (rows[column].to_numpy(str) for column in ("test", "set", "unit"))
+    sets, association = np.char.add(tests, sides), rows["association"].to_numpy(float)
+    by_set = {name: np.unique(units[sets == name], return_counts=True) for name in set(sets)}
+    strata = {name: digest(set_words.tolist()) for name, (set_words, _) in by_set.items()}
+    words, effects = (
+        Resampler(rows.assign(stratum=[strata[s] for s in sets]), "unit", ["stratum"]),
+        {},
+    )
+    for test in dict.fromkeys(tests.tolist()):
+        centred = association - association[tests == test].mean()
+        sums = [
+            [words.sum((sets == test + side) * centred**power) for side in "XY"]
+            for power in range(3)
+        ]
+        moments = np.transpose(sums, (0, 2, 1))
         exact, scales = _effect_sizes(moments)
         nudged, _ = _effect_sizes(moments[:, :1] + NUDGE * (moments - moments[:, :1]))
-        values = exact[0] + (nudged - exact[0]) / NUDGE
-        sizes = [side["unit"].value_counts() for _, side in rows[in_test].groupby("set")]
-        draws = Draws(values, sum(len(side) - 1 for side in sizes))
+        sizes = [by_set[test + side][1] for side in "XY" if test + side in by_set]
+        draws = Draws(exact[0] + (nudged - exact[0]) / NUDGE, sum(len(side) - 1 for side in sizes))
         effective = sum(side.sum() ** 2 / (side**2).sum() for side in sizes)
         effects[test] = Effect(draws, exact / scales, scales[0], effective)
     return effects, words.draws(np.abs([e.draws.values for e in effects.values()]).mean(0))
