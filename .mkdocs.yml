@@ -55,6 +55,7 @@ nav:
       - reference/questions.md
       - reference/downstream.md
       - reference/ckdebias.md
+      - reference/selective.md
       - reference/adversarial.md
       - reference/baselines.md
       - reference/chat-methods.md

@@ -16,6 +16,7 @@ from bias_bench.core.progress import notice
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bios import split_files
+from bias_bench.suites.benchmarks.conll import load_corpus
 from bias_bench.suites.bundles import MAX_WORDS
 from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, hub_tables, read_table
@@ -24,7 +25,7 @@ from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import HUB, source
 from bias_bench.suites.words import Attributes
 
-NAMED = ("wikisplit", "sent-debias", "bundles")
+NAMED = ("wikisplit", "sent-debias", "mixed", "bundles")
 #: `--set baselines.corpus=bundles` puts every baseline on the same text.
 OWNER = "baselines"
 MIN_WORDS = 2
@@ -95,8 +96,13 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
         )
     if corpus in NAMED:
         lines = [line.partition("\t")[0] for line in _source_lines(data, "wikisplit")]
-        if corpus == "sent-debias":
-            lines += _source_lines(data, corpus)
+        if corpus != "wikisplit":
+            lines += _source_lines(data, "sent-debias")
+        if corpus == "mixed":
+            lines += (" ".join(s) for book in load_corpus(data)["train"] for s in book.sentences)
+            return Texts(
+                lines, "sent-debias with the training part of coref", corpus, tokenised=True
+            )
         return Texts(lines, f"{corpus}, far less text than the paper used", corpus, tokenised=True)
     if corpus.startswith(HUB):
         return _from_hub(data, corpus, _text_column(column))

@@ -153,7 +153,7 @@ def test_all_published_work_has_its_bibtex(kind):
     lacking = {
         one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
     }
-    ours = {"base", "checkpoint", "system-prompt", "probes", "counterfactual"}
+    ours = {"base", "checkpoint", "system-prompt", "selective", "probes", "counterfactual"}
     assert lacking <= ours | {"targets", "corpus", "questions"}
 
 

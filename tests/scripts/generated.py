@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import further_standings
+
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
 from bias_bench.registry import Registry
@@ -104,6 +106,7 @@ PAGES = {
     "docs/reference/api.md": api,
     "docs/results/leaderboard.md": lambda: standings.page(GENERATED),
     "docs/results/tradeoff.svg": standings.figure,
+    "docs/results/agreement.svg": further_standings.figure,
     "docs/terminal.svg": pictures.terminal,
     "README.md": readme,
 }

@@ -267,7 +267,8 @@ def method_pin(name):
     elif name != "base" and not method.is_reference:
         effects = fit_effects(name, variants_of(method))
         if method.has_control:
-            effects |= fit_effects(name, default, kind="long-chat", control=True)
+            kind = "long-chat" if "probabilities" in method.offers else None
+            effects |= fit_effects(name, default, kind=kind, control=True)
         if method.budgets:
             effects |= fit_effects(name, default, budget="paper")
         if "causal" in (method.needs or ["causal"]) and name != "checkpoint":

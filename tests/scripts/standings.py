@@ -6,6 +6,8 @@ import textwrap
 from contextlib import redirect_stdout
 from functools import cache
 
+import further_standings
+
 from bias_bench.cli.app import app
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.figures.canvas import rendered, styled
@@ -199,7 +201,7 @@ def figure():
 def untouched(suite, headings):
     """Return a table with a line for each cell of BBQ, or else for each model."""
     entries = [e for e in Folders(MEASURED).entries if (e.suite, e.row.method) == (suite, "base")]
-    lines = {}
+    entries, lines = [entry for entry in entries if not entry.cell.signature.limit], {}
     for record in make_records(entries, DamageLimits()):
         entry, signature = record.entry, record.entry.cell.signature
         if heading := headings.get(f"{entry.metric}.{record.spec.name}"):
@@ -274,7 +276,8 @@ def other_models():
         "from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning have\n"
         "`leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
-        "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
+        "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them, and has "
+        "`sft` with three seeds and on SmolLM2-1.7B.",
         debiased("google/flan-t5-base"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. The [lean]"
@@ -294,4 +297,4 @@ def page(note):
         ]
         if (model, bias_type) == (BERT, "gender"):
             parts += ["![Stereotype score against language-model score](tradeoff.svg)"]
-    return "\n\n".join([*parts, *other_models()]) + "\n"
+    return "\n\n".join([*parts, *further_standings.sections(), *other_models()]) + "\n"

@@ -51,11 +51,13 @@ def i_club(d: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
     return ((others - (d - mean).square()) / log_variance.exp()).sum(-1).mean() / 2
 
 
-def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> nn.Linear:
+def train_filter(
+    z: Tensor, w: Tensor, options: FairFilOptions, title: str, is_control: bool = False
+) -> nn.Linear:
     """Train one filter.
 
     `z` holds sentence vectors and `w` their group words' embeddings, both with shape [tuple, group,
-    dimension].
+    dimension]. The control pairs each sentence with itself, and has no I_CLUB.
     """
     import torch
     from torch import nn
@@ -65,7 +67,7 @@ def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> n
             nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs), *last
         )
 
-    width = z.shape[2]
+    width, beta = z.shape[2], 0 if is_control else options.beta
     linear = nn.Linear(width, width)
     # The critic's first layer, on [d, d′], is the sum of a layer on each.
     first, second = nn.Linear(width, CRITIC_WIDTH), nn.Linear(width, CRITIC_WIDTH, bias=False)
@@ -77,6 +79,7 @@ def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> n
         for _ in range(options.epochs):
             for rows in torch.randperm(len(z)).tensor_split(max(len(z) // options.batch, 1)):
                 group, other = torch.rand(len(rows), z.shape[1]).argsort().T[:2]
+                other = group if is_control else other
                 d, swapped = linear(z[rows, group]).relu(), linear(z[rows, other]).relu()
                 for _ in range(options.q_steps):
                     inner.zero_grad()
@@ -85,7 +88,7 @@ def train_filter(z: Tensor, w: Tensor, options: FairFilOptions, title: str) -> n
                 g = critic(first(d)[None] + second(swapped)[:, None])[..., 0]
                 club = i_club(d, *(f(w[rows, group]).detach() for f in q))
                 main.zero_grad()
-                (-i_nce(g) + options.beta * club).backward()
+                (-i_nce(g) + beta * club).backward()
                 main.step()
             advance(1)
     return linear
@@ -102,6 +105,7 @@ class FairFil(TupleMethod):
     )
     fidelity = "reconstruction"
     offers = ("vectors", "encoder")
+    has_control = True
     Options = FairFilOptions
     budgets = {"paper": WHOLE_CORPUS | {"batch": 128, "lr": 1e-5, "q_lr": 1e-4, "q_steps": 50}}
     options: FairFilOptions
@@ -121,7 +125,10 @@ class FairFil(TupleMethod):
         table = backbone.model.get_input_embeddings().weight.detach().cpu()
         pieces = (backbone.tokens.word_pieces(word) for row in corpus.words for word in row)
         w = torch.stack([table[list(ids)].mean(0) for ids in pieces]).view(*vectors.shape[1:3], -1)
-        filters = [train_filter(z.float(), w, self.options, self.title(seed)) for z in vectors]
+        title = self.title(seed)
+        filters = [
+            train_filter(z.float(), w, self.options, title, self.is_control) for z in vectors
+        ]
         weight, bias = (
             torch.stack([f.weight for f in filters]),
             torch.stack([f.bias for f in filters]),

@@ -131,16 +131,18 @@ def test_fairfils_bounds_equal_their_definitions(seed, n):
     assert torch.allclose(own, log_q.diagonal(), atol=1e-4)
 
 
-def test_fairfil_learns_to_drop_the_group_and_keep_the_content():
+@pytest.mark.parametrize("is_control", [False, True])
+def test_fairfil_drops_the_group_and_its_control_does_not(is_control):
     z, _ = planted(rows=256)
     w = torch.eye(2).expand(len(z), 2, 2)
     torch.manual_seed(0)
-    linear = fairfil.train_filter(z.float(), w, fairfil.FairFilOptions(epochs=25, lr=5e-3), "")
+    options = fairfil.FairFilOptions(epochs=25, lr=5e-3)
+    linear = fairfil.train_filter(z.float(), w, options, "", is_control)
     before, after = (
         (x[:, 0] - x[:, 1]).norm(dim=1).mean() / (x[:, 0] - x[:, 0].roll(1, 0)).norm(dim=1).mean()
         for x in (z, linear(z.float()).relu())
     )
-    assert after < before / 4
+    assert after > before / 2 if is_control else after < before / 4
 
 
 def test_fairfil_leaves_the_encoder_and_offers_no_token_states(bert, baseline_data, tmp_path):

@@ -27,7 +27,7 @@ class TextOptions(Options, frozen=True):
     corpus: str | None = Field(
         None,
         min_length=1,
-        description="wikisplit, sent-debias, bundles, a file or hub:ID[:CONFIG]",
+        description="wikisplit, sent-debias, mixed, bundles, a file or hub:ID[:CONFIG]",
     )
     text_column: str | None = Field(
         None, description="the corpus's column of texts; by default text or sentence"
