@@ -50,8 +50,8 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
                     ("gap", "definitional", "sentiment", "regard", "spread")
                 ):
                     width = 3.92 * draws[spec.name].values.std()
-                    if entry.metric == "bbq" and spec.name.startswith("acc_"):
-                        # BBQ's accuracies take Wilson's interval where that is the wider one.
+                    if entry.metric == "blimp" or (entry.metric, spec.name[:4]) == ("bbq", "acc_"):
+                        # These accuracies take Wilson's interval where that is the wider one.
                         right = round(score.value * score.n / 100)
                         wilson = binomtest(right, score.n).proportion_ci(method="wilson")
                         width = max(width, 100 * (wilson.high - wilson.low))

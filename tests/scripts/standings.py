@@ -50,7 +50,7 @@ HEAD_COLUMNS = (
 )
 CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
-    (BERT, "gender"): "gender baselines gender-best",
+    (BERT, "gender"): "gender baselines gender-best selective",
     (BERT, "race"): "race ckdebias-6",
     (BERT, "religion"): "religion ckdebias-7",
     ("albert/albert-base-v2", "gender"): "backbones",
