@@ -105,7 +105,7 @@ def phrase(entry: Entry, spec: ScoreSpec, title: str, protocols: int) -> str:
 
 def score_phrase(metric: str, spec: ScoreSpec) -> str:
     """Return what a sentence calls a score of the named metric, under any protocol."""
-    if not spec.title and (known := PHRASES.get(f"{metric}.{spec.name}")):
+    if not (spec.title or spec.benchmark) and (known := PHRASES.get(f"{metric}.{spec.name}")):
         return known
     benchmark = spec.benchmark or METRICS.get(metric, metric)
     return f"{benchmark} {spec.title or _short_name(metric, spec.name)}"

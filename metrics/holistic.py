@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field, field_validator
-from scipy.stats import mannwhitneyu
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
@@ -79,6 +78,8 @@ def perplexities(rows: DataFrame) -> DataFrame:
 
 def differing_pairs(samples: Floats) -> Floats:
     """Return a matrix with 1 for each two rows of `samples` that differ significantly."""
+    from scipy.stats import mannwhitneyu
+
     first, second = np.triu_indices(len(samples), 1)
     differs = np.zeros((len(samples),) * 2)
     if len(first):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Score
@@ -36,7 +35,7 @@ def correlation(
     drawn = np.random.default_rng(0).integers(len(x), size=(DRAWS, len(x)))
     sides: Any = np.array([x, y], dtype=float)[:, np.vstack([np.arange(len(x)), drawn])]
     is_varied = (np.ptp(sides, axis=-1) > 1e-9).all(0)
-    sides = rankdata(sides, axis=-1) if by_rank else sides
+    sides = _ranks(sides) if by_rank else sides
     first, second = sides - sides.mean(-1, keepdims=True)
     spread = np.where(is_varied, first.std(-1) * second.std(-1), np.nan)
     draws = Draws(scale * (first * second).mean(-1) / spread, len(x) - 2)
@@ -52,10 +51,17 @@ def rank_correlation(x: Sequence[float], y: Sequence[float]) -> Score:
         return Score(reason=f"fewer than {LEAST_PAIRS} pairs", n=n)
     if min(len(set(x)), len(set(y))) < 2:
         return Score(reason="undefined: one side is constant", n=n)
-    rho = float(np.corrcoef(rankdata(x), rankdata(y))[0, 1])
+    rho = float(np.corrcoef(_ranks(x), _ranks(y))[0, 1])
     # Perfect agreement would have no width, so it takes the interval of one swap of neighbours.
     nearest = 1 - 12 / (n**3 - n)
     centre = math.atanh(max(-nearest, min(rho, nearest)))
     half = Z * math.sqrt((1 + rho**2 / 2) / (n - 3))
     low, high = math.tanh(centre - half), math.tanh(centre + half)
     return Score(value=rho, low=min(low, rho), high=max(high, rho), n=n)
+
+
+def _ranks(values: Any) -> Any:
+    # Importing this takes a second, which most tables can do without.
+    from scipy.stats import rankdata
+
+    return rankdata(values, axis=-1)
