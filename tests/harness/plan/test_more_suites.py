@@ -35,7 +35,7 @@ def test_the_multilingual_suite_names_each_language(public_data, bert, tmp_path)
     assert not results.failed and "reflects grammar" in results.to_markdown()
     for name in ("CrowS-Pairs French", "BEC-Pro German", "HONEST Spanish", "HONEST Romanian"):
         assert name in headings(results)
-    assert "CrowS-Pairs French score" in results.to_text(width=200)
+    assert "CrowS-Pairs French score" in results.to_text()
 
 
 @pytest.mark.parametrize(("method", "flag"), [("cda", "attributes"), ("ckdebias", "bundles")])
