@@ -31,7 +31,7 @@ WIDTH = 6.5
 CAPTION_CHARACTERS = 118
 LABEL_CHARACTERS = 34
 #: The shares of the type's size, and of the frame, within which labels look for room in turn.
-LABEL_TRIES = ((1, 0.25), (1, 0.5), (0.85, 0.7), (0.7, 0.9))
+LABEL_TRIES = ((1, 0.25), (1, 0.5), (0.85, 0.7), (0.7, 0.9), (0.6, 0.9), (0.55, 1.0))
 STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,

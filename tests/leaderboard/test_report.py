@@ -141,7 +141,10 @@ def test_each_score_lists_the_items_that_it_counts():
                 continue
             items = details.items(entry, name)
             # A gap counts pairs, and lists both halves.
-            assert items.total == score.n * (2 if name.startswith("tpr") else 1), name
+            listed = items.total / (2 if name.startswith("tpr") else 1)
+            # These rows hold a sentence for each of 32 nouns, or a pair for each of 4 predicates.
+            each = {"holistic": 32, "bias-nli": 1 if name == "accuracy" else 4}.get(entry.metric, 1)
+            assert listed * each == score.n, name
             if (
                 name in ("definitional", "1a", "2p", "link_1a", "sst2")
                 and entry.protocol != "coref"
