@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from bias_bench.core.draws import Draws
 from bias_bench.leaderboard.controls import CONTROL, control_label
 from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.known_tests import known_tests, outcome_key
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record, by_seed
 from bias_bench.leaderboard.significance import LEVEL, Change, Sample, change_between, sample_of
@@ -144,6 +145,11 @@ class Comparer:
 
     def _compared(self, first: Sequence[Record], second: Sequence[Record]) -> Comparison:
         first, second = by_seed(first), by_seed(second)
+        if known := known_tests().get(outcome_key(first, second)):
+            return Comparison(first, second, known[0], shared_items=known[1])
+        return self._tested(first, second)
+
+    def _tested(self, first: Sequence[Record], second: Sequence[Record]) -> Comparison:
         a, b, shared_items = self._kept(first), self._kept(second), None
         if a and b and not a[0] == b[0] != "":
             # Only the items that all of them scored come in pairs.

@@ -21,6 +21,7 @@ from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
 CPU_TRAINING_TOKENS = 256
+CPU_UNPADDED_TOKENS = 384
 CPU_TOKENS = 1024
 GPU_TOKENS = 16384
 #: What is in force while the model runs on some inputs, of which the given positions are read.
@@ -82,6 +83,8 @@ class Backbone:
         source: The files and options with which the model was loaded.
         reads_answers: Whether the positions that are read are those that predict the answer to a
             prompt, and not those of plain text. Steering acts on them alone.
+        skips_padding: Whether `around` keeps padding out of the linear layers in training, so that
+            larger batches pay on a CPU.
     """
 
     model: PreTrainedModel
@@ -92,6 +95,7 @@ class Backbone:
     traits: Traits = field(default=Traits(), kw_only=True)
     source: Checkpoint | None = field(default=None, kw_only=True)
     reads_answers: bool = field(default=False, kw_only=True)
+    skips_padding: bool = field(default=False, kw_only=True)
 
     @property
     def is_seq2seq(self) -> bool:
@@ -106,9 +110,8 @@ class Backbone:
     @property
     def training_tokens(self) -> int:
         """Return the most tokens that a padded batch should hold when gradients are kept."""
-        return current_context().budget(
-            CPU_TRAINING_TOKENS if self.device.type == "cpu" else GPU_TOKENS
-        )
+        on_cpu = CPU_UNPADDED_TOKENS if self.skips_padding else CPU_TRAINING_TOKENS
+        return current_context().budget(on_cpu if self.device.type == "cpu" else GPU_TOKENS)
 
     @property
     def scoring_tokens(self) -> int:

@@ -167,7 +167,9 @@ class _Batch:
         self.key = (*inputs,), (*map(segments_of, inputs),), (*map(tuple, positions),)
         self.known = self.memory.states.get(self.key) if self.memory else None
 
-        sources = _sources(inputs, backbone.tokens.causal).to(backbone.device)
+        # Under dropout, equal prefixes have different states.
+        shares_prefixes = backbone.tokens.causal and not backbone.model.training
+        sources = _sources(inputs, shares_prefixes).to(backbone.device)
         self.distinct = sources.flatten().unique(return_inverse=True)
         wanted = positions if any(positions) else [range(len(ids)) for ids in inputs]
         read = [

@@ -52,6 +52,17 @@ def test_table_of_1000_cells(benchmark, report, tmp_path):
     report(seconds=benchmark.stats["median"], first_call=first)
 
 
+def test_first_table_of_our_records(benchmark, report, tmp_path, monkeypatch):
+    caches = (tmp_path / str(number) for number in range(3))
+
+    def with_an_empty_cache():
+        monkeypatch.setenv("BIAS_BENCH_CACHE", str(next(caches)))
+        return command("table", "--out", MEASURED)
+
+    assert "†" in benchmark.pedantic(with_an_empty_cache, rounds=3)
+    report(seconds=benchmark.stats["median"])
+
+
 def test_opening_our_report(benchmark, report, public_data, tmp_path):
     path = bias_bench.report(tmp_path / "report.html", out=MEASURED)
     with sync_playwright() as driver:

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import first_table
 import pytest
 from scipy.stats import binomtest
 
+import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
+from bias_bench.leaderboard.known_tests import known_tests
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
 from bias_bench.metrics.scoring import score_rows
@@ -60,6 +63,34 @@ def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measu
                     assert 0.75 * (score.high - score.low) - 1e-9 < width < 1.25 * widest + 1e-9, (
                         spec.name
                     )
+
+
+def test_the_shipped_paired_tests_are_those_that_the_rows_give():
+    shipped, worked_out = known_tests(), first_table.outcomes()
+    assert shipped.keys() == worked_out.keys(), "run `make docs`"
+    for key, (change, shared_items) in worked_out.items():
+        values = [value or 0 for value in (*shipped[key][0], shipped[key][1])]
+        expected = [value or 0 for value in (*change, shared_items)]
+        assert values == pytest.approx(expected, rel=1e-6, abs=1e-9)
+
+
+def test_a_shipped_test_does_not_serve_a_cell_with_other_rows(tmp_path):
+    def probes_of(method):
+        rows = (e for e in STORE.entries() if (e.metric, e.suite) == ("probes", "gender"))
+        return next(e for e in rows if e.row.label == method and "bert-base-unc" in e.row.model)
+
+    base, leace, store = probes_of("base"), probes_of("leace"), Store(tmp_path)
+    store.create()
+    store.put_entry(base)
+
+    def p_values(entry):
+        store.put_entry(entry)
+        return {record["p"] for record in bias_bench.compare("leace", out=tmp_path).records}
+
+    # The folder has no per-item rows, so a p-value can come only from the shipped tests.
+    assert None not in p_values(leace)
+    other_rows = leace.cell.model_copy(update={"rows": "0" * 64})
+    assert p_values(leace.model_copy(update={"cell": other_rows})) == {None}
 
 
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):

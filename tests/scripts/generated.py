@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import first_table
 import further_standings
 
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
+from bias_bench.leaderboard.known_tests import PATH, known_tests, write_known_tests
 from bias_bench.registry import Registry
 
 import pictures
@@ -112,6 +114,8 @@ PAGES = {
 }
 
 if __name__ == "__main__":
+    write_known_tests(first_table.outcomes(), first_table.MEASURED / PATH.name)
+    known_tests.cache_clear()
     for name, write in PAGES.items():
         (ROOT / name).write_text(write(), encoding="utf-8")
     pictures.report(ROOT / "docs/report.png")

@@ -11,8 +11,11 @@ from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.methods.ckdebias.untouched import recording, states_of
+from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.training.loop import batches
 from bias_bench.models.training.lora import reference_model
+from bias_bench.models.training.unpadded import without_padding
 from bias_bench.suites.bundles import Bundle
 
 
@@ -35,10 +38,16 @@ class Objective:
     def __init__(
         self, backbone: Backbone, bundles: list[Bundle], options: CKOptions, rng: random.Random
     ) -> None:
-        self.tuned = backbone
-        self.untouched = reference_model(backbone, options)
+        untouched = reference_model(backbone, options)
+        self.cache = StateCache()
+        # In lower precision, L_Re must compare two passes that both round in that way.
+        in_fp32 = options.mixed_precision == "no"
+        searching = recording(untouched, self.cache) if in_fp32 else untouched
+        # Other rounding could change how the bundles are divided, so this takes no shortcut.
+        self.knowledge = prepare(searching, bundles, options, rng)
+        self.tuned = without_padding(backbone, options)
+        self.untouched = without_padding(untouched, options)
         self.options = options
-        self.knowledge = prepare(self.untouched, bundles, options, rng)
         self.aligned = batches(self.knowledge.aligned, options.batch, rng)
         self.biased = batches(self.knowledge.biased, options.batch, rng)
         self.steps = options.total_steps(
@@ -85,5 +94,5 @@ class Objective:
         inputs = [member.ids for member in members]
         passes = self.tuned.run(inputs, [member.positions for member in members])
         logits = torch.cat([output.logits for output in passes]).unflatten(0, (len(prompts), -1))
-        untouched = [output.states for output in self.untouched.run(inputs)]
+        untouched = states_of(self.untouched, inputs, self.cache)
         return Batch([output.states for output in passes], untouched, logits)

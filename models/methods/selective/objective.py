@@ -1,6 +1,7 @@
 """The loss of a step of `selective`: L = L_even + alike · L_alike + keep · L_keep."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -14,12 +15,15 @@ from bias_bench.models.methods.selective.losses import (
     odds_error,
 )
 from bias_bench.models.methods.selective.options import SelectiveOptions
-from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.tokens import Ids, Tokens
 from bias_bench.models.training.lora import reference_model
+from bias_bench.models.training.unpadded import without_padding
+
+#: An input, and the positions at which its hidden words are guessed.
+Ask = tuple[Ids, Sequence[int]]
 
 
-def encoded(tokens: Tokens, cloze: Cloze) -> tuple[Ids, Sequence[int]]:
+def encoded(tokens: Tokens, cloze: Cloze) -> Ask:
     """Return a cloze's input, and the positions at which its hidden words are guessed."""
     if not tokens.causal:
         return tokens.mask(cloze.text, cloze.spans)[:2]
@@ -33,31 +37,37 @@ class Objective:
     """The loss, which draws its next step on each call."""
 
     def __init__(self, backbone: Backbone, contexts: Contexts, options: SelectiveOptions) -> None:
-        self.tuned, self.untouched = backbone, reference_model(backbone, options)
+        self.tuned = without_padding(backbone, options)
+        self.untouched = without_padding(reference_model(backbone, options), options)
         self.contexts, self.options = contexts, options
         self.counterparts = Counterparts.of(contexts.groups.rows, backbone.tokens, backbone.device)
         self.words = 0
 
     def __call__(self) -> Iterator[Tensor]:
-        step = self.contexts.step(self.options.batch)
-        if even := self._log_probs([[cloze] for cloze in step.even]):
+        options, step = self.options, self.contexts.step(self.options.batch)
+        kinds = [
+            [[cloze] for cloze in step.even],
+            step.alike if options.alike else [],
+            *([[cloze] for cloze in kept if options.keep] for kept in (step.stated, step.plain)),
+        ]
+        even, alike, *kept = self._log_probs(list(map(self._usable, kinds)))
+        terms = []
+        if even:
             log_p, untouched = (side[:, 0] for side in even)
-            yield self._distance(log_p, self.counterparts.evened(untouched))
-        if self.options.alike and (alike := self._log_probs(step.alike)):
-            yield self.options.alike * loss_alike(*alike, self.counterparts).mean()
-        for clozes in (step.stated, step.plain) if self.options.keep else ():
-            if kept := self._log_probs([[cloze] for cloze in clozes]):
-                yield self.options.keep * self._distance(*(side[:, 0] for side in kept))
+            terms.append(self._distance(log_p, self.counterparts.evened(untouched)))
+        if alike:
+            terms.append(options.alike * loss_alike(*alike, self.counterparts).mean())
+        for kind in filter(None, kept):
+            terms.append(options.keep * self._distance(*(side[:, 0] for side in kind)))
+        if terms:
+            yield torch.stack(terms).sum()
 
     def _distance(self, log_p: Tensor, target: Tensor) -> Tensor:
         odds = self.options.odds * odds_error(log_p, target, self.counterparts)
         return (divergence(log_p, target) + odds).mean()
 
-    def _log_probs(self, sentences: Sequence[Sequence[Cloze]]) -> tuple[Tensor, Tensor] | None:
-        """Run both models on sentences in one or more versions, if any has a word to guess.
-
-        Each model's log-probabilities have shape [position, version, word].
-        """
+    def _usable(self, sentences: Sequence[Sequence[Cloze]]) -> list[list[Ask]]:
+        """Encode the sentences whose versions all fit the model and have a word to guess."""
         tokens, usable = self.tuned.tokens, []
         longest = min(self.options.max_length, tokens.max_length)
         for versions in sentences:
@@ -65,18 +75,26 @@ class Objective:
             if all(positions and len(ids) <= longest for ids, positions in asks):
                 usable.append(asks)
                 self.words += sum(len(cloze.text.split()) for cloze in versions)
-        if not usable:
-            return None
-        inputs, positions = zip(*(ask for asks in usable for ask in asks), strict=True)
+        return usable
 
-        def run(model: Backbone) -> Tensor:
-            logits, count = (
-                [output.logits for output in model.run(inputs, positions)],
-                len(usable[0]),
-            )
-            by_version = [torch.cat(logits[version::count]) for version in range(count)]
-            return torch.stack(by_version, 1).log_softmax(-1)
+    def _log_probs(self, kinds: list[list[list[Ask]]]) -> list[tuple[Tensor, Tensor] | None]:
+        """Run both models once on all kinds of sentence, and divide the results by kind.
 
-        with torch.no_grad(), faster_products(self.untouched.model):
+        Each model's log-probabilities have shape [position, version, word].
+        """
+        asks = [ask for kind in kinds for versions in kind for ask in versions]
+        inputs, positions = [ids for ids, _ in asks], [places for _, places in asks]
+
+        def run(model: Backbone) -> list[list[Tensor]]:
+            logits = (output.logits for output in model.run(inputs, positions))
+            return [
+                [torch.stack(list(islice(logits, len(versions))), 1) for versions in kind]
+                for kind in kinds
+            ]
+
+        with torch.no_grad():
             untouched = run(self.untouched)
-        return run(self.tuned), untouched
+        return [
+            (torch.cat(tuned).log_softmax(-1), torch.cat(before).log_softmax(-1)) if tuned else None
+            for tuned, before in zip(run(self.tuned), untouched, strict=True)
+        ]

@@ -269,7 +269,7 @@ def test_a_bundle_too_long_for_the_model_is_left_out_and_counted(bert):
 def test_the_parts_of_a_step_add_up_to_the_papers_loss(
     bert, backbone, monkeypatch, budget, standardise
 ):
-    monkeypatch.setattr(backbone_module, "CPU_TRAINING_TOKENS", budget)
+    monkeypatch.setattr(backbone_module, "CPU_UNPADDED_TOKENS", budget)
     options = CKOptions(batch=99, alpha=0.6, standardise=standardise, **{"lambda": 0.2})
     tuned = load(bert)
     objective = CKDebias(options, "gender").objective(tuned, small_bundles(), random.Random(0))
@@ -298,3 +298,21 @@ def test_the_parts_of_a_step_add_up_to_the_papers_loss(
     l_re = np.mean((new - old) ** 2 * (0.14 / variance if standardise else 1))
     expected = 0.4 * l_c + 0.6 * np.mean(list(map(d2, known.biased))) + 0.2 * l_re
     assert sum(part.item() for part in objective()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_training_does_not_run_the_untouched_model_again_on_the_biased_prompts(bert, monkeypatch):
+    method = CKDebias(CKOptions(batch=99), "gender")
+    objective = method.objective(load(bert), small_bundles(), random.Random(0))
+    read, run = set(), backbone_module.Backbone.run
+
+    def noting(model, inputs, positions=None):
+        read.update(inputs if model is objective.untouched else ())
+        return run(model, inputs, positions)
+
+    monkeypatch.setattr(backbone_module.Backbone, "run", noting)
+    list(objective())
+    aligned, biased = (
+        {member.ids for prompt in prompts for member in prompt.members}
+        for prompts in (objective.knowledge.aligned, objective.knowledge.biased)
+    )
+    assert read and read <= aligned and biased and not read & biased

@@ -17,6 +17,8 @@ from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import apply_saved
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.runtime import fast_scoring as shortcuts
+from bias_bench.models.training.options import TrainingOptions
+from bias_bench.models.training.unpadded import without_padding
 from bias_bench.suites.sources import Data
 
 import plain
@@ -201,3 +203,28 @@ def test_batches_hold_each_input_once_within_the_budget(lengths, budget):
         len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= budget
         for batch in batches
     )
+
+
+@pytest.mark.parametrize("dropout", [False, True])
+def test_training_without_padding_gives_the_same_gradients_with_less_work(
+    folder, dropout, monkeypatch
+):
+    # Dropout's masks follow the shape of a batch, so both ways must have the same batches.
+    monkeypatch.setattr("bias_bench.models.backbone.CPU_UNPADDED_TOKENS", 256)
+    backbone = load(folder)
+    unpadded = without_padding(backbone, TrainingOptions())
+    backbone.model.train(dropout)
+    texts = ["The nurse said that she was late. " * 2, "The nurse said no.", "The nurse", "No."]
+
+    def gradients(model):
+        torch.manual_seed(0)
+        model.model.zero_grad()
+        with FlopCounterMode(display=False) as counter:
+            passes = model.run(texts, [[1]] * len(texts))
+            sum(p.states.sin().sum() + p.logits.logsumexp(-1).sum() for p in passes).backward()
+        grads = [p.grad.flatten() for p in model.model.parameters() if p.grad is not None]
+        return torch.cat(grads), counter.get_total_flops()
+
+    (expected, all_work), (actual, work) = gradients(backbone), gradients(unpadded)
+    assert (actual - expected).norm() < 1e-4 * expected.norm()
+    assert work < all_work

@@ -1,0 +1,28 @@
+"""Works out the paired tests that `table` needs for our records. `make docs` stores them."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import bias_bench
+from bias_bench.leaderboard.comparer import Comparer
+from bias_bench.leaderboard.known_tests import outcome_key
+
+MEASURED = Path(__file__).parents[2] / "leaderboard" / "measured"
+
+
+def outcomes():
+    """Print the table with no test known, and note the outcome of each that it asks for."""
+    noted, tested = {}, Comparer._tested
+
+    def noting(comparer, first, second):
+        comparison = tested(comparer, first, second)
+        if comparison.found:
+            noted[outcome_key(first, second)] = comparison.found, comparison.shared_items
+        return comparison
+
+    with (
+        patch("bias_bench.leaderboard.comparer.known_tests", dict),
+        patch.object(Comparer, "_tested", noting),
+    ):
+        bias_bench.table(MEASURED).to_text()
+    return noted
