@@ -63,13 +63,18 @@ class CKDebias(Method):
             )
         return bundles
 
+    def check_model(self, backbone: Backbone) -> None:
+        from bias_bench.models.inference.layers import require_trainable
+
+        require_trainable(backbone, self.options.frozen, self.name)
+
     def objective(self, backbone: Backbone, bundles: list[Bundle], rng: random.Random) -> Objective:
         from bias_bench.models.methods.ckdebias.objective import Objective
 
         return Objective(backbone, bundles, self.options, rng)
 
     def fit(self, backbone: Backbone, corpus: list[Bundle], seed: int) -> FitReport:
-        from bias_bench.models.training.loop import train
+        from bias_bench.models.training.loop import Schedule, prepare, train
         from bias_bench.models.training.resume import Attributes, Resumable
 
         options, tokens = self.options, backbone.tokens
@@ -77,7 +82,9 @@ class CKDebias(Method):
         aligned, biased = len(objective.knowledge.aligned), len(objective.knowledge.biased)
         steps, title = objective.steps, f"Training {self.name}, seed {seed}"
         resumable = Resumable(objective.next_texts, [Attributes(objective, "words")])
-        losses = train(backbone, objective, steps, options, title, resumable=resumable)
+        schedule = Schedule((), options, options.frozen)
+        training = prepare(backbone, schedule)[0] if options.frozen else options
+        losses = train(backbone, objective, steps, training, title, resumable=resumable)
 
         sentences = sum(len(bundle.sentences) for bundle in bundles)
         notes = [f"{steps} steps on {_described(bundles, sentences)}"]
@@ -97,7 +104,8 @@ class CKDebias(Method):
         from bias_bench.models.training.loop import Schedule
 
         *_, objective = self._prepared(backbone, corpus, seed)
-        return Schedule([objective.next_texts() for _ in range(objective.steps)], self.options)
+        texts = [objective.next_texts() for _ in range(objective.steps)]
+        return Schedule(texts, self.options, self.options.frozen)
 
     def _prepared(
         self, backbone: Backbone, corpus: list[Bundle], seed: int
@@ -105,7 +113,9 @@ class CKDebias(Method):
         """Return the bundles that this seed draws, how many it drew from, and the loss on them."""
         options, tokens = self.options, backbone.tokens
         bundles = [
-            corpu for corpu in corpus if not tokens.too_long(*map(tokens.encode, corpu.sentences))
+            bundle
+            for bundle in corpus
+            if not tokens.too_long(*map(tokens.encode, bundle.sentences))
         ]
         if len(bundles) <= options.k:
             raise BiasBenchError(f"only {len(bundles)} bundles are short enough for this model")

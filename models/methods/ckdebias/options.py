@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from bias_bench.core.options import at_default
 from bias_bench.models.training.options import TrainingOptions
 
 QUICK_STEPS = 60
@@ -38,6 +39,9 @@ class CKOptions(TrainingOptions, frozen=True):
     )
     bundles: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
         1200, description="the most bundles to train on, drawn by the seed, or all"
+    )
+    frozen: int = Field(
+        0, ge=0, description="lower layers to freeze, counting embeddings", exclude_if=at_default(0)
     )
     max_words: int = Field(16, ge=4, description="the longest sentence of the authors' corpora")
     ablation: Ablation = Field(

@@ -316,3 +316,16 @@ def test_training_does_not_run_the_untouched_model_again_on_the_biased_prompts(b
         for prompts in (objective.knowledge.aligned, objective.knowledge.biased)
     )
     assert read and read <= aligned and biased and not read & biased
+
+
+@pytest.mark.parametrize("method", [CKDebias, CKDebiasKeep])
+def test_frozen_layers_stay_as_they_are_in_the_fit_and_in_its_control(bert, backbone, method):
+    tuned, _ = fitted(bert, method, frozen=2)
+    before = backbone.model.state_dict()
+    moved = [k for k, v in tuned.model.state_dict().items() if not torch.equal(v, before[k])]
+    assert any("layer.1." in name for name in moved)
+    assert not any("layer.0." in name or "embeddings" in name for name in moved)
+    frozen = method(method.Options(frozen=2, steps=1), "gender")
+    assert frozen.training_schedule(backbone, small_bundles(), 0).frozen == 2
+    with pytest.raises(BiasBenchError, match="leaves no layer to train"):
+        method(method.Options(frozen=3), "gender").check_model(backbone)
