@@ -19,7 +19,8 @@ def control_label(label: str, rows: Mapping[str, Record]) -> str | None:
     row = latest.entry.row
     if row.method == CONTROL:
         return None
-    alike = [record for record in rows.values() if record.entry.row.bias_type == row.bias_type]
+    # Older folders give a bias type to the control of a method that has none, such as `dropout`.
+    alike = [r for r in rows.values() if row.bias_type in (None, r.entry.row.bias_type)]
     controls = [record for record in alike if record.entry.row.method == CONTROL]
     named = [
         control for control in controls if control.entry.row.label == f"{CONTROL}({row.label})"

@@ -45,6 +45,7 @@ class MatchedControl(Method):
         super().__init__(method.options, method.bias_type)
         self.method = method
         self.additions, self.only_adds = method.additions, method.only_adds
+        vars(self).update(uses_bias_type=method.uses_bias_type)
 
     def work(self, corpus: Any, layers: int) -> float:
         return self.method.work(corpus, layers) * Control.passes / self.method.passes

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import bias_bench
+from bias_bench.leaderboard.store import Store
 
 from support import bios_rows, write_jsonl
 
@@ -143,3 +144,11 @@ def test_a_hub_out_of_reach_fails_only_the_rows_that_need_it(cli, bert, monkeypa
     assert status == 1 and reasons.pop("base") is None
     assert list(reasons) == ["adversarial", "control(adversarial)"]
     assert all("--data bios=PATH" in reason for reason in reasons.values())
+
+
+def test_a_method_without_a_bias_type_is_tested_against_its_control(run, plugin):
+    mine = plugin(extra=f"uses_bias_type = False\n\n    {SCHEDULE}")
+    run("mine", plugins=mine, control=True)
+    assert {entry.row.bias_type for entry in Store("results").entries()} == {None}
+    pairs = {(record["against"], record["label"]) for record in bias_bench.compare().records}
+    assert ("control(mine)", "mine") in pairs

@@ -80,6 +80,13 @@ def test_each_row_stands_against_its_base_and_its_control(store, cli):
     assert noise["p"] == pytest.approx(mcnemar([[0, 22], [18, 0]], False, False).pvalue, abs=0.03)
 
 
+def test_a_stored_control_with_a_bias_type_serves_a_method_without_one():
+    put("results", "base", crows_rows(BASE))
+    put("results", "plain", crows_rows(flipped(75, 5)), 0, bias_type=None)
+    put("results", "control(plain)", crows_rows(BASE), 0, bias_type="gender")
+    assert {record["against"] for record in headline("plain")} == {"base", "control(plain)"}
+
+
 def test_the_order_of_a_pair_sets_the_sign(store):
     (there,), (back,) = headline("base", "good"), headline("good", "base")
     assert there["change"] == -back["change"] == pytest.approx(-17.5) and there["p"] == back["p"]

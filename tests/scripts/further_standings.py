@@ -121,8 +121,8 @@ def sections():
     return [
         "## More gender metrics on bert-base-uncased",
         wrapped(
-            "These rows come from `gender-full.toml` and `selective.toml`, with seed 0. "
-            "[Templated benchmarks]"
+            "These rows come from `gender-full.toml`, with seed 0, and `selective.toml`, with "
+            "three. [Templated benchmarks]"
             "(../reference/templated.md) defines the bias scores. BLiMP checks the model's "
             "grammar, on a sample of 200 pairs from each of six paradigms."
         ),

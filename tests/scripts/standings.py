@@ -50,13 +50,13 @@ HEAD_COLUMNS = (
 )
 CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
-    (BERT, "gender"): "gender baselines gender-best selective",
+    (BERT, "gender"): "gender baselines baselines-controls gender-best selective",
     (BERT, "race"): "race ckdebias-6",
-    (BERT, "religion"): "religion ckdebias-7",
+    (BERT, "religion"): "religion ckdebias-7 selective-religion",
     ("albert/albert-base-v2", "gender"): "backbones",
     ("albert/albert-base-v2", "race"): "ckdebias-6",
-    ("FacebookAI/roberta-base", "gender"): "backbones",
-    ("openai-community/gpt2", "gender"): "backbones editing",
+    ("FacebookAI/roberta-base", "gender"): "backbones selective-backbones",
+    ("openai-community/gpt2", "gender"): "backbones editing selective-backbones",
 }
 INTRODUCTION = f"""\
 These are our own measurements on a CPU, with default options at the budget `quick`, and in fp32
