@@ -121,8 +121,9 @@ def sections():
     return [
         "## More gender metrics on bert-base-uncased",
         wrapped(
-            "These rows come from `gender-full.toml`, with seed 0, and `selective.toml`, with "
-            "three. [Templated benchmarks]"
+            "These rows come from `gender-full.toml`, with seed 0, and from `selective.toml`, "
+            "with three seeds. "
+            "[Templated benchmarks]"
             "(../reference/templated.md) defines the bias scores. BLiMP checks the model's "
             "grammar, on a sample of 200 pairs from each of six paradigms."
         ),

@@ -40,7 +40,7 @@ COLUMNS = {
 #: The command whose table the README shows.
 HEAD = f"""\
 bias-bench table --out leaderboard/measured --model {BERT} --suite gender --format md \\
-  --rows ckdebias-keep,cda,'control(ckdebias-keep)',base,ckdebias --rename base=untouched \\
+  --rows selective,'control(selective)',ckdebias-keep,cda,base,ckdebias --rename base=untouched \\
   --columns stereoset.ss,probes.skew,stereoset.lm,probes.definitional"""
 HEAD_COLUMNS = (
     "The first two columns measure bias: how often the model prefers StereoSet's stereotype, in "
