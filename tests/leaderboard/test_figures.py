@@ -66,7 +66,7 @@ def test_every_point_has_a_label_that_no_label_or_leader_line_crosses(all_rows):
 
 
 def test_a_front_of_one_point_is_not_in_the_legend():
-    _, axes = drawn("tradeoff", "roberta-base")
+    _, axes = drawn("tradeoff", "albert-base-v2")
     entries = [text.get_text() for text in axes.get_legend().texts]
     assert entries == ["untouched", "damaged or failed to learn"]
 
