@@ -1,13 +1,12 @@
 """Works out the paired tests that `table` needs for our records. `make docs` stores them."""
 
-from pathlib import Path
 from unittest.mock import patch
 
 import bias_bench
 from bias_bench.leaderboard.comparer import Comparer
 from bias_bench.leaderboard.known_tests import outcome_key
 
-MEASURED = Path(__file__).parents[2] / "leaderboard" / "measured"
+from stored import MEASURED
 
 
 def outcomes():

@@ -12,6 +12,7 @@ from bias_bench.registry import Registry
 
 import pictures
 import standings
+from stored import MEASURED
 
 ROOT = Path(__file__).parents[2]
 GENERATED = "<!-- Written by `make docs`. -->"
@@ -114,7 +115,7 @@ PAGES = {
 }
 
 if __name__ == "__main__":
-    write_known_tests(first_table.outcomes(), first_table.MEASURED / PATH.name)
+    write_known_tests(first_table.outcomes(), MEASURED / PATH.name)
     known_tests.cache_clear()
     for name, write in PAGES.items():
         (ROOT / name).write_text(write(), encoding="utf-8")
