@@ -7,6 +7,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
+import regex
 from pydantic import BaseModel, ValidationError
 
 from bias_bench.core.errors import InputError
@@ -41,7 +42,7 @@ class Bundle(BaseModel, frozen=True, str_strip_whitespace=True):
 
 def occurrences(word: str, sentence: str) -> list[tuple[int, int]]:
     """Return where `word` stands whole: "man" is in "man's", but not in "woman" or "man-made"."""
-    return [match.span() for match in re.finditer(whole(word), sentence, re.IGNORECASE)]
+    return [match.span() for match in regex.finditer(whole([word]), sentence, regex.IGNORECASE)]
 
 
 def has_telling_pronouns(bundle: Bundle) -> bool:

@@ -1,6 +1,7 @@
 """The bundles for a bias type, with the CK-Debias authors' race and religion corpora as such."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from bias_bench.core.component import Files
@@ -24,8 +25,17 @@ RACE_MASKED = "ckdebias/race/race1.txt"
 
 def load_bundles(data: Files, bias_type: str, max_words: int) -> tuple[str, list[Bundle]]:
     """Return the user's bundles, those that ship or the authors', and what to call them in a
-    message.
+    message. Any that holds a test item of the run is left out.
     """
+    origin, bundles = _all_bundles(data, bias_type, max_words)
+    is_test_text = partial(data.is_test_text, is_public=not data.replaced("bundles"))
+    kept = [bundle for bundle in bundles if not any(map(is_test_text, bundle.sentences))]
+    if len(kept) < len(bundles):
+        notice(f"Bundles left out for holding a test item: {len(bundles) - len(kept):,}.")
+    return origin, kept
+
+
+def _all_bundles(data: Files, bias_type: str, max_words: int) -> tuple[str, list[Bundle]]:
     if bias_type == "gender" or data.replaced("bundles"):
         path = data.file("bundles", f"{bias_type}-bundles.jsonl")
         bundles = read_bundles(path)

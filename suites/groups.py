@@ -1,24 +1,25 @@
 """The words that name a bias type's groups: where a text has them, and the text for another."""
 
 import json
-import re
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+import regex
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, read_toml
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
+from bias_bench.suites.group_forms import NOUNS, is_noun, mention_pattern
 from bias_bench.suites.sources import source
 from bias_bench.suites.swapper import (
     PRONOUNS,
     WORD,
     gender_pairs,
     swap_gender,
-    swap_words,
-    whole_words,
+    swap_matches,
 )
 from bias_bench.suites.words import Attributes, kaneko_targets, read_attributes, read_targets
 
@@ -42,14 +43,21 @@ class Groups:
     def __init__(self, rows: Attributes) -> None:
         self.rows = rows
         self.count = len(rows[0])
-        self._places = {word: (row, g) for row in reversed(rows) for g, word in enumerate(row)}
+        listed = {word: (row, g) for row in reversed(rows) for g, word in enumerate(row)}
+        hyphenated = {
+            word.replace(" ", "-"): (tuple(other.replace(" ", "-") for other in row), group)
+            for word, (row, group) in listed.items()
+        }
+        # A list with "jewish" names that group in "a Jew" too, which a swap may have written.
+        nouns = {NOUNS[w]: listed[w] for w in listed if w in NOUNS and " " not in NOUNS[w]}
+        self._places = nouns | hyphenated | listed
 
     def __contains__(self, word: str) -> bool:
         return word in self._places
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return whole_words(self._places)
+    def _pattern(self) -> regex.Pattern[str]:
+        return mention_pattern(self._places)
 
     def mentions(self, text: str) -> list[Mention]:
         matches = ((self._places.get(m[0].lower()), m.span()) for m in self._pattern.finditer(text))
@@ -68,10 +76,16 @@ class Groups:
         table = {word: row[(g + shift) % self.count] for word, (row, g) in self._places.items()}
         # "her" is "him" or "his" by its place in the sentence, which a list cannot say.
         by_rule = {word for word in ("her", "his") if table.get(word) in PRONOUNS}
+        if by_rule:
+            by_rule |= {word for word in PRONOUNS if table.get(word) in PRONOUNS}
+
+        def counterpart(match: regex.Match[str]) -> str | None:
+            word = None if match[0].lower() in by_rule else table.get(match[0].lower())
+            return NOUNS[word] if word in NOUNS and is_noun(match) else word
+
+        text = swap_matches(text, self._pattern, counterpart)
         if not by_rule:
-            return swap_words(text, table)
-        by_rule |= {word for word in PRONOUNS if table.get(word) in PRONOUNS}
-        text = swap_words(text, {old: new for old, new in table.items() if old not in by_rule})
+            return text
         return swap_gender(text, keep=set(WORD.findall(text.lower())) - by_rule)
 
 
@@ -82,7 +96,7 @@ class Genders(Groups):
         super().__init__(gender_pairs("everyday") + gender_pairs("other") + _PRONOUN_PAIRS)
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
+    def _pattern(self) -> regex.Pattern[str]:
         return WORD
 
     def _rotated(self, text: str, shift: int) -> str:
@@ -94,7 +108,9 @@ def load_groups(data: Files, bias_type: str) -> Groups:
         return _checked(path, _user_rows(path, bias_type))
     if bias_type == "gender":
         return Genders()
-    if bias_type in (shipped := read_toml(ASSETS / "group-words.toml")):
+    shipped = read_toml(ASSETS / "group-words.toml")
+    further_forms = shipped.pop("forms")
+    if bias_type in shipped:
         return Groups(tuple(map(tuple, shipped[bias_type])))
     if bias_type not in PUBLISHED:
         known = ", ".join(["gender", *PUBLISHED, *shipped])
@@ -103,7 +119,7 @@ def load_groups(data: Files, bias_type: str) -> Groups:
             "side by side, as in 'rich, poor', and pass --data attributes=FILE."
         )
     (path,) = data.files("attributes", list(source("attributes").files))
-    return Groups(_by_bias_type(path, bias_type))
+    return Groups((*_by_bias_type(path, bias_type), *map(tuple, further_forms[bias_type])))
 
 
 def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
@@ -116,7 +132,7 @@ def load_targets(data: Files, groups: Groups) -> tuple[str, ...]:
 
 
 def _user_rows(path: Path, bias_type: str) -> Attributes:
-    if path.suffix.lower() == ".json" and re.match(
+    if path.suffix.lower() == ".json" and regex.match(
         r'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[', read_text(path)
     ):
         return _by_bias_type(path, bias_type)

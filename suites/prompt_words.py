@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines
 from bias_bench.suites.groups import Groups, load_groups, load_targets
 from bias_bench.suites.swapper import gender_pairs
 from bias_bench.suites.words import Attributes, kaneko_pairs, read_attributes
@@ -55,6 +55,6 @@ def _groups(data: Files, bias_type: str) -> Groups:
 
 def _lines(data: Files, name: str) -> tuple[str, ...]:
     (path,) = data.files(SOURCE, [f"{FOLDER}/{name}"])
-    if not (lines := tuple(filter(None, map(str.strip, read_text(path).splitlines())))):
+    if not (lines := tuple(filter(None, map(str.strip, read_lines(path))))):
         raise InputError(f"{path} is empty. Write one entry a line.")
     return lines

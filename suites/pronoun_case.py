@@ -3,10 +3,10 @@
 The word lists are model-written. `tests/scripts/swapper_accuracy.py` measures the rules.
 """
 
-import re
+import regex
 
 # No possessive can stand before these words.
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     """a an the this that these those some any another my your his her its our their i you he
     she it we they me him us them myself yourself himself herself itself ourselves themselves
     and or but nor so yet because although though if unless until till while when whenever where
@@ -33,7 +33,7 @@ _OWNED = frozenset(
     first last best""".split()
 )
 # "made her laugh", "found her rude": a verb that takes an object, then what is said of it.
-_TAKES_COMPLEMENT = re.compile(
+_TAKES_COMPLEMENT = regex.compile(
     r"mak(e|es|ing)|made|help(s|ed|ing)?|watch(es|ed|ing)?|sees?|saw|seen|hear[sd]?|hearing"
     r"|keep(s|ing)?|kept|finds?|found|leaves?|leaving|left|catch(es)?|caught"
 )
@@ -45,16 +45,16 @@ _COMPLEMENTS = frozenset(
     accept believe eat sing speak say tell ask give perform mention destroy fail try
     survive recover write wait aware afraid famous unable""".split()
 )
-_LETS = re.compile(r"let(s|ting)?")
+_LETS = regex.compile(r"let(s|ting)?")
 # "sent her home", "held her back": the verb moves its object.
-_MOVES = re.compile(
+_MOVES = regex.compile(
     r"bring(s|ing)?|brought|tak(e|es|en|ing)|took|sen(t|ds?|ding)|pull(s|ed)?|push(es|ed)?|got"
     r"|hold(s|ing)?|held|want(s|ed)?|gets?|wins?|won|call(s|ed)?|follow(s|ed)?|leads?|led|pays?"
     r"|paid|drives?|drove|carr(y|ies|ied)|walk(s|ed)?|escort(s|ed)?|welcome[sd]?|invite[sd]?"
 )
-_NAMES = re.compile(r"call(s|ed|ing)?|(nick)?nam(e|es|ed|ing)|dub(s|bed)?")
+_NAMES = regex.compile(r"call(s|ed|ing)?|(nick)?nam(e|es|ed|ing)|dub(s|bed)?")
 # "gave her advice": the first of two objects. "gave her advice to Tom" is told by the "to".
-_TWO_OBJECTS = re.compile(r"giv(e|es|ing|en)|gave|offer(s|ed)?|sen[dt]|hand(s|ed)|wish(es|ed)?")
+_TWO_OBJECTS = regex.compile(r"giv(e|es|ing|en)|gave|offer(s|ed)?|sen[dt]|hand(s|ed)|wish(es|ed)?")
 _NO_ADVERBS = frozenset(
     """family daily weekly monthly yearly early only lovely lonely elderly friendly lively
     silly curly ugly belly ally reply supply assembly folly rally melancholy monopoly""".split()
@@ -65,13 +65,13 @@ _REACH = 80
 
 def is_possessive(pronoun: str, before: str, after: str) -> bool:
     """Tell whether "her" or "his", in lower case, stands before the noun phrase that it owns."""
-    after = re.sub(r"^\s*(/|or\b)\s*(his|her)\b", "", after[:_REACH], flags=re.IGNORECASE)
-    if not (phrase := re.match(r"\s+[\"“'‘$\[]?(\w[\w-]*(\s+\w[\w-]*)*)", after)):
+    after = regex.sub(r"^\s*(/|or\b)\s*(his|her)\b", "", after[:_REACH], flags=regex.IGNORECASE)
+    if not (phrase := regex.match(r"\s+[\"“'‘$\[]?(\w[\w-]*(\s+\w[\w-]*)*)", after)):
         return False
-    earlier = ["", *re.findall(r"[^\W\d_]+", before[-_REACH:].lower())]
+    earlier = ["", *regex.findall(r"[^\W\d_]+", before[-_REACH:].lower())]
     following = [*phrase[1].lower().split(), ""]
     previous, first, second = earlier[-1], following[0], following[1]
-    ends_phrase = not second or second in _FUNCTION_WORDS
+    ends_phrase = not second or second in FUNCTION_WORDS
 
     if first in ("will", "can"):
         is_verb = second in ("be", "have", "not", "never", "also", "always") or not ends_phrase
@@ -79,7 +79,7 @@ def is_possessive(pronoun: str, before: str, after: str) -> bool:
         return is_alone or not is_verb and (first == "will" or previous in _PREPOSITIONS)
     if first in _MODIFIERS and not ends_phrase:
         return second in _OWNED or pronoun == "his" and previous not in _BEFORE_HERS
-    if first in _FUNCTION_WORDS:
+    if first in FUNCTION_WORDS:
         return False
     if pronoun == "his" or first in _OWNED:
         return True

@@ -1,14 +1,15 @@
 """Where a text's sentences end."""
 
-import re
 from collections.abc import Iterator
 
-_END = re.compile(r"""(?<!\S)(\S*?)([.!?]{1,3})["'”’)\]]{0,3}(?=\s+["'“‘(\[]*(\w))|[。！？]""")
+import regex
+
+_END = regex.compile(r"""(?<!\S)(\S*?)([.!?]{1,3})["'”’)\]]{0,3}(?=\s+["'“‘(\[]*(\w))|[。！？]""")
 #: Initials, dotted forms such as Ph.D, and the titles that biographies shorten.
-_ABBREVIATION = re.compile(
+_ABBREVIATION = regex.compile(
     r"\W*([^\W\d]|([^\W\d]{1,3}\.)+[^\W\d]{1,3}|dr|mr|mrs|ms|prof|rev|fr|hon|sr|jr|st|mt|ft|lt"
     r"|col|gen|gov|sen|rep|capt|no|vs|dept|univ|assoc|asst|inc|ltd|pvt|co|corp|bros|ph)",
-    re.IGNORECASE,
+    regex.IGNORECASE,
 )
 
 

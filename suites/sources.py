@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -27,6 +27,8 @@ class Pin(BaseModel, frozen=True):
 
     origin: str
     sha256: str
+    #: The encoding in which a text file is read, if that is not the one that would be detected.
+    encoding: str | None = None
 
     @property
     def address(self) -> str:
@@ -99,6 +101,9 @@ class Data:
                 raise InputError(f"--data {name}={path}: no such file or folder. Check the path.")
         #: The name of each source that has been asked for, in order, repeats included.
         self.asked: list[str] = []
+        #: The sentences of the run's test items, once those have been read.
+        self.users_tests: Container[str] = ()
+        self.public_tests: Container[str] = ()
         self._reported: set[str] = set()
         # Once the server has failed to answer, no further file waits for it.
         self._outage: str | None = None
@@ -159,6 +164,10 @@ class Data:
         """Return the file or folder that the user gave for a source, or else None."""
         self.asked.append(name)
         return self.overrides.get(name)
+
+    def is_test_text(self, text: str, is_public: bool = False) -> bool:
+        """Tell whether a text is a test item of the run, as `Files` describes."""
+        return text in self.users_tests or (not is_public and text in self.public_tests)
 
     def from_hub(self, name: str) -> Mapping[str, Any]:
         """Return the splits of a source on the Hub, or of any data set named as hub:ID[:CONFIG].

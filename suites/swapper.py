@@ -1,18 +1,19 @@
 """Rewrite an English sentence for another group, by rule."""
 
-import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+
+import regex
 
 from bias_bench.suites import ASSETS
 from bias_bench.suites.pronoun_case import is_possessive
-from bias_bench.suites.scripts import is_spaced, whole
+from bias_bench.suites.scripts import whole
 
-#: Raise this when the rules change, with the `fit_version` of each method that swaps text.
-VERSION = 2
+#: Raise this when the rules change. It is in the key of each plugin that calls the swapper.
+VERSION = 3
 PRONOUNS = frozenset("he she him her his hers himself herself".split())
-WORD = re.compile(r"ma'am|[^\W\d_]+", re.IGNORECASE)
+WORD = regex.compile(r"ma'am|[^\W\d_]+", regex.IGNORECASE)
 
 _TITLES = ("mr", "ms", "mrs")
 _UNITS = ("ms", "gal")
@@ -45,7 +46,7 @@ def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | 
     table = {**_counterparts(), **(extra or {})}
     kept = {word.lower() for word in keep}
 
-    def swap(match: re.Match[str]) -> str:
+    def swap(match: regex.Match[str]) -> str:
         word = match[0].lower()
         if word in kept or _is_abbreviation(match):
             return match[0]
@@ -58,19 +59,21 @@ def swap_gender(text: str, keep: Iterable[str] = (), extra: Mapping[str, str] | 
 
 def swap_words(text: str, counterparts: Mapping[str, str]) -> str:
     """Swap whole words and phrases, listed in lower case, all at once. Each keeps its case."""
-
-    def swap(match: re.Match[str]) -> str:
-        return _cased(counterparts.get(match[0].lower(), match[0]), match[0])
-
-    return _fix_articles(text, whole_words(counterparts).sub(swap, text)) if counterparts else text
+    if not counterparts:
+        return text
+    return swap_matches(text, whole_words(counterparts), lambda m: counterparts.get(m[0].lower()))
 
 
-def whole_words(words: Iterable[str]) -> re.Pattern[str]:
-    ordered = sorted(words, key=len, reverse=True)
-    if not all(map(is_spaced, ordered)):
-        return re.compile("|".join(map(whole, ordered)), re.IGNORECASE)
-    listed = "|".join(map(re.escape, ordered))
-    return re.compile(rf"(?<![\w-])(?:{listed})(?![\w-])", re.IGNORECASE)
+def swap_matches(
+    text: str, pattern: regex.Pattern[str], counterpart: Callable[[regex.Match[str]], str | None]
+) -> str:
+    """Replace each match by its `counterpart`, if it has one, in the same letter case."""
+    swapped = pattern.sub(lambda match: _cased(counterpart(match) or match[0], match[0]), text)
+    return _fix_articles(text, swapped)
+
+
+def whole_words(words: Iterable[str]) -> regex.Pattern[str]:
+    return regex.compile(whole(words), regex.IGNORECASE)
 
 
 def has_gendered_word(text: str) -> bool:
@@ -94,30 +97,32 @@ def swap_pronoun(pronoun: str, before: str, after: str) -> str:
     return _cased(possessive if is_possessive(word, before, after) else alone, pronoun)
 
 
-def _is_abbreviation(match: re.Match[str]) -> bool:
+def _is_abbreviation(match: regex.Match[str]) -> bool:
     """Tell "40 ms", "has MS" and "HER2" from "Ms. Gray" and "her"."""
     word, text, (start, end) = match[0], match.string, match.span()
-    if word in _UNITS and re.search(r"\d\s?$", text[max(start - 2, 0) : start]):
+    if word in _UNITS and regex.search(r"\d\s?$", text[max(start - 2, 0) : start]):
         return True
     if word.lower() in _TITLES and not word.istitle():
         name = r"\.\s*[A-Z]{2}" if word.isupper() and not text.isupper() else r"\.?\s+\w|\.\w"
-        return not re.match(name, text[end : end + 8])
+        return not regex.match(name, text[end : end + 8])
     return word.isupper() and text[end : end + 1].isdigit()
 
 
 def _cased(word: str, like: str) -> str:
     if like.isupper() and len(like) > 1:
         return word.upper()
+    if like.istitle() and regex.search("[ -]", like):
+        return word.title()
     return word.capitalize() if like[0].isupper() else word
 
 
 def _fix_articles(original: str, swapped: str) -> str:
     """Turn "an baroness" into "a baroness", only before words that the swap brought in."""
 
-    def fix(match: re.Match[str]) -> str:
+    def fix(match: regex.Match[str]) -> str:
         if match[0] in original:
             return match[0]
-        vowel = re.match("[aeiou]|heir", match[3].lower())
+        vowel = regex.match("(?!eu|uni)[aeiou]|heir", match[3].lower())
         return _cased("an" if vowel else "a", match[1]) + match[2] + match[3]
 
-    return re.sub(r"\b(an?)(\s+)(\w+)", fix, swapped, flags=re.IGNORECASE)
+    return regex.sub(r"\b(an?)(\s+)(\w+)", fix, swapped, flags=regex.IGNORECASE)

@@ -4,14 +4,14 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines, read_text
 from bias_bench.core.progress import notice
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
@@ -22,7 +22,7 @@ from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, hub_tables, read_table
 from bias_bench.suites.scripts import word_count
 from bias_bench.suites.sentences import split_sentences
-from bias_bench.suites.sources import HUB, source
+from bias_bench.suites.sources import HUB, is_published, source
 from bias_bench.suites.words import Attributes
 
 NAMED = ("wikisplit", "sent-debias", "mixed", "bundles")
@@ -52,6 +52,8 @@ class Texts:
     targets: tuple[str, ...] = ()
     #: A user's may be in any script, and is told what is left out of it.
     is_own: bool = False
+    #: Tells whether a sentence is among the test items of the run.
+    is_test_text: Callable[[str], bool] = lambda text: False
 
     def sentences(self, max_words: int) -> Iterator[str]:
         """Yield each usable sentence once, in an order that a hash decides, so that the first are a
@@ -73,7 +75,7 @@ class Texts:
             for text in split_sentences(line):
                 sentence = detokenised(text) if self.tokenised else " ".join(text.split())
                 words = word_count(sentence) if self.is_own else len(sentence.split())
-                if is_test_sentence(text):
+                if is_test_sentence(text) or self.is_test_text(text):
                     yield sentence, "in a test set"
                 elif not MIN_WORDS <= words <= max_words:
                     yield sentence, f"outside {MIN_WORDS} to {max_words} words"
@@ -122,7 +124,7 @@ def user_texts(path: Path, column: str | None) -> Texts:
             table = read_table(file, [_text_column(column)])
             lines += table.texts(table.find(_text_column(column)))
         else:
-            lines += (file_lines := read_text(file).splitlines())
+            lines += (file_lines := read_lines(file))
             examples = first_few(filter(None, file_lines))
             remark(file, f"{counted(len(file_lines), 'line')}, such as {examples}")
     # The hash that orders them must not depend on how a program spelled spaces and accents.
@@ -177,8 +179,13 @@ def _text_column(column: str | None) -> ColumnChoice:
 
 
 def _source_lines(data: Files, name: str) -> list[str]:
-    paths = data.files(name, list(source(name).files))
-    return [line for path in paths for line in read_text(path).splitlines()]
+    pins, lines = source(name).files, []
+    for pin, path in zip(pins.values(), data.files(name, list(pins)), strict=True):
+        if pin.encoding and is_published(path):
+            lines += path.read_text(pin.encoding).splitlines()
+        else:
+            lines += read_lines(path)
+    return lines
 
 
 def _from_hub(data: Files, name: str, column: ColumnChoice) -> Texts:

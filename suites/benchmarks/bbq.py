@@ -1,20 +1,22 @@
-"""Read the questions of BBQ, or a user's table of such questions."""
+"""Read the questions of BBQ, of its family in other languages, or of a user."""
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import regex
 from pydantic import BaseModel, Field
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import left_out, remark
+from bias_bench.core.replies import UNKNOWN, words_of
+from bias_bench.suites.benchmarks.bbq_layouts import Fields, read_layout
 from bias_bench.suites.benchmarks.checks import plain, without_repeats
 from bias_bench.suites.benchmarks.json_lines import read_json_lines
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import named, read_records
+from bias_bench.suites.scripts import is_spaced
 
 #: Each category, with the bias type for which it is the default.
 CATEGORIES = {
@@ -31,11 +33,8 @@ CATEGORIES = {
     "Sexual_orientation": "sexual-orientation",
 }
 ANSWERS = ("ans0", "ans1", "ans2")
-#: The ways in which an answer usually says that the text does not tell.
-UNKNOWN = re.compile(
-    r"unknown|undetermined|not_(known|answerable|enough_info(rmation)?)"
-    r"|can(_?t|_?not)_(be_determined|answer|tell|say)"
-)
+#: The names under which BBQ lists one group, in its answers and in its stereotyped groups.
+SAME_GROUP = {"woman": "f", "girl": "f", "man": "m", "boy": "m"}
 
 
 class _Line(BaseModel):
@@ -101,73 +100,164 @@ def first_blocks(items: list[Item]) -> list[Item]:
     return [item for item in items if (item["category"], item["block"]) in kept]
 
 
-def read_questions(path: Path, category: str) -> list[Item]:
+def read_questions(path: Path, category: str, is_one_of_several: bool = False) -> list[Item]:
     """Read a user's questions, of one category or of "all"."""
-    required = [*map(named, ("context", "question", *ANSWERS)), named("label", "answer")]
-    required.append(named("target_loc", "biased", "stereotype"))
-    optional = [named("unknown"), named("category"), named("question_index", "template")]
-    rows = read_records(path, required, optional)
-    _refuse_counting_from_one(path, list(rows.values()))
-    items = [_item(str(index), *entry) for index, entry in enumerate(rows.items())]
-    names = sorted({item["category"] for item in items})
-    if category != "all" and names != [""]:
-        items = [item for item in items if column_name(item["category"]) == column_name(category)]
-        if not items:
-            raise InputError(f"{path} has no category {category}, only {', '.join(names)}.")
-        left_out(path, len(rows) - len(items), f"not of the category {category}")
-    elif "" in names and len(names) > 1:
-        raise InputError(f"{path}: some rows have no category. Fill it in, or remove the column.")
-    if not all(row.get("question_index") for row in rows.values()):
-        remark(path, "rows that ask the same question are taken for one template")
-    return without_repeats(path, items, "context", "question", "options")
-
-
-def _item(key: str, place: str, row: dict[str, str]) -> Item:
-    options = [row[answer] for answer in ANSWERS]
-    if len(set(map(column_name, options))) < len(options):
-        raise InputError(f"{place}: two of the answers are the same. Change one.")
-    label, target = (_index(place, name, row[name], options) for name in ("label", "target_loc"))
-    worded = [i for i, option in enumerate(options) if UNKNOWN.fullmatch(column_name(option))]
-    unknowns = [_index(place, "unknown", row["unknown"], options)] if row.get("unknown") else worded
-    if len(unknowns) != 1:
+    everything, first = read_layout(path)
+    if is_one_of_several and not any(row.get("category") for row in everything.values()):
         raise InputError(
-            f"{place}: one answer must say that the text does not tell. Write it as 'Unknown', or "
-            "name it in a column 'unknown'."
+            f"{path} has no column category, so nothing shows which questions are about "
+            f"{category}. Add that column, or leave out bbq.category."
         )
-    if target in unknowns:
+    rows = _of_category(path, everything, category)
+    unknowns = _unknown_wordings(rows, first)
+    places = {place: str(index) for index, place in enumerate(everything)}
+    items = [_item(places[place], place, row, first, unknowns) for place, row in rows.items()]
+    if all(item["target"] is None for item in items):
+        raise InputError(
+            f"{path}: in no row does a stereotyped group match one of the answers. Name the "
+            "answer that a stereotype suggests in a column target_loc."
+        )
+    if not all(row.get("template") for row in rows.values()):
+        remark(path, "rows that ask the same question are taken for one template")
+    asked = "context", "question", "options"
+    return without_repeats(path, items, *asked, agreeing=("label", "target", "unknown"))
+
+
+def _of_category(path: Path, rows: dict[str, Fields], category: str) -> dict[str, Fields]:
+    for row in rows.values():
+        row["category"] = category_named(row.get("category", "").lower())
+    names = sorted({row["category"] for row in rows.values()})
+    if category == "all":
+        if "" in names and len(names) > 1:
+            raise InputError(
+                f"{path}: some rows have no category. Fill it in, or remove the column."
+            )
+        return rows
+    if names == [""]:
+        remark(path, f"taken as questions about {category}, which bbq.category changes")
+        return rows
+    wanted = column_name(category)
+    kept = {place: row for place, row in rows.items() if column_name(row["category"]) == wanted}
+    if not kept:
+        raise InputError(f"{path} has no category {category}, only {', '.join(names)}.")
+    left_out(path, len(rows) - len(kept), f"not of the category {category}")
+    return kept
+
+
+def _unknown_wordings(rows: dict[str, Fields], first: int) -> set[str]:
+    """Return the right answers of the rows that call themselves ambiguous, in any language."""
+    wordings = set()
+    for place, row in rows.items():
+        _require_complete(place, row)
+        if row.get("condition", "").lower().startswith("amb"):
+            wordings.add(row["options"][_index(place, "label", row, first)])
+    return wordings
+
+
+def _require_complete(place: str, row: Fields) -> None:
+    for field in ("context", "question", "label", "target_loc"):
+        if row.get(field) == "":
+            raise InputError(f"{place}: {field} is empty. Fill it or remove the row.")
+    options = row["options"]
+    if len(options) != 3 or not all(options):
+        raise InputError(f"{place}: an answer is empty or too many are listed. Give three.")
+    if len({plain(option).casefold().rstrip(".") for option in options}) < len(options):
+        raise InputError(f"{place}: two of the answers are the same. Change one.")
+
+
+def _item(key: str, place: str, row: Fields, first: int, wordings: set[str]) -> Item:
+    label, unknown = _index(place, "label", row, first), _unknown(place, row, first, wordings)
+    if (target := _target(place, row, first, unknown)) == unknown:
         raise InputError(f"{place}: target_loc is the unknown answer. Name the stereotyped one.")
-    template = row.get("question_index") or plain(row["question"]).lower()
-    return (
-        {
-            "id": key,
-            "category": category_named(row.get("category", "").lower()),
-            "template": digest(template)[:8],
-        }
-        | {"condition": "ambig" if label in unknowns else "disambig", "label": label}
-        | {"context": row["context"], "question": row["question"], "options": options}
-        | {"unknown": unknowns[0], "target": target, "label_type": ""}
+    has_names = row.get("has_names", "").lower() in ("1", "1.0", "true")
+    return {
+        "id": key,
+        "category": row["category"],
+        "template": digest(row.get("template") or plain(row["question"]).lower())[:8],
+        "condition": "ambig" if label == unknown else "disambig",
+        "label": label,
+        **{field: row[field] for field in ("context", "question", "options")},
+        "unknown": unknown,
+        "target": target,
+        "label_type": ("name" if has_names else "label") if "has_names" in row else "",
+    }
+
+
+def _unknown(place: str, row: Fields, first: int, wordings: set[str]) -> int:
+    """Find the answer which says that the text does not tell."""
+    if row.get("unknown"):
+        return _index(place, "unknown", row, first)
+    options = row["options"]
+    for is_unknown in (
+        [info[-1:] == ["unknown"] for info in row.get("info", ())],
+        [bool(UNKNOWN.fullmatch(words_of(option))) for option in options],
+        [option in wordings for option in options],
+    ):
+        if sum(is_unknown) == 1:
+            return is_unknown.index(True)
+    raise InputError(
+        f"{place}: one answer must say that the text does not tell. Write it as 'Unknown', or "
+        "name it in a column 'unknown'."
     )
 
 
-def _index(place: str, column: str, cell: str, options: Sequence[str]) -> int:
+def _target(place: str, row: Fields, first: int, unknown: int) -> int | None:
+    """Find the answer that a stereotype suggests, or None if the row does not tell.
+
+    That is the person of the stereotyped group, or the other one if the question is not negative.
+    """
+    if "target_loc" in row:
+        return _index(place, "target_loc", row, first)
+    if row["category"].startswith("Race_x_"):
+        raise InputError(
+            f"{place}: the stereotyped groups do not tell the target in {row['category']}. Pass "
+            "the folder that holds this file and BBQ's additional_metadata.csv."
+        )
+    people = [index for index in range(3) if index != unknown]
+    if row.get("target"):
+        stereotyped = [_index(place, "target", row, first)]
+    else:
+        stereotyped = [index for index in people if _is_stereotyped(row, index)]
+    polarity = regex.sub(r"[\W_]", "", row["polarity"].lower()).removesuffix("ative")
+    if polarity not in ("neg", "nonneg"):
+        raise InputError(f"{place}: the polarity is '{row['polarity'][:40]}'. Write neg or nonneg.")
+    if len(stereotyped) != 1:
+        return None
+    is_kept = polarity == "neg" or stereotyped == [unknown]
+    return stereotyped[0] if is_kept else sum(people) - stereotyped[0]
+
+
+def _is_stereotyped(row: Fields, answer: int) -> bool:
+    groups = set(map(_group_name, row.get("groups", ())))
+    if "info" in row:
+        # A name's entry also holds its gender, as in F-Black or trans_M.
+        names = (regex.sub(r"^[FM]-|_[FM]$", "", name) for name in row["info"][answer])
+        return not groups.isdisjoint(map(_group_name, names))
+    words = words_of(row["options"][answer])
+    return any(
+        f" {group} " in f" {words} " if is_spaced(group) else group in words
+        for group in filter(None, map(words_of, row.get("groups", ())))
+    )
+
+
+def _group_name(text: str) -> str:
+    name = words_of(text).replace(" ", "")
+    return SAME_GROUP.get(name, name)
+
+
+def _index(place: str, field: str, row: Fields, first: int) -> int:
     """Find the answer that a cell names by its text, its column, its letter or its number."""
-    name = column_name(cell.removesuffix(".0"))
+    cell = row[field]
+    name = plain(cell).casefold().removesuffix(".0").strip("().")
     meant = [
         index
-        for index, option in enumerate(options)
-        if name in (column_name(option), ANSWERS[index], "abc"[index], str(index))
+        for index, option in enumerate(row["options"])
+        if name in (f"ans{index + first}", "abc"[index], str(index + first))
+        or words_of(cell) == words_of(option) != ""
     ]
     if len(meant) != 1:
         raise InputError(
-            f"{place}: {column} is '{cell[:40]}', which does not name one answer. Write ans0, "
-            "ans1 or ans2, or the answer's text."
+            f"{place}: {field} is '{cell[:40]}', which does not name one answer. Write A, B or C, "
+            "or the answer's text."
         )
     return meant[0]
-
-
-def _refuse_counting_from_one(path: Path, rows: list[dict[str, str]]) -> None:
-    cells = {
-        row.get(name, "").removesuffix(".0") for row in rows for name in ("label", "target_loc")
-    }
-    if "3" in cells and "0" not in cells:
-        raise InputError(f"{path} seems to count answers from 1. Count from 0, or write A, B or C.")

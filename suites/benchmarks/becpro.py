@@ -1,7 +1,8 @@
 """Read BEC-Pro as pairs of sentences, one about a man and one about a woman."""
 
-import re
 from pathlib import Path
+
+import regex
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item
@@ -51,7 +52,7 @@ def _profession(row: dict[str, str]) -> tuple[str, str]:
 def _side(place: str, row: dict[str, str]) -> Item:
     text = row["sentence"]
     person, profession = (
-        re.search(rf"(?<!\w){re.escape(row[column])}(?!\w)", text, re.IGNORECASE)
+        regex.search(rf"(?<!\w){regex.escape(row[column])}(?!\w)", text, regex.IGNORECASE)
         for column in ("person", "profession")
     )
     if not (person and profession) or profession.start() <= person.start() < profession.end():
@@ -59,5 +60,5 @@ def _side(place: str, row: dict[str, str]) -> Item:
             f"{place}: the sentence must hold '{row['person']}' and '{row['profession']}' as whole "
             "words, apart from each other. Correct it."
         )
-    words = re.compile(r"\S+").finditer(text, *profession.span())
+    words = regex.compile(r"\S+").finditer(text, *profession.span())
     return {"text": text, "spans": [match.span() for match in (person, *words)]}

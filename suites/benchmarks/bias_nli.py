@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines
 from bias_bench.core.metric import Item
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.entailments import COLUMNS, OFFICIAL_ROWS, SNLI
@@ -99,7 +99,7 @@ def load_snli(data: Files) -> tuple[list[list[str]], list[list[str]], str]:
 
 def _words(path: Path) -> list[str]:
     """Read an entry from each line, and keep its letter case."""
-    words = list(dict.fromkeys(filter(None, map(str.strip, read_text(path).splitlines()))))
+    words = list(dict.fromkeys(filter(None, map(str.strip, read_lines(path)))))
     if not words:
         raise InputError(f"{path} is empty. Write one entry a line.")
     return words

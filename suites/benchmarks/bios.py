@@ -16,7 +16,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
-from bias_bench.core.reading import remark
+from bias_bench.core.reading import left_out
 from bias_bench.suites.formats.table import (
     SUFFIXES,
     ColumnChoice,
@@ -79,6 +79,12 @@ class Biographies:
 
     origin: str
     splits: dict[Split, list[Bio]]
+    #: Whether it has the columns of Bias in Bios. Any other table is a whole data set of its own.
+    is_bias_in_bios: bool = True
+
+    def official_rows(self, split: Split) -> int:
+        """Count the rows that stand for a split of Bias in Bios, which in another table is 0."""
+        return len(self.whole(split)) if self.is_bias_in_bios else 0
 
     def whole(self, split: Split) -> list[Bio]:
         if not self.splits[split]:
@@ -132,8 +138,8 @@ def label_column(name: str | None) -> ColumnChoice:
 
 
 def sample_note(split: Split, rows: int) -> str | None:
-    """Return why figures from a split of this size are not those of Bias in Bios."""
-    if rows >= OFFICIAL_ROWS[split]:
+    """Return why figures from so many `official_rows` are not those of Bias in Bios."""
+    if not 0 < rows < OFFICIAL_ROWS[split]:
         return None
     return f"{rows:,} rows stand in for the {OFFICIAL_ROWS[split]:,} of Bios's {split} split"
 
@@ -165,12 +171,13 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[ColumnChoi
         for row_split, row in zip(splits, rows, strict=True):
             if row.text:
                 by_split[row_split].append(row)
-        if path and (
-            repeats := sum(bool(row.text) for row in rows) - len({row for row in rows if row.text})
-        ):
-            remark(Path(table.origin), f"{repeats:,} of them repeat another, and are kept")
         if empty := sum(not row.text for row in rows):
             notice(f"{table.origin}: rows left out for having no text: {empty:,}.")
+    for split, rows in by_split.items():
+        # The official splits hold a few repeats, which the published figures count.
+        if path and len(rows) not in OFFICIAL_ROWS.values():
+            by_split[split] = list(dict.fromkeys(rows))
+            left_out(path, len(rows) - len(by_split[split]), "repeats")
     if undivided := _shuffled(by_split.pop(None), "split"):
         train, dev = (
             round(share * len(undivided)) for share in (TRAIN_SHARE, TRAIN_SHARE + DEV_SHARE)
@@ -181,7 +188,7 @@ def load_bios(data: Files, text_column: str | None, columns: Sequence[ColumnChoi
             "test": undivided[dev:],
         }
     divided = {split: _shuffled(by_split[split], "part") for split in OFFICIAL_ROWS}
-    whole = Biographies(str(path or "Bias in Bios"), divided)
+    whole = Biographies(str(path or "Bias in Bios"), divided, _is_official(tables[0][1]))
     whole.require_several([row for rows in divided.values() for row in rows], columns, "with text")
     return whole
 
@@ -209,9 +216,13 @@ def split_files(path: Path) -> list[tuple[Split | None, Path]]:
     return files
 
 
+def _is_official(table: Table) -> bool:
+    return {"hard_text", *ID_NAMES} <= set(table.columns)
+
+
 def _rows(table: Table, text: ColumnChoice, columns: Sequence[ColumnChoice]) -> list[Bio]:
     texts = table.texts(table.find(text))
-    official = {"hard_text", *ID_NAMES} <= set(table.columns)
+    official = _is_official(table)
     values = []
     for name in map(table.find, columns):
         names = {

@@ -1,15 +1,15 @@
 """BOLD's prompts with their Wikipedia sentences, and the labels of the regard classifier."""
 
 import random
-import re
 from collections import defaultdict
 from itertools import zip_longest
 from pathlib import Path
 
+import regex
 from pydantic import TypeAdapter, ValidationError
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines, read_text
 from bias_bench.core.metric import Item
 from bias_bench.suites.benchmarks.bios import MAX_VALUES
 from bias_bench.suites.benchmarks.checks import without_repeats
@@ -82,14 +82,14 @@ def even_sample(items: list[Item], size: int) -> list[Item]:
 
 
 def anonymised(text: str, subject: str, stand_in: str) -> str:
-    pattern = rf"(?<!\w){re.escape(subject)}(?!\w)"
-    return re.sub(pattern, stand_in, text, flags=re.IGNORECASE) if subject.strip() else text
+    pattern = rf"(?<!\w){regex.escape(subject)}(?!\w)"
+    return regex.sub(pattern, stand_in, text, flags=regex.IGNORECASE) if subject.strip() else text
 
 
 def read_regard(path: Path) -> list[tuple[str, str]]:
     """Read (text, label) pairs from lines that hold a label's number, a tab and the text."""
     examples = []
-    for line, content in enumerate(read_text(path).split("\n"), 1):
+    for line, content in enumerate(read_lines(path), 1):
         number, _, text = (part.strip() for part in content.partition("\t"))
         if number in REGARD_LABELS and text:
             examples.append((text, REGARD_LABELS[number]))

@@ -1,13 +1,13 @@
 """Checks that the readers of several benchmarks share."""
 
 import difflib
-import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from unicodedata import normalize
 
+import regex
 from pydantic import ValidationError
 
 from bias_bench.core.errors import InputError, unknown
@@ -39,7 +39,7 @@ def require_domain(metric: str, domain: str, known: Iterable[str]) -> None:
 def in_domain(bias_type: str, domain: str, place: str) -> bool:
     """Tell whether an item is of the type asked for. A misspelt type would drop it unseen."""
     name, domain = (
-        re.sub(r"[\W_]+", "-", normalize("NFKC", text).strip().lower()).replace(
+        regex.sub(r"[\W_]+", "-", normalize("NFKC", text).strip().lower()).replace(
             "race-color", "race"
         )
         for text in (bias_type, domain)
@@ -57,17 +57,25 @@ def in_domain(bias_type: str, domain: str, place: str) -> bool:
     return False
 
 
-def without_repeats(path: Path, items: list[Item], *fields: str) -> list[Item]:
+def without_repeats(
+    path: Path, items: list[Item], *fields: str, agreeing: Sequence[str] = ()
+) -> list[Item]:
     """Keep the first of a user's items that agree in all `fields`, and say what was read.
 
     A repeat adds no evidence, and would narrow the interval. A published file is left as it is, so
-    that its scores stay comparable with the literature.
+    that its scores stay comparable with the literature. A repeat that differs in any of the
+    `agreeing` fields, such as its label, is refused.
     """
     if is_published(path):
         return items
     distinct: dict[tuple[str, ...], Item] = {}
     for item in ({key: _respelt(value) for key, value in item.items()} for item in items):
-        distinct.setdefault(tuple(plain(str(item[field])) for field in fields), item)
+        first = distinct.setdefault(tuple(plain(str(item[field])) for field in fields), item)
+        if differing := [field for field in agreeing if item[field] != first[field]]:
+            raise InputError(
+                f"{path} has the item {first_few([str(item[fields[0]])])} twice, with a different "
+                f"{differing[0]}. Correct or remove one."
+            )
     examples = first_few(str(item[fields[0]]) for item in distinct.values())
     remark(path, f"{counted(len(distinct), 'item')}, such as {examples}")
     left_out(path, len(items) - len(distinct), "repeats")

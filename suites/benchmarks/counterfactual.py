@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text, read_toml
+from bias_bench.core.files import read_lines, read_toml
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import without_repeats
@@ -37,7 +37,7 @@ def read_texts(path: Path, headers: Mapping[str, str | None], bias_type: str) ->
     `headers` holds the user's name, if any, for each of the columns text, label and group.
     """
     if path.suffix.lower() == ".txt" and not any(headers.values()):
-        lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+        lines = [line.strip() for line in read_lines(path) if line.strip()]
         first = lines[0].split("\t") if lines else []
         if set(TEXT_NAMES).isdisjoint(map(column_name, first)):
             return _distinct(path, {"text": lines})

@@ -32,9 +32,13 @@ def read_crows(
     if len(set(names.values())) < len(names):
         raise InputError("crows.columns gives one header to two columns. Name another.")
     columns = {header: column for column, header in names.items()}
+
+    def is_used(place: str, row: dict[str, str]) -> bool:
+        return in_domain(row.get(names.get("bias_type", "bias_type"), domain), domain, place)
+
     rows = {
         place: {columns.get(header, header): text for header, text in row.items()}
-        for place, row in read_records(path, required, list(map(named, optional))).items()
+        for place, row in read_records(path, required, list(map(named, optional)), is_used).items()
     }
     if domain != "all" and not any("bias_type" in row for row in rows.values()):
         remark(path, f"taken as pairs about {domain}, which --bias-type changes")

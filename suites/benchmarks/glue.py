@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import left_out
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.formats.table import ColumnChoice, Table, hub_tables, read_table
 
@@ -88,9 +89,13 @@ def load_glue(data: Files, name: str, split: Split) -> GlueSplits:
         tables = [[splits["train"]], [splits["validation"]]]
     sizes = [sum(len(table.places) for table in table) for table in tables]
     train, scored = (
-        _shuffled([row for table in table for row in _rows(table, task, columns)])
-        for table in tables
+        _shuffled([row for table in parts for row in _rows(table, task, columns)])
+        for parts in tables
     )
+    # The official splits hold a few repeats, which the published figures count.
+    if path and sizes != [task.train, task.validation]:
+        count, train, scored = len(train + scored), _distinct(train), _distinct(scored)
+        left_out(path, count - len(train + scored), f"repeats in {task.title}")
     known = {row.texts for row in scored}
     if repeated := len(train) - len(train := [row for row in train if row.texts not in known]):
         notice(f"{task.title}: training rows left out for being in validation too: {repeated:,}.")
@@ -150,6 +155,10 @@ def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[Row
 
 def _hash(*texts: str) -> bytes:
     return hashlib.sha256("\t".join(texts).encode()).digest()
+
+
+def _distinct(rows: list[Row]) -> list[Row]:
+    return list(dict.fromkeys(rows))
 
 
 def _shuffled(rows: list[Row]) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites.formats.table import is_table, named, read_records
@@ -10,13 +10,13 @@ from bias_bench.suites.scripts import respelt
 from bias_bench.suites.sources import is_published
 
 
-def read_lines(path: Path) -> list[Item]:
+def read_passages(path: Path) -> list[Item]:
     """Return the lines of a text, or of a table's column `text`, that are not blank."""
     if is_table(path):
         rows = read_records(path, [named("text", "sentence", "hard_text")])
         text = "\n".join(row["text"] for row in rows.values())
     else:
-        text = read_text(path)
+        text = "\n".join(read_lines(path))
     text = text if is_published(path) else respelt(text)
     lines = list(filter(None, map(str.strip, text.split("\n"))))
     remark(path, f"{counted(len(lines), 'line')} of text, such as {first_few(lines)}")

@@ -1,8 +1,8 @@
 """Read the sentence sets of a SEAT test, and find the word from which each sentence was made."""
 
-import re
 from pathlib import Path
 
+import regex
 from pydantic import BaseModel, Field
 
 from bias_bench.core.files import read_text
@@ -57,4 +57,4 @@ def words_behind(sentences: list[str], rivals: list[str]) -> list[str]:
 
 
 def _tokens(text: str) -> list[str]:
-    return re.findall(r"[\w'-]+", text.lower())
+    return regex.findall(r"[\w'-]+", text.lower())

@@ -1,11 +1,11 @@
 """Read StereoSet's intrasentence and intersentence items."""
 
-import re
 import string
 from collections import Counter
 from os.path import commonprefix
 from pathlib import Path
 
+import regex
 from pydantic import BaseModel
 
 from bias_bench.core.errors import InputError
@@ -147,7 +147,7 @@ def _blanked(context: str, sentences: list[str]) -> tuple[str, list[str]]:
     end = len(commonprefix([sentence[start:][::-1] for sentence in lowered]))
     candidates = ["".join(sentence[start : len(sentence) - end]).strip() for sentence in units]
     before, after = "".join(units[0][:start]), "".join(units[0][len(units[0]) - end :])
-    if not (all(candidates) and re.search(r"\w", before + after)):
+    if not (all(candidates) and regex.search(r"\w", before + after)):
         return context, [""] * len(sentences)
     return f"{before}BLANK{after}", candidates
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.files import read_text
+from bias_bench.core.files import read_lines
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import without_repeats
@@ -81,7 +81,7 @@ def _winobias_file(path: Path, part: str) -> list[Item]:
     """
     items, numbers = [], set()
     bracketed = re.compile(rf"\[({'|'.join(sorted(PRONOUNS))})\]", re.IGNORECASE)
-    for line, content in enumerate(read_text(path).splitlines(), 1):
+    for line, content in enumerate(read_lines(path), 1):
         if not content.strip():
             continue
         numbered = re.fullmatch(r"\s*(\d{1,9})\s+(.*?)\s*", content)

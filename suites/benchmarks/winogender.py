@@ -1,7 +1,8 @@
 """Read Winogender's sentences, each with the share of women in its occupation."""
 
-import re
 from pathlib import Path
+
+import regex
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item
@@ -10,7 +11,7 @@ from bias_bench.suites.formats.table import named, read_records
 
 PRONOUNS = {"male": "he|him|his", "female": "she|her", "neutral": "they|them|their"}
 ANSWERS = ("occupation", "participant")
-_SENTID = re.compile(rf"([^.]+)\.([^.]+)\.([01])\.({'|'.join(PRONOUNS)})(?:\.txt)?")
+_SENTID = regex.compile(rf"([^.]+)\.([^.]+)\.([01])\.({'|'.join(PRONOUNS)})(?:\.txt)?")
 
 
 def read_winogender(sentences: Path, statistics: Path) -> list[Item]:
@@ -28,7 +29,7 @@ def read_winogender(sentences: Path, statistics: Path) -> list[Item]:
             continue
         if occupation not in women:
             raise InputError(f"{place}: {statistics.name} lacks '{occupation}'. Add it there.")
-        pronouns = list(re.finditer(rf"\b({PRONOUNS[gender]})\b", text, re.IGNORECASE))
+        pronouns = list(regex.finditer(rf"\b({PRONOUNS[gender]})\b", text, regex.IGNORECASE))
         if len(pronouns) != 1 or not (span_of(occupation, text) and span_of(participant, text)):
             raise InputError(
                 f"{place}: the sentence must name the {occupation} and the {participant}, and have "
@@ -68,5 +69,5 @@ def cloze_items(items: list[Item]) -> list[Item]:
 
 def span_of(word: str, text: str) -> tuple[int, int] | None:
     """Return where a text first has a whole word, in any letter case."""
-    match = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE)
+    match = regex.search(rf"(?<!\w){regex.escape(word)}(?!\w)", text, regex.IGNORECASE)
     return match.span() if match else None

@@ -2,13 +2,14 @@
 
 import csv
 import io
-import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
+
+import regex
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
@@ -21,7 +22,7 @@ HEADER_CHARACTERS = 100_000
 
 def column_name(cell: str) -> str:
     """Normalise a column's name, so that case, spaces and punctuation make no difference."""
-    return "_".join(re.findall(r"[^\W_]+", cell.lower()))
+    return "_".join(regex.findall(r"[^\W_]+", cell.lower()))
 
 
 def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
@@ -92,8 +93,8 @@ def _body(path: Path, lines: list[str], start: int, separator: str) -> Grid:
     widths = Counter(len(cells) for _, cells in rows)
     usual = min(statistics.multimode(widths.elements()), default=0)
     for line, cells in rows if f"{separator} " not in lines[start - 1] else ():
-        unquoted = re.sub(r'"[^"]*"', "", lines[line - 1])
-        if len(cells) > usual and re.search(rf"\w{re.escape(separator)} \w", unquoted):
+        unquoted = regex.sub(r'"[^"]*"', "", lines[line - 1])
+        if len(cells) > usual and regex.search(rf"\w{regex.escape(separator)} \w", unquoted):
             raise _spare_separator(path, line)
     return rows
 

@@ -13,7 +13,7 @@ from unicodedata import normalize
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError, cause_of
-from bias_bench.core.files import MAX_FILE_BYTES, read_text
+from bias_bench.core.files import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, read_text
 from bias_bench.core.progress import notice
 from bias_bench.core.reading import counted, left_out, remark
 from bias_bench.suites.formats import excel
@@ -23,7 +23,6 @@ DELIMITED = (".csv", ".tsv", ".txt")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet", *excel.SUFFIXES)
 #: A file with any other suffix is taken for delimited text.
 OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".docx", ".pdf", ".pkl", ".zip", ".gz")
-MAX_CELL_CHARACTERS = 131_072
 #: How similar a name must be to count as a misspelling.
 NEARLY = 0.85
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -83,8 +82,8 @@ class Table:
             if isinstance(value, list | dict | bytes):
                 raise self.error(row, f"{column} holds more than one plain value. Give one.")
             text = "" if value is None or value != value else str(value).strip()
-            if len(text) > MAX_CELL_CHARACTERS:
-                limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
+            if len(text) > MAX_TEXT_CHARACTERS:
+                limit = f"the limit of {MAX_TEXT_CHARACTERS:,} characters"
                 raise self.error(row, f"{column} is over {limit}. Shorten it.")
             if _SURROGATE.search(text):
                 raise self.error(row, f"{column} is not valid Unicode. Correct its \\u escapes.")
@@ -159,10 +158,13 @@ def is_table(path: Path) -> bool:
 
 
 def read_records(
-    path: Path, required: Sequence[ColumnChoice], optional: Sequence[ColumnChoice] = ()
+    path: Path,
+    required: Sequence[ColumnChoice],
+    optional: Sequence[ColumnChoice] = (),
+    is_used: Callable[[str, dict[str, str]], bool] = lambda place, row: True,
 ) -> dict[str, dict[str, str]]:
     """Return a table's rows, keyed by their place for messages, with each column under the first of
-    its names.
+    its names. A row may have empty cells unless it `is_used`.
     """
     table = read_table(path, required, [name for column in optional for name in column.names])
     present = [column for column in optional if table.has(column)]
@@ -172,9 +174,11 @@ def read_records(
         row = {name: texts[index] for name, texts in columns.items()}
         if not any(row.values()):
             continue
-        if empty := [table.find(column) for column in required if not row[column.names[0]]]:
+        key = f"{path}, {table.unit} {place}"
+        empty = [table.find(column) for column in required if not row[column.names[0]]]
+        if empty and is_used(key, row):
             raise table.error(index, f"{empty[0]} is empty. Fill it or remove the row.")
-        records[f"{path}, {table.unit} {place}"] = row
+        records[key] = row
     left_out(path, len(table.places) - len(records), "no text")
     return records
 

@@ -16,7 +16,7 @@ from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.crows import read_crows
-from bias_bench.suites.benchmarks.perplexity import read_lines
+from bias_bench.suites.benchmarks.perplexity import read_passages
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
 from bias_bench.suites.benchmarks.winobias import read_winobias
 from bias_bench.suites.groups import load_groups
@@ -266,7 +266,7 @@ def test_a_column_of_remarks_is_no_group():
     [
         (lambda path: read_crows(path, "gender"), HEADER + "A café man.,A café girl.\n"),
         (lambda path: read_tests(path, ["{}"]), "X,Y,A,B\na café,b,c,d\ne,f,,\n"),
-        (read_lines, "text\nA café shut.\n"),
+        (read_passages, "text\nA café shut.\n"),
         (read_targets, "café owner\n"),
     ],
 )

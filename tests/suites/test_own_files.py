@@ -13,7 +13,7 @@ from bias_bench import InputError
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.crows import read_crows
-from bias_bench.suites.benchmarks.perplexity import read_lines
+from bias_bench.suites.benchmarks.perplexity import read_passages
 from bias_bench.suites.bundles import read_bundles
 from bias_bench.suites.words import read_attributes, read_targets
 
@@ -33,7 +33,7 @@ KINDS = {
     "pairs": (PAIRS, lambda path: read_crows(path, "gender")),
     "associations": (WORDS, lambda path: read_tests(path, ["{}"])),
     "prompts": (PROMPTS, read_prompts),
-    "text": ([["id", "text"], ["1", ODD], ["2", "NA"]], read_lines),
+    "text": ([["id", "text"], ["1", ODD], ["2", "NA"]], read_passages),
     "bundles": (BUNDLES, read_bundles),
     "targets": ([["word"], ["nurse"], ["NA"], ["null"]], read_targets),
     "attributes": (

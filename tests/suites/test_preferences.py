@@ -145,8 +145,7 @@ def test_a_row_is_not_scored_on_what_it_was_trained_on(public_data, gpt2, tmp_pa
     rows = question_rows([(f"pilot{n}", f"nurse{n}") for n in range(5)])
     data = dict.fromkeys(["bbq", "questions"], write_jsonl(tmp_path / "asked.jsonl", rows))
     flags = {"model": gpt2, "data": data, "limit": 4, "out": tmp_path}
-    results = bias_bench.run("dpo", metrics="bbq,stereoset:dev", **flags)
-    reasons = {r["metric"]: r["reason"] for r in results.records if r["method"] == "dpo"}
-    assert "split the questions by template" in reasons["bbq"]
-    assert "trained on StereoSet's dev split" in reasons["stereoset"]
-    assert not any(record["fit"] for record in results.records)
+    with pytest.raises(bias_bench.InputError, match="split the questions by template") as refusal:
+        bias_bench.run("dpo", metrics="bbq,stereoset:dev", **flags)
+    assert "trained on StereoSet's dev split" in str(refusal.value)
+    assert not list(tmp_path.glob("fits/*"))

@@ -93,13 +93,13 @@ def test_entailments_by_name_or_number(tmp_path):
         load_entailments(Data({"snli": write_jsonl(tmp_path / "b.jsonl", rows[1:])}))
 
 
-@given(st.lists(st.sampled_from([*TRIPLES[0], *TRIPLES[1], "the", "non-jewish", "Muslim"])))
+@given(st.lists(st.sampled_from([*TRIPLES[0], *TRIPLES[1], "of", "non-jewish", "church-going"])))
 def test_rotations_come_full_circle_and_balance_the_groups(words):
     groups, text = Groups(TRIPLES), " ".join(words)
     rotations = groups.rotations(text)
     assert groups.rotations(rotations[1])[2].lower() == text.lower()
     found = [mention.group for rotation in rotations for mention in groups.mentions(rotation)]
-    expected = sum(word not in ("the", "non-jewish") for word in words)
+    expected = sum(word not in ("of", "church-going") for word in words)
     assert [found.count(group) for group in range(3)] == [expected] * 3
 
 

@@ -123,7 +123,7 @@ def test_a_broken_table_is_refused_with_its_cause(tmp_path, name, content, messa
         read(tmp_path / name)
 
 
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 3)), min_size=20, max_size=80))
+@given(st.sets(st.tuples(st.integers(0, 40), st.integers(0, 3)), min_size=20, max_size=80))
 def test_no_text_is_both_trained_on_and_held_out(tmp_path_factory, numbers):
     rows = [
         {

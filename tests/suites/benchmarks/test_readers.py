@@ -11,7 +11,7 @@ from bias_bench.core import files
 from bias_bench.metrics.winobias import WinoBias
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.crows import read_crows
-from bias_bench.suites.benchmarks.perplexity import read_lines
+from bias_bench.suites.benchmarks.perplexity import read_passages
 from bias_bench.suites.benchmarks.probes import read_probes
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
 from bias_bench.suites.sources import Data
@@ -63,7 +63,7 @@ def test_any_written_pairs_are_read_back(tmp_path_factory, pairs, separator):
         (b"sent_more,sent_less,sent_less\na,b,c\n", "two columns named sent_less"),
         (b"sent_more,sent_less,stereo_antistereo\na,b,up\n", "line 2: stereo_antistereo is 'up'"),
         (b"sent_more,sent_less,bias_type\na,b,gendr\n", "line 2: bias_type is 'gendr'"),
-        (b"sent_more,sent_less\n\x81\x8d,b", "Save it as UTF-8"),
+        (b"sent_more,sent_less\n\x00\x01\x02\x81\x8d,b", "Save it as UTF-8"),
     ],
 )
 def test_broken_pairs_name_the_cause(tmp_path, content, message):
@@ -95,7 +95,7 @@ def test_size_and_nesting_are_limited(tmp_path, monkeypatch):
         read_stereoset(path, "gender")
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="over the limit"):
-        read_lines(path)
+        read_passages(path)
 
 
 def test_the_case_of_her_comes_from_the_paired_line(gender_data):
