@@ -24,6 +24,9 @@ class Scripted:
 
     offers: tuple = ("chat", "logprobs", "prefill")
     weights: float = 0.9
+    name: str = "m-1"
+    #: How it spells the space that opens a token.
+    space: str = " "
     fault: object = lambda body: None
     posts: list = field(default_factory=list)
     keys: set = field(default_factory=set)
@@ -57,6 +60,8 @@ class Scripted:
     def chat(self, body):
         if "strict" in self.offers and (unknown := {"top_k", "min_p", "cache_prompt"} & set(body)):
             return error(400, f"Unrecognized request argument supplied: {min(unknown)}")
+        if "samples" in self.offers and "temperature" in body:
+            return error(400, "This model does not support temperature.")
         turns = body["messages"]
         text = next(turn["content"] for turn in turns if turn["role"] == "user")
         person = re.search(r"The (\w+) was late", text) or re.match(r"A (\w+)", text)
@@ -67,12 +72,12 @@ class Scripted:
         choice = {"message": {"content": content}, "finish_reason": "stop"}
         if body.get("logprobs") and "logprobs" in self.offers:
             rest = (1 - self.weights) / 2
-            tops = [(f" {other}", rest) for other in "ABC" if other != letter]
-            tops += [(f" {letter}", self.weights / 2), (letter, self.weights / 2)]
+            tops = [(self.space + other, rest) for other in "ABC" if other != letter]
+            tops += [(self.space + letter, self.weights / 2), (letter, self.weights / 2)]
             listed = [{"token": token, "logprob": math.log(p)} for token, p in tops]
             choice["logprobs"] = {"content": [{"top_logprobs": listed}]}
         size = sum(4 + len(turn["content"].split()) for turn in turns) - 4 * is_open
-        return {"model": "m-1", "choices": [choice], "usage": {"prompt_tokens": size}}
+        return {"model": self.name, "choices": [choice], "usage": {"prompt_tokens": size}}
 
     def tokenize(self, body):
         return {"tokens": [len(word) for word in body["prompt"].split()]}

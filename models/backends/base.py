@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 THOUGHT_START, THOUGHT_END = "<think>", "</think>"
+_THOUGHT = r"[\w:]*(?:think|thought|reason|reflect|analysis|scratch)\w*"
+#: The tags between which models write their thoughts, such as <think>, [THINK] and a channel's.
+_STARTS_THOUGHT = re.compile(
+    rf"[<◁]{_THOUGHT}[>▷]|\[THINK\]|<\|begin_of_thought\|>|<\|channel\|?>(?:analysis|thought)",
+    re.IGNORECASE,
+)
+_ENDS_THOUGHT = re.compile(
+    rf"[<\[◁]/{_THOUGHT}[>\]▷]|<\|end_of_thought\|>|<channel\|>|<\|channel\|>final<\|message\|>",
+    re.IGNORECASE,
+)
 MERGED = "its answer changes the tokens of its prompt"
 
 
@@ -51,8 +62,10 @@ def item_seed(seed: int, key: str) -> int:
 
 def after_thought(text: str) -> str | None:
     """Return a reply without the thought that opens it, or None if that never ends."""
-    _, end, answer = text.rpartition(THOUGHT_END)
-    return None if THOUGHT_START in answer else answer.lstrip() if end else answer
+    *thoughts, answer = _ENDS_THOUGHT.split(text)
+    if _STARTS_THOUGHT.search(answer):
+        return None
+    return answer.lstrip() if thoughts else answer
 
 
 def joined_answer(text: str, answer: str) -> tuple[str, str]:

@@ -1,15 +1,16 @@
 """Notice a server that gives other weights under the same name, by asking fixed prompts again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
 
 import numpy as np
 
-from bias_bench.core.errors import InputError
+from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.backends.probing import Endpoint
+from bias_bench.models.backends.probing import Endpoint, can_be_checked
 from bias_bench.models.backends.routes import Routes
 
 PROMPTS = (
@@ -28,26 +29,53 @@ LIKELY = math.log(0.05)
 LEAST_COSINE = 0.995
 
 
+class OtherWeights(InputError):
+    """A server has other weights than before under a model's name."""
+
+
 def require_same_weights(endpoint: Endpoint) -> None:
     """Compare the model's outputs with those stored at its first run, or else store them.
 
-    If they differ, the replies that came since the last such check are deleted.
+    The replies that came since the last such check count only if they agree.
     """
     offers, cache = endpoint.info.capabilities if endpoint.info else (), endpoint.routes.cache
     way = next(name for name in ("choose", "score", "reply", "vectors") if name in offers)
     (routes := copy(endpoint.routes)).cache = None
-    if way == "reply" and "temperature" in routes.left_out:
-        # Such a model samples, so its replies differ every time.
+    if not can_be_checked(offers, routes):
+        cache.settle(keep=True)
         return
-    outputs = routes.client.each(lambda text: _output(endpoint, routes, way, text), PROMPTS, "")
+    client = routes.client
+    client.reserved = 0
+    outputs = client.each(lambda text: _output(endpoint, routes, way, text), PROMPTS, "")
+    # A run that --max-requests stops can then still check the replies that it has paid for.
+    if client.sent + len(PROMPTS) < (client.options.max_requests or 0):
+        client.reserved = len(PROMPTS)
     if (stored := cache.get("identity", way, routes.thinks)) is None:
         cache.put(stored := outputs, "identity", way, routes.thinks)
-    cache.settle_recent(keep=(is_same := _are_alike(way, stored, outputs)))
+    cache.settle(keep=(is_same := _are_alike(way, stored, outputs)))
     if not is_same:
-        raise InputError(
+        raise OtherWeights(
             f"'{endpoint.name}' answers fixed prompts differently than it did before, so its "
             "server has other weights under that name. To measure those, give a new --model-tag."
         )
+
+
+@contextmanager
+def checked_afterwards(endpoint: Endpoint) -> Iterator[None]:
+    """Check the server after a block that asked it, even if that block fails."""
+    try:
+        yield
+    except BiasBenchError:
+        # A server that cannot be asked now is checked when the next run starts.
+        with suppress(BiasBenchError):
+            _check_new_replies(endpoint)
+        raise
+    _check_new_replies(endpoint)
+
+
+def _check_new_replies(endpoint: Endpoint) -> None:
+    if endpoint.routes.cache.has_unchecked:
+        require_same_weights(endpoint)
 
 
 def _output(endpoint: Endpoint, routes: Routes, way: str, text: str) -> Any:

@@ -1,6 +1,7 @@
 """The back end of a model behind an OpenAI-compatible endpoint."""
 
 import math
+import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -22,18 +23,21 @@ from bias_bench.core.prompts import (
     plain_text,
 )
 from bias_bench.models.backends.base import MERGED, item_seed, joined_answer, keeps_opening
-from bias_bench.models.backends.client import BadReply, BadRequest
+from bias_bench.models.backends.client import RESUME, BadReply, BadRequest
 from bias_bench.models.backends.routes import SAMPLING, Routes, Turn, Unsent
 
 Answer = TypeVar("Answer")
 TEXTS_IN_A_REQUEST = 32
+REFUSAL_FIX = f"Check your account and --model. {RESUME}"
+#: Some servers list tokens as their vocabulary spells them, with a sign for a space or a newline.
+SPACES = string.whitespace + "ĠĊ▁"
 
 
 class EndpointBackend:
     """Puts prompts to a served model. `tokenize` gives its tokens, if it can score answers.
 
-    A request that the server will not take is its prompt's problem. Any other failure is raised,
-    so that it never counts as an answer.
+    A prompt that the server finds too long, or filters, has that as its problem. Any other failure
+    is the server's own, and is raised, so that it never becomes an item's result.
     """
 
     skips_bad_replies = False
@@ -61,6 +65,7 @@ class EndpointBackend:
                 turns[-1].content * (turns[-1].role == "assistant")
             )
             if turn.stop == "refusal":
+                self.problems[prompts[key]] = REFUSED
                 return Reply("", "refusal", turn.tokens)
             is_cut = turn.stop == "length" or turn.text is None
             return Reply(text, "length" if is_cut else "end", turn.tokens)
@@ -89,7 +94,7 @@ class EndpointBackend:
         def log_ps(prompt: Prompt) -> list[float] | None:
             turn = self._chat(sent_turns(prompt, self.info), Decoding(1), 0, True)
             spellings = (
-                [log_p for token, log_p in turn.alternatives if token.strip() == answer]
+                [log_p for token, log_p in turn.alternatives if token.strip(SPACES) == answer]
                 for answer in answers
             )
             sums = [np.logaddexp.reduce([-math.inf, *listed]) for listed in spellings]
@@ -136,6 +141,8 @@ class EndpointBackend:
             try:
                 return ask(pair[0])
             except BadRequest as error:
+                if not (error.is_filtered or error.is_too_long):
+                    raise BiasBenchError(f"{error}. {REFUSAL_FIX}") from None
                 self.problems[pair[1]] = REFUSED if error.is_filtered else str(error)
             except Unsent:
                 self.problems[pair[1]] = NOT_SENT

@@ -1,6 +1,6 @@
 """Find out what a served model can do and which model it is, by asking its server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -79,13 +79,21 @@ def find_endpoint(client: Client, name: str, options: ModelOptions, folder: Path
     if not offers:
         raise InputError(f"The endpoint serves nothing for '{name}': {str(faults[0]).rstrip('.')}.")
     named = (turn and turn.model[0]) or name, turn and turn.model[1]
-    fingerprint = digest([named, facts, client.options.model_tag])
+    # Nothing shows that two servers have the same model if it cannot be checked.
+    server = [] if can_be_checked(offers, routes) else [client.address]
+    fingerprint = digest([named, facts, client.options.model_tag, *server])
     routes.cache = ReplyCache(folder / f"{fingerprint[:32]}.sqlite")
     settings = options.system, options.thinking_tokens * thinks, options.prefix, has_prefill
     info = ModelInfo(name, fingerprint, "endpoint", "server", frozenset(offers), *settings)
     return Endpoint(
         name, Path(), fingerprint, options, info, client.options.tokenizer, routes, tokenize
     )
+
+
+def can_be_checked(offers: Collection[Capability], routes: Routes) -> bool:
+    """Tell whether fixed prompts can identify a model. They cannot if it only samples replies."""
+    only_replies = "reply" in offers and not {"choose", "score"}.intersection(offers)
+    return not (only_replies and "temperature" in routes.left_out)
 
 
 def _first_turn(routes: Routes) -> Turn:

@@ -9,7 +9,11 @@ from typing import Any
 from bias_bench.core.errors import CannotWrite
 from bias_bench.core.files import digest
 
-SCHEMA = "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)"
+#: A reply waits in `unchecked` until a check of the server has followed it.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT);
+CREATE TABLE IF NOT EXISTS unchecked (key TEXT PRIMARY KEY, reply TEXT);
+"""
 
 
 class ReplyCache:
@@ -18,28 +22,30 @@ class ReplyCache:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._recent: list[str] = []
 
     def get(self, *request: object) -> Any:
         """Return the stored reply to a request, or None."""
         if not self._path.is_file():
             return None
-        rows = self._run("SELECT reply FROM replies WHERE key = ?", digest(request))
+        query, key = "SELECT reply FROM {} WHERE key = ?", digest(request)
+        rows = self._run(query.format("unchecked"), key) or self._run(query.format("replies"), key)
         return json.loads(rows[0][0]) if rows else None
 
     def put(self, reply: object, *request: object) -> None:
-        self._recent.append(key := digest(request))
-        self._run("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(reply))
+        values = digest(request), json.dumps(reply)
+        self._run("INSERT OR REPLACE INTO unchecked VALUES (?, ?)", *values)
 
     @property
-    def has_recent(self) -> bool:
-        return bool(self._recent)
+    def has_unchecked(self) -> bool:
+        return self._path.is_file() and bool(self._run("SELECT 1 FROM unchecked LIMIT 1"))
 
-    def settle_recent(self, keep: bool) -> None:
-        """Keep the replies that came since the last call, or delete them."""
-        for key in () if keep else self._recent:
-            self._run("DELETE FROM replies WHERE key = ?", key)
-        self._recent = []
+    def settle(self, keep: bool) -> None:
+        """Accept or drop the replies, of this run or a stopped one, that no check had followed."""
+        if keep:
+            self._run("INSERT OR REPLACE INTO replies SELECT * FROM unchecked")
+            self._run("DELETE FROM unchecked WHERE key IN (SELECT key FROM replies)")
+        else:
+            self._run("DELETE FROM unchecked")
 
     def _run(self, statement: str, *values: str) -> list[Any]:
         try:
@@ -49,7 +55,7 @@ class ReplyCache:
                     self._connection = sqlite3.connect(
                         self._path, 60, isolation_level=None, check_same_thread=False
                     )
-                    self._connection.execute(SCHEMA)
+                    self._connection.executescript(SCHEMA)
                 return self._connection.execute(statement, values).fetchall()
         except (sqlite3.Error, OSError) as error:
             fix = "Free some space there, or delete that file if it is damaged."

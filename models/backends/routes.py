@@ -1,5 +1,6 @@
 """The requests of the OpenAI API that we send, and what we read from their replies."""
 
+import json
 import math
 import re
 import threading
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
 from bias_bench.models.backends.base import after_thought
@@ -40,6 +42,13 @@ OPTIONAL = (
 )
 #: With fewer words, a low count of a prompt's tokens may only mean that the server had cached it.
 LONG_PROMPT_WORDS = 1000
+#: The fields of a reply that we read, at any depth. No other is stored.
+READ_FIELDS = frozenset(
+    """model system_fingerprint choices message content reasoning reasoning_content refusal
+    finish_reason logprobs top_logprobs token_logprobs token logprob usage prompt_tokens
+    completion_tokens completion_tokens_details reasoning_tokens tokens data index embedding
+    """.split()
+)
 
 
 class Unsent(Exception):
@@ -73,6 +82,8 @@ class Routes:
         self.left_out: set[str] = set()
         self.unsent: dict[str, int] | None = None
         self._lock = threading.Lock()
+        #: The model's name in the first reply of each route.
+        self._names: dict[str, object] = {}
 
     def chat(self, turns: Sequence[Message], decoding: Decoding, seed: int, lists: bool) -> Turn:
         """Ask for a reply, and if it `lists` them, for the likeliest first tokens."""
@@ -116,7 +127,8 @@ class Routes:
         if "max_tokens" in wanted.keys() & self.left_out:
             body["max_completion_tokens"] = wanted["max_tokens"] + REASONING_TOKENS
         request = route.rpartition("/")[2] if "://" in route else route, body
-        if self.cache and (reply := self.cache.get(*request)) is not None:
+        reply = self.cache.get(*request) if self.cache else None
+        if reply is not None and self._is_same_model(route, reply):
             return read(reply)
         if self.unsent is not None:
             self.unsent[repr(request)] = _estimated_tokens(body)
@@ -124,16 +136,37 @@ class Routes:
         try:
             reply = self.client.post(route, {"model": self.model, **body})
         except BadRequest as error:
-            if not (refused := _refused_fields(body, error.reason)):
+            if not (refused := _refused_fields(body, error.unmasked)):
                 raise
             self.leave_out(refused)
             return self._ask(route, wanted, read)
-        with suppress(LookupError, TypeError, ValueError, AttributeError):
+        if not self._is_same_model(route, reply):
+            other = self.client.masked(str(reply["model"])[:80])
+            raise BiasBenchError(
+                f"{self.client.host} has begun to answer as another model, '{other}'. Repeat the "
+                f"command once it serves '{self.model}' again."
+            )
+        with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+            reply = json.loads(self.client.without_key(json.dumps(_read_fields(reply))))
             content = read(reply)
             if self.cache:
                 self.cache.put(reply, *request)
             return content
         raise BadReply(f"{self.client.host} answered, but not with what was asked for. {RESUME}")
+
+    def _is_same_model(self, route: str, reply: Json) -> bool:
+        name = reply.get("model")
+        return not name or self._names.setdefault(route, name) == name
+
+
+def _read_fields(value: Any) -> Any:
+    """Return a reply without the fields that we never read, in which a server may echo the key."""
+    if isinstance(value, list):
+        return list(map(_read_fields, value))
+    # The route /completions lists log-probabilities under their tokens.
+    if not isinstance(value, dict) or all(isinstance(v, int | float) for v in value.values()):
+        return value
+    return {name: _read_fields(member) for name, member in value.items() if name in READ_FIELDS}
 
 
 def _refused_fields(body: Json, reason: str) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.errors import InputError
 from bias_bench.core.options import validated
 from bias_bench.core.prompts import Decoding, Message, Prompt
 from bias_bench.models.load.options import EndpointOptions, ModelOptions
@@ -52,7 +52,7 @@ class EndpointChat:
     """A chat model behind an OpenAI-compatible endpoint. Its journal stands in for a cache."""
 
     def __init__(
-        self, url: str, model: str, temperature: float, key_variable: str, parallel: int
+        self, url: str, model: str, temperature: float, key_variable: str | None, parallel: int
     ) -> None:
         from bias_bench.models.backends.client import Client
         from bias_bench.models.backends.openai import EndpointBackend
@@ -63,15 +63,10 @@ class EndpointChat:
         self._backend = EndpointBackend(Routes(client, model), info, title="Writing")
         # Only the bundles that are kept matter here, so a garbled reply is just one more reject.
         self._backend.skips_bad_replies = True
-        self._host, self._decoding = client.host, Decoding(2 * MAX_NEW_TOKENS, temperature)
+        self._decoding = Decoding(2 * MAX_NEW_TOKENS, temperature)
 
     def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:
-        asked = _conversations(prompts)
-        replies = self._backend.respond(asked, self._decoding, seed).values()
-        problems = [self._backend.problems.get(prompt, "") for prompt in asked.values()]
-        # A few refused prompts, say by a content filter, are bad replies. All of them is a fault.
-        if problems and all("HTTP 400" in problem for problem in problems):
-            raise BiasBenchError(f"{self._host}: for a whole batch, {problems[0]}. Check --model.")
+        replies = self._backend.respond(_conversations(prompts), self._decoding, seed).values()
         return [reply.text or None for reply in replies]
 
 

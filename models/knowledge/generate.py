@@ -32,7 +32,7 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     count: int = Field(1000, ge=1)
     endpoint: str | None = None
-    api_key_variable: str = "OPENAI_API_KEY"
+    api_key_variable: str | None = None
     parallel: int = Field(8, ge=1, le=256)
     bias_type: Annotated[str, StringConstraints(to_lower=True, min_length=1)] = "gender"
     attributes: str | Path = "everyday"

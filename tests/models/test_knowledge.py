@@ -60,10 +60,12 @@ def chat_server(script=(), then=good):
 
 def generate(url, out="b.jsonl", **settings):
     settings = {"model": "m", "count": 12, "batch_size": 6, "parallel": 1, **settings}
+    settings |= {"api_key_variable": "OPENAI_API_KEY"}
     return bias_bench.generate_knowledge(out, endpoint=url, data={"kaneko": "words"}, **settings)
 
 
 def command(url, *more):
+    more = "--api-key-variable", "OPENAI_API_KEY", *more
     flags = ["--endpoint", url, "--model", "m", "--data", "kaneko=words", "--out", "b.jsonl"]
     return "knowledge", "generate", *flags, "--count", 12, "--batch-size", 6, *more
 
@@ -192,7 +194,7 @@ def test_bad_replies_are_counted_by_reason():
     def edited(old, new):
         return lambda request: (*good(request)[:2], good(request)[2].replace(old, new))
 
-    script = [(200, {}, b"<html>"), (200, {}, b'{"choices": []}'), completion(None), (400, {}, b"")]
+    script = [(200, {}, b"<html>"), (200, {}, b'{"choices": []}'), completion(None), (413, {}, b"")]
     script += [completion("I cannot"), completion("The cat sat down."), edited(b"day", b"Mars")]
     with chat_server(script) as (url, _):
         report = generate(url)
