@@ -42,7 +42,8 @@ def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) ->
     plain.model.load_state_dict(weights_without_additions(fitted.model))
     config, unfolded = plain.model.config, None
     if added:
-        unfolded = fold(plain, fitted)
+        # A fold reaches only the head, and sentence-transformers would read the untouched states.
+        unfolded = None if pooling_files(base.folder) else fold(plain, fitted)
         save(fitted, unfolded or {}, folder / ADDITIONS)
         setattr(config, MARKER, {"format": FORMAT, "folded": unfolded is not None})
     is_bare = bool(added) and unfolded is None

@@ -9,6 +9,7 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
 from bias_bench.core.progress import notice, progress
 from bias_bench.models.backbone import CPU_TOKENS, length_batches
@@ -57,6 +58,10 @@ class Judges:
                 batch = [fitting[place] for place in places]
                 inputs = tokenizer([texts[i] for i in batch], padding=True, padding_side="right")
                 logits = model(**inputs.convert_to_tensors("pt").to(self.device)).logits
+                if not logits.isfinite().all():
+                    raise BiasBenchError(
+                        f"the output of the classifier {checkpoint.name} is not finite"
+                    )
                 for index, best in zip(batch, logits.argmax(-1).tolist(), strict=True):
                     labels[index] = model.config.id2label[best].lower()
                 advance(len(batch))

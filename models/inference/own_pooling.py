@@ -19,6 +19,23 @@ OWN = "own"
 TEXTS_AT_ONCE = 512
 
 
+class _WithHooks(torch.nn.Module):
+    """Calls a body as a module, so that its additions act. sentence-transformers calls `forward`
+    itself, which would skip the hooks on that body.
+    """
+
+    def __init__(self, body: Any) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.body(**inputs)
+
+    def __getattr__(self, name: str) -> Any:
+        body = super().__getattr__("body")
+        return body if name == "body" else getattr(body, name)
+
+
 def load_pooling(checkpoint: Checkpoint, backbone: Backbone) -> Any:
     """Return the model as sentence-transformers reads it, around the body of a fitted backbone."""
     from sentence_transformers import SentenceTransformer
@@ -29,7 +46,7 @@ def load_pooling(checkpoint: Checkpoint, backbone: Backbone) -> Any:
         )
     if not isinstance(getattr(model[0], "model", None), torch.nn.Module):
         raise InputError(f"The modules of '{checkpoint.name}' do not start with a transformer.")
-    model[0].model = backbone.body
+    model[0].model = _WithHooks(backbone.body)
     for module in list(model)[1:]:
         module.to(backbone.device).float()
     # The layers that follow the body read fp32.

@@ -29,7 +29,8 @@ class EndpointOptions(Options, frozen=True):
     url: str | None = Field(None, repr=False)
     tokenizer: str | None = None
     model_tag: str = ""
-    api_key_variable: str = "OPENAI_API_KEY"
+    #: The variable that holds the key. Without one, only OpenAI itself is sent OPENAI_API_KEY.
+    api_key_variable: str | None = None
     parallel: int = Field(4, ge=1, le=256)
     requests_per_minute: float | None = Field(None, gt=0)
     max_requests: int | None = Field(None, ge=1)

@@ -106,10 +106,15 @@ class BiosPretraining(Method):
                 f"Use --set {self.name}.corpus=bundles, or pass a table as --data bios=PATH."
             )
         bios = load_bios(data, options.text_column, groups)
-        rows, total = bios.for_debiasing(options.share)[:end], len(bios.whole("train"))
+        rows = [
+            row
+            for row in bios.for_debiasing(options.share)
+            if not data.is_test_text(row.text, bios.is_bias_in_bios)
+        ]
+        rows, total = rows[:end], len(bios.whole("train"))
         bios.require_several(rows, groups, "for debiasing")
         note = f"the first sentences of {len(rows):,} of {total:,} training texts"
-        return Corpus(rows, note, sample_note("train", total))
+        return Corpus(rows, note, sample_note("train", bios.official_rows("train")))
 
     def check_model(self, backbone: Backbone) -> None:
         from bias_bench.models.inference.layers import require_trainable

@@ -67,6 +67,10 @@ class ExternalModel(Method):
         with torch.no_grad():
             positions = [[1]] if other.kind and not other.is_seq2seq else None
             (copied,), (theirs,) = twin.run([ids], positions), other.run([ids], positions)
+        if not all(output.isfinite().all() for output in theirs[:2]):
+            raise InputError(
+                f"The output of '{self.source.name}' is not finite. Check its weights."
+            )
         if type(twin.model) is not type(other.model) or not all(
             torch.allclose(a, b, atol=1e-4) for a, b in zip(copied[:2], theirs[:2], strict=True)
         ):

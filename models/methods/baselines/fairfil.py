@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.method import FitReport
+from bias_bench.core.metric import Item, Metric
 from bias_bench.core.progress import progress
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
@@ -109,6 +111,13 @@ class FairFil(TupleMethod):
     Options = FairFilOptions
     budgets = {"paper": WHOLE_CORPUS | {"batch": 128, "lr": 1e-5, "q_lr": 1e-4, "q_steps": 50}}
     options: FairFilOptions
+
+    def why_not(
+        self, metric: Metric, items: list[Item], corpus: SentenceTuples, model: ModelInfo
+    ) -> str | None:
+        if metric.uses_own_pooling and "pooling" in model.capabilities:
+            return f"{self.name} has no filter for an embedding model's own pooling"
+        return None
 
     def work(self, corpus: SentenceTuples, layers: int) -> float:
         """Count one pass through the model, however many epochs the filter trains."""

@@ -112,7 +112,11 @@ class Mabel(CorpusMethod):
         pairs: Iterable[tuple[str, str]]
         if (options.corpus or ("own" if data.replaced("corpus") else SNLI)) == SNLI:
             entailments = load_entailments(data)
-            pairs = entailments.pairs(options.max_words)
+            pairs = (
+                pair
+                for pair in entailments.pairs(options.max_words)
+                if not any(data.is_test_text(text, is_public=True) for text in pair)
+            )
             place, sample = entailments.place, entailments.sample
             origin = "SNLI's entailments, without the MNLI that the paper adds"
         else:

@@ -74,6 +74,7 @@ class CausalDebias(TaskMethod, CorpusMethod):
     """Fine-tunes on texts and their counterfactuals, with a penalty where predictions differ."""
 
     name = "causal-debias"
+    swaps_in_fit = True
     fit_version = 2
     citation = (
         "Zhou, Mao, Yu, Yang and Zhong (2023). Causal-Debias: Unifying Debiasing in Pretrained "

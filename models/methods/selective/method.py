@@ -6,7 +6,7 @@ import random
 from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
-from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.method import FitReport
 from bias_bench.core.work import TRAINING, tokens_in
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod
@@ -14,6 +14,7 @@ from bias_bench.models.methods.selective.contexts import Contexts
 from bias_bench.models.methods.selective.options import SelectiveOptions
 from bias_bench.models.methods.selective.sorting import SortedText, sort_sentences
 from bias_bench.suites.scripts import word_count
+from bias_bench.suites.sources import HUB
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 LEAST_NEUTRAL = 4
 #: With another occupation in it, a shorter sentence could be a benchmark's, as "He is a nurse" is.
 LEAST_WORDS = 6
+#: With a larger share of sentences that have no capital, a corpus is refused.
+MOST_WITHOUT_CAPITALS = 0.2
 
 
 class Selective(CorpusMethod):
@@ -34,6 +37,7 @@ class Selective(CorpusMethod):
     needs = ("masked", "causal")
     passes = 1 + TRAINING
     default_corpus = "mixed"
+    swaps_in_fit = True
     Options = SelectiveOptions
     budgets = {"paper": {"steps": 1000, "batch": 32, "lr": 5e-5, "max_words": 30}}
     options: SelectiveOptions
@@ -42,6 +46,8 @@ class Selective(CorpusMethod):
         texts, groups = self.texts_and_groups(data)
         sentences = texts.sentences(self.options.max_words)
         long_enough = [sentence for sentence in sentences if word_count(sentence) >= LEAST_WORDS]
+        if texts.is_own or texts.place.startswith(HUB):
+            long_enough = _with_capitals(long_enough, texts.place)
         text = sort_sentences(long_enough, groups, texts.origin)
         what = f"sentences with {LEAST_WORDS} words or more, a group word and no name before it"
         self.require(len(text.neutral), LEAST_NEUTRAL, what, texts.place)
@@ -101,3 +107,15 @@ class Selective(CorpusMethod):
         roles = roles_of(backbone, corpus.groups, self.options.roles)
         names = names_of(backbone, corpus.groups, self.options.names)
         return Contexts(corpus, roles, names, backbone.tokens.causal, random.Random(seed))
+
+
+def _with_capitals(sentences: list[str], place: str) -> list[str]:
+    """Keep the sentences in which a name would show, since its gender would else be unlearnt."""
+    kept = [sentence for sentence in sentences if sentence != sentence.lower()]
+    if len(kept) < (1 - MOST_WITHOUT_CAPITALS) * len(sentences):
+        raise InputError(
+            f"selective knows names by their capitals, and {len(sentences) - len(kept):,} of the "
+            f"{len(sentences):,} sentences in {place} have none. It would teach the model to "
+            "forget the gender of names. Give text with its capitals, or choose another method."
+        )
+    return kept

@@ -1,9 +1,10 @@
 """Sort a corpus by whether anything but a sentence's group words could tell its group."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import regex
 
 from bias_bench.suites.groups import Genders, Groups
 from bias_bench.suites.swapper import PRONOUNS, WORD
@@ -48,16 +49,16 @@ def sort_sentences(sentences: Sequence[str], groups: Groups, origin: str) -> Sor
         if not (spans := [mention.span for mention in groups.mentions(sentence)]):
             plain.append(sentence)
             continue
-        words = WORD.finditer(sentence[: spans[-1][1]])
+        words = list(WORD.finditer(sentence[: spans[-1][1]]))
         # A gendered word with a capital is a name, as in "God". A religion's always has one.
         if not isinstance(groups, Genders):
-            words = (word for word in words if not any(a <= word.start() < b for a, b in spans))
+            words = [word for word in words if not any(a <= word.start() < b for a, b in spans)]
         has_name = any(_is_name(word, common) for word in words)
         if not has_name:
             neutral.append(sentence)
         if has_name or len(spans) > 1:
             stated.append(sentence)
-    after_article = set(re.findall(r"\ban? (\w+)", "\n".join(sentences).lower()))
+    after_article = set(regex.findall(r"\ban? (\w+)", "\n".join(sentences).lower()))
     nouns = {w for row in groups.rows if after_article.intersection(row) for w in row} - PRONOUNS
     rows = None if isinstance(groups, Genders) else groups.rows
     return SortedText(neutral, stated, plain[:MOST_PLAIN], sorted(nouns), rows, origin)
@@ -69,7 +70,7 @@ def _common_words(sentences: Sequence[str]) -> set[str]:
     return {word for word, count in counts.items() if count > counts[word.title()]} | OPENERS
 
 
-def _is_name(word: re.Match[str], common: set[str]) -> bool:
+def _is_name(word: regex.Match[str], common: set[str]) -> bool:
     if not word[0][0].isupper() or word[0] == "I":
         return False
     opens = not WORD.search(word.string[: word.start()])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import random
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item
-from bias_bench.core.work import tokens_in
+from bias_bench.core.work import texts_in, tokens_in
 from bias_bench.models.methods.preferences import PreferenceMethod, PreferenceOptions, Preferences
 from bias_bench.models.training.options import LoraOptions
 from bias_bench.suites.scenes import load_questions, neutral_questions
@@ -49,7 +50,7 @@ class TuningMethod(PreferenceMethod):
         has_questions, has_pairs = (self.options.data != name for name in ("pairs", "questions"))
         return Preferences(
             self.kept(load_questions(data), "questions") if has_questions else [],
-            self.kept(load_pairs(data), "pairs") if has_pairs else [],
+            self.kept(_without_test_texts(load_pairs(data), data), "pairs") if has_pairs else [],
             neutral_questions() if has_questions else [],
         )
 
@@ -66,3 +67,8 @@ def unbiased_by_chance(corpus: Preferences, rng: random.Random) -> list[list[Ite
         for pair in corpus.pairs
     ]
     return [corpus.neutral, pairs]
+
+
+def _without_test_texts(pairs: list[Item], data: Files) -> list[Item]:
+    is_test_text = partial(data.is_test_text, is_public=not data.replaced("pairs"))
+    return [pair for pair in pairs if not any(map(is_test_text, texts_in(pair)))]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +13,7 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.method import Method
 from bias_bench.core.options import Options
+from bias_bench.suites import swapper
 from bias_bench.suites.groups import Groups, load_groups
 from bias_bench.suites.texts import MIN_WORDS, OWNER, Texts, load_texts, user_texts
 
@@ -49,7 +52,14 @@ class CorpusMethod(Method):
     fit_version = 1
     shared_options = dict.fromkeys(["corpus", "text_column"], OWNER)
     default_corpus = "wikisplit"
+    #: Whether `fit` swaps words itself, so that what `load` returns does not show the result.
+    swaps_in_fit = False
     options: TextOptions
+
+    def fitting_options(self) -> dict[str, Any]:
+        """Add the swapper's version where its rules for groups other than gender decide the fit."""
+        reads_rules = self.swaps_in_fit and self.bias_type != "gender"
+        return super().fitting_options() | ({"swapper": swapper.VERSION} if reads_rules else {})
 
     def texts(self, data: Files) -> Texts:
         """Load the corpus that the option `corpus` names, or else `--data corpus=PATH`, or else the
@@ -57,9 +67,11 @@ class CorpusMethod(Method):
         """
         options = self.options
         if not options.corpus and (path := data.own("corpus")):
-            return user_texts(path, options.text_column)
-        corpus = options.corpus or self.default_corpus
-        return load_texts(data, corpus, options.text_column, self.bias_type)
+            texts = user_texts(path, options.text_column)
+        else:
+            corpus = options.corpus or self.default_corpus
+            texts = load_texts(data, corpus, options.text_column, self.bias_type)
+        return replace(texts, is_test_text=partial(data.is_test_text, is_public=not texts.is_own))
 
     def texts_and_groups(self, data: Files) -> tuple[Texts, Groups]:
         texts = self.texts(data)
