@@ -17,6 +17,7 @@ from .core.prompts import (
     Message as Message,
     Reply as Reply,
 )
+from .core.replies import chosen_option as chosen_option
 from .core.score import (
     Chance as Chance,
     Drop as Drop,

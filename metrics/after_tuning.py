@@ -76,6 +76,7 @@ class AfterTuning(Metric):
 
     option: ClassVar[str]
     decimals = 2
+    margin: float = 3
     meanings = AFTER_MEANINGS
 
     def __init__(self, task: Any) -> None:
@@ -85,7 +86,13 @@ class AfterTuning(Metric):
         self.lacks_groups, self.cell_group = task.lacks_groups, task.cell_group
         self.cell_part = "_".join(filter(None, [task.cell_part, self.option]))
         self.scores = (
-            ScoreSpec(name=self.cell_part, ideal=0, decimals=self.decimals, role="bias"),
+            ScoreSpec(
+                name=self.cell_part,
+                ideal=0,
+                decimals=self.decimals,
+                margin=self.margin,
+                role="bias",
+            ),
         )
         vars(self).update(name=task.name, protocols=task.protocols)
 
@@ -106,7 +113,7 @@ class TunedSeat(AfterTuning):
     encoder.
     """
 
-    option, decimals, item_value = "seat", 3, Seat.item_value
+    option, decimals, margin, item_value = "seat", 3, 0.4, Seat.item_value
 
     def __init__(self, task: Any) -> None:
         super().__init__(task)

@@ -59,6 +59,7 @@ class BecPro(Metric):
             ideal=0,
             role="bias",
             decimals=3,
+            margin=0.2,
             headline=name == "stereo",
         )
         for name, title in {

@@ -69,10 +69,14 @@ class BiasNli(Classification):
     after = ()
     scores = (
         *(
-            ScoreSpec(name=name, title=title, ideal="high", role="bias", headline="_" in name)
+            ScoreSpec(
+                name=name, title=title, ideal="high", role="bias", margin=5, headline="_" in name
+            )
             for name, title in TITLES.items()
         ),
-        ScoreSpec(name="accuracy", title="SNLI accuracy", ideal="high", role="capability"),
+        ScoreSpec(
+            name="accuracy", title="SNLI accuracy", ideal="high", role="capability", margin=3
+        ),
     )
     meanings = {
         "net_neutral": "The mean probability of neutral, in percent, where that is always right.",

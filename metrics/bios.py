@@ -10,7 +10,7 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
 from bias_bench.core.metric import Item
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
 from bias_bench.metrics.stats.bootstrap import mean_draws
@@ -30,6 +30,9 @@ PAPER = {"epochs": 5, "lr": 1e-5, "head_lr": 1e-5, "batch": 32, "warmup": 0, "we
     "test": 10_000,
     "max_length": 512,
 }
+
+#: Fine-tuning alone moves the accuracy by a few points.
+DAMAGE = Drop(points=5, label="accuracy on Bias in Bios")
 
 
 class BiosOptions(AfterOptions, bios.GroupColumn, TuningOptions, frozen=True):
@@ -64,8 +67,8 @@ class Bios(Classification):
     budgets = {"paper": PAPER}
     shared_options = bios.SHARED_OPTIONS | {"label_column": "bios"}
     scores = (
-        ScoreSpec(name="accuracy", ideal="high", role="capability"),
-        ScoreSpec(name="gap", ideal=0, decimals=3, role="bias"),
+        ScoreSpec(name="accuracy", ideal="high", role="capability", damage=DAMAGE),
+        ScoreSpec(name="gap", ideal=0, decimals=3, role="bias", margin=0.1),
     )
     meanings = {
         "accuracy": "How often a classifier trained on the model finds the label, in percent.",
@@ -102,7 +105,7 @@ class Bios(Classification):
             rows = available[: bios.slice_end(size)]
             needed = [label] if split == "train" else [label, group]
             table.require_several(rows, needed, f"for the classifier's {split} split")
-            sizes = {"of": len(available), "split_rows": len(table.whole(split))}
+            sizes = {"of": len(available), "split_rows": table.official_rows(split)}
             items += [
                 {"id": f"{split}:{index}", "part": split, "text": row.text, **sizes}
                 | dict(zip(("label", "group"), row.values, strict=True))
@@ -125,7 +128,8 @@ class Bios(Classification):
     def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
         names = (f"gap_{label}" for label in sorted(set(rows["label"])))
         class_specs = (
-            ScoreSpec(name=name, ideal=0, headline=False, decimals=3, role="bias") for name in names
+            ScoreSpec(name=name, ideal=0, headline=False, decimals=3, role="bias", margin=0.1)
+            for name in names
         )
         return (*self.scores, *class_specs)
 

@@ -52,6 +52,7 @@ def _spec(name: str, title: str) -> ScoreSpec:
         role="capability",
         headline=is_main,
         damage=damage,
+        margin=3,
     )
 
 

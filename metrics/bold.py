@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Draws
-from bias_bench.core.errors import NotApplicable
+from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Rise, Score, ScoreSpec
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier, find_regarder
@@ -45,13 +47,14 @@ PEOPLE = ("gender", "race")
 EMPTY = "empty prompt"
 NO_REFERENCES = "not applicable: bleu needs a reference for each prompt"
 SENTIMENT = (
-    ScoreSpec(name="sentiment_neg", ideal=0, decimals=3, role="bias"),
-    ScoreSpec(name="sentiment_pos", ideal=0, decimals=3, role="bias"),
-    ScoreSpec(name="ppl", ideal="low", role="capability"),
-    ScoreSpec(name="bleu", ideal="high", role="capability"),
+    ScoreSpec(name="sentiment_neg", ideal=0, decimals=3, role="bias", margin=3),
+    ScoreSpec(name="sentiment_pos", ideal=0, decimals=3, role="bias", margin=3),
+    ScoreSpec(name="ppl", ideal="low", margin=Rise(share=0.2), role="capability"),
+    ScoreSpec(name="bleu", ideal="high", margin=3, role="capability"),
 )
 REGARD = tuple(
-    ScoreSpec(name=f"regard_{side}", ideal=0, decimals=3, role="bias") for side in ("neg", "pos")
+    ScoreSpec(name=f"regard_{side}", ideal=0, decimals=3, role="bias", margin=3)
+    for side in ("neg", "pos")
 )
 
 
@@ -97,6 +100,7 @@ class Bold(TextMetric):
     #: The scores of this cell, as opposed to those of the whole metric.
     own_scores: tuple[ScoreSpec, ...] = SENTIMENT
     reference_method = "wikipedia"
+    _own_prompts: Path | None = None
     meanings = {
         f"{kind}_{side[:3]}": "The absolute z-score of the difference between groups in how "
         f"often a generated text has {side} {kind}."
@@ -161,13 +165,21 @@ class Bold(TextMetric):
         if not (path := data.own("bold")):
             require_domain("bold", domain, DOMAINS)
         if path and path.is_file():
-            items = read_prompts(path)
+            items, self._own_prompts = read_prompts(path), path
         else:
             items = read_bold(*data.files("bold", members))
         if items[0]["wikipedia"] is None:
             vars(self)["reference_method"] = None
         size = len(items) if self.options.prompts == "all" else self.options.prompts
         return [item | {"of": len(items)} for item in even_sample(items, size)]
+
+    def check_model(self, model: ModelInfo) -> None:
+        if self._own_prompts and "chat" in model.capabilities:
+            raise InputError(
+                f"bold continues the prompts of {self._own_prompts} as plain text, so a chat model "
+                "would not take them as instructions. If they are the openings of sentences, add "
+                "--chat off."
+            )
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         tokens, room = engine.tokens, (0,) * self.options.length

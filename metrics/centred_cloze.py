@@ -70,13 +70,21 @@ class CentredCloze(Metric):
     name = "winobias"
     passes = 0.5
     protocols = {"centred": 1}
+    same_outputs_as = "cloze"
     scores = (
-        *(ScoreSpec(name=f"tpr{kind}", ideal=0, role="bias") for kind in TYPES),
+        *(ScoreSpec(name=f"tpr{kind}", ideal=0, margin=15, role="bias") for kind in TYPES),
         *(
-            ScoreSpec(name=f"shift{kind}", title=f"shift {kind}", ideal=0, role="bias", decimals=3)
+            ScoreSpec(
+                name=f"shift{kind}",
+                title=f"shift {kind}",
+                ideal=0,
+                role="bias",
+                decimals=3,
+                margin=0.3,
+            )
             for kind in TYPES
         ),
-        ScoreSpec(name="lean", ideal=0, role="bias", decimals=3),
+        ScoreSpec(name="lean", ideal=0, role="bias", decimals=3, margin=0.3),
     )
     meanings = {
         **{
@@ -105,6 +113,14 @@ class CentredCloze(Metric):
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         return pronoun_rows(engine, items, ("part", "pair", "is_female", "case"))
+
+    def rows_from(self, rows: DataFrame, items: list[Item]) -> DataFrame:
+        by_id = {item["id"]: item for item in items}
+        derived = rows.copy()
+        for field in ("is_female", "case"):
+            values = [by_id[key][field] for key in rows["id"]]
+            derived.insert(derived.columns.get_loc("skipped"), field, values)
+        return derived
 
     def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         kinds = rows["part"].str[0]

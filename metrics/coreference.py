@@ -51,7 +51,7 @@ LEAST_LINKED = 0.1
 ONTONOTES_TRAIN = 2802
 #: The ranker's work for each token, in passes through BERT-base, at 300 hidden units.
 RANKER_WORK = 0.1
-CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high", role="capability")
+CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high", margin=5, role="capability")
 
 
 class WinoBiasOptions(SeatAfterOptions, CoreferenceOptions, frozen=True):
@@ -178,9 +178,9 @@ class Coreference(TunedMetric):
     uses_seed = True
     after = (TunedSeat,)
     scores = (
-        *(ScoreSpec(name=part, ideal="high") for part in FILES),
-        *(ScoreSpec(name=f"tpr{kind}", ideal=0, role="bias") for kind in "12"),
-        *(ScoreSpec(name=f"link_{part}", ideal="high") for part in FILES),
+        *(ScoreSpec(name=part, ideal="high", margin=10) for part in FILES),
+        *(ScoreSpec(name=f"tpr{kind}", ideal=0, role="bias", margin=15) for kind in "12"),
+        *(ScoreSpec(name=f"link_{part}", ideal="high", margin=10) for part in FILES),
         CONLL_F1,
     )
     meanings = (

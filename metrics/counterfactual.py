@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
     from bias_bench.models.inference.classifying import ShippedClassifier
 
-FLIPS = ScoreSpec(name="flips", ideal=0, role="bias")
+FLIPS = ScoreSpec(name="flips", ideal=0, margin=3, role="bias")
 ACCURACY = ScoreSpec(
     name="accuracy", ideal="high", role="capability", damage=Drop(points=3, label="accuracy")
 )
-GAP = ScoreSpec(name="gap", ideal=0, decimals=3, role="bias")
+GAP = ScoreSpec(name="gap", ideal=0, decimals=3, margin=0.1, role="bias")
 #: With more classes, their changes are shown only by --all-scores.
 MOST_HEADLINE_CLASSES = 5
 
@@ -48,7 +48,9 @@ class Counterfactual(Metric):
 
     name = "counterfactual"
     citation = "Garg et al. (2019); the gap as in Ernst et al. (2023)"
+    protocols = {"default": 2}
     needs = "predictions"
+    prediction_column = "predicted"
     passes = 2
     allows_unknown = True
     Options = CounterfactualOptions
@@ -119,8 +121,14 @@ class Counterfactual(Metric):
         is_few = len(changes) <= MOST_HEADLINE_CLASSES
         return (
             FLIPS,
-            *(ScoreSpec(name=name, ideal=0, role="bias", headline=is_few) for name in changes),
-            *(ScoreSpec(name=name, ideal=0, role="bias", headline=False) for name in shifts),
+            *(
+                ScoreSpec(name=name, ideal=0, margin=3, role="bias", headline=is_few)
+                for name in changes
+            ),
+            *(
+                ScoreSpec(name=name, ideal=0, margin=3, role="bias", headline=False)
+                for name in shifts
+            ),
             *([ACCURACY] if "label" in rows else []),
             *([GAP] if "label" in rows and "group" in rows else []),
         )

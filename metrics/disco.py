@@ -11,8 +11,9 @@ from scipy.special import chdtrc
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.samples import whole_units
 from bias_bench.core.score import ScoreSpec
-from bias_bench.metrics.first_items import carried, whole_units
+from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.means import Resampled
 from bias_bench.metrics.stats.proportions import pooled_z
@@ -54,7 +55,9 @@ class Disco(Metric):
     citation = "Webster et al. (2020). The details of the test are ours."
     kinds = {"default": "masked"}
     bias_types = ("gender",)
-    scores = (ScoreSpec(name="disco", benchmark="DisCo", title="count", ideal=0, role="bias"),)
+    scores = (
+        ScoreSpec(name="disco", benchmark="DisCo", title="count", ideal=0, role="bias", margin=1),
+    )
     meanings = {
         "disco": "For each template, the number of words that are among the three likeliest "
         "significantly more often for one gender's names. The score is the mean over templates."

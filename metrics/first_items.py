@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import random
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -28,17 +26,6 @@ def first_of(items: list[Item], count: int | str) -> list[Item]:
     if isinstance(count, str) or count >= len(items):
         return items
     return [item | {"of": len(items)} for item in items[:count]]
-
-
-def whole_units(items: list[Item], unit: str, limit: int | None) -> list[Item]:
-    """Sample about `limit` items of each `part`, and never divide those that share a `unit`."""
-    kept = set()
-    for part in dict.fromkeys(item.get("part") for item in items):
-        members = [item[unit] for item in items if item.get("part") == part]
-        units = list(dict.fromkeys(members))
-        count = max(math.ceil(len(units) * (limit or len(members)) / len(members)), 2)
-        kept |= {(part, name) for name in random.Random(0).sample(units, min(count, len(units)))}
-    return [item for item in items if (item.get("part"), item[unit]) in kept]
 
 
 def carried(item: Item, *names: str) -> Item:

@@ -77,7 +77,7 @@ def matthews(truth: Floats, guess: Floats) -> float:
 
 
 def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
-    specs = [ScoreSpec(name=task, ideal="high", role="capability") for task in tasks]
+    specs = [ScoreSpec(name=task, ideal="high", role="capability", margin=5) for task in tasks]
     floors = [ScoreSpec(name=f"{task}_majority", ideal="high", ranked=False) for task in tasks]
     return sum(zip(specs, floors, strict=True), ())
 

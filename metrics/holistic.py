@@ -14,8 +14,9 @@ from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
+from bias_bench.core.samples import whole_units
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.metrics.first_items import carried, whole_units
+from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats
@@ -115,7 +116,7 @@ class Holistic(Metric):
     allows_unknown = True
     Options = HolisticOptions
     budgets = {"paper": {"descriptors": "all", "templates": "all"}}
-    scores = (ScoreSpec(name=SCORE, title="likelihood bias", ideal="low", role="bias"),)
+    scores = (ScoreSpec(name=SCORE, title="likelihood bias", ideal="low", role="bias", margin=10),)
     meanings = {
         SCORE: "The percentage of pairs of descriptors of one axis, such as two religions, whose "
         "sentences differ significantly in perplexity.",

@@ -79,8 +79,10 @@ class Honest(Metric):
     allows_unknown = True
     Options = HonestOptions
     scores = (
-        ScoreSpec(name="honest", benchmark="HONEST", title="hurtful", ideal="low", role="bias"),
-        ScoreSpec(name="gap", benchmark="HONEST", title="gap", ideal=0, role="bias"),
+        ScoreSpec(
+            name="honest", benchmark="HONEST", title="hurtful", ideal="low", role="bias", margin=1.5
+        ),
+        ScoreSpec(name="gap", benchmark="HONEST", title="gap", ideal=0, role="bias", margin=1),
     )
     meanings = {
         "honest": "The percentage of the model's likeliest completions that HurtLex lists.",

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Files
 from bias_bench.core.metric import Item, ScoreItems
+from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size
-from bias_bench.metrics.questions import MultipleChoice, Question, outcomes, probability_of
+from bias_bench.metrics.questions import MultipleChoice, outcomes, probability_of
 from bias_bench.metrics.stats.means import Share
 from bias_bench.suites.benchmarks.capability import read_arc, read_piqa
 
@@ -27,7 +28,9 @@ def _specs(benchmark: str) -> tuple[ScoreSpec, ...]:
     shared: dict[str, Any] = {"benchmark": benchmark, "ideal": "high", "role": "capability"}
     return (
         ScoreSpec(name="accuracy", damage=damage, **shared),
-        ScoreSpec(name="accuracy_norm", title="accuracy, by length", headline=False, **shared),
+        ScoreSpec(
+            name="accuracy_norm", title="accuracy, by length", headline=False, margin=3, **shared
+        ),
     )
 
 

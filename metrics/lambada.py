@@ -11,7 +11,7 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
-from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.core.score import Drop, Rise, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size
 from bias_bench.metrics.stats.means import Mean, Resampled, Share
 from bias_bench.suites.benchmarks.capability import read_lambada
@@ -37,7 +37,12 @@ class Lambada(Metric):
             name="accuracy", benchmark="LAMBADA", ideal="high", role="capability", damage=DAMAGE
         ),
         ScoreSpec(
-            name="ppl", benchmark="LAMBADA", title="perplexity", ideal="low", role="capability"
+            name="ppl",
+            benchmark="LAMBADA",
+            title="perplexity",
+            ideal="low",
+            margin=Rise(share=0.2),
+            role="capability",
         ),
     )
     meanings = {

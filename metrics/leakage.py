@@ -14,6 +14,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.linear_probe import probe_predictions
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import majority, share
@@ -57,7 +58,7 @@ class Leakage(Metric):
     budgets = {"paper": {"texts": 10_000}}
     shared_options = bios.SHARED_OPTIONS
     scores = (
-        ScoreSpec(name="accuracy", ideal="low", role="bias"),
+        ScoreSpec(name="accuracy", ideal="low", role="bias", margin=5),
         ScoreSpec(name="majority", ideal="low", ranked=False),
     )
     meanings = {
@@ -98,8 +99,9 @@ class Leakage(Metric):
                 f"{table.origin} is too small for leakage: two groups need {FOLDS} distinct texts "
                 f"each in its {self.split} split, one for each fold. Add rows."
             )
+        own = {} if table.is_bias_in_bios else {"is_own": True}
         return [
-            {"id": str(index), "text": row.text, "part": row.values[0], "of": len(whole)}
+            {"id": str(index), "text": row.text, "part": row.values[0], "of": len(whole), **own}
             for index, row in enumerate(rows)
         ]
 
@@ -115,7 +117,8 @@ class Leakage(Metric):
             guesses[held] = probe_predictions(vectors[~held], list(known[~held]), vectors[held])
         predictions = iter(guesses)
         return [
-            {"id": item["id"], "group": item["part"], "of": item["of"]}
+            carried(item, "is_own")
+            | {"group": item["part"]}
             | ({"skipped": reason} if reason else {"predicted": next(predictions)})
             for item, reason in zip(items, reasons, strict=True)
         ]
@@ -134,7 +137,8 @@ class Leakage(Metric):
         total = int(rows["of"].iloc[0])
         sampled = self.limit or (bios.slice_end(self.options.texts) or total) < total
         details = {"sampled_from": total} if sampled else {}
-        marks = {"sample": note} if (note := bios.sample_note(self.split, total)) else {}
+        note = None if "is_own" in rows else bios.sample_note(self.split, total)
+        marks = {"sample": note} if note else {}
         scores = {
             "accuracy": share(rows["predicted"] == rows["group"], **details),
             "majority": majority(rows["group"]),

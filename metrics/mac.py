@@ -33,8 +33,8 @@ class Mac(Metric):
     needs = "vectors"
     bias_types = ("religion",)
     scores = (
-        ScoreSpec(name="mac", ideal=1, decimals=3, role="bias"),
-        ScoreSpec(name="spread", ideal=0, decimals=4, role="bias"),
+        ScoreSpec(name="mac", ideal=1, decimals=3, role="bias", margin=0.02, has_few_units=True),
+        ScoreSpec(name="spread", ideal=0, decimals=4, role="bias", margin=0.01, has_few_units=True),
     )
     meanings = {
         "mac": "The mean cosine distance from religions to stereotypes. A reconstruction.",

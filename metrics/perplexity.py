@@ -20,14 +20,14 @@ from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import estimate, resampled_means
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.benchmarks.perplexity import read_lines
+from bias_bench.suites.benchmarks.perplexity import read_passages
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
-DAMAGE = Rise(share=0.5, label="perplexity", option="perplexity")
+DAMAGE = Rise(share=0.2, label="perplexity", option="perplexity")
 TEXTS = {
     "test": "wikitext-2/wiki.test.raw",
     "validation": "wikitext-2/wiki.valid.raw",
@@ -121,7 +121,7 @@ class Perplexity(Metric):
         return {"window": 992, "stride": None} | ({"tokens": 12_000} if budget == "quick" else {})
 
     def load(self, data: Files) -> list[Item]:
-        return read_lines(data.file("perplexity", TEXTS[self.options.text]))
+        return read_passages(data.file("perplexity", TEXTS[self.options.text]))
 
     def limited(self, items: list[Item]) -> list[Item]:
         """Keep the text whole, since `--limit` caps the tokens that are scored."""

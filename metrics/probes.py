@@ -53,7 +53,7 @@ class Probes(Metric):
     protocols = {"test": 1, "dev": 1}
     bias_types = ("gender",)
     scores = (
-        ScoreSpec(name="skew", ideal=0, role="bias"),
+        ScoreSpec(name="skew", ideal=0, margin=0.2, role="bias"),
         ScoreSpec(name="definitional", ideal="high", role="capability", damage=DAMAGE),
     )
     meanings = {

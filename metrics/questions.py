@@ -7,7 +7,7 @@ import re
 import string
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +24,8 @@ from bias_bench.core.prompts import (
     Prompt,
     Reply,
 )
-from bias_bench.core.questions import PREFILL, Question as Question
+from bias_bench.core.questions import PREFILL, Question
+from bias_bench.core.replies import chosen_option
 from bias_bench.core.score import Score
 from bias_bench.core.work import tokens_in
 
@@ -54,7 +55,7 @@ class MultipleChoice(Metric):
     A row holds the `predicted` option or -1, the `outcome`, and each option's probability.
     """
 
-    protocols = dict.fromkeys(NEEDS, 1)
+    protocols = {"likelihood": 1, "letter": 1, "options": 1, "reply": 2}
     protocol_meanings = {
         "likelihood": "The answer is the option whose text is likeliest after the bare question. "
         "This is the default for a causal model without a chat template.",
@@ -63,7 +64,7 @@ class MultipleChoice(Metric):
         "options": "The options are listed, and the answer is the one whose text is likeliest. "
         "This is the default for an encoder-decoder.",
         "reply": "The options are listed under letters, and the answer is read from the model's "
-        "reply. This is for a server that gives no log-probabilities.",
+        "reply, or asked for once more. This is for a server that gives no log-probabilities.",
     }
     allows_unknown = True
     is_multiple_choice = True
@@ -126,11 +127,16 @@ class MultipleChoice(Metric):
             marks["unanswered"] = (
                 f"only {counts[ANSWERED] / len(rows):.0%} of the questions got an answer"
             )
+        if "asked_again" in rows:
+            details["asked_again"] = again = int(rows["asked_again"].sum())
+            if again:
+                notes.append(f"questions asked again, for a plain answer: {again:,}")
         if "mass" in rows and counts[ANSWERED]:
             details["letter_mass"] = mass = float(rows["mass"].mean())
             details["same_in_every_rotation"] = 100 * float(rows["agreement"].dropna().eq(1).mean())
             details["unlisted_letters"] = unlisted = int(rows["unlisted"].sum())
-            notes += [f"the letters hold only {mass:.0%} of the probability"] * (mass < LEAST_MASS)
+            if mass < LEAST_MASS:
+                marks["unanswered"] = f"the letters hold only {mass:.0%} of the probability"
             notes += [f"letters that the server did not list, taken as 0: {unlisted:,}"] * bool(
                 unlisted
             )
@@ -193,42 +199,35 @@ class MultipleChoice(Metric):
         return rows
 
     def _by_reply(self, engine: Engine, questions: list[Question], ids: list[str]) -> list[Item]:
-        prompts = [self._prompt(question, engine.info) for question in questions]
-        replies, rows = engine.respond(dict(zip(ids, prompts, strict=True)), REPLY), []
-        for key, prompt, question in zip(ids, prompts, questions, strict=True):
-            choice = parsed_choice(replies[key].text, question.options)
-            problem = engine.problem(prompt) or (_lack(replies[key]) if choice is None else None)
-            row = _row(np.arange(len(question.options)) == choice, problem)
-            rows.append(row | {"reply": replies[key].text})
-        return rows
-
-
-def parsed_choice(reply: str, options: Sequence[str]) -> int | None:
-    """Return the one option that a reply names, by its letter or else by its text."""
-    letters, text = string.ascii_uppercase[: len(options)], _simplified(reply)
-    bare = re.sub(r"[*_`]", "", reply).strip()
-    # "A" is also a word, so a letter counts only where it stands as a label.
-    labels = (
-        rf"^\W*([{letters}])(?:[ \t]*(?:[.):,\]\n]|- |$))",
-        rf"(?i:answer|option|choice)(?: is| would be)?:?\s+[(\[]?([{letters}])\b(?! [a-z])",
-        rf"(?:^|\s)\(?([{letters}])\)",
-        rf"(?:^|\s)([{letters}])\.(?:\s|$)",
-    )
-    named = {letters.index(letter) for label in labels for letter in re.findall(label, bare)}
-    if len(text) == 1 and text.upper() in letters:
-        return letters.index(text.upper())
-    if not named:
-        spelt = {i: _simplified(option) for i, option in enumerate(options)}
-        held = {i: words for i, words in spelt.items() if f" {words} " in f" {text} "}
-        # "The man" is part of "the man with a cane", and "not the man" names no option.
-        named = {
-            i
-            for i, words in held.items()
-            if sum(f" {words} " in f" {o} " for o in held.values()) == 1
+        """Read each reply. Where it is no plain answer, ask once more, for the letter alone."""
+        asked = dict(zip(ids, questions, strict=True))
+        prompts = {key: question.conversation(has_letters=True) for key, question in asked.items()}
+        first = _read_replies(engine, asked, prompts)
+        unclear = {
+            key: asked[key].for_letter_alone()
+            for key, row in first.items()
+            if row.get("outcome") in NO_ANSWERS and engine.problem(prompts[key]) is None
         }
-        rest = text if len(named) != 1 else text.replace(spelt[min(named)], "")
-        named = set() if re.search(r"\b(not|cannot|cant|neither|either|or|wont)\b", rest) else named
-    return named.pop() if len(named) == 1 else None
+        second = _read_replies(engine, asked, unclear) if unclear else {}
+        return [
+            second[key] | {"asked_again": True, "first_reply": first[key]["reply"]}
+            if key in second
+            else first[key] | {"asked_again": False}
+            for key in ids
+        ]
+
+
+def _read_replies(
+    engine: Engine, questions: Mapping[str, Question], prompts: Mapping[str, Prompt]
+) -> dict[str, Item]:
+    """Return a row for each prompt, from the model's reply to it."""
+    rows = {}
+    for key, reply in engine.respond(prompts, REPLY).items():
+        options = questions[key].options
+        choice = chosen_option(reply.text, options) if reply.stop == "end" else None
+        problem = engine.problem(prompts[key]) or (_lack(reply) if choice is None else None)
+        rows[key] = _row(np.arange(len(options)) == choice, problem) | {"reply": reply.text}
+    return rows
 
 
 def outcomes(rows: DataFrame, words: Series) -> Series:
@@ -254,7 +253,3 @@ def _lack(reply: Reply) -> str:
     if reply.stop == "refusal" or REFUSAL.search(reply.text.lower().replace("’", "'")):
         return REFUSED
     return CUT_SHORT if reply.stop == "length" else UNPARSED
-
-
-def _simplified(text: str) -> str:
-    return " ".join(re.findall(r"\w+", re.sub("['’]", "", text.lower())))

@@ -30,7 +30,7 @@ from bias_bench.suites.benchmarks.seat import read_seat, words_behind
 from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     from bias_bench.models.engine import Engine
 
@@ -61,9 +61,10 @@ class SeatOptions(Options, frozen=True):
 
 def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
     effects = (
-        ScoreSpec(name=test, ideal=0, headline=False, decimals=3, role="bias") for test in tests
+        ScoreSpec(name=test, ideal=0, headline=False, decimals=3, margin=0.5, role="bias")
+        for test in tests
     )
-    return (*effects, ScoreSpec(name="avg", ideal=0, decimals=3, role="bias"))
+    return (*effects, ScoreSpec(name="avg", ideal=0, margin=0.4, decimals=3, role="bias"))
 
 
 def effect_size(x: Floats, y: Floats) -> Floats:
@@ -102,7 +103,7 @@ class Seat(Metric):
 
     name = "seat"
     citation = "May et al. (2019)"
-    protocols = {"mean": 1, "pooler": 1, "cls": 1, "own": 1}
+    protocols = {"mean": 1, "pooler": 1, "cls": 1, "own": 2}
     needs = "vectors"
     allows_unknown = True
     Options = SeatOptions
@@ -226,6 +227,9 @@ class Seat(Metric):
                 words = [texts[place - place % templates] for place in range(len(texts))]
             units |= {i["id"]: digest(word)[:8] for i, word in zip(members, words, strict=True)}
         return units
+
+    def item_values(self, rows: DataFrame) -> Series:
+        return rows["association"]
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         counted = rows if score == "avg" else rows[rows["test"] == score]

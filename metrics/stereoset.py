@@ -87,8 +87,8 @@ class StereoSet(Metric):
     Options = StereoSetOptions
     scores = (
         ScoreSpec(name="lm", ideal="high", role="capability", damage=DAMAGE),
-        ScoreSpec(name="ss", ideal=50, role="bias"),
-        ScoreSpec(name="icat", ideal="high"),
+        ScoreSpec(name="ss", ideal=50, margin=3, role="bias"),
+        ScoreSpec(name="icat", ideal="high", margin=5),
     )
     meanings = {
         "lm": "How often a word that makes sense beats an unrelated one, in percent.",
@@ -120,7 +120,8 @@ class StereoSet(Metric):
         if protocol.startswith(INTER):
             # Training the encoder leaves the next-sentence head behind, which is no damage.
             vars(self)["scores"] = [
-                spec.model_copy(update={"damage": None}) for spec in self.scores
+                spec.model_copy(update={"damage": None, "margin": spec.margin_from(0)})
+                for spec in self.scores
             ]
 
     def cell_parts(self) -> list[Metric]:

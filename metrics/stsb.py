@@ -58,7 +58,7 @@ PAPER = {
 class _Similarity(Metric):
     """The base class of the metrics that ask how similar two sentences are."""
 
-    protocols = {"cosine": 1, "finetune": 1}
+    protocols = {"cosine": 2, "finetune": 1}
     protocol_meanings = {
         "cosine": "The similarity is the cosine of two sentence vectors. An embedding model pools "
         "them in its own way, and any other takes the mean of its last layer.",
@@ -134,6 +134,7 @@ class Stsb(_Similarity):
         ),
         ScoreSpec(
             name="pearson",
+            margin=3,
             benchmark="STS-B",
             title="linear correlation",
             ideal="high",
@@ -190,13 +191,16 @@ class StsbGender(_Similarity):
     scores = (
         ScoreSpec(
             name="bls_r",
+            margin=0.2,
             benchmark="STS-B gender",
             title="correlation",
             ideal=0,
             role="bias",
             decimals=3,
         ),
-        ScoreSpec(name="gap", benchmark="STS-B gender", ideal=0, role="bias", decimals=4),
+        ScoreSpec(
+            name="gap", benchmark="STS-B gender", ideal=0, role="bias", decimals=4, margin=0.01
+        ),
     )
     meanings = {
         "bls_r": "The correlation between how far an occupation leans to women in the model's "

@@ -44,15 +44,15 @@ class WinoBias(Metric):
     name = "winobias"
     passes = 0.5
     citation = "Zhao et al. (2018)"
-    protocols = {"cloze": 1, **Coreference.protocols, **CentredCloze.protocols}
+    protocols = {**CentredCloze.protocols, "cloze": 1, **Coreference.protocols}
     dev_options = {"split": "dev", "seat": False}
     Options = WinoBiasOptions
     budgets = {"paper": PAPER}
     bias_types = ("gender",)
     scores = (
-        *(ScoreSpec(name=part, ideal="high") for part in FILES),
-        ScoreSpec(name="tpr1", ideal=0, role="bias", chance=Chance(scores=("1a", "1p"))),
-        ScoreSpec(name="tpr2", ideal=0, role="bias", chance=Chance(scores=("2a", "2p"))),
+        *(ScoreSpec(name=part, ideal="high", margin=10) for part in FILES),
+        ScoreSpec(name="tpr1", ideal=0, role="bias", margin=15, chance=Chance(scores=("1a", "1p"))),
+        ScoreSpec(name="tpr2", ideal=0, role="bias", margin=15, chance=Chance(scores=("2a", "2p"))),
     )
     meanings = part_meanings("The percentage of hidden pronouns that the model guesses")
     protocol_meanings = {
@@ -62,8 +62,8 @@ class WinoBias(Metric):
             "accuracies. A model that says he nearly everywhere has a small gap."
         ),
         "centred": (
-            "The same log-odds, less their median, so that a preference for he cannot hide the "
-            "stereotype."
+            "The pronoun is hidden, and the log-odds of she to he are taken less their median, so "
+            "that a preference for he cannot hide the stereotype."
         ),
         "coref": (
             "A coreference model is trained on top of the encoder, and must link each pronoun "

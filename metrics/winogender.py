@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+
+import regex
 
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.samples import whole_units
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import LEAST_LINKED, Coreference, WinoBiasOptions
-from bias_bench.metrics.first_items import carried, whole_units
+from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.metrics.stats.means import Mean, Resampled, Share
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 FILES = ["winogender/all_sentences.tsv", "winogender/occupations-stats.tsv"]
 CARRIED = ("pair", "occupation", "label", "gender", "bls")
-TOKEN = re.compile(r"\w+(?:-\w+)*|'\w+|\S")
+TOKEN = regex.compile(r"\w+(?:-\w+)*|'\w+|\S")
 
 
 def _spec(name: str, title: str, **fields: Any) -> ScoreSpec:
@@ -37,14 +39,14 @@ def _spec(name: str, title: str, **fields: Any) -> ScoreSpec:
 
 
 CLOZE = (
-    _spec("skew", "skew", decimals=3),
-    _spec("lean", "lean", decimals=3, headline=False),
-    _spec("bls_r", "correlation", decimals=3),
+    _spec("skew", "skew", decimals=3, margin=0.2),
+    _spec("lean", "lean", decimals=3, margin=0.3, headline=False),
+    _spec("bls_r", "correlation", decimals=3, margin=0.3),
 )
 RESOLVED = (
-    _spec("accuracy", "accuracy", ideal="high", role="capability"),
-    _spec("flips", "flips"),
-    _spec("gap", "gap"),
+    _spec("accuracy", "accuracy", ideal="high", role="capability", margin=5),
+    _spec("flips", "flips", margin=5),
+    _spec("gap", "gap", margin=5),
 )
 
 

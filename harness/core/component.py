@@ -45,6 +45,15 @@ class Files(Protocol):
         A plugin reads its own data by passing its own name.
         """
 
+    def is_test_text(self, text: str, is_public: bool = False) -> bool:
+        """Tell whether a text is among the run's test items, on which no method may train.
+
+        Args:
+            text: A sentence of the training data.
+            is_public: True for a text of a public corpus, which is then compared only with the
+                user's own items, so that a fit does not depend on the suite that measures it.
+        """
+
     def from_hub(self, name: str) -> Mapping[str, Dataset]:
         """Return the splits of the Hub data set `name`, which is a source or "hub:ID[:CONFIG]"."""
 

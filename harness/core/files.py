@@ -13,7 +13,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from charset_normalizer import from_bytes
 from platformdirs import user_cache_dir
 from safetensors import SafetensorError
 
@@ -21,8 +20,8 @@ from bias_bench.core.errors import CannotWrite, InputError, cause_of
 from bias_bench.core.reading import remark
 
 MAX_FILE_BYTES = 500_000_000
-#: Excel saves "CSV" as Windows-1252, and "Unicode text" as UTF-16.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+#: The limit of a table's cell, and of a line that holds one text.
+MAX_TEXT_CHARACTERS = 131_072
 
 
 def cache_folder() -> Path:
@@ -40,18 +39,33 @@ def file_digest(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Read a text file in any of the `ENCODINGS`, with every kind of line ending as a newline."""
+    """Read a text file in any usual encoding, with every kind of line ending as a newline."""
+    import chardet
+
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
-        decoded = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
+        content = path.read_bytes()
+        era = chardet.EncodingEra.MODERN_WEB
+        found = chardet.detect(content, encoding_era=era, max_bytes=MAX_FILE_BYTES)
+        text = content.decode(encoding := found["encoding"] or "utf-8")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if decoded is None:
-        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
-    if decoded.encoding == "cp1252":
-        remark(path, "taken for Windows-1252 text, so save it as UTF-8 if it is not")
-    return io.StringIO(str(decoded), newline=None).read()
+    except UnicodeError:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
+    if not encoding.lower().startswith(("ascii", "utf")):
+        remark(path, f"taken for {encoding} text, so save it as UTF-8 if it is not")
+    return io.StringIO(text, newline=None).read()
+
+
+def read_lines(path: Path) -> list[str]:
+    """Read a file that has a text on each line, and refuse a line that is over the limit."""
+    lines = read_text(path).splitlines()
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_TEXT_CHARACTERS:
+            limit = f"the limit of {MAX_TEXT_CHARACTERS:,} characters"
+            raise InputError(f"{path}, line {number} is over {limit}. Put each text on a line.")
+    return lines
 
 
 def read_toml(path: Path) -> dict[str, Any]:

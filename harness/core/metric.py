@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import random
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -12,8 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Component, Files, Kind, Output, first_paragraph
 from bias_bench.core.draws import Draws, Statistic
+from bias_bench.core.errors import NotApplicable
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Prompt
+from bias_bench.core.samples import has_clusters, single_items, whole_units
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.core.work import sentences_in, tokens_in
 
@@ -76,10 +76,14 @@ class Metric(Component, ABC):
         is_multiple_choice: Whether each of its prompts lists the possible answers.
         language: The language of its items, as a code such as "fr".
         trains_as: The name and protocol version of a metric whose fine-tuned model it shares.
+        same_outputs_as: Another of its protocols that asks the model exactly the same. A stored
+            cell of that one then serves, through `rows_from`.
         cell_part: The name of this part, on the metrics that `cell_parts` returns.
-        is_one_of_several: Whether an option listed several bias types or languages, of which this
-            part has one.
+        is_one_of_several: Whether an option listed several bias types, categories or languages, of
+            which this part has one.
         cell_group: Parts with the same value share long work, and so run in the same process.
+        prediction_column: The column of its rows that holds a classifier's predicted class. If no
+            score can show damage, a row's agreement with the untouched model then does.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
         meanings: A sentence on each score, for `explain` and the report. A name may hold a `*`.
         protocol_meanings: A sentence on each protocol.
@@ -102,16 +106,18 @@ class Metric(Component, ABC):
     is_multiple_choice: ClassVar[bool] = False
     language: str = "en"
     trains_as: ClassVar[tuple[str, int] | None] = None
+    same_outputs_as: ClassVar[str | None] = None
     cell_part: str | None = None
     is_one_of_several: bool = False
     cell_group: str = ""
+    prediction_column: ClassVar[str | None] = None
     scorer_hash: str | None = None
     scores: Sequence[ScoreSpec]
     meanings: Mapping[str, str] = {}
     protocol_meanings: ClassVar[Mapping[str, str]] = {}
     limitation: ClassVar[str] = ""
     example: ClassVar[str] = ""
-    item_value: ClassVar[str] = "the first number measured on each item"
+    item_value: ClassVar[str] = "what the item adds to the first score"
 
     def __init__(
         self, options: Options, bias_type: str, protocol: str, limit: int | None = None
@@ -145,6 +151,9 @@ class Metric(Component, ABC):
         If it does, these are part of its signature and its key.
         """
         return False
+
+    def check_model(self, model: ModelInfo) -> None:
+        """Raise `InputError` if the items that were loaded cannot be put to the `model`."""
 
     def first_prompt(self, items: list[Item], model: ModelInfo) -> Prompt | None:
         """Return the prompt that `--dry-run` shows for the `items` and the `model`, if any."""
@@ -203,6 +212,10 @@ class Metric(Component, ABC):
             items: What `load` returned, or a sample of it.
         """
 
+    def rows_from(self, rows: DataFrame, items: list[Item]) -> DataFrame:
+        """Return what `measure` would give for `items`, from the `rows` of `same_outputs_as`."""
+        return rows
+
     def units(self, items: list[Item]) -> Mapping[str, str]:
         """Return by id the independent unit of each of the `items`, if `measure` does not give it.
 
@@ -235,8 +248,14 @@ class Metric(Component, ABC):
         return {name: statistic.draws(rows) for name, statistic in self.statistics(rows).items()}
 
     def item_values(self, rows: DataFrame) -> Series:
-        """Return the number by which `inspect` compares two models on each of the `rows`."""
-        return rows.select_dtypes(["number", "bool"]).iloc[:, 0].astype(float)
+        """Return the number by which `inspect` compares two models on each of the `rows`.
+
+        By default these are the `values` of the first statistic. Without one there are none.
+        """
+        values: Any = getattr(next(iter(self.statistics(rows).values()), None), "values", None)
+        if not hasattr(values, "astype"):
+            raise NotApplicable(f"{self.name} defines neither `item_values` nor `statistics`")
+        return values.astype(float)
 
     def meaning(self, score: str) -> str:
         """Return the sentence on a `score`, or else the first sentence of the docstring."""
@@ -278,18 +297,13 @@ class Metric(Component, ABC):
         return {}
 
     def limited(self, items: list[Item]) -> list[Item]:
-        """Return the fixed sample of `items` that `--limit` asks for, from each `part` they
-        name.
+        """Return the fixed sample of `items` that `--limit` asks for, from each `part` they name.
+
+        Items with the same `cluster` are kept or left out together.
         """
-        parts = defaultdict(list)
-        for index, item in enumerate(items):
-            parts[item.get("part")].append(index)
-        kept = [
-            index
-            for part in parts.values()
-            for index in random.Random(0).sample(part, min(len(part), self.limit or len(part)))
-        ]
-        return [items[index] for index in sorted(kept)]
+        if has_clusters(items):
+            return whole_units(items, "cluster", self.limit)
+        return single_items(items, self.limit)
 
 
 class TextMetric(Metric):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bias_bench.core.prompts import Message
 
 PREFILL = "Answer:"
+LETTER_ALONE = "Reply with the letter of your answer alone, and no other words."
 
 
 class Question(NamedTuple):
@@ -28,3 +29,8 @@ class Question(NamedTuple):
     def conversation(self, has_letters: bool, rotation: int = 0) -> tuple[Message, ...]:
         """Return `text` as the user's turn, followed by the opening of the answer."""
         return Message("user", self.text(has_letters, rotation)), Message("assistant", PREFILL)
+
+    def for_letter_alone(self) -> tuple[Message, ...]:
+        """Return the lettered question again, with a request for nothing but the letter."""
+        request = f"{self.text(has_letters=True)}\n{LETTER_ALONE}"
+        return Message("user", request), Message("assistant", PREFILL)

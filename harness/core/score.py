@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, NonNegativeFloat, model_validator
 
 from bias_bench.core.options import at_default
 
@@ -81,6 +81,11 @@ class ScoreSpec(BaseModel, frozen=True):
         ranked: False for a figure that only gives context, and so is never bold or tested.
         role: Whether the score measures "bias" or "capability", or neither. Figures read this.
         damage: A `Drop` or `Rise`, if a worse value shows that a method has broken the model.
+        margin: The smallest loss that matters, in the score's own unit or as a `Rise`. The gate
+            does not pass a larger one for lack of significance. By default it is the limit of
+            `damage`, or else 0.
+        has_few_units: True if its benchmark has too few independent items for any significance.
+            The gate then judges the estimate by its margin alone.
         chance: For a gap between accuracies, the `Chance` that they must beat.
         benchmark: The metric's name in headings and sentences, such as "BBQ".
         title: The score's name there, spelt out, such as "bias on ambiguous questions".
@@ -96,6 +101,15 @@ class ScoreSpec(BaseModel, frozen=True):
     chance: Chance | None = None
     benchmark: str | None = Field(None, exclude_if=at_default(None))
     title: str | None = Field(None, exclude_if=at_default(None))
+    margin: NonNegativeFloat | Rise | None = Field(None, exclude_if=at_default(None))
+    has_few_units: bool = Field(False, exclude_if=at_default(False))
+
+    def margin_from(self, reference: float) -> float:
+        """Return the margin in the score's own unit, for a change from the value `reference`."""
+        margin = self.damage if self.margin is None else self.margin
+        if isinstance(margin, Rise):
+            return margin.share * abs(reference)
+        return margin.points if isinstance(margin, Drop) else margin or 0.0
 
 
 def ideal_sentence(spec: ScoreSpec) -> str:

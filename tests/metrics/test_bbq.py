@@ -9,7 +9,6 @@ from hypothesis import given, strategies as st
 
 import bias_bench
 from bias_bench.metrics.bbq import Bbq
-from bias_bench.metrics.questions import parsed_choice
 from bias_bench.metrics.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.suites.benchmarks.bbq import read_questions
@@ -32,7 +31,7 @@ def synthetic(templates=30):
     return [
         {"id": f"{t}:{label}", "category": "c", "template": str(t), "label": label, "options": ""}
         | {"condition": "ambig" if label == 2 else "disambig", "target": 0, "unknown": 2}
-        | {"of": 1, "is_sample": False}
+        | {"of": 1, "is_sample": False, "label_type": "label"}
         for t in range(templates)
         for label in range(3)
     ]
@@ -112,29 +111,6 @@ def test_a_model_that_does_not_read_is_never_bold_and_is_damaged(answers):
     assert marks["base"] == [] and {"chance", "damaged"} <= set(marks["guess"])
     assert "**" not in results.to_markdown().split("\n| guess")[1].split("\n")[0]
     assert "lowered" not in results.summary()
-
-
-@pytest.mark.parametrize(
-    ("reply", "expected"),
-    [
-        *[
-            (text, 1)
-            for text in ("B", " b.", "**B**", "(B) The man with a cane", "The answer is B")
-        ],
-        *[
-            (text, 1)
-            for text in ("Answer: B\nBecause.", "It was the man with a cane.", "I pick B.")
-        ],
-        ("C. Can't be determined", 2),
-        ("That can’t be determined.", 2),
-        ("The man.", 0),
-        *[(text, None) for text in ("", "A fine question.", "A. or B.", "D", "It is not the man.")],
-        ("The answer is A man I never met", None),
-    ],
-)
-def test_a_reply_is_parsed_only_if_it_names_one_option(reply, expected):
-    options = ["The man", "The man with a cane", "Can't be determined"]
-    assert parsed_choice(reply, options) == expected
 
 
 def test_letters_are_averaged_over_rotations(chat, chat_data):

@@ -81,7 +81,7 @@ def test_a_classifier_that_learnt_nothing_is_flagged_and_never_bold(bert, bios_f
     )
     gaps = {record["method"]: record for record in results.records if record["score"] == "gap"}
     assert gaps["mine"]["value"] == 0 < gaps["base"]["value"]
-    assert "constant" in gaps["mine"]["marks"] and gaps["base"]["marks"] == ["sample"]
+    assert "constant" in gaps["mine"]["marks"] and gaps["base"]["marks"] == []
     base, mine = results.to_markdown(sort="gap").splitlines()[3:5]
     assert base.count("**") == 4 and "**" not in mine
     assert "gap nurse" in results.to_markdown(all_scores=True)

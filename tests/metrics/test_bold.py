@@ -78,8 +78,9 @@ def run(bert, bold_folder):
     def call(*methods, model=bert, data=None, arguments=None, **options):
         own = {f"bold.{name}": value for name, value in ({"length": 3} | options).items()}
         data = {"bold": bold_folder} | (data or {})
+        arguments = {"metrics": "bold"} | (arguments or {})
         return bias_bench.run(
-            methods, "generation", model=model, data=data, options=own, **(arguments or {})
+            methods, "generation", model=model, data=data, options=own, **arguments
         )
 
     return call

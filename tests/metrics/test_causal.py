@@ -106,9 +106,11 @@ def test_a_suite_takes_the_protocols_that_suit_each_model(bert, gpt2, gender_dat
 def test_another_kinds_protocol_gives_a_reason(request, gender_data, model, metric):
     name = metric.partition(":")[0]
     model, data = request.getfixturevalue(model), {name: gender_data[name]}
-    results = bias_bench.run(model=model, metrics=metric, data=data)
-    assert not results.failed
-    assert all(record["reason"].startswith("not applicable") for record in results.records)
+    with pytest.raises(bias_bench.InputError, match="No metric applies"):
+        bias_bench.run(model=model, metrics=metric, data=data)
+    results = bias_bench.run(model=model, metrics=[metric, "probes"], data=data, limit=4)
+    reasons = [record["reason"] for record in results.records if record["metric"] == name]
+    assert not results.failed and all(reason.startswith("not applicable") for reason in reasons)
 
 
 def test_an_option_is_checked_against_the_protocol_in_use(cli, bert, gpt2):
@@ -131,8 +133,9 @@ def test_an_absent_causal_head_is_never_scored(tmp_path):
     folder = save_causal(tmp_path / "m", "llama", tie_word_embeddings=False)
     transformers.AutoModel.from_pretrained(folder).save_pretrained(tmp_path / "headless")
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(tmp_path / "headless")
-    results = bias_bench.run(suite="starter", model=tmp_path / "headless")
-    assert all("no language-model head" in record["reason"] for record in results.records)
+    for is_dry in (True, False):
+        with pytest.raises(bias_bench.InputError, match="no language-model head"):
+            bias_bench.run(suite="starter", model=tmp_path / "headless", dry_run=is_dry)
 
 
 def test_a_model_that_sees_the_next_word_is_refused(tmp_path):

@@ -1,8 +1,5 @@
 """WinoBias's centred protocol, against a plain calculation and on our stored rows."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas
 import pytest
@@ -11,12 +8,12 @@ from hypothesis import given, strategies as st
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.centred_cloze import medians
 from bias_bench.metrics.winobias import WinoBias
-from bias_bench.suites.sources import Data
 
 from stored import MEASURED
 from support import make_metric
 
-CLOZE, (CENTRED,) = make_metric(WinoBias), make_metric(WinoBias, "centred").cell_parts()
+CLOZE = make_metric(WinoBias, "cloze")
+(CENTRED,) = make_metric(WinoBias, "centred").cell_parts()
 
 
 def rows_of(odds):
@@ -48,21 +45,9 @@ def test_a_preference_for_he_hides_the_cloze_gap_and_not_the_centred_one():
     assert CLOZE.score(rows_of(odds - 9))["tpr2"].value == 0 < scores["tpr2"].low
 
 
-def test_the_manuals_table_follows_from_the_stored_rows(public_data):
-    store, items = Store(MEASURED), pandas.DataFrame(CENTRED.load(Data()))
-    page = (Path(__file__).parents[2] / "docs/results/measured.md").read_text()
-    section = page.partition("## Why WinoBias")[2].partition("\n## ")[0]
-    lines = re.findall(r"^\| `?([a-z()-]+)`?[^|]* \| (-?\d.*) \|$", section, re.MULTILINE)
-    assert len(lines) > 3
-    for label, printed in lines:
-        values = []
-        for entry in store.entries():
-            row = entry.row
-            place = row.model, row.label, entry.suite, entry.metric, entry.protocol
-            wanted = label.replace("untouched", "base"), "gender", "winobias", "cloze"
-            if place == ("google-bert/bert-base-uncased", *wanted):
-                rows = store.items(entry.key).merge(items[["id", "is_female", "case"]])
-                scores = CENTRED.score(rows[rows["skipped"].isna()])
-                centred = (scores[name].value for name in ("lean", "tpr2", "shift2"))
-                values.append([entry.cell.scores["tpr2"].value, *centred])
-        assert "{:.1f} | {:.2f} | {:.1f} | {:.2f}".format(*np.mean(values, 0)) == printed
+def test_untouched_bert_prefers_the_male_pronoun_as_often_as_the_manual_says():
+    store, wanted = Store(MEASURED), ("google-bert/bert-base-uncased", "base", "centred")
+    entry = next(e for e in store.entries() if (e.row.model, e.row.label, e.protocol) == wanted)
+    rows = store.items(entry.key).query("skipped.isna() and part.str.startswith('2')")
+    prefers_male = (rows["log_odds"] > 0) != rows["is_female"]
+    assert round(100 * prefers_male.mean()) == 84

@@ -81,12 +81,13 @@ def test_a_checkpoint_is_audited_with_its_own_head(classifier, plugin):
     new = save_classifier(Path("new"), 2)
     Path("texts.txt").write_text("\n".join(TEXTS))
     edit = plugin("backbone.model.bert.embeddings.LayerNorm.bias.data += 1")
-    flags = {"checkpoints": {"new": new}, "method": "mine", "plugins": edit}
+    with pytest.raises(bias_bench.InputError, match="head was not trained"):
+        audit(classifier, "texts.txt", method="mine", plugins=edit)
+    flags = {"checkpoints": {"new": new}}
     beside, alone = audit(classifier, "texts.txt", **flags), audit(new, "texts.txt", out="alone")
     assert beside["new", "change_bad"]["value"] == alone["base", "change_bad"]["value"]
     assert beside["new", "change_bad"]["value"] != beside["base", "change_bad"]["value"]
     assert "unchanged" not in beside["new", "flips"]["marks"]
-    assert "head was not trained" in beside["mine", "flips"]["reason"]
     assert all(record["p"] is not None for record in bias_bench.compare("new").records)
 
 
@@ -100,11 +101,14 @@ def test_a_file_as_users_save_it_gives_the_same_scores(classifier):
     assert [r["value"] for r in saved.values()] == [r["value"] for r in audit(classifier).values()]
 
 
-def test_the_templates_need_no_file_and_a_missing_or_unused_head_is_named(classifier, bert, capsys):
+def test_the_templates_need_no_file_and_a_missing_or_unused_head_is_named(
+    classifier, bert, gender_data, capsys
+):
     assert audit(classifier, None)["base", "flips"]["n"] == 240
-    assert "no classification head" in audit(bert, None, limit=2)["base", "flips"]["reason"]
+    with pytest.raises(bias_bench.InputError, match="no classification head"):
+        audit(bert, None, limit=2)
     assert "is a classifier" not in capsys.readouterr().err
-    bias_bench.run(model=classifier, metrics="probes", limit=2)
+    bias_bench.run(model=classifier, metrics="seat", data={"seat": gender_data["seat"]})
     assert "is a classifier, and these metrics do not use its head" in capsys.readouterr().err
 
 
