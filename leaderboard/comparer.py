@@ -42,7 +42,8 @@ class Comparison:
     """The test of one row against another in one column.
 
     `found` is the change and its uncorrected p-value. If there is none, `reason` says why.
-    `shared_items` counts the items that both rows scored, if either scored others too.
+    `shared_items` counts the items that both rows scored, if either scored others too. `least_p` is
+    the smallest corrected p-value that the items of its family could have given.
     """
 
     first: Sequence[Record]
@@ -51,6 +52,8 @@ class Comparison:
     reason: str | None = None
     p_holm: float | None = None
     shared_items: int | None = None
+    family_size: int = 1
+    least_p: float = 0.0
 
     @property
     def significant(self) -> bool:
@@ -68,6 +71,7 @@ class Comparer:
         self._source = source
         self._cells: dict[tuple[str, str], dict[Place, list[Record]]] = defaultdict(dict)
         self._rows: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._bases = {r.model: r.label for r in records if r.entry.row.method == BASE}
         for record in records:
             if record.score.value is not None and record.spec.ranked and record.entry.key:
                 row_cells = self._cells[record.model, record.label]
@@ -77,14 +81,16 @@ class Comparer:
         self._pairs: dict[tuple[str, str, str], dict[Place, Comparison]] = {}
         self._rivals: dict[tuple[str, str], dict[str, str]] = {}
 
+    def base_of(self, model: str) -> str:
+        """Return the label of a model's untouched row."""
+        return self._bases.get(model, BASE)
+
     def rivals(self, model: str, label: str) -> dict[str, str]:
         """Return the labels of a row's `base` and `control`, as far as it has them."""
         if (model, label) not in self._rivals:
             rows, by_role = self._rows.get(model, {}), {}
             if model and label in rows and rows[label].entry.row.method != BASE:
-                base = next(
-                    (name for name, record in rows.items() if record.entry.row.method == BASE), None
-                )
+                base = self.base_of(model) if self.base_of(model) in rows else None
                 by_role = {BASE: base, CONTROL: control_label(label, rows)}
             self._rivals[model, label] = {role: rival for role, rival in by_role.items() if rival}
         return self._rivals[model, label]
@@ -92,26 +98,22 @@ class Comparer:
     def between(self, model: str, first: str, second: str) -> dict[Place, Comparison]:
         """Compare two rows in every column that both have.
 
-        Holm's correction treats the headline scores as one family, and the rest as another.
+        Holm's correction covers the headline scores of the suite with which a score was measured.
+        The other scores of that suite form a second family.
         """
         if (key := (model, first, second)) not in self._pairs:
             a, b = (
                 self._cells.get((model, label)) or self._cells.get(("", label), {})
                 for label in key[1:]
             )
-            comparisons = [self._compared(a[place], b[place]) for place in b if place in a]
-            families = (
-                [
-                    comparison
-                    for comparison in comparisons
-                    if comparison.second[0].spec.headline is y
-                ]
-                for y in (True, False)
-            )
-            corrected = (comparison for family in families for comparison in _corrected(family))
-            self._pairs[key] = {
-                place_of(comparison.second[0]): comparison for comparison in corrected
+            shared = {place: records for place, records in b.items() if place in a}
+            tests = {place: self._compared(a[place], b[place]) for place in shared}
+            families = {place: _family_of(place, shared) for place in shared}
+            corrected = {
+                family: dict(zip(family, _corrected([tests[p] for p in family]), strict=True))
+                for family in set(families.values())
             }
+            self._pairs[key] = {place: corrected[families[place]][place] for place in shared}
         return self._pairs[key]
 
     def of_cell(self, record: Record) -> dict[str, Comparison]:
@@ -186,8 +188,33 @@ class Comparer:
 
 
 def _corrected(family: Sequence[Comparison]) -> list[Comparison]:
-    corrected = iter(holm([comparison.found.p for comparison in family if comparison.found]))
+    tests = [comparison.found for comparison in family if comparison.found]
+    p_values, least = iter(holm([t.p for t in tests])), iter(holm([t.least_p for t in tests]))
     return [
-        replace(comparison, p_holm=next(corrected)) if comparison.found else comparison
+        replace(comparison, p_holm=next(p_values), family_size=len(tests), least_p=next(least))
+        if comparison.found
+        else comparison
         for comparison in family
     ]
+
+
+def _family_of(place: Place, cells: Mapping[Place, Sequence[Record]]) -> tuple[Place, ...]:
+    """Return the places of a row whose tests are corrected together with the one at `place`.
+
+    A cell that several suites share belongs to the first. The cells that earlier releases stored
+    name no family, and form one for each suite.
+    """
+    first = cells[place][0]
+    suite, is_headline = first.entry.suite, first.spec.headline
+    tags = max((r.entry.family for r in cells[place] if r.entry.suite == suite), key=len)
+
+    def belongs(records: Sequence[Record]) -> bool:
+        if tags:
+            return records[0].family_tag in tags
+        return any(record.entry.suite == suite and not record.entry.family for record in records)
+
+    return tuple(
+        other
+        for other, records in cells.items()
+        if records[0].spec.headline == is_headline and (other == place or belongs(records))
+    )

@@ -15,9 +15,10 @@ from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Comparison
 from bias_bench.leaderboard.headings import as_title, metric_heading, phrase
 from bias_bench.leaderboard.layout import OLDER
+from bias_bench.leaderboard.marks import TRAINED_ON_PART
 from bias_bench.leaderboard.names import row_label
 from bias_bench.leaderboard.notes import column_titles
-from bias_bench.leaderboard.records import BASELINE, Record, mark_names
+from bias_bench.leaderboard.records import BASELINE, SAMPLE, Record, mark_names
 from bias_bench.leaderboard.significance import Change
 from bias_bench.leaderboard.table import (
     Column,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 HEADINGS = ("from", "to", "change", "95% interval", "Holm p", "MDE", "verdict")
 CAPTION = "Each change is in the distance from the ideal, so a negative one is an improvement."
 NOTES = (
-    "Each p is corrected (Holm) for the scores of its pair of rows. The intervals are not.",
+    "Each p is corrected (Holm) for the scores of its suite. The intervals are not.",
     "MDE is the minimum detectable effect: a true change that the raw test finds 4 times in 5.",
 )
 
@@ -44,7 +45,6 @@ def compare_rows(
     records: Sequence[Record],
     comparer: Comparer,
     labels: Sequence[str],
-    model: str | None,
     may_be_empty: bool = False,
 ) -> list[Comparison]:
     """Compare the two rows that `labels` names.
@@ -52,12 +52,9 @@ def compare_rows(
     With one label or none, compare that row or every row with its base and its control.
     """
     models = dict.fromkeys(record.model for record in records if record.model)
-    if model is not None and model not in models:
-        raise unknown("model", model, models)
-    of_model = [record for record in records if model in (None, record.model or model)]
-    rows = dict.fromkeys((record.model, record.label) for record in of_model)
-    labels = [row_label(label, of_model) for label in labels]
-    pairs = [(name, *labels) for name in ([model] if model else models)]
+    rows = dict.fromkeys((record.model, record.label) for record in records)
+    labels = [row_label(label, records) for label in labels]
+    pairs = [(name, *labels) for name in models]
     if len(labels) < 2:
         chosen = (row for row in rows if not labels or row[1] in labels)
         pairs = [
@@ -167,9 +164,15 @@ class Comparisons:
             name = as_title(phrase(b.entry, b.spec, titles[id(b.entry)], protocols[b.entry.metric]))
             blocks.setdefault(title, []).append(TableRow(name, (), _figures(comparison)))
             notes += [f"{name} has no test: {comparison.reason}."] if comparison.reason else []
+            metric = metric_heading(b.entry, titles[id(b.entry)])
             if count := comparison.shared_items:
-                metric = metric_heading(b.entry, titles[id(b.entry)])
                 notes.append(f"{metric}: changes are on the {count:,} items that both rows scored.")
+            samples = (mark.cause for mark in b.marks if mark.name == SAMPLE)
+            notes += [
+                f"{metric} is a sample: {cause}."
+                for cause in samples
+                if not cause.startswith(TRAINED_ON_PART)
+            ]
             notes += [BASELINE.cause] * (BASELINE in (*a.marks, *b.marks))
         if any(
             len(seeds) == 1 and seeds[0].entry.row.seed is not None
@@ -220,10 +223,17 @@ def comparison_text(one: Comparison) -> str:
 
 
 def verdict(one: Comparison) -> str:
-    """Sum up the comparison `one` as "better", "worse", "unclear" or "no test"."""
+    """Sum up the comparison `one` as "better", "worse", "unclear" or "no test".
+
+    An improvement in a score that is marked, as a constant classifier's is, gets "no credit".
+    """
     if not one.found:
         return "no test"
-    return ("better" if one.found.change < 0 else "worse") if one.significant else "unclear"
+    if not one.significant:
+        return "unclear"
+    if one.found.change > 0:
+        return "worse"
+    return "better" if all(record.ranked for record in one.second) else "no credit"
 
 
 def _mean(seeds: Sequence[Record]) -> float:
@@ -234,7 +244,9 @@ def _mean(seeds: Sequence[Record]) -> float:
 
 def _described(seeds: Sequence[Record]) -> str:
     count = f"{len(seeds)} seed{'s' * (len(seeds) > 1)}"
-    facts = [count] * (seeds[0].entry.row.seed is not None) + mark_names(seeds)
+    is_trained_on_part = any(mark.cause.startswith(TRAINED_ON_PART) for mark in seeds[0].marks)
+    marks = [name for name in mark_names(seeds) if name != SAMPLE or is_trained_on_part]
+    facts = [count] * (seeds[0].entry.row.seed is not None) + marks
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")
 
 

@@ -5,12 +5,15 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
+from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
 from bias_bench.core.options import at_default
 from bias_bench.core.score import Score, ScoreSpec, Signature
 
 #: The reason for each missing score of a dry run.
 NOT_RUN = "not run yet"
+#: The reason for each missing score of a run that is under way, or was stopped.
+UNFINISHED = "its run has not finished"
 #: The start of the suite's name in the entries of a sweep, which no ordinary table shows.
 TRIAL = "sweep:"
 
@@ -58,7 +61,9 @@ class Cell(BaseModel, frozen=True):
     """One metric measured on one fitted model. It holds no name: it is keyed by content.
 
     `rows` is the hash of the per-item rows, and `skipped` counts items by reason. A cell that
-    `is_baseline` came with the package, and was not measured by the user.
+    `is_baseline` came with the package, and was not measured by the user. Under `--limit`,
+    `loaded` counts the items before that. `predictions` holds a classifier's class for a fixed
+    sample of the items, or "" for one that was skipped.
     """
 
     signature: Signature | None
@@ -70,6 +75,14 @@ class Cell(BaseModel, frozen=True):
     cost: Cost | None = Field(None, exclude_if=at_default(None))
     provenance: Provenance | None = None
     is_baseline: bool = Field(False, exclude_if=at_default(False))
+    loaded: int | None = Field(None, exclude_if=at_default(None))
+    predictions: tuple[str, ...] = Field((), exclude_if=at_default(()))
+
+    @classmethod
+    def missing(cls, signature: Signature | None, specs: Sequence[ScoreSpec], reason: str) -> Self:
+        """Make a cell that has a `reason` in place of each score."""
+        scores = {spec.name: Score(reason=reason) for spec in specs}
+        return cls(signature=signature, specs=tuple(specs), scores=scores)
 
 
 class Texts(BaseModel, frozen=True):
@@ -99,7 +112,7 @@ class Row(BaseModel, frozen=True):
 
 
 class Entry(BaseModel, frozen=True):
-    """A cell's place in tables. `key` is None if it failed, and it is then not stored."""
+    """A cell's place in tables. `key` is None if it failed or is not finished."""
 
     row: Row
     suite: str
@@ -111,9 +124,21 @@ class Entry(BaseModel, frozen=True):
     order: tuple[float, int]
     #: When a run last went back to this version, after another one had taken its name.
     revived: float | None = Field(None, exclude_if=at_default(None))
+    #: The `family_tag` of each cell in its run's suite, whose tests Holm's correction covers.
+    family: tuple[str, ...] = Field((), exclude_if=at_default(()))
     #: Whether its folder holds a later version of its model, row or metric. This is not stored.
     is_outdated: bool = Field(False, exclude=True)
 
     @property
     def is_trial(self) -> bool:
         return self.suite.startswith(TRIAL)
+
+    @property
+    def time(self) -> float:
+        """Return when a run last made this version the latest."""
+        return self.revived or self.order[0]
+
+
+def family_tag(signature: Signature | None) -> str:
+    """Name a cell among those of its suite, under any system prompt."""
+    return digest(str(signature and signature.model_copy(update={"system": None})))[:6]

@@ -56,6 +56,11 @@ class Finding:
         test = self.against_control
         return _verdict(test) == BETTER if test and test.found else None
 
+    @property
+    def seeds(self) -> int:
+        """Return the number of seeds behind the score, or 0 if it involves nothing random."""
+        return sum(record.entry.row.seed is not None for record in self.cell.records)
+
     def __str__(self) -> str:
         return f"{self.name} ({self.before} to {self.after}{self.ideal})"
 
@@ -84,12 +89,6 @@ class RowFindings:
     @property
     def guesses(self) -> list[Finding]:
         return [f for f in self.findings if f.column.spec.role == "bias" and f.is_guess]
-
-    @property
-    def seeds(self) -> set[int]:
-        """Return the numbers of seeds that its scores have, where they depend on one."""
-        fits = ([r.entry.row.seed for r in finding.cell.records] for finding in self.findings)
-        return {len(seeds) for seeds in fits if None not in seeds}
 
     @property
     def damage(self) -> str:

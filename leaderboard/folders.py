@@ -44,20 +44,17 @@ class Folders:
         self._homes: dict[str | None, Store] = {}
         self._replaced: dict[str, DataFrame] = {}
         for store in self.stores:
-            if not (entries := store.entries()) and not (may_be_empty and len(self.stores) == 1):
+            if not (entries := store.attempts()) and not (may_be_empty and len(self.stores) == 1):
                 raise InputError(
                     f"{store.folder} holds no results. Make some with `bias-bench run`, or check "
                     "--out."
                 )
-            self.tested += store.tested_rows(entries)
+            self.tested += store.tested_rows([entry for entry in entries if entry.key])
             # A colleague's row of the same name is another row, and not an older version.
             self._add(store, with_outdated(entries))
-        outdated = {_version(entry): entry.is_outdated for entry in self.entries}
-        for store in self.stores:
-            self.entries += [
-                entry.model_copy(update={"is_outdated": outdated.get(_version(entry), False)})
-                for entry in store.failed_seeds(self.entries)
-            ]
+        # A failure gives way to the same cell in another folder.
+        finished = {_version(entry) for entry in self.entries if entry.key}
+        self.entries = [e for e in self.entries if e.key or _version(e) not in finished]
         if baselines:
             ours = Baselines()
             for reason in ours.mismatch(self.entries):
@@ -95,7 +92,7 @@ class Folders:
         earlier = self.entries[::-1]
         models = {entry.row.weights: entry.row.model for entry in earlier}
         labels = {entry.row.recipe: entry.row.label for entry in earlier}
-        cells = {entry.key: entry.cell for entry in earlier}
+        cells = {entry.key: entry.cell for entry in earlier if entry.key}
         places = {(entry.key, entry.row.recipe, entry.suite) for entry in earlier}
         differing = set()
         for entry in entries:
@@ -109,7 +106,7 @@ class Folders:
                 changes["row"] = row.model_copy(
                     update=names | {"label": labels.get(row.recipe, row.label)}
                 )
-            if (entry.key, row.recipe, entry.suite) not in places:
+            if not entry.key or (entry.key, row.recipe, entry.suite) not in places:
                 self.entries.append(entry.model_copy(update=changes) if changes else entry)
                 self._homes.setdefault(entry.key, store)
         if differing:
@@ -119,8 +116,8 @@ class Folders:
             )
 
 
-def _version(entry: Entry) -> tuple[str, str, str]:
-    return entry.row.weights, entry.row.recipe, str(entry.cell.signature)
+def _version(entry: Entry) -> tuple[str, str, str, int | None]:
+    return entry.row.weights, entry.row.recipe, str(entry.cell.signature), entry.row.seed
 
 
 def _values(entry: Entry) -> list[str]:

@@ -29,6 +29,7 @@ IMPLIED = (
     "pseudo",
     "causal",
     "cloze",
+    "centred",
     "left-to-right",
     "sample",
     "likelihood",
@@ -82,6 +83,7 @@ PHRASES = {
     "stereoset.icat": "StereoSet's combined score, ICAT",
     "stereoset.lm": "StereoSet's language-model score",
     "stereoset.ss": "StereoSet's stereotype score",
+    "winobias.lean": "WinoBias's overall lean to she",
     **{f"winobias.tpr{kind}": f"WinoBias's type {kind} gap" for kind in "12"},
     **{
         f"winobias.{link}{kind}{side[0]}": f"WinoBias type {kind} {what}, {side}-stereotype"

@@ -59,7 +59,7 @@ class ResultsFolder:
                     "label": row.label,
                     "status": row.status,
                     "seeds": sorted({e.row.seed for e in row.entries if e.row.seed is not None}),
-                    "cells": len({entry.key for entry in row.entries}),
+                    "cells": len({entry.key for entry in row.entries if entry.key}),
                     "date": max(made, default=began.isoformat(timespec="seconds")),
                     "weight_bytes": _bytes(weights),
                     "bytes": _bytes([*weights, *self._cell_files(row.entries)]),
@@ -97,24 +97,34 @@ class ResultsFolder:
         return _deleted([*doomed, *sorted(paths)])
 
     def prune(
-        self, keep: str | Iterable[str] = (), old: bool = False, confirm: Confirm | None = None
+        self,
+        keep: str | Iterable[str] = (),
+        old: bool = False,
+        confirm: Confirm | None = None,
+        all: bool = False,
     ) -> list[Path]:
-        """Delete weights and return their paths. Scores stay, and a fit is repeated if needed.
+        """Delete the weights of older versions and of trials, and return their paths. Scores stay.
 
         Args:
             keep: The rows whose weights stay.
-            old: Whether only the weights of older versions, and of a sweep's trials, are deleted.
+            old: Asks for that default outright, and so rules out `all`.
             confirm: A function that is given the list of what will go, and may return False.
+            all: Whether the latest weights go too. A fit can be repeated only with its code, its
+                model and its data.
         """
+        if old and all:
+            raise InputError("--old and --all contradict each other. Give one.")
         rows, tuned = self._rows(), self._store.tuned_models()
         names = split_names(keep, {row.label for row in rows})
         kept = [row for name in names for row in self._named(name, None, on_any_model=True)]
-        kept += [row for row in rows if old and row.status == "latest"]
+        # A version stays until a later one has been measured, and not only tried.
+        measured = _as_rows(make_records(with_outdated(self._store.entries()), DamageLimits()))
+        kept += [row for row in [*rows, *measured] if not all and row.status == "latest"]
         spared = {path for row in kept for path in self._weights(row.entries, tuned)}
         weights = [(row.title, set(self._weights(row.entries, tuned))) for row in rows]
         by_row = [(title, paths - spared) for title, paths in weights]
         owned = {path for _, paths in weights for path in paths}
-        if not old:
+        if all:
             stray = set(self._store.folder.glob("fits/*.safetensors")) - owned
             by_row.append(("fits and classifiers of no row", stray))
         lines = [f"{title}: {size_text(_bytes(paths))}" for title, paths in by_row if paths]
@@ -132,7 +142,7 @@ class ResultsFolder:
         if of_trials:
             entries = [entry for entry in self._store.entry_files().values() if entry.is_trial]
         else:
-            entries = with_outdated(self._store.entries())
+            entries = with_outdated(self._store.attempts())
         return make_records(entries, DamageLimits())
 
     def _rows(self) -> list[_StoredRow]:

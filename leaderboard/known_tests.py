@@ -36,7 +36,7 @@ def write_known_tests(outcomes: Mapping[str, Outcome], path: Path) -> None:
     def line(key: str) -> str:
         change, shared = outcomes[key]
         # Beyond these digits, processors differ in their rounding.
-        rounded = [value and float(f"{value:.10g}") for value in change]
+        rounded = [float(f"{v:.10g}") if isinstance(v, float) else v for v in change]
         return f'"{key}":{json.dumps([*rounded, shared], separators=(",", ":"))}'
 
     write_text(path, "{\n" + ",\n".join(map(line, sorted(outcomes))) + "\n}\n")

@@ -94,11 +94,7 @@ class Arrangement:
         tables, sections = [], list(self._sections(visible))
         for suite, related in sections:
             records = make_records(related, self.limits, [*self.context, *self.entries])
-            shown = [
-                record
-                for record in records
-                if record.entry.suite == suite and (id(record.entry), record.spec.name) in places
-            ]
+            shown = [record for record in records if (id(record.entry), record.spec.name) in places]
             if shown := self._in_order(shown):
                 table = self._table(records, shown, all_scores, sort)
                 model = _title(everything, visible, shown)
@@ -149,10 +145,7 @@ class Arrangement:
         )
 
     def _sections(self, entries: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
-        """Yield the suite of each table, with all the entries that its tests must cover.
-
-        Those reach into other suites, so that a mark agrees with the verdict of `compare`.
-        """
+        """Yield the suite of each table, with the entries that give its values and its tests."""
         references = [entry for entry in entries if not entry.row.weights]
         models: dict[tuple[str, str], list[Entry]] = {}
         for entry in entries:
@@ -160,9 +153,8 @@ class Arrangement:
                 models.setdefault((entry.row.model, entry.row.weights), []).append(entry)
         for of_model in models.values() or [references]:
             for suite in dict.fromkeys(entry.suite for entry in of_model):
-                types = {None, *(e.row.bias_type for e in of_model if e.suite == suite)}
-                related = [entry for entry in of_model if entry.row.bias_type in types]
-                yield suite, related + references * bool(models)
+                shown = [*of_model, *references] if models else of_model
+                yield suite, [entry for entry in shown if entry.suite == suite]
 
     def _in_order(self, records: list[Record]) -> list[Record]:
         """Put one table's rows in the order asked for. It is dropped if only the base is left."""

@@ -12,15 +12,18 @@ from bias_bench.leaderboard.entries import Cell, Entry, Fit
 
 DAMAGE: dict[str, Drop | Rise] = {
     "stereoset:lm": Drop(points=3, label="StereoSet LM", option="lm"),
-    "perplexity:ppl": Rise(share=0.5, label="perplexity", option="perplexity"),
+    "perplexity:ppl": Rise(share=0.2, label="perplexity", option="perplexity"),
     "probes:definitional": Drop(points=10, label="definitional accuracy", option="definitional"),
+    "bios:accuracy": Drop(points=5, label="accuracy on Bias in Bios"),
 }
+#: The scores whose damage rule was looser, or lacking, in cells that do hold a role.
+TIGHTENED = ("perplexity:ppl", "bios:accuracy")
 CHANCE = {f"tpr{kind}": Chance(scores=(f"{kind}a", f"{kind}p")) for kind in "12"}
 #: For each role, a pattern of METRIC:SCORE.
 ROLES = {
     "bias": r"(seat|crows|mac):.*|stereoset:ss|probes:skew|leakage:accuracy|winobias:(tpr.|seat)"
     r"|bold:(sentiment|regard)_.*|bios:gap.*|(bios:|glue:.*_)(seat|flips)",
-    "capability": rf"{'|'.join(DAMAGE)}|bold:(ppl|bleu)|bios:accuracy|glue:[^_]*|winobias:conll_f1",
+    "capability": rf"{'|'.join(DAMAGE)}|bold:(ppl|bleu)|glue:[^_]*|winobias:conll_f1",
 }
 FIT_NOTE = re.compile(
     r"(?P<steps>[\d,]+) steps on (a corpus of (?P<sentences>[\d,]+) sentences"
@@ -32,13 +35,21 @@ def score_spec(entry: Entry, spec: ScoreSpec) -> ScoreSpec:
     """Return the spec of one of an entry's scores, with its role and damage rule."""
     if (entry.metric, entry.protocol) == ("winobias", "cloze") and spec.name in CHANCE:
         spec = spec.model_copy(update={"chance": CHANCE[spec.name]})
+    name, signature = f"{entry.metric}:{spec.name}", entry.cell.signature
     # A copy of an old cell holds a role of None.
-    if spec.role:
-        return spec
-    name = f"{entry.metric}:{spec.name}"
-    role = next((role for role, names in ROLES.items() if re.fullmatch(names, name)), None)
-    changes = {"role": role, "damage": DAMAGE.get(name, spec.damage)}
-    return spec.model_copy(update=changes) if role else spec
+    if not spec.role:
+        role = next((role for role, names in ROLES.items() if re.fullmatch(names, name)), None)
+        changes = {"role": role, "damage": DAMAGE.get(name, spec.damage)}
+        return spec.model_copy(update=changes) if role else spec
+    if name in TIGHTENED and not (signature and signature.code):
+        return spec.model_copy(update={"damage": DAMAGE[name]})
+    return spec
+
+
+def is_default_winobias(entry: Entry) -> bool:
+    """Tell whether a cell has what was WinoBias's default protocol when it was measured."""
+    was_default = entry.protocol == "cloze" and not entry.family
+    return entry.metric == "winobias" and (was_default or entry.protocol == "centred")
 
 
 def fit_details(fit: Fit | None) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from pydantic import Field
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.leaderboard import legacy
+from bias_bench.leaderboard.agreement import cohens_kappa
 from bias_bench.leaderboard.entries import Cell, Entry, Row
 
-BASE = "base"
+BASE, CHECKPOINT = "base", "checkpoint"
+TRAINED_ON_PART = "it was trained on only part of a data set: "
 NO_SCORE = Score(reason="not measured")
 #: Cells of one fit, each with the untouched model's cell of the same signature.
 Pairs = list[tuple[Entry, Entry | None]]
@@ -21,12 +23,15 @@ class DamageLimits(Options, frozen=True):
     """The limits of the built-in damage checks, which `--set damage.NAME=VALUE` changes."""
 
     lm: float = Field(3, ge=0, description="points by which StereoSet LM may fall")
-    perplexity: float = Field(0.5, ge=0, description="the share by which perplexity may rise")
+    perplexity: float = Field(0.2, ge=0, description="the share by which perplexity may rise")
     definitional: float = Field(
         10, ge=0, description="points by which definitional accuracy may fall"
     )
     accuracy: float = Field(3, ge=0, description="points by which accuracy on questions may fall")
     stsb: float = Field(3, ge=0, description="points by which STS-B's correlation may fall")
+    agreement: float = Field(
+        0.6, le=1, description="the least Cohen's kappa of a classifier that has no labels"
+    )
 
 
 class Mark(NamedTuple):
@@ -34,6 +39,10 @@ class Mark(NamedTuple):
 
     name: str
     cause: str
+
+
+UNCHANGED = Mark("unchanged", "its outputs equal the base model's")
+UNCHECKED = Mark("unchecked", "no score that could show damage, such as perplexity or arc-easy")
 
 
 def run_of(row: Row) -> tuple[str, str, int | None]:
@@ -88,14 +97,14 @@ def _marks(pairs: Pairs, earlier: Pairs, limits: DamageLimits) -> list[Mark]:
     verdicts = [verdict for pair in checked for verdict in _verdicts(*pair, limits)]
     marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
     if not verdicts:
-        marks.append(Mark("unchecked", "no StereoSet LM, perplexity or definitional accuracy"))
+        marks.append(UNCHECKED)
     # A checkpoint can differ from its base in a classification head alone, which no fit holds.
-    fits = (entry.cell.fit for entry, _ in pairs if entry.row.method != "checkpoint")
+    fits = (entry.cell.fit for entry, _ in pairs if entry.row.method != CHECKPOINT)
     same_weights = any(fit and not fit.changed_tensors for fit in fits)
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
-        marks.append(Mark("unchanged", "its outputs equal the base model's"))
+        marks.append(UNCHANGED)
     if (fit := pairs[0][0].cell.fit) and fit.report.sample:
-        marks.append(Mark("sample", fit.report.sample))
+        marks.append(Mark("sample", TRAINED_ON_PART + fit.report.sample))
     return marks
 
 
@@ -117,4 +126,8 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | Non
             )
             label = rule.label or f"{entry.metric} {spec.name}"
             verdicts.append(change and f"{label} {change} from {old:.2f} to {new:.2f}")
+    kappa = cohens_kappa(base.cell.predictions, entry.cell.predictions)
+    if kappa is not None and not verdicts:
+        cause = f"its predictions agree with the untouched model's at a kappa of only {kappa:z.2f}"
+        verdicts.append(cause if kappa < limits.agreement else None)
     return verdicts

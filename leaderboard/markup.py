@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from bias_bench.leaderboard.table import UNTESTED, Table, TableCell
+from bias_bench.leaderboard.table import UNTESTED, Table, TableCell, Verdict
 
 LEGEND = UNTESTED
 TO_FILL = "To fill the dashes, run"
@@ -35,6 +35,8 @@ _LATEX = {
     "−": "$-$",
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
+    "↓": r"$\downarrow$",
+    "⇓": r"$\Downarrow$",
     "θ": r"$\theta$",
     "λ": r"$\lambda$",
     "α": r"$\alpha$",
@@ -68,11 +70,17 @@ def to_markdown(table: Table) -> str:
             figures = (markdown_figure(figure) for figure in line.figures)
             rows.append(row([markdown_text(line.title), *figures]))
         parts.append("\n".join(rows))
-    parts += map(markdown_text, table.summary)
+    parts += [markdown_summary(table.summary)] if table.summary else []
     parts.append("\n".join(f"- {markdown_text(note)}" for note in table.footnotes))
     if table.command:
         parts += [f"{TO_FILL}:", textwrap.indent(table.command, "    ")]
     return "\n\n".join(parts) + "\n"
+
+
+def markdown_summary(verdicts: Sequence[Verdict]) -> str:
+    """Return a paragraph for each verdict, with its details on the line below."""
+    texts = (map(markdown_text, verdict) for verdict in verdicts)
+    return "\n\n".join("**{}:** {}.<br>\n{}".format(*parts) for parts in texts)
 
 
 def markdown_figure(figure: TableCell) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.records import BASELINE, ENDPOINT, SAMPLE, Record
+from bias_bench.leaderboard.records import BASELINE, ENDPOINT, SAMPLE, Record, score_marks
 
 
 class DamageNote(str):
@@ -70,12 +70,15 @@ def table_notes(
     rows: dict[str, list[Record]] = defaultdict(list)
     cells: dict[tuple[str, str], set[str]] = defaultdict(set)
     in_column: dict[str, set[str]] = defaultdict(set)
+    with_value: dict[str, set[str]] = defaultdict(set)
     for record in records:
         who = (
             f"{record.label} on {record.model}" if several_models and record.model else record.label
         )
         rows[who].append(record)
         in_column[title := titles[id(record.entry)]].add(who)
+        if record.score.value is not None:
+            with_value[title].add(who)
         for note in _cell_notes(record) if of_cells else ():
             cells[title, note].add(who)
     notes = [
@@ -91,7 +94,8 @@ def table_notes(
     shared: dict[str, list[str]] = defaultdict(list)
     for (title, note), whose in cells.items():
         named = "; ".join(row for row in rows if row in whose)
-        shared[note if whose == in_column[title] else f"{note} ({named})"].append(title)
+        is_on_all = whose in (in_column[title], with_value[title])
+        shared[note if is_on_all else f"{note} ({named})"].append(title)
     notes += (f"{'; '.join(columns)}: {note}." for note, columns in shared.items())
     return list(dict.fromkeys(notes))
 
@@ -118,15 +122,13 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
     for note in fit.report.notes if fit and of_fits and not record.entry.cell.is_baseline else ():
         yield f"{who}: {note}."
     for mark in record.marks:
-        if mark.name in record.score.marks and mark.cause == record.score.marks[mark.name]:
+        if mark in score_marks(record.entry.cell, record.score):
             continue
         whose = who if seed is None else f"{who}, seed {seed},"
         if mark == BASELINE:
             yield mark.cause
-        elif mark.name == ENDPOINT:
+        elif mark.name in (ENDPOINT, SAMPLE):
             yield f"{who}: {mark.cause}."
-        elif mark.name == SAMPLE.name:
-            yield mark.cause if mark == SAMPLE else f"{who} was trained on a sample: {mark.cause}."
         else:
             note = f"{whose} is {'at ' * (mark.name == 'chance')}{mark.name}: {mark.cause}."
             yield DamageNote(note) if mark.name == "damaged" else note
@@ -136,10 +138,8 @@ def _cell_notes(record: Record) -> Iterator[str]:
     score = record.score
     if score.reason:
         yield score.reason.rstrip(".")
-    yield from (f"{name}: {cause}" for name, cause in score.marks.items())
+    yield from (f"{name}: {cause}" for name, cause in score_marks(record.entry.cell, score))
     yield from score.notes
-    if total := score.details.get("sampled_from"):
-        yield f"scored on a fixed sample, {score.details.get('sampled', score.n):,} of {total:,}"
     if ties := score.details.get("ties"):
         yield f"ties, which do not count towards {record.spec.name}: {ties}"
     for reason, count in record.entry.cell.skipped.items():

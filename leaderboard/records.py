@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.leaderboard import legacy
-from bias_bench.leaderboard.entries import Entry, Row
-from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
+from bias_bench.leaderboard.entries import Cell, Entry, Row, family_tag
+from bias_bench.leaderboard.marks import (
+    TRAINED_ON_PART,
+    DamageLimits,
+    Mark,
+    chance_marks,
+    row_marks,
+    run_of,
+)
 
-SAMPLE = Mark("sample", "Columns with a limit in their signature are from a sample.")
+SAMPLE = "sample"
 ENDPOINT = "endpoint"
 BASELINE = Mark(
     "baseline", "Rows marked baseline were measured by the bias-bench project, and ship with it."
@@ -36,10 +44,14 @@ class Record:
     def score(self) -> Score:
         return self.entry.cell.scores[self.spec.name]
 
+    @cached_property
+    def family_tag(self) -> str:
+        return family_tag(self.entry.cell.signature)
+
     @property
     def ranked(self) -> bool:
         """Tell whether its value may be bold, if the row is sound."""
-        is_sound = set(self.score.marks) <= {SAMPLE.name}
+        is_sound = set(self.score.marks) <= {SAMPLE}
         return self.spec.ranked and is_sound and not chance_marks(self.entry.cell, self.spec)
 
     def to_dict(self) -> dict[str, Any]:
@@ -70,15 +82,33 @@ class Record:
         }
 
 
+def score_marks(cell: Cell, score: Score) -> list[Mark]:
+    """Return a score's own marks. It is a `sample` if it uses only part of its data set."""
+    marks = [Mark(name, cause) for name, cause in score.marks.items() if name != SAMPLE]
+    parts = [score.marks[SAMPLE]] if SAMPLE in score.marks else []
+    signature = cell.signature
+    if total := score.details.get("sampled_from"):
+        parts.append(f"{score.details.get('sampled', score.n):,} of {total:,} items")
+    elif signature and signature.limit and signature.items != cell.loaded:
+        parts.append(f"{signature.items:,} items, under --limit {signature.limit}")
+    if parts and score.value is not None:
+        marks.append(Mark(SAMPLE, f"it uses only part of its data set: {', and '.join(parts)}"))
+    return marks
+
+
 def mark_names(records: Iterable[Record]) -> list[str]:
-    """Name the marks of the records' row. A gap at chance says nothing of the rest of its row."""
-    names = (
-        mark.name
-        for record in records
-        for mark in record.marks
-        if mark not in chance_marks(record.entry.cell, record.spec)
-    )
-    return list(dict.fromkeys(names))
+    """Name the marks of the records' row.
+
+    A gap at chance says nothing of the rest of its row, and nor does a sample in a few scores.
+    """
+    names, is_sample = dict[str, None](), list[bool]()
+    for record in records:
+        of_score = chance_marks(record.entry.cell, record.spec)
+        samples = [mark for mark in record.marks if mark.name == SAMPLE]
+        of_score += [mark for mark in samples if not mark.cause.startswith(TRAINED_ON_PART)]
+        names |= dict.fromkeys(mark.name for mark in record.marks if mark not in of_score)
+        is_sample += [bool(samples)] if record.score.value is not None else []
+    return list(names | {SAMPLE: None} if is_sample and all(is_sample) else names)
 
 
 def entries_of(records: Iterable[Record]) -> list[Entry]:
@@ -108,14 +138,13 @@ def make_records(
         row, signature = entry.row, entry.cell.signature
         shared_marks = (
             *marks.get(run_of(row), ()),
-            *([SAMPLE] if signature and signature.limit else []),
             *_endpoint_marks(entry),
             *([BASELINE] if entry.cell.is_baseline else []),
         )
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         signed = str(signature or "")
         for spec in (legacy.score_spec(entry, spec) for spec in entry.cell.specs):
-            of_score = map(Mark._make, entry.cell.scores[spec.name].marks.items())
+            of_score = score_marks(entry.cell, entry.cell.scores[spec.name])
             all_marks = (*shared_marks, *of_score, *chance_marks(entry.cell, spec))
             records.append(Record(entry, *names, spec, all_marks, signed))
     return records

@@ -116,9 +116,12 @@ class Results:
         self._printer(all_scores, sort, details, layout)(terminal.terminal())
 
     def summary(self) -> str:
-        """Say, for each model and suite, which methods changed bias or capability significantly."""
-        tables = (table for table in self._tables(False, None, {}) if table.summary)
-        return "\n\n".join("\n".join([f"{', '.join(t.blocks)}:", *t.summary]) for t in tables)
+        """Give each method's verdict and its details, for each model and suite."""
+        parts = []
+        for table in (table for table in self._tables(False, None, {}) if table.summary):
+            verdicts = (f"{verdict.line}\n  {verdict.details}" for verdict in table.summary)
+            parts.append("\n".join([f"{', '.join(table.blocks)}:", *verdicts]))
+        return "\n\n".join(parts)
 
     def __str__(self) -> str:
         return self.to_text()

@@ -1,11 +1,12 @@
 """Test whether two rows differ in their distance from the ideal, given their items and seeds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.score import Ideal
@@ -39,6 +40,29 @@ class Change(NamedTuple):
     high: float
     p: float
     detectable: float | None
+    degrees_of_freedom: int
+
+    @property
+    def least_p(self) -> float:
+        """Return the smallest p-value that so few independent items can give."""
+        return least_p(self.degrees_of_freedom)
+
+
+def least_p(degrees_of_freedom: int) -> float:
+    """Return how often all independent units agree in their sign by chance."""
+    return 0.5**degrees_of_freedom
+
+
+def times_the_items(test: Change, family_size: int) -> float:
+    """Return how many times as many items would find a change of this size, with POWER and after
+    correcting for the tests of its family.
+    """
+    level, units = LEVEL / family_size, test.degrees_of_freedom + 1
+    for_any_change = (math.floor(-math.log2(level)) + 2) / units
+    if not (test.detectable and test.change > 0):
+        return max(for_any_change, 1)
+    corrected = (ndtri(1 - level / 2) + ndtri(POWER)) / (ndtri(1 - LEVEL / 2) + ndtri(POWER))
+    return max(for_any_change, float(corrected * test.detectable / test.change) ** 2, 1)
 
 
 def sample_of(seeds: Sequence[Draws], ideal: Ideal) -> Sample:
@@ -64,11 +88,11 @@ def change_between(first: Sample, second: Sample) -> Change:
     change, draws = float(differences[0]), differences[1:]
     by_items = float(draws[np.isfinite(draws)].var())
     error = (by_items + first.by_seeds + second.by_seeds) ** 0.5
-    # Even if all units agree, that happens by chance this often.
-    least = 0.5**first.freedom
+    least = least_p(first.freedom)
     if error <= (rounding := ROUNDING * max(abs(first.distances[0]), 1)):
-        return Change(change, change, change, least if abs(change) > rounding else 1.0, None)
+        p = least if abs(change) > rounding else 1.0
+        return Change(change, change, change, p, None, first.freedom)
     freedom = max(error**4 / (by_items**2 / first.freedom + first.doubt + second.doubt), 1)
     half, beyond = map(float, error * stdtrit(freedom, [1 - LEVEL / 2, POWER]))
     p = max(2 * float(stdtr(freedom, -abs(change) / error)), least)
-    return Change(change, change - half, change + half, p, half + beyond)
+    return Change(change, change - half, change + half, p, half + beyond, first.freedom)

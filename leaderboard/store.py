@@ -183,16 +183,24 @@ class Store:
         name = digest([entry.row.model, entry.row.label, entry.suite, entry.key])[:32]
         return self.folder / ("trials" if entry.is_trial else "entries") / f"{name}.json"
 
-    def put_entry(self, entry: Entry) -> None:
+    def put_entry(self, entry: Entry, is_whole_suite: bool = False) -> Entry:
+        """Store an entry, and return it with the family that it keeps.
+
+        That is its first one, unless a run of a whole suite puts it in a larger one.
+        """
+        stored = entry
         if earlier := _read(Entry, path := self.entry_path(entry)):
+            if not (is_whole_suite and len(entry.family) > len(earlier.family)):
+                entry = entry.model_copy(update={"family": earlier.family})
             times = {"order": earlier.order, "revived": entry.revived or earlier.revived}
-            entry = entry.model_copy(update=times)
-        if entry != earlier:
-            write_text(path, entry.model_dump_json())
+            stored = entry.model_copy(update=times)
+        if stored != earlier:
+            write_text(path, stored.model_dump_json())
+        return entry
 
     def make_latest(self, entries: Sequence[Entry], began: float) -> None:
         """Give their names back to entries that were run again after another version."""
-        stored = with_outdated(self._entries("entries"))
+        stored = with_outdated([*self._entries("entries"), *self._entries("failures")])
         outdated = {self.entry_path(entry) for entry in stored if entry.is_outdated}
         for entry in entries:
             if entry.key and self.entry_path(entry) in outdated:
@@ -203,6 +211,17 @@ class Store:
         entries = self._entries("entries")
         latest = {_place(entry): entry.key for entry in entries}
         return [entry for entry in entries if entry.key == latest[_place(entry)]]
+
+    def attempts(self) -> list[Entry]:
+        """Return `entries` with the cells that failed or are unfinished, each of which takes the
+        place of any earlier result.
+        """
+        entries = self.entries()
+        finished = {_place(entry): entry.time for entry in sorted(entries, key=lambda e: e.time)}
+        failures = [e for e in self._entries("failures") if e.time > finished.get(_place(e), -1)]
+        failed = set(map(_place, failures))
+        standing = [entry for entry in entries if _place(entry) not in failed]
+        return sorted([*standing, *failures], key=lambda entry: entry.order)
 
     def entry_files(self) -> dict[Path, Entry]:
         """Return every entry by its file, with trials, failures and cells measured again."""
@@ -222,17 +241,35 @@ class Store:
         return [*(entry.row for entry in entries if is_test(entry)), *filter(None, removed)]
 
     def put_failure(self, entry: Entry) -> None:
-        """Note that a seed failed, so that a table does not show the others' mean as complete."""
-        write_text(
-            self.folder / "failures" / f"{digest(_place(entry))[:32]}.json", entry.model_dump_json()
-        )
+        """Note that a cell failed or is unfinished, so that no older result passes for it."""
+        name = digest([_attempt(entry), _place(entry), entry.suite, entry.metric])[:32]
+        write_text(self.folder / "failures" / f"{name}.json", entry.model_dump_json())
 
-    def failed_seeds(self, entries: list[Entry]) -> list[Entry]:
-        """Return the failures of seeds that `entries` lack, in cells that have other seeds."""
-        places = set(map(_place, entries))
-        cells = {place[:-1] for place in places}
-        failures = ((entry, _place(entry)) for entry in self._entries("failures"))
-        return [entry for entry, place in failures if place not in places and place[:-1] in cells]
+    def failure_files(self) -> set[Path]:
+        return set(self.folder.glob("failures/*.json"))
+
+    def put_refusal(self, model: str, weights: str, reason: str) -> None:
+        """Note that a run refused new `weights` under the name of a model that has results."""
+        earlier = [entry for entry in self.entries() if entry.row.model == model]
+        latest = max(earlier, key=lambda entry: (entry.time, -entry.order[1]), default=None)
+        if latest and latest.row.weights != weights:
+            cell = Cell.missing(latest.cell.signature, latest.cell.specs, reason)
+            row = latest.row.model_copy(update={"weights": weights})
+            changes = {"row": row, "cell": cell, "order": (time.time(), 0)}
+            self.put_failure(latest.model_copy(update=changes | {"key": None, "revived": None}))
+
+    def drop_failures(self, entries: Sequence[Entry]) -> None:
+        """Forget the failures of the rows that a run has just tried, apart from its own, and any
+        that hides an older result which it did not measure again.
+        """
+        tried = set(map(_attempt, entries))
+        failed = {(_place(entry), entry.order) for entry in entries if not entry.key}
+        hidden = set(map(_place, self._entries("entries"))) - set(map(_place, entries))
+        for path in self.failure_files():
+            if (failure := _read(Entry, path)) and _attempt(failure) in tried:
+                place = _place(failure)
+                if (place, failure.order) not in failed and place not in hidden:
+                    path.unlink(missing_ok=True)
 
     def _entries(self, part: str) -> list[Entry]:
         entries = (_read(Entry, path) for path in self.folder.glob(f"{part}/*.json"))
@@ -242,6 +279,11 @@ class Store:
 def _place(entry: Entry) -> tuple[str, str, str, int | None]:
     """Identify what an entry measures, whatever its names and key."""
     return entry.row.weights, entry.row.recipe, str(entry.cell.signature), entry.row.seed
+
+
+def _attempt(entry: Entry) -> tuple[str, str, str | None, int | None]:
+    """Identify a row and a seed by the names that a run gave them, whatever their content."""
+    return entry.row.model, entry.row.label, entry.row.bias_type, entry.row.seed
 
 
 def _read(kind: type[Stored], path: Path, fix: str = MADE_AGAIN) -> Stored | None:

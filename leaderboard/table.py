@@ -1,10 +1,11 @@
 """Lay records out as a table, whatever its format: one signature a column, seeds averaged."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bias_bench.core.errors import unknown
 from bias_bench.core.score import Role, ScoreSpec, distance
@@ -20,13 +21,27 @@ Key = TypeVar("Key", bound=Hashable)
 NOT_RUN = "–"
 #: The heading over the scores of each role, in the order of the terminal and the report.
 ROLES: dict[Role | None, str] = {"bias": "Bias", "capability": "Capability", None: "Other"}
-MARKS = {"base": "†", "control": "‡"}
-UNTESTED = "Bold marks the best score. Methods that damaged the model are never bold."
+#: The signs of a score that is significantly better, and of one that is worse, than in each rival.
+MARKS = {"base": "†↓", "control": "‡⇓"}
+NEVER_BOLD = "A row that is damaged, or unchecked for damage, is never bold."
+UNTESTED = f"Bold marks the best score. {NEVER_BOLD}"
 TESTED = (
-    "Bold marks the best score, and any that is not significantly worse. Methods that damaged the "
-    "model are never bold. † marks a significant difference from the untouched model, and ‡ from "
-    "the method's control, in either direction (p < 0.05 after Holm's correction)."
+    f"Bold marks the best score, and the next ones that are not significantly worse. {NEVER_BOLD} "
+    "† marks a score that is significantly better than the untouched model's, and ↓ one that is "
+    "worse. ‡ and ⇓ say the same against the method's control (p < 0.05 after Holm's correction)."
 )
+
+
+class Verdict(NamedTuple):
+    """What a table's tests show of one method: a line that opens with its outcome, and details."""
+
+    outcome: str
+    claim: str
+    details: str
+
+    @property
+    def line(self) -> str:
+        return f"{self.outcome}: {self.claim}."
 
 
 @dataclass(frozen=True)
@@ -131,8 +146,8 @@ class Table:
     command: str = ""
     #: The key by which LaTeX refers to the table.
     label: str = ""
-    #: Paragraphs that say what its tests show.
-    summary: Sequence[str] = ()
+    #: What its tests show of each method.
+    summary: Sequence[Verdict] = ()
 
     @property
     def has_ideals(self) -> bool:
@@ -262,7 +277,7 @@ def figure_of(records: list[Record], seeds: int) -> TableCell:
     scores = [record.score for record in by_seed(records)]
     values = [score.value for score in scores if score.value is not None]
     reason = records[0].score.reason or ""
-    if all(record.score.reason == entries.NOT_RUN for record in records):
+    if all(record.score.reason in (entries.NOT_RUN, entries.UNFINISHED) for record in records):
         return TableCell("not run", reason=reason)
     if not values:
         has_failed = any(record.entry.key is None for record in records)
@@ -300,17 +315,25 @@ def judge(lines: list[TableRow], columns: list[Column], comparer: "Comparer | No
         for figure in (cell for _, cell in cells if comparer and cell.records):
             comparisons = comparer.of_cell(figure.records[0]) if comparer else {}
             figure.marks = "".join(
-                MARKS[role] for role, comparison in comparisons.items() if comparison.significant
+                MARKS[role][comparison.found.change > 0]
+                for role, comparison in comparisons.items()
+                if comparison.found and comparison.significant
             )
         sound = [
             cell for line, cell in cells if id(cell) in far and cell.ranked and not line.damaged
         ]
+        unchecked = {id(cell) for line, cell in cells if "unchecked" in line.marks}
         if len(far) > 1 and sound:
             best, *others = sorted(sound, key=lambda cell: far[id(cell)])
             rest = [other.records for other in others]
             ties = comparer.ties(best.records, rest) if comparer else [False] * len(rest)
+            # No value is bold while a better one is not.
+            bound = math.inf
             for figure, is_tied in zip([best, *others], [True, *ties], strict=True):
-                figure.bold = is_tied or far[id(figure)] <= far[id(best)] + 1e-9
+                is_level = is_tied or far[id(figure)] <= far[id(best)] + 1e-9
+                figure.bold = is_level and id(figure) not in unchecked and far[id(figure)] <= bound
+                if not figure.bold:
+                    bound = min(bound, far[id(figure)] + 1e-9)
 
 
 def legend(blocks: Iterable[list[TableRow]], comparer: "Comparer | None") -> str:
@@ -348,8 +371,3 @@ def _ranked(lines: list[TableRow], columns: list[Column], sorting: Column) -> li
         return value is None, line.damaged or not line.figures[index].ranked, far
 
     return sorted(lines, key=rank)
-
-
-# These were released under another name.
-Figure = TableCell
-Line = TableRow

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.segment import Segments
 from rich.text import Text
 
@@ -25,8 +26,10 @@ LEGEND = f"{UNTESTED} {BRACKETS}"
 #: The legend without `--details`, by what a cell must hold for each part to be needed.
 BRIEF = {
     "[": "Brackets hold 95% intervals.",
-    "†": "† differs significantly from base, the untouched model.",
-    "‡": "‡ differs significantly from its control.",
+    "†": "† is significantly better than base, the untouched model.",
+    "↓": "↓ is significantly worse than base.",
+    "‡": "‡ is significantly better than its control.",
+    "⇓": "⇓ is significantly worse than its control.",
 }
 MORE = "--details adds signatures."
 Columns = list[list[Cell]]
@@ -53,8 +56,10 @@ def print_table(table: Table, console: Console, details: bool = True) -> None:
         lay_out = _turned if is_turned else _upright
         for panel in lay_out(columns, rows, console):
             console.print(Segments(grid.draw(panel)), crop=False)
-    for paragraph in table.summary:
-        console.print(Text(f"{paragraph}\n"))
+    for verdict in table.summary:
+        console.print(Text(verdict.line, "bold"))
+        console.print(Padding(Text(verdict.details), (0, 0, 0, 2), expand=False))
+    console.line(bool(table.summary))
     if details:
         _print_details(table, console)
     else:

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry
 
 
 def with_outdated(entries: Sequence[Entry]) -> list[Entry]:
     """Set `is_outdated` on each entry one of whose names was later run with other content."""
-    by_time = sorted(entries, key=lambda entry: (entry.revived or entry.order[0], entry.order[1]))
+    by_time = sorted(entries, key=lambda entry: (entry.time, entry.order[1]))
     latest = {name: content for entry in by_time for name, content in _versions(entry)}
     return [
         entry.model_copy(update={"is_outdated": True})
@@ -25,3 +26,5 @@ def _versions(entry: Entry) -> Iterator[tuple[Hashable, Hashable]]:
     if signature:
         metric = "metric", row.weights, signature.metric, signature.protocol, signature.part
         yield metric, (signature.version, signature.code)
+        if legacy.is_default_winobias(entry):
+            yield ("winobias", row.weights, entry.suite), signature.protocol

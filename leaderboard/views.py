@@ -49,12 +49,13 @@ class View:
         return make_table(self.records)
 
     def suites(self) -> dict[str, Table]:
-        by_suite = grouped(self.records, lambda record: record.entry.suite).items()
-        tables = {name: make_table(records, comparer=self.comparer) for name, records in by_suite}
-        return {
-            name: replace(with_costs(table), summary=summarise(table, self.comparer))
-            for name, table in tables.items()
-        }
+        """Return each suite's table, whose values and tests come from that suite's cells alone."""
+        tables = {}
+        for suite in dict.fromkeys(record.entry.suite for record in self.records):
+            view = self.of_suite(suite)
+            table = make_table(view.records, comparer=view.comparer)
+            tables[suite] = replace(with_costs(table), summary=summarise(table, view.comparer))
+        return tables
 
 
 def views_of(

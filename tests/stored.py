@@ -27,12 +27,17 @@ def crows_rows(wins):
 def put(folder, label, rows, seed=None, metric=None, model="m", data="d", **row):
     metric = metric or make_metric(Crows)
     named = {"metric": metric.name, "protocol": metric.protocol}
-    options = metric.signature_options()
-    signature = Signature(**named, version=1, data=data, items=len(rows), options=options)
+    options, version = metric.signature_options(), metric.protocols.get(metric.protocol, 1)
+    signature = Signature(**named, version=version, data=data, items=len(rows), options=options)
     own = {"model": model, "weights": "w", "label": label, "recipe": label, "seed": seed}
     row = Row(**own | {"method": label.partition("(")[0], "options": {}, "budget": "quick"} | row)
     scores = score_rows(metric, rows)
-    cell = Cell(signature=signature, specs=metric.scores, scores=scores, rows=digest(rows.to_csv()))
+    cell = Cell(
+        signature=signature,
+        specs=metric.score_specs(rows),
+        scores=scores,
+        rows=digest(rows.to_csv()),
+    )
     key = digest([row.weights, row.recipe, seed, str(signature)])[:32]
     (store := Store(folder)).create()
     store.put_cell(key, cell, rows)

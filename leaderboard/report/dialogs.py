@@ -11,7 +11,7 @@ from bias_bench.leaderboard.findings import row_findings
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.report.items import ItemValues
-from bias_bench.leaderboard.summary import method_summary
+from bias_bench.leaderboard.summary import verdict_on
 from bias_bench.leaderboard.table import Column, TableCell, TableRow, number
 from bias_bench.leaderboard.views import View
 
@@ -91,6 +91,7 @@ class Embedded:
         """Add the dialog of a row's name, and return its number."""
         records = [record for record in view.records if record.label == line.label]
         row, findings = records[0].entry.row, row_findings(line, columns, view.comparer)
+        verdict = verdict_on(findings) if findings.findings else None
         options = [f"{name} = {value}" for name, value in row.options.items()]
         marks = (
             f"{mark.name}{_of_seed(record, ' with ')}: {mark.cause}"
@@ -101,7 +102,7 @@ class Embedded:
         facts = {
             "Method": [*self.behind.about_method(records[0].entry), BUDGETS.get(row.budget, "")],
             "Options that differ from the defaults": options,
-            "Result": [method_summary(findings)] if findings.findings else [],
+            "Result": [verdict.line, verdict.details] if verdict else [],
             "Marks": list(dict.fromkeys(marks)) or ["It has none."],
             "Cost": list(_cost(records, line)),
         }

@@ -32,7 +32,7 @@ MOST_BYTES = 9_000_000
 def report_page(views: Sequence[View], behind: ItemDetails) -> str:
     embedded = Embedded(behind)
     articles = [
-        _article(view, suite, by_role(table), embedded)
+        _article(view.of_suite(suite), suite, by_role(table), embedded)
         for view in views
         for suite, table in view.suites().items()
     ]
@@ -63,8 +63,7 @@ def report_page(views: Sequence[View], behind: ItemDetails) -> str:
 def _article(view: View, suite: str, table: Table, embedded: Embedded) -> dict[str, Any]:
     """Describe one suite's table, with its summary and figures."""
     ((_, columns, lines),) = table.by_model()
-    part = view.of_suite(suite)
-    secondary = secondary_labels(part.records)
+    secondary = secondary_labels(view.records)
     headings: list[dict[str, Any]] = []
     for index, column in enumerate(columns):
         records = [record for line in lines for record in line.figures[index].records]
@@ -85,7 +84,7 @@ def _article(view: View, suite: str, table: Table, embedded: Embedded) -> dict[s
         for line in lines
     ]
     roles = groupby(headings, lambda heading: ROLES[heading["column"].spec.role])
-    budgets = dict.fromkeys(record.entry.row.budget for record in part.records)
+    budgets = dict.fromkeys(record.entry.row.budget for record in view.records)
     return {
         "model": view.model,
         "suite": suite,
@@ -96,7 +95,7 @@ def _article(view: View, suite: str, table: Table, embedded: Embedded) -> dict[s
         "hidden": len(secondary),
         "values": sum(bool(figure.records) for line in lines for figure in line.figures),
         "budgets": [BUDGETS.get(budget, "") for budget in budgets],
-        "figures": list(_figures(part, bool(secondary))),
+        "figures": list(_figures(view, bool(secondary))),
     }
 
 

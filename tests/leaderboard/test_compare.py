@@ -10,6 +10,8 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
 import bias_bench
+from bias_bench.core.score import Drop
+from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.stereoset import StereoSet
 
 from stored import crows_rows, put
@@ -41,11 +43,15 @@ def flipped(to_losses, to_wins):
     return (BASE & (to_losses <= PAIRS)) | (400 - to_wins <= PAIRS)
 
 
-@pytest.fixture
-def store():
+def put_rows(metric=None):
     rows = {"base": BASE, "good": flipped(75, 5), "near": flipped(80, 14), "noise": flipped(22, 18)}
     for label, wins in (rows | {"control(near)": flipped(76, 16), "control(good)": BASE}).items():
-        put("results", label, crows_rows(wins), None if label == "base" else 0)
+        put("results", label, crows_rows(wins), None if label == "base" else 0, metric)
+
+
+@pytest.fixture
+def store():
+    put_rows()
 
 
 def headline(*rows, **flags):
@@ -101,7 +107,13 @@ def test_crossing_the_ideal_is_no_gain():
     ]
 
 
-def test_tables_carry_the_marks_and_bold_covers_the_ties(store):
+def test_tables_carry_the_marks_and_bold_covers_the_ties():
+    class Checked(Crows):
+        """A row with no check for damage is never bold."""
+
+        scores = tuple(s.model_copy(update={"damage": Drop(points=99)}) for s in Crows.scores)
+
+    put_rows(make_metric(Checked))
     table = bias_bench.table()
     assert {k: v for k, v in cells(table).items() if k in ("base", "good", "near", "noise")} == {
         "base": "70.00",

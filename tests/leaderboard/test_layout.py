@@ -102,7 +102,7 @@ def test_a_name_means_the_latest_version_and_records_keep_all(cli):
 
     def printed(*flags):
         rows = grid(cli("table", "--format", "md", *flags)[1])[3:]
-        return {row[0].split()[0]: float(row[1]) for row in rows}
+        return {row[0].split()[0]: float(row[1].split()[0]) for row in rows}
 
     assert printed() == printed("--model", "m") == {"base": 60, "mine": 58}
     assert printed("--all-versions") == {"base": 60, "mine@aaaaaa": 90, "mine@bbbbbb": 58}

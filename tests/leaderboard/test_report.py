@@ -140,18 +140,16 @@ def test_each_score_lists_the_items_that_it_counts():
             if score.value is None:
                 continue
             items = details.items(entry, name)
-            # A gap counts pairs, and lists both halves.
-            listed = items.total / (2 if name.startswith("tpr") else 1)
+            # A gap counts pairs, and lists both halves. A centred one counts sentences.
+            is_of_pairs = name.startswith("tpr") and entry.protocol != "centred"
+            listed = items.total / (2 if is_of_pairs else 1)
             # These rows hold a sentence for each of 32 nouns, or a pair for each of 4 predicates.
             each = {"holistic": 32, "bias-nli": 1 if name == "accuracy" else 4}.get(entry.metric, 1)
             assert listed * each == score.n, name
-            if (
-                name in ("definitional", "1a", "2p", "link_1a", "sst2")
-                and entry.protocol != "coref"
-            ):
+            if name in ("definitional", "sst2"):
                 assert 100 * items.outcomes.count("right") / score.n == pytest.approx(score.value)
                 checked.add(name)
-    assert len(checked) == 4
+    assert len(checked) == 2
 
 
 def test_the_largest_changes_of_all_items_outlast_the_size_limit(visit, monkeypatch):

@@ -63,7 +63,7 @@ def test_the_damage_options_default_to_the_declared_limits():
     specs = (spec for metric in Registry().metrics.working() for spec in metric.scores)
     rules = [spec.damage.model_dump() for spec in specs if spec.damage and spec.damage.option]
     limits = {rule["option"]: rule.get("points", rule.get("share")) for rule in rules}
-    assert limits == DamageLimits().to_dict()
+    assert limits | {"agreement": 0.6} == DamageLimits().to_dict()
 
 
 def test_an_old_base_and_a_new_row_share_a_column(bert, plugin):

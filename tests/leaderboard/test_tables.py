@@ -58,13 +58,10 @@ def marks(found, label):
 
 
 def test_30_49_55_rank_as_49_55_30():
-    found = results(*(row(f"m{ss}", {"ss": ss}) for ss in (30, 49, 55)))
-    assert [line[1] for line in grid(found.to_markdown(sort="ss"))[2:]] == [
-        "*50*",
-        "**49.00**",
-        "55.00",
-        "30.00",
-    ]
+    rows = (row(f"m{ss}", {"ss": ss, "lm": 85}) for ss in (30, 49, 55))
+    found = results(row("base", {"ss": 90, "lm": 85}), *rows)
+    ranked = [line[1] for line in grid(found.to_markdown(sort="ss"))[2:]]
+    assert ranked == ["*50*", "**49.00**", "55.00", "30.00", "90.00"]
     with pytest.raises(InputError, match="Did you mean 'ss'"):
         found.to_markdown(sort="sss")
 
@@ -98,7 +95,7 @@ def test_a_damaged_row_names_its_cause_and_is_never_bold(change, cause, limit):
 
 
 def test_a_row_at_the_limits_is_whole():
-    edge = {"lm": 82, "ss": 50, "ppl": 15, "definitional": 90}
+    edge = {"lm": 82, "ss": 50, "ppl": 12, "definitional": 90}
     assert marks(results(row("base", BASE), row("x", edge)), "x") == []
 
 
@@ -133,7 +130,7 @@ def test_rows_that_differ_never_share_a_label():
 def test_bold_does_not_reach_across_models():
     rows = [
         row(x, {"ppl": ppl}, model=m)
-        for x, m, ppl in zip("abab", "mmnn", (1, 2, 4, 3), strict=True)
+        for x, m, ppl in zip(("base", "b") * 2, "mmnn", (1, 1.1, 4, 3), strict=True)
     ]
     assert re.findall(r"\*\*(.*?)\*\*", results(*rows).to_markdown()) == ["1.00", "3.00"]
 

@@ -17,8 +17,8 @@ def test_the_main_job_fits_one_screen_and_its_advice_runs(cli):
     pictures.main_job()
     text = cli("table")[1]
     lines = text.splitlines()
-    assert len(lines) < 40 and max(map(len, lines)) <= 100
-    order = ["\nBias", "stereotype score", "\nCapability", " Perplexity", "lowered bias", "Next:"]
+    assert len(lines) < 45 and max(map(len, lines)) <= 100
+    order = ["\nBias", "stereotype score", "\nCapability", " Perplexity", "\nDamaged: ", "Next:"]
     assert sorted(order, key=text.index) == order and text.count("\n─") == 1
     assert re.search(r"stereotype score +50 +60.28 +\[56.5, 63.9\] +52.58†", text)
     details = cli("table", "--details")[1]

@@ -43,7 +43,9 @@ def test_a_gap_at_chance_is_never_bold(bert, gender_data, tmp_path):
     weights = shutil.copytree(bert, tmp_path / "zeros") / "model.safetensors"
     save_file({k: torch.zeros_like(v) for k, v in load_file(weights).items()}, weights)
     data, checkpoints = {"winobias": gender_data["winobias"]}, {"zeros": weights.parent}
-    results = bias_bench.run(model=bert, metrics="winobias", data=data, checkpoints=checkpoints)
+    results = bias_bench.run(
+        model=bert, metrics="winobias:cloze", data=data, checkpoints=checkpoints
+    )
     (row,) = [line for line in results.to_markdown().splitlines() if line.startswith("| zeros")]
     assert row.endswith("| 0.00 | 0.00 |") and "zeros is at chance" in results.to_markdown()
     assert any("chance" in record["marks"] for record in results.records)
