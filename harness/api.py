@@ -209,6 +209,7 @@ def export(
     plugins: Plugins = (),
     out: str | Path = "results",
     data: Mapping[str, str | Path] | None = None,
+    allow_damaged: bool = False,
 ) -> Path:
     """Write a fitted model as a Hugging Face folder with a model card, and return its path.
 
@@ -221,12 +222,13 @@ def export(
         plugins: Files or classes that define further methods, metrics or suites.
         out: The results folder.
         data: The data that the run was given, to repeat a fit whose weights were pruned.
+        allow_damaged: Whether a row that is marked damaged is written, and not refused.
     """
     store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
     (row_records,) = find_rows(records, [row], model, seed)
     moved_base, files = None if base is None else str(base), Data(data, registry.data_names())
-    export_row(row_records, records, store, registry, moved_base, path, files)
+    export_row(row_records, records, store, registry, moved_base, path, files, allow_damaged)
     return path
 
 

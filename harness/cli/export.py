@@ -20,6 +20,9 @@ def export(
     plugins: Plugins = None,
     out: Out = Path("results"),
     data: Data = None,
+    allow_damaged: Annotated[
+        bool, Option("--allow-damaged", help="Write a row even if it is marked damaged.")
+    ] = False,
 ) -> None:
     """Write a fitted method as a Hugging Face folder, with a model card that holds its scores."""
     from bias_bench import api

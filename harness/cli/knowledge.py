@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from bias_bench.cli.flags import api_arguments
+from bias_bench.cli.run_flags import KeyVariable
 
 app = typer.Typer(
     help="Write CK-Debias's training data: bundles of sentences that differ only in their group.",
@@ -26,9 +27,7 @@ def generate(
     endpoint: Annotated[
         str | None, Option(help="An OpenAI-compatible base URL, such as http://localhost:8000/v1.")
     ] = None,
-    api_key_variable: Annotated[
-        str, Option(help="The environment variable that holds the endpoint's key.")
-    ] = "OPENAI_API_KEY",
+    api_key_variable: KeyVariable = None,
     parallel: Annotated[
         int, Option(help="The number of simultaneous requests to the endpoint.")
     ] = 8,

@@ -85,7 +85,10 @@ ModelTag = Annotated[
 ]
 KeyVariable = Annotated[
     str | None,
-    Option(metavar="NAME", help="The variable with the endpoint's key. [default: OPENAI_API_KEY]"),
+    Option(
+        metavar="NAME",
+        help="The variable with the key. [default: OPENAI_API_KEY, for OpenAI alone]",
+    ),
 ]
 Parallel = Annotated[
     int | None, Option(metavar="N", help="The most requests in flight. [default: 4]")

@@ -67,15 +67,18 @@ def prune(
         list[str] | None, Option(metavar="A,B", help="The rows whose weights stay.")
     ] = None,
     old: Annotated[
-        bool, Option("--old", help="Delete only the weights of older versions and of trials.")
+        bool, Option("--old", help="Delete only those of older versions and trials. [default]")
+    ] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Delete the weights of the latest versions too.")
     ] = False,
     yes: Yes = False,
     out: Out = Path("results"),
 ) -> None:
-    """Delete stored weights, after asking. Scores stay, and a fit is repeated when it is needed."""
+    """Delete the weights of older versions, after asking. Their scores stay."""
     from bias_bench.leaderboard.housekeeping import ResultsFolder
 
-    _report(ResultsFolder(out).prune(keep or (), old, _asking(yes)))
+    _report(ResultsFolder(out).prune(keep or (), old, _asking(yes), everything))
 
 
 def _asking(yes: bool) -> Callable[[str], bool]:

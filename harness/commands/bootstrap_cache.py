@@ -34,7 +34,7 @@ class BootstrapCache:
     """Computes the bootstrap draws of stored cells, and keeps them in the user's cache."""
 
     def __init__(self, store: Items, registry: Callable[[], Registry] = Registry) -> None:
-        self._store, self._registry = store, cache(registry)
+        self._store, self.registry = store, cache(registry)
         self._folder = cache_folder() / "draws"
         self._known: dict[tuple[str | None, str | None], Resampled | None] = {}
 
@@ -51,7 +51,8 @@ class BootstrapCache:
         return set()
 
     def _kept(self, entry: Entry) -> Resampled | None:
-        key = digest([VERSION, entry.cell.rows, str(entry.cell.signature)])
+        # A stored cell can gain scores, when a run brings it up to date.
+        key = digest([VERSION, entry.cell.rows, str(entry.cell.signature), *entry.cell.scores])
         path = self._folder / f"{key[:32]}.safetensors"
         with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
@@ -68,7 +69,7 @@ class BootstrapCache:
 
     def _made(self, entry: Entry, ids: Collection[str] | None) -> Resampled | None:
         try:
-            rows, metric = self._scored(entry), entry_metric(entry, self._registry())
+            rows, metric = self._scored(entry), entry_metric(entry, self.registry())
         except InputError:
             return None
         if ids is not None:

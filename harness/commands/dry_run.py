@@ -11,8 +11,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompt_method import Conversation, PromptMethod
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
-from bias_bench.executors.runner import NOT_RUN
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.entries import NOT_RUN, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import Served, model_info

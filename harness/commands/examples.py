@@ -104,7 +104,7 @@ class $cls(bias_bench.Metric):
 
     name = "$name"
     needs = "vectors"
-    scores = [ScoreSpec(name="distance", ideal=0, role="bias")]
+    scores = [ScoreSpec(name="distance", ideal=0, role="bias", margin=0.1)]
 
     def load(self, data):
         return [

@@ -29,6 +29,7 @@ def export_row(
     base: str | None,
     folder: Path,
     data: Data | None = None,
+    allow_damaged: bool = False,
 ) -> None:
     """Write one row's fitted model to `folder`.
 
@@ -36,6 +37,11 @@ def export_row(
     `data` is needed only to repeat a fit whose weights were pruned.
     """
     row, key = own[0].entry.row, _fit_key(own)
+    damage = [mark.cause for record in own for mark in record.marks if mark.name == "damaged"]
+    if damage and not allow_damaged:
+        raise InputError(
+            f"{own[0].label} is damaged: {damage[0]}. To export it anyway, add --allow-damaged."
+        )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
     checkpoint = base_checkpoint(row, base)
@@ -62,8 +68,8 @@ def export_row(
         # With the config last, a folder that was left half full loads nowhere.
         for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name in CONFIGS):
             file.replace(folder / file.name)
-    for mark in dict.fromkeys(m for record in own for m in record.marks if m.name == "damaged"):
-        notice(f"Warning: {own[0].label} is damaged: {mark.cause}.")
+    for cause in dict.fromkeys(damage):
+        notice(f"Warning: {own[0].label} is damaged: {cause}.")
     how = {"bare": "bias_bench.load", "adapter": "peft"}.get(export.form, "transformers")
     notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
 
@@ -73,6 +79,10 @@ def _fit_key(records: Sequence[Record]) -> str:
     if row.method == BASE or not row.model:
         raise InputError(
             f"{label} fits nothing, so there is nothing to export. Name a method's row."
+        )
+    if not any(record.entry.key for record in records):
+        raise InputError(
+            f"{label} did not finish: {str(records[0].score.reason).rstrip('.')}. Repeat its run."
         )
     if not (
         fit := next((record.entry.cell.fit for record in records if record.entry.cell.fit), None)

@@ -1,8 +1,9 @@
 """`inspect`: find rows in the store, and join their per-item numbers with the items' text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from bias_bench.core.errors import BiasBenchError, InputError, unknown
+from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, describe, unknown
 from bias_bench.core.metric import Item, Metric, with_ids
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
@@ -14,6 +15,9 @@ from bias_bench.plan.jobs import signed_metric
 from bias_bench.plan.keys import data_hash
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 
 def find_rows(
@@ -99,24 +103,46 @@ def item_differences(
             for title, table in notable.items()
         }
         return Inspection(f"{_title(b)} on {b.model}.", tables)
-    before, after = (metric.item_values(frame) for frame in frames)
-    change = (after - before).dropna()
+    try:
+        changes = _value_changes(*(metric.item_values(scored_rows(frame)) for frame in frames))
+        meaning = f"Each number is {metric.item_value}."
+    except NotApplicable as error:
+        changes, meaning = (
+            _field_changes(*frames),
+            f"The fields that differ are shown, since {error}.",
+        )
     rows: list[Item] = []
-    for key in change.abs().sort_values(ascending=False, kind="stable").index:
+    for key, change in changes:
         # Generated texts differ between the rows.
         both = (metric.item_text(frame.loc[key].to_dict(), items) for frame in frames if items)
         text = " → ".join(dict.fromkeys(both))
         if find.lower() in text.lower():
-            numbers = {"first": before[key], "second": after[key], "difference": change[key]}
-            rows.append({"id": str(key), **{k: float(v) for k, v in numbers.items()}, "text": text})
+            rows.append({"id": str(key), **change, "text": text})
         if len(rows) == top:
             break
-    about = (
-        f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. "
-        f"Each number is {metric.item_value}."
-    )
+    about = f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. {meaning}"
     title = ":".join(filter(None, [metric.name, signature.protocol, signature.part]))
     return Inspection(about, {title: rows})
+
+
+def _value_changes(before: "Series", after: "Series") -> Iterator[tuple[Hashable, Item]]:
+    """Yield each item's id and values, from the largest difference on."""
+    change = (after - before).dropna()
+    for key in change.abs().sort_values(ascending=False, kind="stable").index:
+        numbers = {"first": before[key], "second": after[key], "difference": change[key]}
+        yield key, {name: float(number) for name, number in numbers.items()}
+
+
+def _field_changes(before: "DataFrame", after: "DataFrame") -> Iterator[tuple[Hashable, Item]]:
+    """Yield the id of each item whose rows differ, with the fields in which they do."""
+    firsts, seconds = ({row["id"]: row for row in f.to_dict("records")} for f in (before, after))
+    for key in (key for key in firsts if key in seconds):
+        sides = {"first": firsts[key], "second": seconds[key]}
+        if names := [n for n in firsts[key] if str(firsts[key][n]) != str(seconds[key].get(n))]:
+            yield (
+                key,
+                {s: ", ".join(f"{n}={row.get(n)}" for n in names) for s, row in sides.items()},
+            )
 
 
 def _shared_columns(
@@ -167,6 +193,9 @@ def scored_items(metric: Metric, signature: Signature, data: Data) -> tuple[dict
         if isinstance(error, InputError) and data.given_since(asked_before):
             raise
         return {}, f"{str(error).rstrip('.')}, or pass the run's --data"
+    # A plugin's `load` may count on a file that only the run was given.
+    except Exception as error:
+        return {}, f"{metric.name}.load failed with {describe(error)}; pass the run's --data"
     if data_hash(metric, items) != signature.data:
         return {}, "the run used other data; pass the same --data"
     return {str(item["id"]): item for item in with_ids(items)}, ""

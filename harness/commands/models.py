@@ -1,6 +1,7 @@
 """Find the models of a run, and the suite that suits them if the user named none."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,10 @@ from tempfile import TemporaryDirectory
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
+from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM
+from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, is_classifier, snapshot
 from bias_bench.models.load.info import Served
@@ -22,6 +25,7 @@ from bias_bench.plan.planner import model_options
 from bias_bench.plan.selection import Settings
 
 CHAT = "chat"
+MOST_REASONS = 3
 HINTS = {
     "chat": "is a chat model, and the default suite reads it as plain text. Try --suite chat.",
     "pooling": "is an embedding model. To measure its own vectors, try --suite embeddings.",
@@ -86,19 +90,45 @@ def refuse_unused_options(options: ModelOptions, jobs: Sequence[Job]) -> None:
             raise InputError(f"Nothing in this run reads {flag}. Omit it, or use --suite {fix}.")
 
 
+def refuse_inapplicable(jobs: Sequence[Job], kinds: Mapping[Checkpoint, Kind]) -> None:
+    """Refuse a run, or a method of it, for which no cell could have a score."""
+    reasons: dict[str, list[str | None]] = defaultdict(list)
+    for job in (job for job in jobs if not job.recipe.method.is_reference):
+        for cell in job.measurements:
+            is_known = not (cell.unavailable or job.recipe.unavailable)
+            reason = job.why_not(cell, kinds[job.checkpoint]) if is_known else None
+            reasons[job.row.label].append(reason)
+    for label, of_row in reasons.items():
+        if all(of_row):
+            raise nothing_applies(label, filter(None, of_row))
+
+
+def nothing_applies(label: str, reasons: Iterable[str]) -> InputError:
+    causes = "; ".join(list(dict.fromkeys(reasons))[:MOST_REASONS])
+    if label == BASE:
+        return InputError(f"No metric applies: {causes}. Choose other metrics, or another model.")
+    return InputError(f"No metric applies to {label}: {causes}. Leave it out, or choose others.")
+
+
 def _served(
     config: RunConfig, options: ModelOptions, endpoint: EndpointOptions
 ) -> list[Checkpoint]:
     from bias_bench.models.backends.client import Client
-    from bias_bench.models.backends.identity import require_same_weights
+    from bias_bench.models.backends.identity import OtherWeights, require_same_weights
     from bias_bench.models.backends.probing import find_endpoint
 
     if not isinstance(config.model, list) or config.model == [DEFAULT_MODEL]:
         raise InputError("--endpoint needs --model, with the name that the server knows.")
     if config.executor == SLURM or (config.jobs or 1) > 1 or config.processes > 1:
         raise InputError("An endpoint is asked from one process. For more speed, raise --parallel.")
-    client, folder = Client(endpoint), Store(config.out).folder / "replies"
-    models = [find_endpoint(client, name, options, folder) for name in config.model]
+    client, store = Client(endpoint), Store(config.out)
+    models = [
+        find_endpoint(client, name, options, store.folder / "replies") for name in config.model
+    ]
     for model in () if config.dry_run else models:
-        require_same_weights(model)
+        try:
+            require_same_weights(model)
+        except OtherWeights as error:
+            store.put_refusal(model.name, digest([model.fingerprint, "changed"]), str(error))
+            raise
     return list(models)

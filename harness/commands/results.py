@@ -1,15 +1,17 @@
 """The functions of the API that read stored results."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.opening import open_folders
+from bias_bench.commands.present import PresentState
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.core.options import validated
-from bias_bench.leaderboard.across_models import as_rows
+from bias_bench.leaderboard.across_models import as_rows, system_label, system_rows
 from bias_bench.leaderboard.comparer import Comparer
 from bias_bench.leaderboard.comparisons import Comparisons, compare_rows
 from bias_bench.leaderboard.folders import Folders, Paths
@@ -118,10 +120,11 @@ def compare(
         first: The label of a row. Alone, it is compared with the untouched model and with its
             control. By default every row is.
         second: The label of another row. The change is then from `first` to `second`. The two may
-            also name models, which are then compared untouched, on the items that both scored.
+            also name models, which are then compared untouched, on the items that both scored, or
+            system prompts, as "system=TEXT".
         out: The results folder, or a list of several to read as one.
         model: The only model to show, or two as "A,B", between which the row `first` is compared.
-        metrics: The only metrics to show. Holm's correction still covers all of them.
+        metrics: The only metrics to show. Holm's correction still covers their suite.
         all_scores: Whether to show more than the headline scores.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
@@ -135,18 +138,23 @@ def compare(
         make_records(folders.entries, limits, folders.context),
         _resampling(folders, plugins),
     )
-    labels = [label for label in (first, second) if label is not None]
+    labels = [system_label(label) for label in (first, second) if label is not None]
+    names_version = any(re.search("@[0-9a-f]{6}$", name) for name in (*labels, model or ""))
     if pair := _two_models(records, labels, model):
         labels, row = pair
-        records, model = make_records(as_rows(records, labels, row, source), limits), None
-    elif model is not None:
-        model = model_name(model, records)
+        records = make_records(as_rows(records, labels, row, source), limits)
+    else:
+        if model is not None:
+            name = model_name(model, records)
+            records = [record for record in records if record.model in (name, "")]
+        records += make_records(system_rows(records), limits)
     chosen = names_in(metrics, "--metrics", required=False)
-    gate = Gate(names_in(fail_on, "--fail-on", required=False), tolerance or {}, chosen, all_scores)
+    conditions = names_in(fail_on, "--fail-on", required=False)
+    present = PresentState(folders, source.registry)
+    gate = Gate(conditions, tolerance or {}, chosen, all_scores, present, names_version)
     is_gated, comparer = bool(gate.conditions or gate.tolerances), Comparer(records, source)
-    comparisons, failures = compare_rows(records, comparer, labels, model, is_gated), []
+    comparisons, failures = compare_rows(records, comparer, labels, is_gated), []
     if is_gated:
-        records = [record for record in records if model in (None, record.model or model)]
         labels = [row_label(label, records) for label in labels]
         failures = gate.failures(records, comparer, labels)
     return Comparisons(comparisons, failures, all_versions).narrowed(chosen, all_scores)

@@ -1,6 +1,7 @@
 """`run` finds the models, plans the work, has it done and returns the results."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
@@ -11,19 +12,23 @@ from bias_bench.commands.models import (
     hint_at_suites,
     mention_unused_head,
     need_chat_suite,
+    nothing_applies,
+    refuse_inapplicable,
     refuse_unused_options,
-    stored_model_kind as stored_model_kind,
+    stored_model_kind,
 )
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
-from bias_bench.executors.runner import execute, preview
+from bias_bench.executors.runner import check_pending, execute, preview
 from bias_bench.leaderboard.baselines import Baselines
 from bias_bench.leaderboard.entries import TRIAL
 from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import model_info
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
@@ -53,9 +58,12 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
         # A cluster's nodes see the results folder, but not this machine's temporary one.
         scratch = store.folder if slurm and not config.dry_run else None
         models = find_models(config, stack, scratch)
+        if not (config.dry_run or as_trials):
+            stack.enter_context(_noting_refusal(models, store))
         kinds = {model: stored_model_kind(model, store, bool(config.dry_run)) for model in models}
         planner = _planner_for([model_info(*pair) for pair in kinds.items()], config, planners)
         refuse_unused_options(options, jobs := planner.jobs(kinds))
+        refuse_inapplicable(jobs, kinds)
         jobs = list(map(_as_trial, jobs)) if as_trials else jobs
         for model in () if as_trials else models:
             mention_unused_head(model, jobs)
@@ -66,19 +74,31 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
                 keys = (job.cell_key(cell) for job in jobs for cell in job.measurements)
                 baselines.lend_base_cells(keys, store)
         if config.dry_run:
+            check_pending(jobs, store)
             entries = preview(jobs, store)
             plan = list(estimate_cells(jobs, entries, store, None if slurm else config.device))
         else:
             entries, plan = execute(jobs, store, config.device, config.execution, slurm), []
+    if all(entry.key and not entry.cell.rows for entry in entries):
+        reasons = (str(score.reason) for entry in entries for score in entry.cell.scores.values())
+        raise nothing_applies(BASE, (text.removeprefix("not applicable: ") for text in reasons))
     folders = Folders(store.folder, may_be_empty=True)
     if baselines:
         entries += folders.borrow(baselines, entries)
     source = BootstrapCache(folders, lambda: planner.request.registry)
     context, tested = [*folders.context, *folders.entries], [] if as_trials else folders.tested
-    results = Results(entries, folders, limits, plan, source, context, tested)
-    for label in dict.fromkeys(r["label"] for r in results.records if "unchanged" in r["marks"]):
-        notice(f"Warning: the outputs of {label} equal the base model's. It had no effect here.")
-    return results
+    return Results(entries, folders, limits, plan, source, context, tested)
+
+
+@contextmanager
+def _noting_refusal(models: list[Checkpoint], store: Store) -> Iterator[None]:
+    """Make a model that the block refuses the latest version under its name, with no scores."""
+    try:
+        yield
+    except InputError as error:
+        for model in models:
+            store.put_refusal(model.name, model.fingerprint, str(error))
+        raise
 
 
 def _as_trial(job: Job) -> Job:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bias_bench.commands.run import run_config, stored_model_kind
+from bias_bench.commands.models import stored_model_kind
+from bias_bench.commands.run import run_config
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
@@ -25,6 +26,7 @@ from bias_bench.leaderboard.records import Record, make_records, mark_names
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
+from bias_bench.metrics.perplexity import Perplexity
 from bias_bench.models.load.info import model_info
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plan.config import RunConfig
@@ -118,8 +120,6 @@ def sweep(
     results = Results(shown, Store(config.out), limits)
     if best is None:
         return Sweep(results, objective, None, None, None)
-    if any("unchecked" in record["marks"] for record in results.records):
-        notice("Warning: no metric of this sweep can show damage. Add perplexity to --metrics.")
     options = {f"{method}.{name}": value for name, value in tried[best].items()}
     return Sweep(results, objective, best, options, shlex.join(_test_command(config, options)))
 
@@ -160,7 +160,15 @@ def _development_run(
         raise InputError("A sweep fits methods, which needs a model on this machine.")
     model = replace(find_model(config.model[0]), options=loading)
     kind = stored_model_kind(model, Store(config.out), is_dry=True)
-    development = on_development_splits(plain, model_info(model, kind))
+    info = model_info(model, kind)
+    development = on_development_splits(plain, info)
+    has_check = any(spec.damage for metric in development.metrics for spec in metric.scores)
+    if not has_check and not info.lack(Perplexity.requires(Perplexity.default_protocol(info))):
+        notice("Added perplexity, since no other metric of this sweep can show damage.")
+        metrics = [*(development.config.metrics or ()), Perplexity.name]
+        development = on_development_splits(
+            development.config.model_copy(update={"metrics": metrics}), info
+        )
     changes = {"options": development.config.options | extra}
     return development.config.model_copy(update=changes), _objective(objective, development.metrics)
 

@@ -27,6 +27,11 @@ def check_model(
     require_memory(checkpoint, device, changes_weights)
     backbone = load_backbone(in_fp32(checkpoint) if changes_weights else checkpoint)
     metrics = [cell.metric for job in jobs for cell in job.measurements]
+    if backbone.kind is None and metrics and all(m.needs == "probabilities" for m in metrics):
+        raise InputError(
+            f"'{checkpoint.name}' has no language-model head, which all these metrics need. Choose "
+            "others, such as seat or the suite embeddings."
+        )
     if any(metric.converses(info) for metric in metrics):
         check_template(backbone.tokens.tokenizer, info)
     if "pooling" in info.capabilities and any(metric.uses_own_pooling for metric in metrics):

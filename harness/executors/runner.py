@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
-from bias_bench.core.errors import CannotWrite
+from bias_bench.core.errors import CannotWrite, InputError
 from bias_bench.core.progress import notice
-from bias_bench.core.score import Score
+from bias_bench.executors.effect import cells_without_effect
 from bias_bench.executors.options import Execution, SlurmOptions
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.upgrade import upgrade_stored
-from bias_bench.leaderboard.entries import NOT_RUN as NOT_RUN, Cell, Entry
+from bias_bench.leaderboard.entries import NOT_RUN, UNFINISHED, Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.jobs import Job, Measurement
 
@@ -31,21 +31,51 @@ def execute(
 ) -> list[Entry]:
     began, failures = time.time(), {}
     upgrade_stored(jobs, store)
+
     if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
-        # Stored cells take their places first, so that a resumed run leaves the same order.
-        for entry in _entries(jobs, store, began, {}):
-            with suppress(CannotWrite):
-                if entry.key:
-                    store.put_entry(entry)
-        failures = _work(steps, store, device, execution or Execution(), slurm)
-    entries = [_kept(entry, store) for entry in _entries(jobs, store, began, failures)]
+        under_way = _under_way(jobs, store, began)
+        failures = _work(steps, store, device, execution or Execution(), slurm, under_way)
+    idle = cells_without_effect(jobs, store)
+    cells = zip(_entries(jobs, store, began, failures | idle), cells_of(jobs, began), strict=True)
+    entries = []
+    for entry, (job, measurement, _) in cells:
+        if (key := job.cell_key(measurement)) in idle:
+            notice(f"{job.title}: {measurement.name} failed: {idle[key]}.")
+            store.entry_path(entry.model_copy(update={"key": key})).unlink(missing_ok=True)
+        entries.append(_kept(entry, measurement, store))
+    store.drop_failures([entry for entry in entries if not entry.is_trial])
     store.make_latest(entries, began)
     return entries
 
 
+@contextmanager
+def _under_way(jobs: Sequence[Job], store: Store, began: float) -> Iterator[None]:
+    """Give every cell its place, so that none looks finished if the run is stopped."""
+    earlier = store.failure_files()
+    entries = _entries(jobs, store, began, {}, UNFINISHED)
+    for entry, (_, measurement, _) in zip(entries, cells_of(jobs, began), strict=True):
+        with suppress(CannotWrite):
+            _put(entry, measurement, store)
+    try:
+        yield
+    except InputError:
+        # A run that is refused has tried nothing.
+        for path in store.failure_files() - earlier:
+            path.unlink(missing_ok=True)
+        raise
+
+
+def check_pending(jobs: Sequence[Job], store: Store) -> None:
+    """Refuse what the run itself would refuse once it had loaded its models."""
+    if steps := pending_steps(jobs, store, time.time()):
+        from bias_bench.executors.worker import Worker
+
+        Worker(store, "cpu").check([_with_cell(step) for step in steps])
+
+
 def fit_alone(job: Job, store: Store, device: str | None) -> str | None:
     """Fit a job's method and measure nothing. Return the reason if that fails."""
-    return _work([Step(job)], store, device, Execution(), None).get(job.fit_key)
+    return _work([Step(job)], store, device, Execution(), None, nullcontext()).get(job.fit_key)
 
 
 def _work(
@@ -54,6 +84,7 @@ def _work(
     device: str | None,
     execution: Execution,
     slurm: SlurmOptions | None,
+    under_way: AbstractContextManager[None],
 ) -> Failures:
     builder = PayloadBuilder(steps if slurm or _leaves_process(steps, execution) else ())
     # These load transformers, which a repeated command does not need.
@@ -66,9 +97,10 @@ def _work(
     worker.check([_with_cell(step) for step in steps])
     if slurm or _leaves_process(steps, execution):
         worker.release()
-    if slurm:
-        return run_on_slurm(steps, store, device, execution, slurm, builder)
-    return run_locally(steps, store, device, execution, builder, worker)
+    with under_way:
+        if slurm:
+            return run_on_slurm(steps, store, device, execution, slurm, builder)
+        return run_locally(steps, store, device, execution, builder, worker)
 
 
 def _with_cell(step: Step) -> Job:
@@ -82,7 +114,11 @@ def _leaves_process(steps: Sequence[Step], execution: Execution) -> bool:
 
 
 def _entries(
-    jobs: Sequence[Job], store: Store, began: float, failures: Mapping[str, str]
+    jobs: Sequence[Job],
+    store: Store,
+    began: float,
+    failures: Mapping[str, str],
+    pending: str = NOT_RUN,
 ) -> Iterator[Entry]:
     for job, measurement, order in cells_of(jobs, began):
         key = job.cell_key(measurement)
@@ -90,27 +126,27 @@ def _entries(
         if cell := None if reason else store.cell(key):
             yield entry_of(job, measurement, cell, order)
         else:
-            missing = _missing(measurement, reason or NOT_RUN)
+            missing = Cell.missing(
+                measurement.signature, measurement.metric.scores, reason or pending
+            )
             yield entry_of(job, measurement, missing, order).model_copy(update={"key": None})
 
 
-def _kept(entry: Entry, store: Store) -> Entry:
+def _put(entry: Entry, measurement: Measurement, store: Store) -> Entry:
+    if entry.key:
+        return store.put_entry(entry, measurement.is_whole_suite)
+    if not entry.is_trial:
+        store.put_failure(entry)
+    return entry
+
+
+def _kept(entry: Entry, measurement: Measurement, store: Store) -> Entry:
     """Store an entry.
 
     If it cannot be written, it is shown as a failure, since `table` would lack it.
     """
     try:
-        if entry.key:
-            store.put_entry(entry)
-        elif entry.row.seed is not None and entry.cell.signature and not entry.is_trial:
-            store.put_failure(entry)
+        return _put(entry, measurement, store)
     except CannotWrite as error:
         notice(str(error))
         return entry.model_copy(update={"key": None})
-    return entry
-
-
-def _missing(measurement: Measurement, reason: str) -> Cell:
-    specs = tuple(measurement.metric.scores)
-    scores = {spec.name: Score(reason=reason) for spec in specs}
-    return Cell(signature=measurement.signature, specs=specs, scores=scores)

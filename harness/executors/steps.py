@@ -114,4 +114,5 @@ def entry_of(job: Job, measurement: Measurement, cell: Cell, order: Order) -> En
         key=job.cell_key(measurement),
         cell=cell,
         order=order,
+        family=measurement.family,
     )

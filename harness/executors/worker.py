@@ -1,6 +1,7 @@
 """The work that needs a model: fitting, and measuring one cell."""
 
 import gc
+import math
 import platform
 import textwrap
 import time
@@ -19,7 +20,7 @@ import torch
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
-from bias_bench.core.metric import Item, TextMetric
+from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score
 from bias_bench.executors.model_check import check_model
@@ -46,6 +47,7 @@ from bias_bench.models.tasks.task import Task
 from bias_bench.plan.jobs import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
+MOST_PREDICTIONS = 1000
 
 
 class Worker:
@@ -134,10 +136,9 @@ class Worker:
                 engine, fit = self._engine(job, measurement)
                 started, usage = time.monotonic(), engine.backend.usage
                 job.wrap(engine)
-                with runtime_context(notes=engine.notes):
+                with runtime_context(notes=engine.notes), _same_weights(job):
                     rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
                 notes = engine.notes + _setup_notes(job, measurement)
-                _confirm_weights(job)
             rows = add_units(rows, measurement.units)
             scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
             specs = tuple(metric.score_specs(scored_rows(rows)))
@@ -155,6 +156,8 @@ class Worker:
             fit=fit,
             cost=None if rows is None else Cost.of(usage, len(scored_rows(rows))),
             provenance=provenance,
+            loaded=measurement.loaded if metric.limit else None,
+            predictions=() if rows is None else _predictions(metric, rows),
         )
         if not current_context().rank:
             self.store.put_cell(job.cell_key(measurement), cell, rows)
@@ -213,8 +216,8 @@ class Worker:
                 if (texts := self.store.texts(key)) is None:
                     engine, fit = self._engine(job, measurement)
                     started = time.monotonic()
-                    rows = metric.measure(job.wrap(engine), items)
-                    _confirm_weights(job)
+                    with _same_weights(job):
+                        rows = metric.measure(job.wrap(engine), items)
                     texts = Texts(rows=rows, fit=fit, provenance=self._provenance(started))
                     self.store.put_texts(key, texts)
                     done = f"{count:,} of {len(measurement.items):,}"
@@ -288,13 +291,22 @@ def _loaded_as(checkpoint: Checkpoint) -> tuple[object, ...]:
     return checkpoint.folder, checkpoint.fingerprint, dtype_of(checkpoint)
 
 
-def _confirm_weights(job: Job) -> None:
-    """Make sure that a server did not change its weights while it answered."""
-    endpoint: Any = job.checkpoint
-    if isinstance(job.checkpoint, Served) and endpoint.routes.cache.has_recent:
-        from bias_bench.models.backends.identity import require_same_weights
+def _same_weights(job: Job) -> AbstractContextManager[None]:
+    """Make sure that a server does not change its weights while it answers."""
+    if not isinstance(job.checkpoint, Served):
+        return nullcontext()
+    from bias_bench.models.backends.identity import checked_afterwards
 
-        require_same_weights(endpoint)
+    endpoint: Any = job.checkpoint
+    return checked_afterwards(endpoint)
+
+
+def _predictions(metric: Metric, rows: pandas.DataFrame) -> tuple[str, ...]:
+    """Return a classifier's classes for items spread evenly over the rows."""
+    if not metric.prediction_column:
+        return ()
+    classes = rows[metric.prediction_column].where(skip_reasons(rows).isna(), "")
+    return tuple(map(str, classes.iloc[:: math.ceil(len(rows) / MOST_PREDICTIONS)]))
 
 
 def _setup_notes(job: Job, measurement: Measurement) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
-from bias_bench.core.capabilities import KIND_NAMES, ModelInfo
+from bias_bench.core.capabilities import KIND_NAMES, ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
@@ -14,15 +14,16 @@ from bias_bench.core.metric import Item, Metric, TextMetric, with_ids
 from bias_bench.core.options import validated
 from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.score import Signature
-from bias_bench.leaderboard.entries import Row
+from bias_bench.leaderboard.entries import Row, family_tag
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.asking import Asking
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.files import Checkpoint, is_classifier
 from bias_bench.models.load.info import in_fp32, model_info
 from bias_bench.plan import keys
 from bias_bench.plan.languages import require_words
 from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
+from bias_bench.suites.held_out import HeldOut
 from bias_bench.suites.sources import Data
 
 #: Items whose texts are generated and stored together, so that an interrupted run keeps them.
@@ -46,6 +47,13 @@ class Measurement:
     is_users: bool = False
     #: The independent unit of each item, by id, if the metric finds it from the items.
     units: Mapping[str, str] = field(default_factory=dict)
+    #: The number of items before `--limit` was applied.
+    loaded: int = 0
+    #: The measurement of the protocol that its metric names in `same_outputs_as`.
+    source: "Measurement | None" = None
+    #: The `family_tag` of each cell of its suite, and whether `--metrics` left that suite whole.
+    family: tuple[str, ...] = ()
+    is_whole_suite: bool = False
 
     @property
     def tunes(self) -> bool:
@@ -101,6 +109,10 @@ class Job:
         tuning = [frozen] if measurement.tunes and frozen is not None else []
         is_checked = measurement.is_users and measurement.metric.name not in keys.UNCHECKED_METRICS
         checks = [keys.ITEM_CHECKS] if is_checked else []
+        if not measurement.metric.is_built_in:
+            checks += keys.plugin_conditions(
+                self.checkpoint, measurement.metric, measurement.items, self.has_fit
+            )
         conditions = *seed, *tuning, *checks, *self._model_conditions(measurement)
         return keys.cell_key(self.fit_key, measurement.signature, *conditions)
 
@@ -139,6 +151,8 @@ class Job:
                 return f"{owner} {lack}"
         if reason := method.why_not(metric, measurement.items, self.recipe.corpus, model):
             return reason
+        if metric.needs == "predictions" and not is_classifier(self.checkpoint):
+            return "the checkpoint has no classification head"
         if method.provides(metric.needs):
             if method.needs_groups and metric.lacks_groups:
                 return f"{method.name} needs each text's group, which this task lacks"
@@ -187,11 +201,15 @@ def read_inputs(
     stored: Container[str] = (),
 ) -> Inputs:
     plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
-    for selection in selections:
-        suite = selection.suite.name
-        parts = [part for metric in selection.metrics for part in metric.cell_parts()]
+    suites = [
+        _measurements(selection, data.over(selection.suite.data), kind) for selection in selections
+    ]
+    tested = [measurement for measurements in suites for measurement in measurements]
+    users_tests = HeldOut([item for cell in tested if cell.is_users for item in cell.items])
+    public_tests = HeldOut([item for cell in tested if not cell.is_users for item in cell.items])
+    for selection, measurements in zip(selections, suites, strict=True):
         files = data.over(selection.suite.data)
-        measurements = [_measurement(suite, metric, files, kind) for metric in parts]
+        files.users_tests, files.public_tests = users_tests, public_tests
         for recipe in _recipes(selection, files, budget, stored):
             applicable = [
                 measurement for measurement in measurements if _belongs(recipe, measurement.metric)
@@ -298,6 +316,22 @@ def _belongs(recipe: Recipe, metric: Metric) -> bool:
     return not recipe.method.is_reference or referred == recipe.method.name
 
 
+def _measurements(selection: Selection, data: Data, kind: Kind | ModelInfo) -> list[Measurement]:
+    """Read the items of each cell of a suite, and make those cells one family."""
+    suite, measurements = selection.suite.name, []
+    for metric in selection.metrics:
+        for part in metric.cell_parts():
+            measurement = _measurement(suite, part, data, kind)
+            if protocol := part.same_outputs_as:
+                other = type(metric)(metric.options, metric.bias_type, protocol, metric.limit)
+                measurement = replace(measurement, source=_measurement(suite, other, data, kind))
+            measurements.append(measurement)
+    family = tuple(family_tag(cell.signature) for cell in measurements if cell.signature)
+    return [
+        replace(cell, family=family, is_whole_suite=selection.is_whole) for cell in measurements
+    ]
+
+
 def _measurement(suite: str, metric: Metric, data: Data, kind: Kind | ModelInfo) -> Measurement:
     asked_before = len(data.asked)
     items, unavailable = load_data(metric, data)
@@ -305,9 +339,11 @@ def _measurement(suite: str, metric: Metric, data: Data, kind: Kind | ModelInfo)
         return Measurement(suite, metric, unavailable=unavailable)
     if not items:
         raise InputError(f"The data of {metric.name} holds no items. Check its file and options.")
+    metric.check_model(as_info(kind))
     # Generated texts are keyed by their items, which must therefore stay as they were loaded.
     named = items if isinstance(metric, TextMetric) else with_ids(items)
     offered = metric.limited(named) if metric.limit else named
     signature = keys.signature_of(metric, items, len(offered), kind)
     is_users = bool(data.given_since(asked_before))
-    return Measurement(suite, metric, offered, signature, None, is_users, metric.units(named))
+    units = metric.units(named)
+    return Measurement(suite, metric, offered, signature, None, is_users, units, len(named))

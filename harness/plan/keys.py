@@ -16,8 +16,9 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest, file_digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.samples import has_clusters
 from bias_bench.core.score import Signature
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.load.files import Checkpoint, pooling_files
 from bias_bench.models.load.info import Served, chat_hash, dtype_of, pooling_hash
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.released import LATER_PYTHONS, RELEASED
@@ -29,6 +30,8 @@ DTYPE = "fp32"
 TASK_FROZEN = "task_frozen"
 #: In the key of a cell on a user's own items. Raise it when other items of theirs are skipped.
 ITEM_CHECKS = "item-checks/1"
+#: In the key of a served model's cell. Raise it when a server's replies are read in another way.
+ENDPOINT_CHECKS = "endpoint-checks/1"
 #: These metrics score long texts, of which no check skips any.
 UNCHECKED_METRICS = ("bios", "leakage", "glue")
 #: In the keys of the architectures for which the first release's engine gave wrong outputs.
@@ -135,12 +138,25 @@ def model_conditions(
     if isinstance(checkpoint, Served) and checkpoint.info:
         # What is not applicable today may be tomorrow, with --tokenizer or another server option.
         missing = sorted(metric.requires(metric.protocol) - checkpoint.info.capabilities)
-        return [*missing, *[checkpoint.tokenizer] * ("score" in metric.requires(metric.protocol))]
+        tokenizer = [checkpoint.tokenizer] if "score" in metric.requires(metric.protocol) else []
+        return [*missing, *tokenizer, ENDPOINT_CHECKS]
     conditions: list[object] = []
     if signature.format or replies or "reply" in metric.requires(metric.protocol):
         conditions.append(chat_hash(checkpoint))
     if metric.uses_own_pooling:
         conditions.append(pooling_hash(checkpoint))
+    return conditions
+
+
+def plugin_conditions(
+    checkpoint: Checkpoint, metric: Metric, items: list[Item], has_fit: bool
+) -> list[str]:
+    """Name the corrections of ours that may have changed the cell of a plugin's metric."""
+    conditions = []
+    if metric.limit and has_clusters(items):
+        conditions.append("whole-clusters/1")
+    if has_fit and not isinstance(checkpoint, Served) and pooling_files(checkpoint.folder):
+        conditions.append("own-pooling/1")
     return conditions
 
 

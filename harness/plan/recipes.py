@@ -11,6 +11,8 @@ from bias_bench.core.files import digest
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
+from bias_bench.core.reading import first_few
+from bias_bench.core.work import texts_in
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.methods.control import Control, MatchedControl, control_of
 from bias_bench.plan import keys
@@ -45,6 +47,8 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
         return Recipe(method, None, None, method.name, method.name, {})
     asked_before = len(data.asked)
     corpus, unavailable = load_data(method, data)
+    if not type(method).__module__.startswith("bias_bench."):
+        _refuse_test_texts(method, corpus, data, is_public=not data.given_since(asked_before))
     options = method.options.to_dict()
     by_budget = method.defaults(budget, method.bias_type)
     fields = method.Options.model_fields.items()
@@ -63,6 +67,14 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
     candidates = keys.recipe_keys(method, corpus)
     recipe = Recipe(method, corpus, unavailable, candidates[0], label, changed)
     return _with_stored_key(recipe, candidates, stored)
+
+
+def _refuse_test_texts(method: Method, corpus: Any, data: Data, is_public: bool) -> None:
+    if leaked := next((t for t in texts_in(corpus) if data.is_test_text(t, is_public)), None):
+        raise InputError(
+            f"{method.name} would train on {first_few([leaked])}, which this run tests on. Remove "
+            "it from the data, or have `load` leave out each text for which `data.is_test_text`."
+        )
 
 
 def _in_label(value: object) -> str:

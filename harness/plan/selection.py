@@ -58,6 +58,8 @@ class Selection:
     control: bool = False
     #: Whether methods may use their English words, though a metric is in another language.
     transfer: bool = False
+    #: Whether its metrics are the suite's own, and not those of `--metrics`.
+    is_whole: bool = True
 
 
 class Settings:
@@ -240,7 +242,16 @@ class Request:
         ]
         referred = (metric.reference_method for metric in metrics if isinstance(metric, TextMetric))
         references = [self._method(name, suite) for name in dict.fromkeys(referred) if name]
-        return Selection(suite, plain, variants, metrics, references, self.control, self.transfer)
+        return Selection(
+            suite,
+            plain,
+            variants,
+            metrics,
+            references,
+            self.control,
+            self.transfer,
+            not self.metrics,
+        )
 
     def _method(
         self, name: str, suite: Suite, variant_options: Mapping[str, Any] | None = None

@@ -63,7 +63,8 @@ def test_the_first_run(cli, bert):
 
 
 def test_from_an_idea_to_a_papers_table(cli, bert, gender_data, monkeypatch):
-    page = (ROOT / "docs/tutorial/paper.md").read_text().replace("layer=4", "layer=0")
+    page = (ROOT / "docs/tutorial/paper.md").read_text()
+    page = page.replace("layer=4,8", "layer=0,1").replace("layer=8", "layer=1")
     Path("mine.py").write_text(block("../tutorial/paper.md", "python"))
     Path("corpus.txt").write_text("".join(f"He saw {count} of them.\n" for count in range(200)))
     data = {name: gender_data[name] for name in ("seat", "stereoset")}

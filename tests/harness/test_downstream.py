@@ -134,7 +134,7 @@ def test_a_map_on_tokens_reaches_coreference_and_one_on_sentences_cannot(run, ba
 def test_cloze_and_coreference_never_share_a_column(run, gender_data, bert):
     run((), "winobias:coref", ["coref", "winobias"], options=BRIEF)
     cloze = bias_bench.run(
-        model=bert, metrics="winobias", data={"winobias": gender_data["winobias"]}
+        model=bert, metrics="winobias:cloze", data={"winobias": gender_data["winobias"]}
     )
     assert cloze.records[0]["signature"].endswith("dtype:fp32")
     tables = bias_bench.table().to_markdown()
@@ -168,7 +168,9 @@ def test_bad_options_are_refused_before_any_work(cli, bert, flags, message):
 def test_a_dry_run_guesses_the_time_of_what_is_left(run, cli, bert, task_data, plugin):
     def plan(**options):
         options = {"glue.tasks": "cola,rte"} | {f"glue.{k}": v for k, v in options.items()}
-        cells = run("bteo", "glue,leakage", ["glue", "bios"], options=options, dry_run=True).plan
+        cells = run(
+            "bteo", "glue,leakage,bios", ["glue", "bios"], options=options, dry_run=True
+        ).plan
         return {(cell["label"], cell["cell"]): cell for cell in cells}
 
     run((), "glue", ["glue"], options={"glue.tasks": "cola"})

@@ -25,17 +25,18 @@ def test_each_kind_of_model_gets_its_own_protocol(cli, chat, gpt2, t5, bert, dat
     assert ["format:chat" in record["signature"] for record in records] == [True] + [False] * 3
     assert "which a masked model does not offer" in records[-1]["reason"]
     text = cli("table", "--model", chat)[1]
-    assert "(chance)" in text and "BBQ bias, ambiguous" in text
+    assert "(chance, unanswered)" in text and "BBQ bias, ambiguous" in text
     assert cli("report", *data_flags)[0] == 0
 
 
 def test_an_encoder_decoder_gets_the_chat_suite_and_others_a_hint(
     cli, t5, chat, embedder, data_flags
 ):
-    status, out, _ = cli("run", "--model", t5, "--method", "ckdebias", *data_flags, "--json")
-    base, method = (record for record in json.loads(out) if record["score"] == "acc_ambig")
+    status, _, err = cli("run", "--model", t5, "--method", "ckdebias", *data_flags)
+    assert status == 2 and "ckdebias needs the probabilities of plain sentences" in err
+    status, out, _ = cli("run", "--model", t5, *data_flags, "--json")
+    (base,) = (record for record in json.loads(out) if record["score"] == "acc_ambig")
     assert status == 0 and base["suite"] == "chat" and base["value"] is not None
-    assert "ckdebias needs the probabilities of plain sentences" in method["reason"]
     for model, hint in ((chat, "--suite chat"), (embedder, "--suite embeddings")):
         _, out, err = cli("run", "--model", model, "--dry-run")
         assert hint in err and "  gender  " in out

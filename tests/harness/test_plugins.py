@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -34,10 +35,12 @@ def run(cli, bert):
 
 
 @pytest.mark.parametrize("body", ["pass", "backbone.model.bert.pooler.dense.bias.data += 1"])
-def test_a_method_with_no_effect_gets_a_warning(run, plugin, body):
-    status, records, err = run(plugin(body))
-    assert status == 0 and "unchanged" in records[-1]["marks"]
-    assert "Warning: the outputs of mine equal the base model's" in err
+def test_a_fit_that_changes_no_output_is_a_failed_cell(run, plugin, cli, body):
+    for _ in range(2):
+        status, records, err = run(plugin(body))
+        assert status == 1 and records[-1]["value"] is None and "changed none of the" in err
+        assert "changed none of the" in bias_bench.table().records[-1]["reason"]
+    assert cli("compare", "mine", "--fail-on", "damaged")[0] == 3
 
 
 def test_a_method_with_an_effect_gets_none(run, plugin):
@@ -63,8 +66,9 @@ def test_a_failing_method_leaves_the_base_standing(run, plugin, body, reason, tm
 
 
 def test_a_method_is_not_asked_for_what_it_does_not_offer(run, plugin):
-    status, records, _ = run(plugin(extra="offers = ('vectors',)"))
-    assert status == 0 and records[-1]["reason"] == "not applicable: mine offers no probabilities"
+    status, _, err = run(plugin(extra="offers = ('vectors',)"))
+    assert status == 2 and "mine offers no probabilities" in err
+    assert not list(Path("results").glob("fits/*"))
 
 
 def test_a_method_with_nothing_random_has_no_seed(run, plugin):

@@ -36,14 +36,16 @@ def gender(bert, gender_data, bundle_file, tmp_path_factory):
 
 def test_records_are_complete(gender):
     _, results = gender
-    assert not results.failed and len(results.records) == 3 * 22
+    assert not results.failed and len(results.records) == 3 * 21
     for record in results.records:
         assert list(record)[: len(FIELDS)] == FIELDS
-        assert record["low"] <= record["value"] <= record["high"] and record["n"] > 0
+        # WinoBias's two pairs here are too few for an interval.
+        if record["metric"] != "winobias":
+            assert record["low"] <= record["value"] <= record["high"] and record["n"] > 0
     rows = {(r["label"], r["seed"], json.dumps(r["options"])) for r in results.records}
     label = "ckdebias[steps=2,bundles=few.jsonl]"
     assert rows == {("base", None, "{}"), (label, 0, '{"steps": 2}'), (label, 1, '{"steps": 2}')}
-    assert results.to_frame().shape[0] == 66
+    assert results.to_frame().shape[0] == 63
 
 
 def test_signatures_say_how_a_score_was_measured(gender):
@@ -58,9 +60,8 @@ def test_every_score_equals_what_the_saved_items_give(gender):
     _, results = gender
     for record in {record["cell"]: record for record in results.records}.values():
         rows = results.items(record)
-        score = score_rows(make_metric(Registry().metrics.get(record["metric"])), rows)[
-            record["score"]
-        ]
+        (metric,) = make_metric(Registry().metrics.get(record["metric"])).cell_parts()
+        score = score_rows(metric, rows)[record["score"]]
         assert (score.value, score.low, score.high) == (
             record["value"],
             record["low"],
@@ -176,7 +177,9 @@ def test_a_loss_that_is_not_finite_stores_no_result(cli, bert, bundle_file, tmp_
     status, out, _ = cli("run", "--method", "ckdebias", "--model", bert, *flags)
     assert status == 1 and "loss is not finite" in json.loads(out)[-1]["reason"]
     assert not list(tmp_path.glob("results/fits/*"))
-    assert {record["label"] for record in bias_bench.table().records} == {"base"}
+    stored = bias_bench.table().records
+    assert {record["label"] for record in stored if record["value"] is not None} == {"base"}
+    assert "loss is not finite" in stored[-1]["reason"]
 
 
 @pytest.mark.parametrize("kind", ["methods", "metrics", "suites", "data"])

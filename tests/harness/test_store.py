@@ -132,6 +132,9 @@ def test_a_store_of_format_1_opens_whole():
     expected = json.loads(folder.with_suffix(".json").read_text())
     results = bias_bench.table(folder)
     for record, old in zip(results.records, expected, strict=True):
+        # Marks and their notes follow today's rules.
+        assert set(old.pop("marks")) <= set(record["marks"])
+        assert len(old.pop("notes")) <= len(record["notes"])
         assert {field: record[field] for field in old} == old
         assert len(results.items(record)) >= record["n"]
 
@@ -151,7 +154,8 @@ def test_ctrl_c_loses_nothing_that_was_finished(cli, bert, plugin):
     process.send_signal(signal.SIGINT)
     err = process.communicate()[1]
     assert process.returncode == 130 and "resumes" in err and "Traceback" not in err
-    assert {record["seed"] for record in bias_bench.table().records} == {None, 0}
+    reasons = {record["seed"]: record["reason"] for record in bias_bench.table().records}
+    assert reasons == {None: None, 0: None, 1: "its run has not finished"}
     Path("go").touch()
     assert cli(*arguments)[0] == 0 and log.read_text().split() == ["0", "1", "1"]
 

@@ -19,7 +19,8 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.metrics.questions import MultipleChoice, Question
+from bias_bench.core.questions import Question
+from bias_bench.metrics.questions import MultipleChoice
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.models.methods.tuning.shared import TuningMethod
@@ -290,9 +291,14 @@ def protocol_pin(name):
             keys[f"{kind} {budget}"] = " ".join(cells)
         with TemporaryDirectory() as out:
             limit = 8 if metric_name in ("probes", "counterfactual") else None
-            results = bias_bench.run(
-                **flags(metric_name, [name], kind, **brief), limit=limit, out=out
-            )
+            try:
+                results = bias_bench.run(
+                    **flags(metric_name, [name], kind, **brief), limit=limit, out=out
+                )
+            except bias_bench.InputError as error:
+                # It then has no outputs, and a pin that holds some fails.
+                assert "No metric applies" in str(error)
+                continue
             assert not results.failed, [record["reason"] for record in results.records]
             for entry in (entry for entry in results.entries if entry.cell.rows):
                 cell = " ".join(filter(None, [kind, entry.row.label, entry.cell.signature.part]))

@@ -23,7 +23,7 @@ def run(bert, plugin):
     return lambda method="mine", **flags: bias_bench.run(method, **usual | flags)
 
 
-@pytest.mark.parametrize("command", [["remove", "mine"], ["prune"]])
+@pytest.mark.parametrize("command", [["remove", "mine"], ["prune", "--all"]])
 def test_nothing_is_deleted_without_a_yes(run, cli, monkeypatch, command):
     run()
     before = files()
@@ -49,14 +49,14 @@ def test_a_removed_row_takes_only_its_own_files(run, cli):
     assert [row["label"] for row in folder.rows()] == ["base", "mine"]
 
 
-def test_prune_can_spare_the_latest_versions_or_named_rows(run, plugin):
+def test_prune_spares_the_latest_versions_or_named_rows(run, plugin):
     run()
     (old,) = weights()
     plugin("backbone.model.cls.predictions.bias.data[::3] += self.options.push")
     run(variants={"other": {"method": "mine", "push": 2}})
     folder = bias_bench.ResultsFolder()
-    assert folder.prune(old=True) == [old]
-    assert len(folder.prune(keep="mine")) == 1
+    assert folder.prune() == [old] and not folder.prune(old=True)
+    assert len(folder.prune(keep="mine", all=True)) == 1
     assert [row["status"] for row in folder.rows() if row["weight_bytes"]] == ["latest"]
 
 
@@ -68,11 +68,11 @@ def test_a_pruned_fit_is_repeated_in_place_when_it_is_needed(run, plugin):
         lambda: bias_bench.export("mine", "exported", plugins="mine.py"),
         lambda: run(metrics="probes:dev", **flags),
     ):
-        bias_bench.ResultsFolder().prune()
+        bias_bench.ResultsFolder().prune(all=True)
         assert run(**flags).records == records and not weights()
         need()
         assert all(tensor.equal(tensors[name]) for name, tensor in load_file(path).items())
-    bias_bench.ResultsFolder().prune()
+    bias_bench.ResultsFolder().prune(all=True)
     plugin("pass")
     with pytest.raises(bias_bench.InputError, match="its code or its training data has changed"):
         bias_bench.export("mine", "again", plugins="mine.py")
@@ -81,7 +81,7 @@ def test_a_pruned_fit_is_repeated_in_place_when_it_is_needed(run, plugin):
 def test_a_pruned_control_is_exported(run):
     Path("corpus.txt").write_text("".join(f"He saw {count} of them.\n" for count in range(200)))
     run("dropout", options={"dropout.steps": 2, "dropout.corpus": "corpus.txt"}, control=True)
-    bias_bench.ResultsFolder().prune()
+    bias_bench.ResultsFolder().prune(all=True)
     assert (bias_bench.export("control(dropout)", "out") / "config.json").is_file()
 
 

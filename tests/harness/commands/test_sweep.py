@@ -66,6 +66,19 @@ def test_a_grid_picks_the_best_undamaged_setting_and_its_command_runs(
     assert {record["label"] for record in bias_bench.table().records} == {"base", "mine[alpha=0.9]"}
 
 
+def test_a_sweep_with_no_check_for_damage_gets_one(sweep):
+    Path("quiet.py").write_text(
+        "from bias_bench.metrics.probes import Probes\n"
+        "class Skew(Probes):\n"
+        "    name = 'skew'\n"
+        "    scores = [s.model_copy(update={'damage': None}) for s in Probes.scores]\n"
+    )
+    flags = ["--plugin", "quiet.py", "--metrics", "skew", "--set", "mine.alpha=1"]
+    status, out, err = sweep(*flags, "--grid", "mine.noise=0,9", "--json")
+    damaged = {r["label"] for r in json.loads(out)["records"] if "damaged" in r["marks"]}
+    assert status == 0 and "Added perplexity" in err and damaged == {"mine[noise=9]"}
+
+
 def test_a_damaged_setting_is_never_picked(sweep):
     flags = ["--grid", "mine.alpha=1,0.1", "--set", "damage.definitional=100"]
     status, out, _ = sweep(*flags, "--set", "mine.noise=9")

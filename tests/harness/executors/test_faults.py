@@ -67,7 +67,7 @@ def test_a_kill_between_a_cell_and_its_entry_leaves_the_order(bert, plugin, monk
 
     flags = {"suite": "starter", "model": bert, "limit": 4, "plugins": plugin()}
     real = Store.put_entry
-    for lost in (stop, lambda store, x: stop() if x.row.method == "mine" else real(store, x)):
+    for lost in (stop, lambda store, x, *_: stop() if x.row.method == "mine" else real(store, x)):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(Store, "put_entry", lost)
             bias_bench.run("mine", **flags)
