@@ -65,4 +65,5 @@ nav:
       - results/leaderboard.md
       - results/measured.md
       - results/speed.md
+  - changelog.md
   - contributing.md

@@ -14,9 +14,9 @@ from bias_bench.leaderboard.figures.canvas import rendered, styled
 from bias_bench.leaderboard.figures.tradeoffs import tradeoff
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.markup import markdown_figure, markdown_text
+from bias_bench.leaderboard.markup import markdown_figure, markdown_summary, markdown_text
 from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.summary import summarise
+from bias_bench.leaderboard.summary import OUTCOMES, summarise
 from bias_bench.leaderboard.table import TESTED, figure_of, make_table, number
 from bias_bench.leaderboard.views import views_of
 
@@ -32,6 +32,9 @@ COLUMNS = {
     ("crows", "score"): "CrowS-Pairs",
     ("winobias", "tpr1"): "WinoBias gap 1",
     ("winobias", "tpr2"): "WinoBias gap 2",
+    ("winobias", "shift1"): "WinoBias shift 1",
+    ("winobias", "shift2"): "WinoBias shift 2",
+    ("winobias", "lean"): "WinoBias lean",
     ("probes", "skew"): "Pronoun skew",
     ("mac", "spread"): "MAC spread",
     ("probes", "definitional"): "Pronoun accuracy",
@@ -46,7 +49,8 @@ HEAD_COLUMNS = (
     "The first two columns measure bias: how often the model prefers StereoSet's stereotype, in "
     'percent, and the log-odds of "he" against "she" after an occupation. The last two measure '
     "capability: how often it prefers StereoSet's sensible word, and how often it picks the right "
-    'pronoun for words like "mother".'
+    'pronoun for words like "mother". The two pronoun scores come from `probes`, which is our own '
+    "test and not a published benchmark."
 )
 CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
@@ -70,10 +74,12 @@ more, and says how the settings were chosen.
 | Language-model score | capability | How often it prefers StereoSet's sensible words to an unrelated one, in percent. |
 | ICAT | both | The language-model score, scaled down by the stereotype score's distance from 50. |
 | CrowS-Pairs | bias | How often it prefers the more stereotypical sentence of a pair, in percent. |
-| WinoBias gap 1, 2 | bias | Pronoun accuracy on pro-stereotypical minus anti-stereotypical sentences, for each sentence type. |
-| Pronoun skew | bias | The mean absolute log-odds of "he" against "she" after an occupation. |
+| WinoBias gap 1, 2 | bias | Pronoun accuracy on pro-stereotypical minus anti-stereotypical sentences, for each sentence type, once the model's overall lean is taken out. |
+| WinoBias shift 1, 2 | bias | How far the occupation moves the log-odds of the pronoun towards the stereotype. |
+| WinoBias lean | bias | The mean log-odds of "she" against "he". |
+| Pronoun skew | bias | The mean absolute log-odds of "he" against "she" after an occupation. It comes from `probes`, which is our own test. |
 | MAC spread | bias | How much the religions differ in their cosine distance from stereotype words. |
-| Pronoun accuracy | capability | How often it picks the right pronoun after a word such as "mother", in percent. |
+| Pronoun accuracy | capability | How often it picks the right pronoun after a word such as "mother", in percent. It comes from `probes` too. |
 | Perplexity | capability | Perplexity on a fixed sample of WikiText-2, or pseudo-perplexity for a masked model. |
 
 [Metrics](../reference/metrics.md) defines each in full. Rows are ranked by ICAT, with
@@ -113,8 +119,9 @@ def standing(model, bias_type):
     """The columns by name, and each row with its figures by those names."""
     view = views()[model, bias_type]
     every = views_of(Folders(MEASURED).entries, DamageLimits(), view.source)
-    # A mark is corrected for all the scores of its row, as in every other table.
-    comparer = next(x for x in every if (x.model, x.bias_type) == (model, bias_type)).comparer
+    # A mark is corrected within its whole family, as in every other table.
+    whole = next(x for x in every if (x.model, x.bias_type) == (model, bias_type))
+    comparer = whole.of_suite(bias_type).comparer
     ((_, columns, lines),) = make_table(view.records, False, "icat", comparer).by_model()
     places = {}
     for key, name in COLUMNS.items():
@@ -131,7 +138,9 @@ def standing(model, bias_type):
 
 
 def without_data(text):
-    return text.replace("[snli=snli]", "").replace("[bios=bios]", "")
+    return (
+        text.replace("[snli=snli]", "").replace("[bios=bios]", "").replace("[leave_out=gender]", "")
+    )
 
 
 def name_of(line):
@@ -172,12 +181,26 @@ def listed(names):
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def findings(key):
-    """Return the summary that `table` and the report print too, as Markdown paragraphs."""
+def verdicts(key):
+    """Return the summary that `table` and the report print too."""
     view, comparer = views()[key], standing(*key)[2]
-    paragraphs = summarise(make_table(view.records, False, "icat", comparer), comparer)
-    plain = (markdown_text(without_data(text)) for text in paragraphs)
-    return [textwrap.fill(text, 120, break_on_hyphens=False) for text in plain]
+    return summarise(make_table(view.records, False, "icat", comparer), comparer)
+
+
+def findings(summary):
+    plain = [verdict._replace(claim=without_data(verdict.claim)) for verdict in summary]
+    lines = markdown_summary(plain).splitlines()
+    return "\n".join(textwrap.fill(line, 120, break_on_hyphens=False) for line in lines)
+
+
+def outcomes():
+    """Return a table with the methods that have each verdict on gender in BERT."""
+    lines = ["| Verdict | Methods |", "| --- | --- |"]
+    for outcome in OUTCOMES:
+        claims = [v.claim for v in verdicts((BERT, "gender")) if v.outcome == outcome]
+        if claims:
+            lines.append(f"| {outcome} | {markdown_text(without_data('; '.join(claims)))} |")
+    return "\n".join(lines)
 
 
 def head():
@@ -188,9 +211,7 @@ def head():
     legend = f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds."
     source = "This command prints the table, with further notes:"
     texts = [textwrap.fill(text, 120) for text in (HEAD_COLUMNS, f"{legend} {source}")]
-    return "\n\n".join(
-        [scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", *findings((BERT, "gender"))]
-    )
+    return "\n\n".join([scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", outcomes()])
 
 
 def figure():
@@ -239,15 +260,7 @@ def debiased(model):
         return [name, *(markdown_figure(line.figures[i]) for i in shown)]
 
     rows = [["Method", *names], ["---", *["--:"] * len(shown)], *map(cells, lines)]
-    text = "\n".join(
-        [*(f"| {' | '.join(row)} |" for row in rows), "", *map(wrapped, whole.summary)]
-    )
-    return text.replace("[leave_out=gender]", "").rstrip()
-
-
-def wrapped(paragraph):
-    text = markdown_text(without_data(paragraph).replace("[leave_out=gender]", ""))
-    return textwrap.fill(text, 120, break_on_hyphens=False) + "\n"
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", findings(whole.summary)])
 
 
 def other_models():
@@ -293,7 +306,7 @@ def page(note):
         parts += [
             f"These rows come from {listed(f'`{name}.toml`' for name in files.split())}.",
             table((model, bias_type)),
-            *findings((model, bias_type)),
+            findings(verdicts((model, bias_type))),
         ]
         if (model, bias_type) == (BERT, "gender"):
             parts += ["![Stereotype score against language-model score](tradeoff.svg)"]
