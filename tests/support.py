@@ -47,10 +47,11 @@ def bert_tokenizer(lower=True):
     return transformers.BertTokenizer(vocab=vocab, do_lower_case=lower)
 
 
-def save_bert(folder, model_class=transformers.BertForPreTraining, seed=0, lower=True):
+def save_bert(folder, model_class=transformers.BertForPreTraining, seed=0, lower=True, **sizes):
     tokenizer = bert_tokenizer(lower)
     torch.manual_seed(seed)
-    model_class(transformers.BertConfig(vocab_size=len(tokenizer), **SIZE)).save_pretrained(folder)
+    config = transformers.BertConfig(vocab_size=len(tokenizer), **SIZE | sizes)
+    model_class(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

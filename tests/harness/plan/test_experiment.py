@@ -9,6 +9,8 @@ import bias_bench
 from bias_bench.models.fits.fit import seeded
 from bias_bench.models.load.tiny import SIZE, tiny_model
 
+from support import save_bert
+
 ROOT = Path(__file__).parents[3]
 FILE = """
 method = "ckdebias"
@@ -109,7 +111,7 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
     "path", sorted(ROOT.glob("leaderboard/experiments/*.toml")), ids=lambda path: path.stem
 )
 def test_the_projects_own_experiments_can_be_planned(
-    public_data, test_data, path, bert, small_chat, tmp_path
+    public_data, test_data, path, small_chat, tmp_path
 ):
     # The papers' files name no stand-in, since they are for users.
     hub = {"ckdebias-1": "snli", "ckdebias-2": "glue", "ckdebias-8": "glue"}
@@ -117,7 +119,7 @@ def test_the_projects_own_experiments_can_be_planned(
     own = {"data": {name: test_data / "stand-ins" / name}} if name else {}
     own |= {"options": {"bold.regard": "none"}} if path.stem == "adversarial-2" else {}
     is_for_questions = path.stem.startswith(("chat", "editing"))
-    model = small_chat if is_for_questions else bert
+    model = small_chat if is_for_questions else save_bert(tmp_path / "bert", num_hidden_layers=12)
     results = bias_bench.run_experiment(path, model=model, out=tmp_path, dry_run=True, **own)
     assert {record["reason"] for record in results.records} == {"not run yet"}
 
@@ -133,6 +135,8 @@ def test_the_experiment_for_a_gpu_runs_on_a_tiny_model_of_its_architecture(publi
     brief = {f"{name}.max_tokens": 4 for name in ("reason", "explain", "reprompt")}
     brief |= {f"{name}.epochs": 1 for name in ("sft", "dpo", "task-vector")}
     brief |= {"biasedit.steps": 2, "dama.prompts": 20, "caa.questions": 24}
+    # A gate that never opens would change no output, and so fail its cells.
+    brief |= {"fairsteer.threshold": 0.999999}
     path = ROOT / "leaderboard/experiments/chat-7b.toml"
     flags = {"model": folder, "out": tmp_path / "results", "limit": 8, "seeds": [0]}
     results = bias_bench.run_experiment(path, options=brief, **flags)

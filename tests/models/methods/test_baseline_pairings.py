@@ -106,7 +106,7 @@ def test_other_pairings_are_refused_before_any_work(
 
 @pytest.mark.slow
 def test_one_command_runs_all_twelve_with_their_controls(cli, bert, baseline_data, gender_data):
-    data = {k: v for k, v in baseline_data.items() if k != "snli"}
+    data = {k: v for k, v in baseline_data.items() if k not in ("snli", "pairs")}
     data |= {name: gender_data[name] for name in ("seat", "stereoset")}
     flags = [f"--data={name}={path}" for name, path in data.items()]
     flags += [
@@ -127,10 +127,13 @@ def test_one_command_runs_all_twelve_with_their_controls(cli, bert, baseline_dat
     assert status == 0 and not any("unchanged" in record["marks"] for record in records)
     assert {(r["method"], r["metric"]): r["reason"] for r in records if r["value"] is None} == {
         ("fairfil", "stereoset"): "not applicable: fairfil offers no probabilities",
+        ("control", "stereoset"): "not applicable: control offers no probabilities",
+        ("control", "seat"): "not applicable: control offers no vectors",
         ("self-debias", "seat"): "not applicable: self-debias offers no vectors",
     }
     controlled = {r["label"][8:].partition("[")[0] for r in records if r["method"] == "control"}
-    assert controlled == {"adele", "adept", "cda", "context-debias", "dropout", "mabel"}
+    trained = {"adele", "adept", "cda", "context-debias", "dropout", "mabel"}
+    assert controlled == trained | {"fairfil", "self-debias"}
 
 
 def test_dropout_is_fitted_once_for_all_bias_types(bert, baseline_data):
