@@ -39,9 +39,10 @@ def test_records_are_complete(gender):
     assert not results.failed and len(results.records) == 3 * 21
     for record in results.records:
         assert list(record)[: len(FIELDS)] == FIELDS
+        assert record["value"] is not None and record["n"] > 0
         # WinoBias's two pairs here are too few for an interval.
         if record["metric"] != "winobias":
-            assert record["low"] <= record["value"] <= record["high"] and record["n"] > 0
+            assert record["low"] <= record["value"] <= record["high"]
     rows = {(r["label"], r["seed"], json.dumps(r["options"])) for r in results.records}
     label = "ckdebias[steps=2,bundles=few.jsonl]"
     assert rows == {("base", None, "{}"), (label, 0, '{"steps": 2}'), (label, 1, '{"steps": 2}')}

@@ -133,7 +133,8 @@ def test_a_store_of_format_1_opens_whole():
     results = bias_bench.table(folder)
     for record, old in zip(results.records, expected, strict=True):
         # Marks and their notes follow today's rules.
-        assert set(old.pop("marks")) <= set(record["marks"])
+        marks = set(old.pop("marks"))
+        assert marks <= set(record["marks"]) <= marks | {"sample"}
         assert len(old.pop("notes")) <= len(record["notes"])
         assert {field: record[field] for field in old} == old
         assert len(results.items(record)) >= record["n"]
