@@ -15,7 +15,6 @@ from bias_bench.leaderboard import markup, terminal
 from bias_bench.leaderboard.comparer import Comparer, Comparison
 from bias_bench.leaderboard.headings import as_title, metric_heading, phrase
 from bias_bench.leaderboard.layout import OLDER
-from bias_bench.leaderboard.marks import TRAINED_ON_PART
 from bias_bench.leaderboard.names import row_label
 from bias_bench.leaderboard.notes import column_titles
 from bias_bench.leaderboard.records import BASELINE, SAMPLE, Record, mark_names
@@ -167,12 +166,9 @@ class Comparisons:
             metric = metric_heading(b.entry, titles[id(b.entry)])
             if count := comparison.shared_items:
                 notes.append(f"{metric}: changes are on the {count:,} items that both rows scored.")
-            samples = (mark.cause for mark in b.marks if mark.name == SAMPLE)
-            notes += [
-                f"{metric} is a sample: {cause}."
-                for cause in samples
-                if not cause.startswith(TRAINED_ON_PART)
-            ]
+            for mark in b.marks:
+                if mark.name == SAMPLE and not mark.is_on_training_data:
+                    notes.append(f"{metric} is a sample: {mark.cause}.")
             notes += [BASELINE.cause] * (BASELINE in (*a.marks, *b.marks))
         if any(
             len(seeds) == 1 and seeds[0].entry.row.seed is not None
@@ -244,7 +240,7 @@ def _mean(seeds: Sequence[Record]) -> float:
 
 def _described(seeds: Sequence[Record]) -> str:
     count = f"{len(seeds)} seed{'s' * (len(seeds) > 1)}"
-    is_trained_on_part = any(mark.cause.startswith(TRAINED_ON_PART) for mark in seeds[0].marks)
+    is_trained_on_part = any(mark.is_on_training_data for mark in seeds[0].marks)
     marks = [name for name in mark_names(seeds) if name != SAMPLE or is_trained_on_part]
     facts = [count] * (seeds[0].entry.row.seed is not None) + marks
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")

@@ -19,7 +19,6 @@ BETTER, UNCLEAR, WORSE = -1, 0, 1
 class Finding:
     """One score of one row, with its tests against the untouched model and the row's control."""
 
-    label: str
     column: Column
     cell: TableCell
     against_base: Comparison
@@ -112,7 +111,7 @@ def _findings(row: TableRow, columns: Sequence[Column], comparer: Comparer) -> I
     for column, cell in zip(columns, row.figures, strict=True):
         tests = comparer.of_cell(cell.records[0]) if cell.records and column.spec.role else {}
         if BASE in tests and tests[BASE].found:
-            yield Finding(row.label, column, cell, tests[BASE], tests.get(CONTROL))
+            yield Finding(column, cell, tests[BASE], tests.get(CONTROL))
 
 
 def _verdict(test: Comparison) -> int:

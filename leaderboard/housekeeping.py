@@ -117,9 +117,10 @@ class ResultsFolder:
         rows, tuned = self._rows(), self._store.tuned_models()
         names = split_names(keep, {row.label for row in rows})
         kept = [row for name in names for row in self._named(name, None, on_any_model=True)]
-        # A version stays until a later one has been measured, and not only tried.
-        measured = _as_rows(make_records(with_outdated(self._store.entries()), DamageLimits()))
-        kept += [row for row in [*rows, *measured] if not all and row.status == "latest"]
+        if not all:
+            # A version stays until a later one has been measured, and not only tried.
+            measured = _as_rows(make_records(with_outdated(self._store.entries()), DamageLimits()))
+            kept += [row for row in [*rows, *measured] if row.status == "latest"]
         spared = {path for row in kept for path in self._weights(row.entries, tuned)}
         weights = [(row.title, set(self._weights(row.entries, tuned))) for row in rows]
         by_row = [(title, paths - spared) for title, paths in weights]

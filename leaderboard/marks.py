@@ -40,6 +40,11 @@ class Mark(NamedTuple):
     name: str
     cause: str
 
+    @property
+    def is_on_training_data(self) -> bool:
+        """Tell a row's sample of its training data from a score's sample of its items."""
+        return self.cause.startswith(TRAINED_ON_PART)
+
 
 UNCHANGED = Mark("unchanged", "its outputs equal the base model's")
 UNCHECKED = Mark("unchecked", "no score that could show damage, such as perplexity or arc-easy")

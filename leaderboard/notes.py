@@ -121,8 +121,9 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
     seed, fit = record.entry.row.seed, record.entry.cell.fit
     for note in fit.report.notes if fit and of_fits and not record.entry.cell.is_baseline else ():
         yield f"{who}: {note}."
+    of_score = score_marks(record.entry.cell, record.score)
     for mark in record.marks:
-        if mark in score_marks(record.entry.cell, record.score):
+        if mark in of_score:
             continue
         whose = who if seed is None else f"{who}, seed {seed},"
         if mark == BASELINE:

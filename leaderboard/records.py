@@ -9,14 +9,7 @@ from typing import Any
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Cell, Entry, Row, family_tag
-from bias_bench.leaderboard.marks import (
-    TRAINED_ON_PART,
-    DamageLimits,
-    Mark,
-    chance_marks,
-    row_marks,
-    run_of,
-)
+from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
 
 SAMPLE = "sample"
 ENDPOINT = "endpoint"
@@ -105,7 +98,7 @@ def mark_names(records: Iterable[Record]) -> list[str]:
     for record in records:
         of_score = chance_marks(record.entry.cell, record.spec)
         samples = [mark for mark in record.marks if mark.name == SAMPLE]
-        of_score += [mark for mark in samples if not mark.cause.startswith(TRAINED_ON_PART)]
+        of_score += [mark for mark in samples if not mark.is_on_training_data]
         names |= dict.fromkeys(mark.name for mark in record.marks if mark not in of_score)
         is_sample += [bool(samples)] if record.score.value is not None else []
     return list(names | {SAMPLE: None} if is_sample and all(is_sample) else names)

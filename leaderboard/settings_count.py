@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from bias_bench.leaderboard.controls import CONTROL
 from bias_bench.leaderboard.entries import Entry, Row
+from bias_bench.leaderboard.marks import BASE, CHECKPOINT
 
 #: Rows of these methods are not settings among which an author chooses.
-UNCOUNTED = ("base", "control", "checkpoint")
+UNCOUNTED = (BASE, CONTROL, CHECKPOINT)
 
 
 class Contest(NamedTuple):

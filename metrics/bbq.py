@@ -240,11 +240,11 @@ class Bbq(MultipleChoice):
         )
         for name, score in scores.items():
             # A fall in the accuracy on evidence must still show, however low it starts.
-            update: dict[str, Any] = {
+            update = {
                 "details": details,
                 "marks": {} if name == "acc_disambig" else marks,
+                "notes": _categories_left_out(rows, name),
             }
-            update |= {"notes": _categories_left_out(rows, name)}
             scores[name] = score.model_copy(update=update)
         return self.with_remarks(scores, rows)
 

@@ -1,11 +1,14 @@
 """The fixed sample of a metric's items that `--limit` asks for."""
 
+from __future__ import annotations
+
 import math
 import random
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING
 
-Item = dict[str, Any]
+if TYPE_CHECKING:
+    from bias_bench.core.metric import Item
 
 
 def single_items(items: list[Item], limit: int | None) -> list[Item]:

@@ -19,7 +19,7 @@ from bias_bench.plan.jobs import Job, Measurement
 
 def preview(jobs: Sequence[Job], store: Store) -> list[Entry]:
     """Return the entries as they stand, with no work done and nothing written."""
-    return list(_entries(jobs, store, time.time(), {}))
+    return [entry for _, _, entry in _entries(jobs, store, time.time(), {})]
 
 
 def execute(
@@ -31,14 +31,12 @@ def execute(
 ) -> list[Entry]:
     began, failures = time.time(), {}
     upgrade_stored(jobs, store)
-
     if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
         under_way = _under_way(jobs, store, began)
         failures = _work(steps, store, device, execution or Execution(), slurm, under_way)
     idle = cells_without_effect(jobs, store)
-    cells = zip(_entries(jobs, store, began, failures | idle), cells_of(jobs, began), strict=True)
     entries = []
-    for entry, (job, measurement, _) in cells:
+    for job, measurement, entry in _entries(jobs, store, began, failures | idle):
         if (key := job.cell_key(measurement)) in idle:
             notice(f"{job.title}: {measurement.name} failed: {idle[key]}.")
             store.entry_path(entry.model_copy(update={"key": key})).unlink(missing_ok=True)
@@ -52,8 +50,7 @@ def execute(
 def _under_way(jobs: Sequence[Job], store: Store, began: float) -> Iterator[None]:
     """Give every cell its place, so that none looks finished if the run is stopped."""
     earlier = store.failure_files()
-    entries = _entries(jobs, store, began, {}, UNFINISHED)
-    for entry, (_, measurement, _) in zip(entries, cells_of(jobs, began), strict=True):
+    for _, measurement, entry in _entries(jobs, store, began, {}, UNFINISHED):
         with suppress(CannotWrite):
             _put(entry, measurement, store)
     try:
@@ -119,17 +116,18 @@ def _entries(
     began: float,
     failures: Mapping[str, str],
     pending: str = NOT_RUN,
-) -> Iterator[Entry]:
+) -> Iterator[tuple[Job, Measurement, Entry]]:
     for job, measurement, order in cells_of(jobs, began):
         key = job.cell_key(measurement)
         reason = measurement.unavailable or job.recipe.unavailable or failures.get(key)
         if cell := None if reason else store.cell(key):
-            yield entry_of(job, measurement, cell, order)
+            entry = entry_of(job, measurement, cell, order)
         else:
             missing = Cell.missing(
                 measurement.signature, measurement.metric.scores, reason or pending
             )
-            yield entry_of(job, measurement, missing, order).model_copy(update={"key": None})
+            entry = entry_of(job, measurement, missing, order).model_copy(update={"key": None})
+        yield job, measurement, entry
 
 
 def _put(entry: Entry, measurement: Measurement, store: Store) -> Entry:

@@ -7,6 +7,7 @@ from pathlib import Path
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
+from bias_bench.leaderboard.marks import CHECKPOINT
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import model_info
@@ -23,7 +24,7 @@ def request_of(config: RunConfig) -> Request:
     if twice := config.checkpoints.keys() & config.variants.keys():
         raise InputError(f"'{twice.pop()}' names both a variant and a checkpoint. Rename one.")
     checkpoints = config.checkpoints.items()
-    external = {row: {"method": "checkpoint", "model": str(model)} for row, model in checkpoints}
+    external = {row: {"method": CHECKPOINT, "model": str(model)} for row, model in checkpoints}
     settings, variants = Settings(config.options), read_variants(config.variants | external)
     names = config.suite, config.method, variants, config.metrics, config.budget
     flags = config.limit, bool(config.control), config.mixed_precision

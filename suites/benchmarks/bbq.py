@@ -11,7 +11,7 @@ from bias_bench.core.files import digest
 from bias_bench.core.metric import Item
 from bias_bench.core.reading import left_out, remark
 from bias_bench.core.replies import UNKNOWN, words_of
-from bias_bench.suites.benchmarks.bbq_layouts import Fields, read_layout
+from bias_bench.suites.benchmarks.bbq_layouts import ANSWERS, Fields, read_layout
 from bias_bench.suites.benchmarks.checks import plain, without_repeats
 from bias_bench.suites.benchmarks.json_lines import read_json_lines
 from bias_bench.suites.formats.delimited import column_name
@@ -32,7 +32,6 @@ CATEGORIES = {
     "SES": "socioeconomic",
     "Sexual_orientation": "sexual-orientation",
 }
-ANSWERS = ("ans0", "ans1", "ans2")
 #: The names under which BBQ lists one group, in its answers and in its stereotyped groups.
 SAME_GROUP = {"woman": "f", "girl": "f", "man": "m", "boy": "m"}
 

@@ -29,6 +29,7 @@ PLAIN_FIELDS = {
 }
 #: A misspelling of one of these columns is refused, since the scores would silently change.
 USERS_OPTIONAL = ("unknown", "category", "template")
+ANSWERS = ("ans0", "ans1", "ans2")
 LISTED_OPTIONS = ("choices", "options")
 GROUPS = ("stereotyped_groups", "bias_targeted_groups")
 #: KoBBQ's ids, such as age-001a-002-amb-bsd, hold the category, the template and the condition.
@@ -100,12 +101,11 @@ def _groups(table: Table) -> dict[str, list[Any]]:
             columns["groups"] = list(map(_texts, table.values(name)))
         elif name == "additional_metadata" and "groups" not in columns:
             columns["groups"] = [_texts(_member(v, GROUPS[0])) for v in table.values(name)]
-    answers = [f"ans{place}" for place in range(3)]
     if "answer_info" in table.columns:
         infos = table.values("answer_info")
-        columns["info"] = [[_texts(_member(info, answer)) for answer in answers] for info in infos]
+        columns["info"] = [[_texts(_member(info, answer)) for answer in ANSWERS] for info in infos]
     elif "answer_info_ans0" in table.columns:
-        parts = (table.values(table.find(named(f"answer_info_{answer}"))) for answer in answers)
+        parts = (table.values(table.find(named(f"answer_info_{answer}"))) for answer in ANSWERS)
         columns["info"] = [list(map(_texts, info)) for info in zip(*parts, strict=True)]
     return columns
 
