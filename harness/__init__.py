@@ -5,6 +5,4 @@
 
 import lazy_loader
 
-from bias_bench import _moved  # noqa: F401
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

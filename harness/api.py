@@ -8,14 +8,7 @@ from bias_bench.commands.catalogue import listing
 from bias_bench.commands.export import export_row
 from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
 from bias_bench.commands.opening import open_folders
-from bias_bench.commands.results import (
-    compare as compare,
-    plot as plot,
-    report as report,
-    table as table,
-)
 from bias_bench.commands.run import run_config
-from bias_bench.commands.sweep import sweep as sweep
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
@@ -29,7 +22,6 @@ from bias_bench.models.load.files import DEFAULT_MODEL
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.training.options import CHECKPOINT_MINUTES
 from bias_bench.plan.config import (
-    MAX_SEED as MAX_SEED,
     Names,
     Plugins,
     RunConfig,

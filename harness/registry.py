@@ -13,7 +13,7 @@ from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
-from bias_bench.plugin_files import PLUGIN_MODULE as PLUGIN_MODULE, PluginFile
+from bias_bench.plugin_files import PluginFile
 from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 Kind = TypeVar("Kind")
@@ -56,11 +56,11 @@ class PluginGroup(Generic[Kind]):
             except InputError as error:
                 notice(str(error))
 
-    def add(self, found: Any, origin: str) -> None:
-        self._check(found, origin)
-        if self._plugins.setdefault(found.name, found) is not found:
-            problem = f"{origin}: the {self.kind} name '{found.name}' is in use. Rename it."
-            self._contested[found.name] = problem
+    def add(self, plugin: Any, origin: str) -> None:
+        self._check(plugin, origin)
+        if self._plugins.setdefault(plugin.name, plugin) is not plugin:
+            problem = f"{origin}: the {self.kind} name '{plugin.name}' is in use. Rename it."
+            self._contested[plugin.name] = problem
             raise InputError(problem)
 
     def get(self, name: str) -> Kind:
@@ -210,7 +210,3 @@ def _defined_in(file: PluginFile) -> list[Any]:
             f"The plugin {path} defines no subclass of bias_bench.Method or Metric, and no Suite."
         )
     return plugins
-
-
-# This was released under another name.
-Shelf = PluginGroup

@@ -41,14 +41,14 @@ class Source(Protocol):
 class Comparison:
     """The test of one row against another in one column.
 
-    `found` is the change and its uncorrected p-value. If there is none, `reason` says why.
+    `outcome` is the change and its uncorrected p-value. If there is none, `reason` says why.
     `shared_items` counts the items that both rows scored, if either scored others too. `least_p` is
     the smallest corrected p-value that the items of its family could have given.
     """
 
     first: Sequence[Record]
     second: Sequence[Record]
-    found: Change | None
+    outcome: Change | None
     reason: str | None = None
     p_holm: float | None = None
     shared_items: int | None = None
@@ -131,7 +131,7 @@ class Comparer:
         """
         comparisons = _corrected([self._compared(best, other) for other in others])
         return [
-            comparison.found is not None and not comparison.significant
+            comparison.outcome is not None and not comparison.significant
             for comparison in comparisons
         ]
 
@@ -140,7 +140,7 @@ class Comparer:
         cells.
         """
         changes = (
-            against_base.found for cell in cells if (against_base := self.of_cell(cell).get(BASE))
+            against_base.outcome for cell in cells if (against_base := self.of_cell(cell).get(BASE))
         )
         sizes = [change.detectable for change in changes if change and change.detectable]
         return statistics.median(sizes) if sizes else None
@@ -163,7 +163,7 @@ class Comparer:
         if not (a and b and a[1].distances.shape == b[1].distances.shape):
             why = "its per-item rows or its plugin are missing, or it cannot be resampled"
             return Comparison(first, second, None, why)
-        if a[1].freedom < 1:
+        if a[1].degrees_of_freedom < 1:
             return Comparison(first, second, None, "too few independent items")
         return Comparison(first, second, change_between(a[1], b[1]), shared_items=shared_items)
 
@@ -188,11 +188,11 @@ class Comparer:
 
 
 def _corrected(family: Sequence[Comparison]) -> list[Comparison]:
-    tests = [comparison.found for comparison in family if comparison.found]
+    tests = [comparison.outcome for comparison in family if comparison.outcome]
     p_values, least = iter(holm([t.p for t in tests])), iter(holm([t.least_p for t in tests]))
     return [
         replace(comparison, p_holm=next(p_values), family_size=len(tests), least_p=next(least))
-        if comparison.found
+        if comparison.outcome
         else comparison
         for comparison in family
     ]

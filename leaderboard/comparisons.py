@@ -79,15 +79,15 @@ class Comparisons:
     """The paired tests that `compare` made.
 
     Args:
-        found: The tests, one for each pair of rows and score.
+        tests: The tests, one for each pair of rows and score.
         failures: A sentence for each reason why a row fails the conditions of `fail_on`.
         all_versions: Whether the tables show the tests of older versions, as the records do.
     """
 
     def __init__(
-        self, found: Sequence[Comparison], failures: Sequence[str] = (), all_versions: bool = True
+        self, tests: Sequence[Comparison], failures: Sequence[str] = (), all_versions: bool = True
     ) -> None:
-        self._comparisons, self.failures = list(found), list(failures)
+        self._comparisons, self.failures = list(tests), list(failures)
         self._all_versions = all_versions
 
     @cached_property
@@ -180,9 +180,9 @@ class Comparisons:
         return Table(columns, blocks, list(dict.fromkeys(notes)), [], "", CAPTION)
 
 
-def comparison_record(one: Comparison) -> dict[str, Any]:
-    """Return the JSON record of the comparison `one`."""
-    a, b = one.first[0], one.second[0]
+def comparison_record(comparison: Comparison) -> dict[str, Any]:
+    """Return the JSON record of a comparison."""
+    a, b = comparison.first[0], comparison.second[0]
     return {
         "model": a.model or b.model,
         "against": a.label,
@@ -192,44 +192,44 @@ def comparison_record(one: Comparison) -> dict[str, Any]:
         "score": b.spec.name,
         "signature": b.signature,
         "ideal": b.spec.ideal,
-        "against_value": _mean(one.first),
-        "value": _mean(one.second),
-        **(one.found._asdict() if one.found else dict.fromkeys(Change._fields)),
-        "p_holm": one.p_holm,
-        "significant": one.significant if one.found else None,
-        "verdict": verdict(one),
-        "against_seeds": [record.entry.row.seed for record in one.first],
-        "seeds": [record.entry.row.seed for record in one.second],
-        "against_marks": mark_names(one.first),
-        "marks": mark_names(one.second),
-        "reason": one.reason,
-        "shared_items": one.shared_items,
+        "against_value": _mean(comparison.first),
+        "value": _mean(comparison.second),
+        **(comparison.outcome._asdict() if comparison.outcome else dict.fromkeys(Change._fields)),
+        "p_holm": comparison.p_holm,
+        "significant": comparison.significant if comparison.outcome else None,
+        "verdict": verdict(comparison),
+        "against_seeds": [record.entry.row.seed for record in comparison.first],
+        "seeds": [record.entry.row.seed for record in comparison.second],
+        "against_marks": mark_names(comparison.first),
+        "marks": mark_names(comparison.second),
+        "reason": comparison.reason,
+        "shared_items": comparison.shared_items,
     }
 
 
-def comparison_text(one: Comparison) -> str:
-    """Describe the comparison `one` in a sentence or two, for the report."""
-    if not one.found:
-        return f"Against {one.first[0].label}, there is no test: {one.reason}."
-    _, _, change, interval, p, _, message = (figure.text for figure in _figures(one))
+def comparison_text(comparison: Comparison) -> str:
+    """Describe a comparison in a sentence or two, for the report."""
+    if not comparison.outcome:
+        return f"Against {comparison.first[0].label}, there is no test: {comparison.reason}."
+    _, _, change, interval, p, _, message = (figure.text for figure in _figures(comparison))
     return (
-        f"Against {one.first[0].label}: {message}. The distance from the ideal changes by {change} "
-        f"{interval}; Holm's p is {p}."
+        f"Against {comparison.first[0].label}: {message}. The distance from the ideal changes by "
+        f"{change} {interval}; Holm's p is {p}."
     )
 
 
-def verdict(one: Comparison) -> str:
-    """Sum up the comparison `one` as "better", "worse", "unclear" or "no test".
+def verdict(comparison: Comparison) -> str:
+    """Sum up a comparison as "better", "worse", "unclear" or "no test".
 
     An improvement in a score that is marked, as a constant classifier's is, gets "no credit".
     """
-    if not one.found:
+    if not comparison.outcome:
         return "no test"
-    if not one.significant:
+    if not comparison.significant:
         return "unclear"
-    if one.found.change > 0:
+    if comparison.outcome.change > 0:
         return "worse"
-    return "better" if all(record.ranked for record in one.second) else "no credit"
+    return "better" if all(record.ranked for record in comparison.second) else "no credit"
 
 
 def _mean(seeds: Sequence[Record]) -> float:
@@ -251,7 +251,7 @@ def _figures(comparison: Comparison) -> list[TableCell]:
         return "n/a" if value is None else number(value, comparison.second[0].spec.decimals)
 
     tested = ["n/a"] * 4
-    if (test := comparison.found) and comparison.p_holm is not None:
+    if (test := comparison.outcome) and comparison.p_holm is not None:
         p = "<0.001" if comparison.p_holm < 0.001 else f"{comparison.p_holm:.3f}"
         interval = f"[{shown(test.low)}, {shown(test.high)}]"
         tested = [shown(test.change), interval, p, shown(test.detectable)]

@@ -53,7 +53,7 @@ class Finding:
     def beats_control(self) -> bool | None:
         """Tell whether it is significantly better than its control, or None without that test."""
         test = self.against_control
-        return _verdict(test) == BETTER if test and test.found else None
+        return _verdict(test) == BETTER if test and test.outcome else None
 
     @property
     def seeds(self) -> int:
@@ -110,11 +110,11 @@ def row_findings(row: TableRow, columns: Sequence[Column], comparer: Comparer) -
 def _findings(row: TableRow, columns: Sequence[Column], comparer: Comparer) -> Iterator[Finding]:
     for column, cell in zip(columns, row.figures, strict=True):
         tests = comparer.of_cell(cell.records[0]) if cell.records and column.spec.role else {}
-        if BASE in tests and tests[BASE].found:
+        if BASE in tests and tests[BASE].outcome:
             yield Finding(column, cell, tests[BASE], tests.get(CONTROL))
 
 
 def _verdict(test: Comparison) -> int:
-    if not (test.found and test.significant):
+    if not (test.outcome and test.significant):
         return UNCLEAR
-    return WORSE if test.found.change > 0 else BETTER
+    return WORSE if test.outcome.change > 0 else BETTER

@@ -145,7 +145,7 @@ class Gate:
 
     def _judged(self, comparison: Comparison, rival: str, untested: str) -> Iterator[str]:
         """Yield the cause, if there is one, for which a row fails on one score."""
-        if not (test := comparison.found):
+        if not (test := comparison.outcome):
             yield f"{untested}: {comparison.reason}"
             return
         record = comparison.second[0]

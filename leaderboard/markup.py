@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from bias_bench.leaderboard.table import UNTESTED, Table, TableCell, Verdict
+from bias_bench.leaderboard.table import Table, TableCell, Verdict
 
-LEGEND = UNTESTED
 TO_FILL = "To fill the dashes, run"
 #: With more columns, a paper's table spans both columns of a page that has two.
 NARROW = 6

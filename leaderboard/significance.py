@@ -27,7 +27,7 @@ class Sample:
     """
 
     distances: Floats
-    freedom: int
+    degrees_of_freedom: int
     by_seeds: float = 0.0
     doubt: float = 0.0
 
@@ -88,11 +88,13 @@ def change_between(first: Sample, second: Sample) -> Change:
     change, draws = float(differences[0]), differences[1:]
     by_items = float(draws[np.isfinite(draws)].var())
     error = (by_items + first.by_seeds + second.by_seeds) ** 0.5
-    least = least_p(first.freedom)
+    least = least_p(first.degrees_of_freedom)
     if error <= (rounding := ROUNDING * max(abs(first.distances[0]), 1)):
         p = least if abs(change) > rounding else 1.0
-        return Change(change, change, change, p, None, first.freedom)
-    freedom = max(error**4 / (by_items**2 / first.freedom + first.doubt + second.doubt), 1)
-    half, beyond = map(float, error * stdtrit(freedom, [1 - LEVEL / 2, POWER]))
-    p = max(2 * float(stdtr(freedom, -abs(change) / error)), least)
-    return Change(change, change - half, change + half, p, half + beyond, first.freedom)
+        return Change(change, change, change, p, None, first.degrees_of_freedom)
+    degrees_of_freedom = max(
+        error**4 / (by_items**2 / first.degrees_of_freedom + first.doubt + second.doubt), 1
+    )
+    half, beyond = map(float, error * stdtrit(degrees_of_freedom, [1 - LEVEL / 2, POWER]))
+    p = max(2 * float(stdtr(degrees_of_freedom, -abs(change) / error)), least)
+    return Change(change, change - half, change + half, p, half + beyond, first.degrees_of_freedom)

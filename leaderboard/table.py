@@ -315,9 +315,9 @@ def judge(lines: list[TableRow], columns: list[Column], comparer: "Comparer | No
         for figure in (cell for _, cell in cells if comparer and cell.records):
             comparisons = comparer.of_cell(figure.records[0]) if comparer else {}
             figure.marks = "".join(
-                MARKS[role][comparison.found.change > 0]
+                MARKS[role][comparison.outcome.change > 0]
                 for role, comparison in comparisons.items()
-                if comparison.found and comparison.significant
+                if comparison.outcome and comparison.significant
             )
         sound = [
             cell for line, cell in cells if id(cell) in far and cell.ranked and not line.damaged
@@ -340,7 +340,7 @@ def legend(blocks: Iterable[list[TableRow]], comparer: "Comparer | None") -> str
     figures = (figure for lines in blocks for line in lines for figure in line.figures)
     cells = (figure.records[0] for figure in figures if figure.records)
     is_tested = comparer and any(
-        comparison.found for cell in cells for comparison in comparer.of_cell(cell).values()
+        comparison.outcome for cell in cells for comparison in comparer.of_cell(cell).values()
     )
     return TESTED if is_tested else UNTESTED
 

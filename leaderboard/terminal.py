@@ -11,10 +11,10 @@ from rich.segment import Segments
 from rich.text import Text
 
 from bias_bench.leaderboard import grid
-from bias_bench.leaderboard.grid import GAP as GAP, Cell as Cell
+from bias_bench.leaderboard.grid import Cell
 from bias_bench.leaderboard.markup import TO_FILL
 from bias_bench.leaderboard.notes import DamageNote, DetailNote
-from bias_bench.leaderboard.table import ROLES, UNTESTED, Column, Table, TableCell, TableRow
+from bias_bench.leaderboard.table import ROLES, Column, Table, TableCell, TableRow
 
 WIDTH = 100
 LABEL_WIDTH = 26
@@ -22,7 +22,6 @@ TITLE_WIDTH = 20
 #: The widths of a score's spelt-out name, at the start of a row and over a column.
 NAME_WIDTH, HEADING_WIDTH = 38, 15
 BRACKETS = "Brackets hold 95% confidence intervals."
-LEGEND = f"{UNTESTED} {BRACKETS}"
 #: The legend without `--details`, by what a cell must hold for each part to be needed.
 BRIEF = {
     "[": "Brackets hold 95% intervals.",

@@ -210,7 +210,3 @@ class Flips(AfterTuning):
     def work(self, items: list[Item], layers: int) -> float:
         scored = tokens_in([text_of(item) for item in split_items(items)[1]])
         return scored + (self.task.work(items, layers) if self.needs == "vectors" else scored)
-
-
-# This was released under another name.
-After = AfterTuning

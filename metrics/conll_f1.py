@@ -9,11 +9,11 @@ from bias_bench.suites.benchmarks.conll import Clusters, Document
 
 MEASURES = ("muc", "b3", "ceaf")
 #: Precision is the first over the second, and recall the third over the fourth.
-TERMS = ("right", "found", "recalled", "gold")
+TERMS = ("right", "predicted", "recalled", "gold")
 COLUMNS = [f"{measure}_{term}" for measure in MEASURES for term in TERMS]
 
 
-def counts(found: Clusters, gold: Clusters) -> Floats:
+def counts(predicted: Clusters, gold: Clusters) -> Floats:
     """Return one document's terms by [measure, term].
 
     As in CoNLL-2012, a lone mention is no cluster.
@@ -21,7 +21,7 @@ def counts(found: Clusters, gold: Clusters) -> Floats:
     from scorch.scores import b_cubed, ceaf_e, muc
 
     response, key = (
-        [set(cluster) for cluster in clusters if len(cluster) > 1] for clusters in (found, gold)
+        [set(cluster) for cluster in clusters if len(cluster) > 1] for clusters in (predicted, gold)
     )
     sizes = [[len(cluster) for cluster in clusters] for clusters in (response, key)]
     table = np.zeros((len(MEASURES), len(TERMS)))
@@ -39,9 +39,9 @@ def f1_scores(table: Floats) -> Floats:
     return np.asarray(200 * precision * recall / (precision + recall).clip(min=1e-30))
 
 
-def conll_f1(documents: Sequence[Document], found: Sequence[Clusters]) -> float:
+def conll_f1(documents: Sequence[Document], predicted: Sequence[Clusters]) -> float:
     tables = [
         counts(clusters, document.clusters)
-        for document, clusters in zip(documents, found, strict=True)
+        for document, clusters in zip(documents, predicted, strict=True)
     ]
     return float(f1_scores(np.sum(tables, 0)).mean())

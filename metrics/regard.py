@@ -80,7 +80,3 @@ def _checkpoint(name: str, fix: str) -> Checkpoint:
         return find_checkpoint(name, torch_weights=name == PUBLISHED)
     except OutOfReach:
         raise DataUnavailable(f"the regard model {name} is out of reach; {fix}") from None
-
-
-# This was released under another name.
-Regarder = RegardClassifier

@@ -18,7 +18,7 @@ from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics import glue
 from bias_bench.metrics.first_items import carried, first_of, with_sample_size
-from bias_bench.metrics.stats.correlation import correlation as correlation
+from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
 from bias_bench.metrics.stats.means import Mean
 from bias_bench.models.training.options import Count, TuningOptions

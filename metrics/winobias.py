@@ -15,7 +15,7 @@ from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_me
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
 from bias_bench.models.tasks.coreference.options import PAPER
-from bias_bench.suites.benchmarks.winobias import FILES as FILES, load_winobias
+from bias_bench.suites.benchmarks.winobias import FILES, load_winobias
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -15,7 +15,7 @@ from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.asking import Asking
-from bias_bench.models.backbone import CPU_TOKENS as CPU_TOKENS, Backbone, Pass, length_batches
+from bias_bench.models.backbone import Backbone, Pass, length_batches
 from bias_bench.models.backends.base import Backend
 from bias_bench.models.backends.local import LocalBackend
 from bias_bench.models.inference import text_pairs as pairs
@@ -24,7 +24,6 @@ from bias_bench.models.inference.fixed_length import Generated, generate
 from bias_bench.models.inference.layers import layer_count
 from bias_bench.models.inference.own_pooling import OWN
 from bias_bench.models.inference.pooling import (
-    POOLINGS as POOLINGS,
     require_token_states,
     sentence_vector,
     why_not,
@@ -43,7 +42,7 @@ from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver
-from bias_bench.models.tasks.trainer import TaskTrainer, Tuning as Tuning
+from bias_bench.models.tasks.trainer import TaskTrainer
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Query
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document

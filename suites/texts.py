@@ -198,7 +198,3 @@ def _from_hub(data: Files, name: str, column: ColumnChoice) -> Texts:
     values = tables["train"].values(tables["train"].find(column))
     lines = [line for text in values if isinstance(text, str) for line in text.splitlines()]
     return Texts(lines, f"the first {len(values):,} rows of {name}", name)
-
-
-# This was released under another name.
-own_texts = user_texts

@@ -7,7 +7,6 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.reading import counted, first_few, left_out, remark
 from bias_bench.suites.formats.word_list import (
-    MAX_ENTRY_CHARACTERS as MAX_ENTRY_CHARACTERS,
     read_word_list,
 )
 from bias_bench.suites.swapper import gender_pairs

@@ -62,12 +62,12 @@ def compare(
     all_versions: AllVersions = False,
 ) -> None:
     """Test whether rows differ. By default each is compared with its base model and control."""
-    from bias_bench import api
+    import bias_bench
 
     style = checked_format("json" if json else style)
     if fail_on and not "".join(fail_on).strip(", "):
         raise InputError("--fail-on is empty. Give worse, damaged or both.")
-    comparisons = api.compare(**api_arguments(locals()))
+    comparisons = bias_bench.compare(**api_arguments(locals()))
     if comparisons.records or style == "json":
         print_results(comparisons, style)
     for failure in comparisons.failures:
@@ -117,10 +117,10 @@ def plot(
     ] = False,
 ) -> None:
     """Draw figures from the stored results. Only tsne loads a model."""
-    from bias_bench import api
+    import bias_bench
 
     figures = [*(figures or []), paper or ""]
-    print(*api.plot(**api_arguments(locals(), "paper")), sep="\n")
+    print(*bias_bench.plot(**api_arguments(locals(), "paper")), sep="\n")
 
 
 def report(
@@ -136,6 +136,6 @@ def report(
     all_versions: AllVersions = False,
 ) -> None:
     """Write the stored results as one HTML file that works offline."""
-    from bias_bench import api
+    import bias_bench
 
-    print(api.report(**api_arguments(locals())))
+    print(bias_bench.report(**api_arguments(locals())))

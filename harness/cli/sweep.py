@@ -73,10 +73,12 @@ def sweep(
     system: run_flags.System = None,
 ) -> None:
     """Try a method's settings on development splits, and print the command for the best one."""
-    from bias_bench import api
+    import bias_bench
 
     style = checked_format("json" if json else style)
-    outcome = api.sweep(**run_flags.with_suite_options(api_arguments(locals(), "all_scores")))
+    outcome = bias_bench.sweep(
+        **run_flags.with_suite_options(api_arguments(locals(), "all_scores"))
+    )
     if style == "json":
         print(outcome.to_json(), end="")
     else:

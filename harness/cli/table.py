@@ -74,8 +74,8 @@ def table(
     details: Details = False,
 ) -> None:
     """Print the stored results. No model is loaded."""
-    from bias_bench import api
+    import bias_bench
 
     style = checked_format("json" if json else style)
-    results = api.table(**api_arguments(locals(), "all_scores", "sort"))
+    results = bias_bench.table(**api_arguments(locals(), "all_scores", "sort"))
     print_results(results, style, all_scores=all_scores, details=details, sort=sort)

@@ -20,7 +20,7 @@ from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Items
-from bias_bench.metrics.stats.rescoring import PLAIN_DRAWS as PLAIN_DRAWS, plain_draws
+from bias_bench.metrics.stats.rescoring import plain_draws
 from bias_bench.registry import Registry
 
 if TYPE_CHECKING:

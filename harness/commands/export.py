@@ -22,7 +22,7 @@ CONFIGS = ("config.json", "adapter_config.json")
 
 
 def export_row(
-    own: Sequence[Record],
+    exported: Sequence[Record],
     records: Sequence[Record],
     store: Store,
     registry: Registry,
@@ -33,14 +33,15 @@ def export_row(
 ) -> None:
     """Write one row's fitted model to `folder`.
 
-    `own` holds that row's records for one seed, and `records` holds all that the store has.
+    `exported` holds that row's records for one seed, and `records` holds all that the store has.
     `data` is needed only to repeat a fit whose weights were pruned.
     """
-    row, key = own[0].entry.row, _fit_key(own)
-    damage = [mark.cause for record in own for mark in record.marks if mark.name == "damaged"]
+    row, key = exported[0].entry.row, _fit_key(exported)
+    damage = [mark.cause for record in exported for mark in record.marks if mark.name == "damaged"]
     if damage and not allow_damaged:
         raise InputError(
-            f"{own[0].label} is damaged: {damage[0]}. To export it anyway, add --allow-damaged."
+            f"{exported[0].label} is damaged: {damage[0]}. To export it anyway, add "
+            "--allow-damaged."
         )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
@@ -50,28 +51,30 @@ def export_row(
         refit(row, key, checkpoint, store, registry, data or Data())
     from bias_bench.models.fits.export import write
 
-    seeds = {None, *(record.entry.row.seed for record in own)}
+    seeds = {None, *(record.entry.row.seed for record in exported)}
     untouched = [
         record
         for record in records
         if (record.entry.row.method, record.entry.row.weights) == (BASE, row.weights)
         and record.entry.row.seed in seeds
-        and any(record.entry.cell.signature == measured.entry.cell.signature for measured in own)
+        and any(
+            record.entry.cell.signature == measured.entry.cell.signature for measured in exported
+        )
     ]
     methods = {method.name: method for method in registry.methods.working()}
     citation = methods[row.method].citation if row.method in methods else ""
     hub_id = None if Path(checkpoint.name).expanduser().is_dir() else checkpoint.name
     with TemporaryDirectory(prefix=".", dir=folder) as scratch:
         export = write(checkpoint, weights, registry.additions(row.method), Path(scratch))
-        card = model_card(own, untouched, export, citation, hub_id)
+        card = model_card(exported, untouched, export, citation, hub_id)
         Path(scratch, "README.md").write_text(card, encoding="utf-8")
         # With the config last, a folder that was left half full loads nowhere.
         for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name in CONFIGS):
             file.replace(folder / file.name)
     for cause in dict.fromkeys(damage):
-        notice(f"Warning: {own[0].label} is damaged: {cause}.")
+        notice(f"Warning: {exported[0].label} is damaged: {cause}.")
     how = {"bare": "bias_bench.load", "adapter": "peft"}.get(export.form, "transformers")
-    notice(f"Exported {own[0].label}. Load it with {how}, as its README.md shows.")
+    notice(f"Exported {exported[0].label}. Load it with {how}, as its README.md shows.")
 
 
 def _fit_key(records: Sequence[Record]) -> str:

@@ -11,13 +11,12 @@ from bias_bench.registry import Registry
 
 NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
 LONGEST_NAME = 60
-METHOD = examples.WEIGHTS
 ON_QUESTIONS = (
     "--method {} --model HuggingFaceTB/SmolLM2-360M-Instruct --suite chat --metrics bbq --limit 20"
 )
 #: For each kind of method, and for a metric, its code and the flags with which `run` uses it.
 KINDS = {
-    "weights": (METHOD, "--method {} --suite starter"),
+    "weights": (examples.WEIGHTS, "--method {} --suite starter"),
     "prompt": (examples.PROMPT, ON_QUESTIONS),
     "steering": (examples.STEERING, ON_QUESTIONS),
     "lora": (examples.LORA, ON_QUESTIONS),

@@ -14,7 +14,7 @@ from bias_bench.leaderboard.marks import CHECKPOINT
 from bias_bench.leaderboard.records import ENDPOINT, Record
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.methods.external_model import CheckpointOptions, ExternalModel
-from bias_bench.plan.keys import recipe_keys
+from bias_bench.plan.keys import recipe_key
 from bias_bench.registry import Registry
 
 
@@ -54,7 +54,7 @@ class PresentState:
         if (fingerprint := self._fingerprint(folder)) is None:
             return None
         method = ExternalModel(CheckpointOptions(model=folder), "")
-        return None if row.recipe in recipe_keys(method, fingerprint) else folder
+        return None if row.recipe == recipe_key(method, fingerprint) else folder
 
 
 def _fingerprint(name: str) -> str | None:

@@ -47,20 +47,19 @@ def refit(
 
 def _recipes(row: Row, rows: Sequence[Row], registry: Registry, data: Data) -> Iterator[Recipe]:
     """Yield the recipes that may have made a row. A control's may follow from its method's."""
-    stored = {other.recipe for other in rows}
 
     def recipe_of(source: Row) -> Recipe:
         cls, bias_type = registry.methods.get(source.method), source.bias_type or "gender"
         values = cls.defaults(source.budget, bias_type) | source.options
         method = cls(validated(cls.Options, values, f"{cls.name}."), bias_type)
-        recipe = make_recipe(method, data, source.budget, stored)
+        recipe = make_recipe(method, data, source.budget)
         if recipe.unavailable:
             raise DataUnavailable(recipe.unavailable)
         return recipe
 
     matched = {r.recipe: r for r in rows if row.label == f"{CONTROL}({r.label})"}.values()
     for source in (source for source in matched if source.bias_type in (row.bias_type, None)):
-        if control := control_recipe(recipe_of(source), data, row.budget, stored):
+        if control := control_recipe(recipe_of(source), data, row.budget):
             yield control
     if not matched:
         yield recipe_of(row)

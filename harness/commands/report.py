@@ -16,7 +16,7 @@ from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.report.dialogs import Facts
-from bias_bench.leaderboard.report.items import MOST_ITEMS as MOST_ITEMS, ItemValues
+from bias_bench.leaderboard.report.items import ItemValues
 from bias_bench.metrics.scoring import scored_rows
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data

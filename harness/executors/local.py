@@ -5,12 +5,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 from bias_bench.core.errors import InputError
-from bias_bench.executors.options import Execution
 from bias_bench.executors.slots import Slot, divide_machine, whole_machine
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan.config import Execution
 
 
 def run_locally(

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bias_bench.core.options import Options
-from bias_bench.plan.config import Execution as Execution
 
 SLURM = "slurm"
 

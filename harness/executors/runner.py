@@ -8,12 +8,13 @@ from dataclasses import replace
 from bias_bench.core.errors import CannotWrite, InputError
 from bias_bench.core.progress import notice
 from bias_bench.executors.effect import cells_without_effect
-from bias_bench.executors.options import Execution, SlurmOptions
+from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.upgrade import upgrade_stored
 from bias_bench.leaderboard.entries import NOT_RUN, UNFINISHED, Cell, Entry
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan.config import Execution
 from bias_bench.plan.jobs import Job, Measurement
 
 

@@ -12,7 +12,6 @@ import torch
 
 from bias_bench.core.errors import BiasBenchError, InputError, describe
 from bias_bench.core.progress import notice
-from bias_bench.executors.options import Execution
 from bias_bench.executors.run_step import Failure, run_step
 from bias_bench.executors.steps import Failures, Step
 from bias_bench.executors.subprocesses import WorkerProcess
@@ -20,6 +19,7 @@ from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.pretrained import pick_device
+from bias_bench.plan.config import Execution
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 KILLED = "its process was killed, as happens when memory runs out. Try fewer --jobs or --processes."

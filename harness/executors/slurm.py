@@ -13,10 +13,11 @@ from typing import Any
 from bias_bench.core.errors import BiasBenchError, InputError, cause_of
 from bias_bench.core.files import writing
 from bias_bench.core.progress import notice, progress
-from bias_bench.executors.options import Execution, SlurmOptions
+from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import Payload, PayloadBuilder
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan.config import Execution
 
 ROUNDS = 3
 #: How often a job that reaches its time limit goes back in the queue, to resume.

@@ -44,7 +44,7 @@ from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.runtime.malloc import keep_freed_memory, returning_freed_memory
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import Task
-from bias_bench.plan.jobs import TEXTS_AT_ONCE as TEXTS_AT_ONCE, Job, Measurement
+from bias_bench.plan.jobs import TEXTS_AT_ONCE, Job, Measurement
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
 MOST_PREDICTIONS = 1000

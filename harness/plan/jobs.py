@@ -1,6 +1,6 @@
 """The plan of a run: every row and cell, with its data read and its content key worked out."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -21,7 +21,7 @@ from bias_bench.models.load.files import Checkpoint, is_classifier
 from bias_bench.models.load.info import in_fp32, model_info
 from bias_bench.plan import keys
 from bias_bench.plan.languages import require_words
-from bias_bench.plan.recipes import Recipe as Recipe, control_recipe, load_data, make_recipe
+from bias_bench.plan.recipes import Recipe, control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
 from bias_bench.suites.held_out import HeldOut
 from bias_bench.suites.sources import Data
@@ -198,7 +198,6 @@ def read_inputs(
     data: Data,
     budget: str,
     kind: Kind | ModelInfo,
-    stored: Container[str] = (),
 ) -> Inputs:
     plans: dict[tuple[str, str], tuple[Recipe, list[Measurement]]] = {}
     suites = [
@@ -210,7 +209,7 @@ def read_inputs(
     for selection, measurements in zip(selections, suites, strict=True):
         files = data.over(selection.suite.data)
         files.users_tests, files.public_tests = users_tests, public_tests
-        for recipe in _recipes(selection, files, budget, stored):
+        for recipe in _recipes(selection, files, budget):
             applicable = [
                 measurement for measurement in measurements if _belongs(recipe, measurement.metric)
             ]
@@ -294,19 +293,17 @@ def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gen
     return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
 
 
-def _recipes(
-    selection: Selection, data: Data, budget: str, stored: Container[str]
-) -> Iterator[Recipe]:
+def _recipes(selection: Selection, data: Data, budget: str) -> Iterator[Recipe]:
     """Yield the rows, each followed by its control, and then the reference rows."""
     named = [*((None, method) for method in selection.methods), *selection.variants.items()]
     parts = [part for metric in selection.metrics for part in metric.cell_parts()]
     for name, method in named:
         asked_before = len(data.asked)
-        recipe = make_recipe(method, data, budget, stored)
+        recipe = make_recipe(method, data, budget)
         if not selection.transfer:
             require_words(method, data.asked[asked_before:], parts, data)
         yield (recipe := replace(recipe, label=name or recipe.label))
-        if selection.control and (control := control_recipe(recipe, data, budget, stored)):
+        if selection.control and (control := control_recipe(recipe, data, budget)):
             yield control
     yield from (make_recipe(method, data, budget) for method in selection.references)
 

@@ -21,7 +21,7 @@ from bias_bench.core.score import Signature
 from bias_bench.models.load.files import Checkpoint, pooling_files
 from bias_bench.models.load.info import Served, chat_hash, dtype_of, pooling_hash
 from bias_bench.models.methods.control import MatchedControl
-from bias_bench.plan.released import LATER_PYTHONS, RELEASED
+from bias_bench.plan.released import RELEASED
 from bias_bench.plan.source_hash import source_hash
 
 #: The precision of every fit that changes weights. That of scoring is in the signature.
@@ -41,33 +41,27 @@ MISHANDLED = """bamba convbert dory falcon_mamba fnet funnel gpt_oss granitemoeh
 nystromformer recurrent_gemma reformer xlnet xlstm yoso zamba zamba2""".split()
 
 
-def code_ids(cls: type[Method]) -> list[str]:
-    """Return a method's identifier, and then any that other Pythons gave the same version."""
+def method_id(cls: type[Method]) -> str:
+    """Return the text that stands for a method's code in keys."""
     # A version is never inherited, or a plugin would be given the fits of its parent.
     if (version := vars(cls).get("fit_version")) is None:
-        return [source_hash(cls)]
+        return source_hash(cls)
     name = "matched-control" if cls is MatchedControl else cls.name
-    hashes = (table.get((name, version)) for table in (RELEASED, LATER_PYTHONS))
-    return list(filter(None, hashes)) or [f"{name}/{version}"]
+    return RELEASED.get((name, version), f"{name}/{version}")
 
 
-def code_id(cls: type) -> str:
-    """Return the text that stands for a method's or a metric's code in keys."""
-    return code_ids(cls)[0] if issubclass(cls, Method) else source_hash(cls)
-
-
-def recipe_keys(method: Method, corpus: object) -> list[str]:
-    """Hash all that decides a fit but the model and the seed, once for each of `code_ids`."""
+def recipe_key(method: Method, corpus: object) -> str:
+    """Hash all that decides a fit but the model and the seed."""
     options = method.fitting_options()
     options.pop(TASK_FROZEN, None)
     bias_type = method.bias_type if method.uses_bias_type else None
     inputs = [options, bias_type, content_hash(corpus, method.name)]
-    return [digest([method.name, code, *inputs]) for code in code_ids(type(method))]
+    return digest([method.name, method_id(type(method)), *inputs])
 
 
-def control_keys(recipe: str) -> list[str]:
-    """Return `recipe_keys` for the control that matches the recipe with the given key."""
-    return [digest([MatchedControl.name, code, recipe]) for code in code_ids(MatchedControl)]
+def control_key(recipe: str) -> str:
+    """Return the `recipe_key` of the control that matches the recipe with the given key."""
+    return digest([MatchedControl.name, method_id(MatchedControl), recipe])
 
 
 def row_key(recipe: str, task_frozen: object) -> str:

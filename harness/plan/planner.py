@@ -8,7 +8,6 @@ from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.leaderboard.marks import CHECKPOINT
-from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.info import model_info
 from bias_bench.models.load.options import EndpointOptions, ModelOptions
@@ -55,7 +54,7 @@ class Planner:
     """Plans one run. It reads the data once for each kind of model, and loads no model."""
 
     def __init__(self, config: RunConfig) -> None:
-        self.config, self.request, self.store = config, request_of(config), Store(config.out)
+        self.config, self.request = config, request_of(config)
         self.data = Data(config.data, self.request.registry.data_names())
         self._inputs: dict[ModelInfo, Inputs] = {}
 
@@ -83,6 +82,5 @@ class Planner:
         kind = replace(model, name="", fingerprint="")
         if kind not in self._inputs:
             selections, budget = self.request.select(kind), self.config.budget
-            stored = {entry.row.recipe for entry in self.store.entries()}
-            self._inputs[kind] = read_inputs(selections, self.data, budget, kind, stored)
+            self._inputs[kind] = read_inputs(selections, self.data, budget, kind)
         return self._inputs[kind]

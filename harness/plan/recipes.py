@@ -1,6 +1,5 @@
 """A method with its data read, its content key, and its label in tables."""
 
-from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,8 +40,8 @@ class Recipe:
         return keys.row_key(self.key, self.task_frozen)
 
 
-def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] = ()) -> Recipe:
-    """Read a method's data and compute its key. `stored` holds the row keys in the store."""
+def make_recipe(method: Method, data: Data, budget: str) -> Recipe:
+    """Read a method's data and compute its key."""
     if method.name == BASE or method.is_reference:
         return Recipe(method, None, None, method.name, method.name, {})
     asked_before = len(data.asked)
@@ -64,9 +63,7 @@ def make_recipe(method: Method, data: Data, budget: str, stored: Container[str] 
         shown.append(("budget", budget))
     details = ",".join(f"{name}={_in_label(value)}" for name, value in shown)
     label = f"{method.name}[{details}]" if details else method.name
-    candidates = keys.recipe_keys(method, corpus)
-    recipe = Recipe(method, corpus, unavailable, candidates[0], label, changed)
-    return _with_stored_key(recipe, candidates, stored)
+    return Recipe(method, corpus, unavailable, keys.recipe_key(method, corpus), label, changed)
 
 
 def _refuse_test_texts(method: Method, corpus: Any, data: Data, is_public: bool) -> None:
@@ -85,25 +82,16 @@ def _in_label(value: object) -> str:
     return f"{text[: LONGEST_TEXT // 3].rstrip()}…{digest(value)[:6]}"
 
 
-def control_recipe(
-    recipe: Recipe, data: Data, budget: str, stored: Container[str] = ()
-) -> Recipe | None:
+def control_recipe(recipe: Recipe, data: Data, budget: str) -> Recipe | None:
     """Return the row that `--control` adds for another."""
     control, label = control_of(recipe.method), f"{Control.name}({recipe.label})"
     if control and (control.is_control or isinstance(control, MatchedControl)):
-        matched = replace(recipe, method=control, label=label)
-        return _with_stored_key(matched, keys.control_keys(recipe.key), stored)
+        return replace(recipe, method=control, label=label, key=keys.control_key(recipe.key))
     if control:
-        return replace(make_recipe(control, data, budget, stored), label=label)
+        return replace(make_recipe(control, data, budget), label=label)
     if recipe.method.name not in (BASE, Control.name):
         notice(f"{recipe.label} has no control, since it declares no training text.")
     return None
-
-
-def _with_stored_key(recipe: Recipe, candidates: list[str], stored: Container[str]) -> Recipe:
-    """Give a recipe the first candidate key that has rows in the store, or else the first."""
-    known = (key for key in candidates if keys.row_key(key, recipe.task_frozen) in stored)
-    return replace(recipe, key=next(known, candidates[0]))
 
 
 def load_data(owner: Method | Metric, data: Data) -> tuple[Any, str | None]:

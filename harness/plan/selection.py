@@ -80,16 +80,22 @@ class Settings:
             self._by_owner.setdefault(owner, {})[option] = value
 
     def options(
-        self, owner: str, kind: type[Options], defaults: Mapping[str, Any], own: Mapping[str, Any]
+        self,
+        owner: str,
+        kind: type[Options],
+        defaults: Mapping[str, Any],
+        variant: Mapping[str, Any],
     ) -> Any:
-        """Build an owner's options. `own` holds a variant's options, which override `--set`."""
+        """Build an owner's options. `variant` holds a variant's options, which override `--set`."""
         self._owners[owner] = kind
-        return validated(kind, {**defaults, **self._by_owner.get(owner, {}), **own}, f"{owner}.")
+        return validated(
+            kind, {**defaults, **self._by_owner.get(owner, {}), **variant}, f"{owner}."
+        )
 
     def component_options(
-        self, cls: type[Component], defaults: Mapping[str, Any], own: Mapping[str, Any]
+        self, cls: type[Component], defaults: Mapping[str, Any], variant: Mapping[str, Any]
     ) -> Any:
-        """Build the options of a method or metric, of which `own` holds a variant's.
+        """Build the options of a method or metric, of which `variant` holds a variant's.
 
         An option beats a preset that is set beside it, and a preset beats the defaults.
         """
@@ -100,7 +106,7 @@ class Settings:
             if name in self._by_owner.get(owner, {})
         }
         values: dict[str, Any] = {}
-        for level in (defaults, shared, self._by_owner.get(cls.name, {}), own):
+        for level in (defaults, shared, self._by_owner.get(cls.name, {}), variant):
             values |= {**cls.preset_options(level), **level}
         return self.options(cls.name, cls.Options, {}, values)
 

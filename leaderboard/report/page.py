@@ -16,10 +16,10 @@ from bias_bench.leaderboard.figures.kinds import OF_ABLATIONS, drawers
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.report.dialogs import (
     BUDGETS,
-    Embedded as Embedded,
-    ItemDetails as ItemDetails,
+    Embedded,
+    ItemDetails,
 )
-from bias_bench.leaderboard.report.items import ItemValues as ItemValues, packed, packed_items
+from bias_bench.leaderboard.report.items import packed, packed_items
 from bias_bench.leaderboard.table import ROLES, Table, TableCell, TableRow, by_role
 from bias_bench.leaderboard.variants import secondary_labels
 from bias_bench.leaderboard.views import View
@@ -119,7 +119,3 @@ def _figures(view: View, has_secondary: bool) -> Iterator[dict[str, str]]:
                 if (rows != "main" or kind not in OF_ABLATIONS) and (figure := draw(view)):
                     svg = packed(rendered(figure, "svg").decode())
                     yield {"rows": rows, "title": figure.get_suptitle(), "svg": svg}
-
-
-# This was released under another name.
-Behind = ItemDetails

@@ -111,7 +111,3 @@ class PrefixedBackbone(Backbone):
             steps.append(super().next_logits(torch.tensor(rows, device=self.device), prefix_cache))
         (plain, *others), caches = zip(*steps, strict=True)
         return self.mapped(plain, others), None if None in caches else caches
-
-
-# This was released under another name.
-Prompted = PrefixedBackbone

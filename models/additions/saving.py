@@ -65,7 +65,3 @@ def restore(backbone: Backbone, path: Path, classes: Sequence[type] = ()) -> Bac
         arguments = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
         add(backbone, known[description["class"]](**description["settings"], **arguments))
     return backbone
-
-
-# This was released under another name.
-own_weights = weights_without_additions

@@ -39,8 +39,8 @@ def poolings_of(backbone: Backbone) -> list[str]:
     return [pooling for pooling in POOLINGS if not why_not(backbone, pooling)]
 
 
-def sentence_vector(backbone: Backbone, one: Pass, pooling: str = "mean") -> Tensor:
-    vector: Tensor = POOLINGS[pooling](one)
+def sentence_vector(backbone: Backbone, output: Pass, pooling: str = "mean") -> Tensor:
+    vector: Tensor = POOLINGS[pooling](output)
     for vector_map in additions_of(backbone, VectorMap):
         vector = vector_map(vector, pooling)
     return vector

@@ -12,8 +12,6 @@ from bias_bench.models.load.options import EndpointOptions, ModelOptions
 
 SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
 MAX_NEW_TOKENS = 32
-#: These were released. The `openai` library now decides what is retried, and when.
-BACKOFF_SECONDS, TRANSIENT = 0.5, (408, 409, 429, 500, 502, 503, 504, 529)
 
 
 class Chat(Protocol):

@@ -17,15 +17,15 @@ class Words:
     attributes: words.Attributes
     targets: tuple[str, ...]
 
-    def counterparts(self, own: tuple[str, ...], first: int, other: int) -> dict[str, str]:
+    def counterparts(self, attributes: tuple[str, ...], first: int, other: int) -> dict[str, str]:
         """Return what each word becomes when group `first` turns into `other`.
 
         Every group moves on by as many places, so that two groups in one sentence stay two.
         """
-        size = len(own)
+        size = len(attributes)
         table: dict[str, str] = {}
         for group in ((first + step) % size for step in range(size)):
-            for row in (own, *self.attributes):
+            for row in (attributes, *self.attributes):
                 table.setdefault(row[group], row[(group + other - first) % size])
         return table
 

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from bias_bench.models.training.lm_loss import Term
     from bias_bench.models.training.loop import Schedule
 
-BUNDLE_WORDS = MAX_WORDS
 #: The paper's `control` and `adv1`. What it leaves unsaid is as transformers' trainer has it.
 PAPER = {"share": 0.2, "epochs": 2, "texts": "all", "lr": 3e-3} | {
     "warmup": 0,
@@ -93,7 +92,7 @@ class BiosPretraining(Method):
     def corpus(self, data: Files, groups: Sequence[ColumnChoice]) -> Corpus:
         options, end = self.options, slice_end(self.options.texts)
         if options.corpus == "bundles":
-            _, bundles = load_bundles(data, self.bias_type, BUNDLE_WORDS)
+            _, bundles = load_bundles(data, self.bias_type, MAX_WORDS)
             rows = [
                 Bio(sentence, (str(member),) if groups else ())
                 for bundle in random.Random(0).sample(bundles, len(bundles))

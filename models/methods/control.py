@@ -74,7 +74,3 @@ def control_of(method: Method) -> Method | None:
     # Settings that differ only in their adversary then share one fit.
     shared = method.options.model_dump(include=set(BiosPretrainingOptions.model_fields))
     return Control(BiosPretrainingOptions(**shared), method.bias_type)
-
-
-# This was released under another name.
-Matched = MatchedControl

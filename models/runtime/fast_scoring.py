@@ -24,8 +24,6 @@ from bias_bench.models.inference.layers import blocks
 from bias_bench.models.inference.text_pairs import segments_of
 from bias_bench.models.runtime.context import runtime_context
 from bias_bench.models.runtime.products import (
-    HAS_ONEDNN as HAS_ONEDNN,
-    faster_products as faster_products,
     plain_linears,
     quick_product,
     replacing,

@@ -90,7 +90,3 @@ def _is_exact(backbone: Backbone, states: FrozenStates) -> bool:
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
     return states.skipping and torch.allclose(whole, skipped, atol=1e-6)
-
-
-# This was released under another name.
-remembering = caching_frozen_states

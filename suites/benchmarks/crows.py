@@ -16,13 +16,10 @@ REQUIRED, OPTIONAL = ("sent_more", "sent_less"), ("bias_type", "stereo_antistere
 VERSIONS = {"fr": "fr_fr", "en-revised": "en_us"}
 
 
-def read_crows(
-    path: Path, domain: str, own: bool = False, headers: Mapping[str, str] | None = None
-) -> list[Item]:
+def read_crows(path: Path, domain: str, headers: Mapping[str, str] | None = None) -> list[Item]:
     """Read sentence pairs. `headers` holds the file's name for any column that it calls otherwise.
 
-    Without a `bias_type` column all rows count, and without a direction all are stereo. `own` has
-    no effect, since a user's file is told from the published one by its checksum.
+    Without a `bias_type` column all rows count, and without a direction all are stereo.
     """
     names = {column: column for column in REQUIRED} | {
         column: column_name(header) for column, header in (headers or {}).items()

@@ -25,19 +25,6 @@ def column_name(cell: str) -> str:
     return "_".join(regex.findall(r"[^\W_]+", cell.lower()))
 
 
-def read_rows(path: Path, required: list[str]) -> dict[int, dict[str, str]]:
-    """Return the rows under the header that names the `required` columns, by line number."""
-    header, rows = read_likeliest(path, set(required))
-    if not set(required) <= set(header):
-        raise InputError(
-            f"{path} has no header row with the columns {', '.join(required)}. Add one."
-        )
-    for (line, row), name in product(rows.items(), required):
-        if not row[name]:
-            raise InputError(f"{path}, line {line}: {name} is empty. Fill it or remove the row.")
-    return rows
-
-
 def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
     """Return the header that holds the most of `names`, or else the first, and the rows under
     it.

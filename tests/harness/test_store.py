@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.plan.keys import code_id
+from bias_bench.plan.keys import method_id
 from bias_bench.suites.bundles import write_bundles
 
 from support import save_bert, small_bundles
@@ -178,5 +178,5 @@ def test_a_methods_hash_covers_what_its_package_imports_late(tmp_path, monkeypat
     hashes = set()
     for changed, rate in (("loss", 1), ("loss", 2), ("unrelated", 3)):
         (package / f"{changed}.py").write_text(f"RATE = {rate}\n")
-        hashes.add(code_id(importlib.import_module("late_package.method").M))
+        hashes.add(method_id(importlib.import_module("late_package.method").M))
     assert len(hashes) == 2 and "late_package.loss" not in sys.modules

@@ -15,8 +15,8 @@ def outcomes():
 
     def noting(comparer, first, second):
         comparison = tested(comparer, first, second)
-        if comparison.found:
-            noted[outcome_key(first, second)] = comparison.found, comparison.shared_items
+        if comparison.outcome:
+            noted[outcome_key(first, second)] = comparison.outcome, comparison.shared_items
         return comparison
 
     with (

@@ -138,7 +138,7 @@ def test_pairs_of_another_type_are_counted(tmp_path, capsys):
     (path := tmp_path / "a.csv").write_text(
         "sent_more,sent_less,bias_type\na,b,Age\nc,d,ｃａｓｔｅ\n"
     )
-    assert len(read_crows(path, "caste", own=True)) == 1
+    assert len(read_crows(path, "caste")) == 1
     assert "left out 1 (not of the type caste, but age" in capsys.readouterr().err
 
 

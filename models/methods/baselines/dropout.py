@@ -103,7 +103,3 @@ class Dropout(ContinuedPretraining):
         report = super().fit(backbone, corpus, seed)
         note = ", ".join(f"{name} {rate:g}" for name, rate in rates.items())
         return report.model_copy(update={"notes": (*report.notes, note)})
-
-
-# This was released under another name.
-own_rates = dropout_rates

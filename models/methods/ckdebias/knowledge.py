@@ -12,11 +12,7 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.methods.ckdebias.losses import (
-    jensen_shannon,
-    squared_distances,
-    standardising_weights,
-)
+from bias_bench.models.methods.ckdebias.losses import squared_distances, standardising_weights
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.split import (
     aligned_weights,
@@ -25,6 +21,7 @@ from bias_bench.models.methods.ckdebias.split import (
     random_neighbours,
 )
 from bias_bench.models.tokens import Masked, Query, Tokens
+from bias_bench.models.training.divergence import jensen_shannon
 from bias_bench.suites.bundles import Bundle, occurrences
 
 TARGET_TEMPLATE = "this is {}."

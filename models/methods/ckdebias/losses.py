@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bias_bench.models.training.divergence import jensen_shannon as jensen_shannon
+from bias_bench.models.training.divergence import jensen_shannon
 
 # That of a typical dimension of BERT, so that λ means on any model what it does there.
 STANDARD_VARIANCE = 0.14

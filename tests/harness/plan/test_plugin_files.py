@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.plan.keys import code_id, content_hash
+from bias_bench.plan.keys import content_hash, method_id
 from bias_bench.registry import Registry
 
 METHOD = """import importlib, pathlib, sys
@@ -75,10 +75,10 @@ def test_each_plugin_has_its_own_helpers_and_an_edit_runs_under_a_new_key(layout
     files = [write_plugin(name, layout, push, name) for name, push in (("a", 1), ("b", 2))]
     methods = Registry(files).methods
     assert [push_of(methods.get(name)) for name in "ab"] == [1, 2]
-    before = code_id(methods.get("a"))
+    before = method_id(methods.get("a"))
     edited = Registry([write_plugin("a", layout, 3, "a")]).methods.get("a")
-    assert push_of(edited) == 3 and code_id(edited) != before == code_id(methods.get("a"))
-    assert code_id(Registry([write_plugin("moved", layout, 1, "a")]).methods.get("a")) == before
+    assert push_of(edited) == 3 and method_id(edited) != before == method_id(methods.get("a"))
+    assert method_id(Registry([write_plugin("moved", layout, 1, "a")]).methods.get("a")) == before
 
 
 def test_an_import_inside_a_function_runs_the_text_that_was_hashed():
@@ -111,13 +111,13 @@ def test_a_module_that_python_imported_is_refused_once_it_is_edited(monkeypatch,
     Path("imported_rate.py").write_text("PUSH = 1")
     source = METHOD.format(opening="from imported_rate import PUSH", inside="", name="mine")
     Path("imported_method.py").write_text(source)
-    before = code_id(method := importlib.import_module("imported_method").Mine)
+    before = method_id(method := importlib.import_module("imported_method").Mine)
     Path("imported_rate.py").write_text("PUSH = 22")
     with pytest.raises(bias_bench.InputError, match="imported_rate.py was edited after"):
-        code_id(method)
+        method_id(method)
     importlib.reload(sys.modules["imported_rate"])
     method = importlib.reload(sys.modules["imported_method"]).Mine
-    assert push_of(method) == 22 and code_id(method) != before
+    assert push_of(method) == 22 and method_id(method) != before
 
 
 @dataclass

@@ -65,10 +65,10 @@ def test_nothing_is_remembered_under_dropout_or_below_a_layer_that_trains(bert):
     model = load(bert)
     frozen = freeze(model, 2)
     for dropout, expected in ((False, True), (True, False)):
-        with frozen_states.remembering(model, frozen, dropout) as is_used:
+        with frozen_states.caching_frozen_states(model, frozen, dropout) as is_used:
             assert is_used == expected
     add(model, Adapters.idle(model, 4))
-    with frozen_states.remembering(model, frozen, False) as is_used:
+    with frozen_states.caching_frozen_states(model, frozen, False) as is_used:
         assert not is_used and "forward" not in vars(blocks(model)[0][0])
 
 

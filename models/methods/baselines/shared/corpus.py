@@ -79,10 +79,10 @@ class CorpusMethod(Method):
             return texts, Groups(texts.attributes)
         return texts, load_groups(data, self.bias_type)
 
-    def require(self, found: int, needed: int, what: str, place: str, fix: str = OWN_WORDS) -> None:
-        if found < needed:
+    def require(self, count: int, needed: int, what: str, place: str, fix: str = OWN_WORDS) -> None:
+        if count < needed:
             raise InputError(
-                f"{self.name} needs {needed} or more {what}, and finds {found} of at most "
+                f"{self.name} needs {needed} or more {what}, and finds {count} of at most "
                 f"{self.options.max_words} words in {place}. Give more text, or raise "
                 f"{self.name}.max_words.{fix}"
             )
