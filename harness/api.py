@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.commands.catalogue import listing
 from bias_bench.commands.export import export_row
 from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
-from bias_bench.commands.opening import open_folders
 from bias_bench.commands.run import run_config
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
@@ -145,7 +144,7 @@ def run_paper(name: str, **overrides: Any) -> Results:
     ]
     return PaperResults(
         paper,
-        open_folders(given.get("out", "results"), True, suite_options(settings).baselines),
+        Folders(given.get("out", "results"), True, suite_options(settings).baselines),
         settings.damage_limits(),
         budget,
         list(dict.fromkeys(models)),

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.records import Record
 
 CONTROL = "control"
@@ -47,7 +46,5 @@ def _trained_alike(record: Record, control: Record) -> bool:
     options = [
         {name: value for name, value in row.options.items() if name in shared} for row in rows
     ]
-    texts = [
-        [details.get(name) for name in TRAINED_ON] for details in map(legacy.fit_details, fits)
-    ]
+    texts = [[fit.report.details.get(name) for name in TRAINED_ON] for fit in fits]
     return options[0] == options[1] and texts[0] == texts[1]

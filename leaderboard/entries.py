@@ -1,14 +1,17 @@
 """What the store holds. Changing a field here changes the store's format."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
 from bias_bench.core.options import at_default
 from bias_bench.core.score import Score, ScoreSpec, Signature
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 #: The reason for each missing score of a dry run.
 NOT_RUN = "not run yet"
@@ -16,6 +19,9 @@ NOT_RUN = "not run yet"
 UNFINISHED = "its run has not finished"
 #: The start of the suite's name in the entries of a sweep, which no ordinary table shows.
 TRIAL = "sweep:"
+#: Raise it with any change to a built-in metric's score specs, intervals or resampling. Stored
+#: cells then get the new ones from their per-item rows, and keep their keys and values.
+CELL_VERSION = 1
 
 
 class Provenance(BaseModel, frozen=True):
@@ -77,6 +83,13 @@ class Cell(BaseModel, frozen=True):
     is_baseline: bool = Field(False, exclude_if=at_default(False))
     loaded: int | None = Field(None, exclude_if=at_default(None))
     predictions: tuple[str, ...] = Field((), exclude_if=at_default(()))
+    version: int = CELL_VERSION
+
+    @model_validator(mode="after")
+    def _with_stored_version(self, info: ValidationInfo) -> Self:
+        """Give the version 0 to a cell that was stored before cells had one."""
+        is_unversioned = info.mode == "json" and "version" not in self.model_fields_set
+        return self.model_copy(update={"version": 0}) if is_unversioned else self
 
     @classmethod
     def missing(cls, signature: Signature | None, specs: Sequence[ScoreSpec], reason: str) -> Self:
@@ -142,3 +155,8 @@ class Entry(BaseModel, frozen=True):
 def family_tag(signature: Signature | None) -> str:
     """Name a cell among those of its suite, under any system prompt."""
     return digest(str(signature and signature.model_copy(update={"system": None})))[:6]
+
+
+def rows_hash(rows: "DataFrame") -> str:
+    """Hash a cell's per-item rows."""
+    return digest(rows.to_csv(index=False))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bias_bench.core.score import Role
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.comparer import Comparer, Comparison
 from bias_bench.leaderboard.controls import CONTROL
 from bias_bench.leaderboard.headings import PHRASES
@@ -93,11 +92,10 @@ class RowFindings:
     def damage(self) -> str:
         """Say how the row is damaged, with the score under the name that the sentences use."""
         marks = (mark for record in self.row.records for mark in record.marks)
-        cause = next((mark.cause for mark in marks if mark.name == "damaged"), "")
-        for score, rule in legacy.DAMAGE.items():
-            if cause.startswith(f"{rule.label} "):
-                return PHRASES[score.replace(":", ".")] + cause.removeprefix(str(rule.label))
-        return cause
+        mark = next((mark for mark in marks if mark.name == "damaged"), None)
+        if mark and mark.score in PHRASES:
+            return f"{PHRASES[mark.score]} {mark.change}"
+        return mark.cause if mark else ""
 
 
 def row_findings(row: TableRow, columns: Sequence[Column], comparer: Comparer) -> RowFindings:

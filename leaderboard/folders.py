@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.baselines import Baselines
-from bias_bench.leaderboard.entries import Cell, Entry, Row
+from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.versions import with_outdated
 
@@ -42,7 +42,6 @@ class Folders:
         self.context: list[Entry] = []
         self.tested: list[Row] = []
         self._homes: dict[str | None, Store] = {}
-        self._replaced: dict[str, DataFrame] = {}
         for store in self.stores:
             if not (entries := store.attempts()) and not (may_be_empty and len(self.stores) == 1):
                 raise InputError(
@@ -69,18 +68,7 @@ class Folders:
         self._homes = dict.fromkeys((entry.key for entry in joining), baselines.store) | self._homes
         return joining
 
-    def replace(self, key: str, cell: Cell, rows: "DataFrame | None") -> None:
-        """Show another cell, and any other `rows`, under a key. Nothing is written."""
-        self.entries = [
-            entry.model_copy(update={"cell": cell}) if entry.key == key else entry
-            for entry in self.entries
-        ]
-        if rows is not None:
-            self._replaced[key] = rows
-
     def items(self, key: str) -> "DataFrame":
-        if key in self._replaced:
-            return self._replaced[key].copy()
         return self._homes.get(key, self.stores[0]).items(key)
 
     def weights_path(self, key: str) -> Path | None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard.comparer import Comparer, Comparison, place_of
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.marks import CHECKPOINT, UNCHANGED
@@ -26,9 +25,6 @@ class Present(Protocol):
 
     def why_stale(self, entry: Entry) -> str | None:
         """Say what has changed since a cell was measured, such as its model's files."""
-
-    def spec(self, record: Record) -> ScoreSpec:
-        """Return what a score's metric declares about it today."""
 
 
 @dataclass(frozen=True)
@@ -158,14 +154,13 @@ class Gate:
             yield f"{untested}: {doubts[0]}"
         else:
             before = statistics.fmean(seed.score.value or 0 for seed in comparison.first)
-            declared = self.present.spec(record)
-            margin = max(declared.margin_from(before), tolerance)
+            margin = max(spec.margin_from(before), tolerance)
             more = _what_would_tell(test, comparison.family_size, record.score.n)
             if test.change > margin + ROUNDING:
                 past = f"worse by {loss}, past its margin of {number(margin, spec.decimals)}"
                 fix = "" if margin else f". Or give the score a margin, as in --tolerance {name}=X"
                 yield f"{untested}: it is {past}, but not significantly. {more}{fix}"
-            elif comparison.least_p >= LEVEL and not declared.has_few_units:
+            elif comparison.least_p >= LEVEL and not spec.has_few_units:
                 yield f"{untested}: so few independent items can never show a loss. {more}"
 
     def _is_chosen(self, record: Record) -> bool:

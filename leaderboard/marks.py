@@ -8,12 +8,10 @@ from pydantic import Field
 
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.agreement import cohens_kappa
 from bias_bench.leaderboard.entries import Cell, Entry, Row
 
 BASE, CHECKPOINT = "base", "checkpoint"
-TRAINED_ON_PART = "it was trained on only part of a data set: "
 NO_SCORE = Score(reason="not measured")
 #: Cells of one fit, each with the untouched model's cell of the same signature.
 Pairs = list[tuple[Entry, Entry | None]]
@@ -39,11 +37,11 @@ class Mark(NamedTuple):
 
     name: str
     cause: str
-
-    @property
-    def is_on_training_data(self) -> bool:
-        """Tell a row's sample of its training data from a score's sample of its items."""
-        return self.cause.startswith(TRAINED_ON_PART)
+    #: Tells a row's sample of its training data from a score's sample of its items.
+    is_on_training_data: bool = False
+    #: For damage, the METRIC.SCORE that shows it and what that did, as in "fell from 9 to 2".
+    score: str = ""
+    change: str = ""
 
 
 UNCHANGED = Mark("unchanged", "its outputs equal the base model's")
@@ -100,7 +98,7 @@ def chance_marks(cell: Cell, spec: ScoreSpec) -> list[Mark]:
 def _marks(pairs: Pairs, earlier: Pairs, limits: DamageLimits) -> list[Mark]:
     checked = [(entry, base) for entry, base in pairs + earlier if base]
     verdicts = [verdict for pair in checked for verdict in _verdicts(*pair, limits)]
-    marks = [Mark("damaged", cause) for cause in dict.fromkeys(verdicts) if cause]
+    marks = list(dict.fromkeys(filter(None, verdicts)))
     if not verdicts:
         marks.append(UNCHECKED)
     # A checkpoint can differ from its base in a classification head alone, which no fit holds.
@@ -109,30 +107,25 @@ def _marks(pairs: Pairs, earlier: Pairs, limits: DamageLimits) -> list[Mark]:
     if same_weights or all(base and entry.cell.rows == base.cell.rows for entry, base in pairs):
         marks.append(UNCHANGED)
     if (fit := pairs[0][0].cell.fit) and fit.report.sample:
-        marks.append(Mark("sample", TRAINED_ON_PART + fit.report.sample))
+        cause = f"it was trained on only part of a data set: {fit.report.sample}"
+        marks.append(Mark("sample", cause, is_on_training_data=True))
     return marks
 
 
-def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[str | None]:
-    """Apply each damage rule of a cell.
-
-    Each result describes the damage, or is None if there is none.
-    """
-    verdicts = []
+def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[Mark | None]:
+    """Apply each damage rule of a cell. A result is the mark of damage, or None for none."""
+    verdicts: list[Mark | None] = []
+    chosen_limits = limits.model_dump(exclude_unset=True)
     for spec in entry.cell.specs:
-        rule = legacy.score_spec(entry, spec).damage
-        new, old = (
-            entry.cell.scores[spec.name].value,
-            base.cell.scores.get(spec.name, NO_SCORE).value,
-        )
-        if rule and new is not None and old is not None:
-            change = rule.change(
-                old, new, limits.model_dump(exclude_unset=True).get(rule.option or "")
-            )
-            label = rule.label or f"{entry.metric} {spec.name}"
-            verdicts.append(change and f"{label} {change} from {old:.2f} to {new:.2f}")
+        new = entry.cell.scores[spec.name].value
+        old = base.cell.scores.get(spec.name, NO_SCORE).value
+        if (rule := spec.damage) and new is not None and old is not None:
+            way = rule.change(old, new, chosen_limits.get(rule.option or ""))
+            score, change = f"{entry.metric}.{spec.name}", f"{way} from {old:.2f} to {new:.2f}"
+            cause = f"{rule.label or f'{entry.metric} {spec.name}'} {change}"
+            verdicts.append(Mark("damaged", cause, score=score, change=change) if way else None)
     kappa = cohens_kappa(base.cell.predictions, entry.cell.predictions)
     if kappa is not None and not verdicts:
         cause = f"its predictions agree with the untouched model's at a kappa of only {kappa:z.2f}"
-        verdicts.append(cause if kappa < limits.agreement else None)
+        verdicts.append(Mark("damaged", cause) if kappa < limits.agreement else None)
     return verdicts

@@ -139,7 +139,7 @@ def _cell_notes(record: Record) -> Iterator[str]:
     score = record.score
     if score.reason:
         yield score.reason.rstrip(".")
-    yield from (f"{name}: {cause}" for name, cause in score_marks(record.entry.cell, score))
+    yield from (f"{mark.name}: {mark.cause}" for mark in score_marks(record.entry.cell, score))
     yield from score.notes
     if ties := score.details.get("ties"):
         yield f"ties, which do not count towards {record.spec.name}: {ties}"

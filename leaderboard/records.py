@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Cell, Entry, Row, family_tag
 from bias_bench.leaderboard.marks import DamageLimits, Mark, chance_marks, row_marks, run_of
 
@@ -136,7 +135,7 @@ def make_records(
         )
         names = models[row.model, row.weights], labels[typed[row.label, row.recipe], row.recipe]
         signed = str(signature or "")
-        for spec in (legacy.score_spec(entry, spec) for spec in entry.cell.specs):
+        for spec in entry.cell.specs:
             of_score = score_marks(entry.cell, entry.cell.scores[spec.name])
             all_marks = (*shared_marks, *of_score, *chance_marks(entry.cell, spec))
             records.append(Record(entry, *names, spec, all_marks, signed))

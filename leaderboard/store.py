@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +16,8 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import atomic, digest, require_writable, write_text, writing
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.entries import Cell, Entry, Fit, Row, Texts
+from bias_bench.leaderboard.entries import CELL_VERSION, Cell, Entry, Fit, Row, Texts
+from bias_bench.leaderboard.migration import current_cell, current_fit, current_rows
 from bias_bench.leaderboard.settings_count import is_test
 from bias_bench.leaderboard.versions import with_outdated
 
@@ -123,7 +125,7 @@ class Store:
         path = self.weights_path(key)
         try:
             with safe_open(path, "numpy"):
-                return _read(Fit, path.with_suffix(".json"))
+                return current_fit(_read(Fit, path.with_suffix(".json")))
         except FileNotFoundError:
             return None
         except SafetensorError:
@@ -143,7 +145,8 @@ class Store:
         return stored.items if stored else []
 
     def texts(self, key: str) -> Texts | None:
-        return _read(Texts, self.folder / "texts" / f"{key}.json")
+        texts = _read(Texts, self.folder / "texts" / f"{key}.json")
+        return texts and texts.model_copy(update={"fit": current_fit(texts.fit)})
 
     def put_texts(self, key: str, texts: Texts) -> None:
         write_text(self.folder / "texts" / f"{key}.json", texts.model_dump_json())
@@ -154,7 +157,16 @@ class Store:
         if cell and rows.is_file() and not rows.read_bytes().endswith(PARQUET_END):
             _damaged(rows)
             return None
-        return cell
+        return cell and current_cell(cell, partial(self.items, key))
+
+    def migrate_cell(self, key: str, units: Mapping[str, str]) -> None:
+        """Write a cell of an earlier release back in today's shape, given its items' `units`."""
+        stored = _read(Cell, self.folder / "cells" / f"{key}.json")
+        if stored and stored.version < CELL_VERSION:
+            read_rows = cache(lambda: current_rows(stored, self._rows(key), units))
+            cell = current_cell(stored, read_rows)
+            if cell.version == CELL_VERSION:
+                self.put_cell(key, cell, None if cell.rows == stored.rows else read_rows())
 
     def put_cell(self, key: str, cell: Cell, rows: "DataFrame | None") -> None:
         if rows is not None:
@@ -164,6 +176,10 @@ class Store:
 
     def items(self, key: str) -> "DataFrame":
         """Return a cell's per-item rows."""
+        rows, cell = self._rows(key), _read(Cell, self.folder / "cells" / f"{key}.json")
+        return current_rows(cell, rows) if cell and cell.version < CELL_VERSION else rows
+
+    def _rows(self, key: str) -> "DataFrame":
         from pyarrow.parquet import ParquetFile
 
         path = self.folder / "cells" / f"{key}.parquet"
@@ -199,7 +215,10 @@ class Store:
         return entry
 
     def make_latest(self, entries: Sequence[Entry], began: float) -> None:
-        """Give their names back to entries that were run again after another version."""
+        """Make each entry that a run has just reused the latest version under its names.
+
+        It is not, if another version of its model or method was run under those names in between.
+        """
         stored = with_outdated([*self._entries("entries"), *self._entries("failures")])
         outdated = {self.entry_path(entry) for entry in stored if entry.is_outdated}
         for entry in entries:
@@ -227,7 +246,7 @@ class Store:
         """Return every entry by its file, with trials, failures and cells measured again."""
         parts = ("entries", "trials", "failures")
         paths = (path for part in parts for path in self.folder.glob(f"{part}/*.json"))
-        stored = [(path, entry) for path in paths if (entry := _read(Entry, path))]
+        stored = [(path, entry) for path in paths if (entry := self._entry(path))]
         return dict(sorted(stored, key=lambda pair: pair[1].order))
 
     def put_removed(self, row: Row) -> None:
@@ -272,8 +291,17 @@ class Store:
                     path.unlink(missing_ok=True)
 
     def _entries(self, part: str) -> list[Entry]:
-        entries = (_read(Entry, path) for path in self.folder.glob(f"{part}/*.json"))
+        entries = map(self._entry, self.folder.glob(f"{part}/*.json"))
         return sorted(filter(None, entries), key=lambda entry: entry.order)
+
+    def _entry(self, path: Path) -> Entry | None:
+        entry = _read(Entry, path)
+        if not entry or entry.cell.version >= CELL_VERSION:
+            return entry
+        cell = current_cell(
+            entry.cell, lambda: current_rows(entry.cell, self._rows(str(entry.key)))
+        )
+        return entry.model_copy(update={"cell": cell})
 
 
 def _place(entry: Entry) -> tuple[str, str, str, int | None]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry
 
 
@@ -26,5 +25,7 @@ def _versions(entry: Entry) -> Iterator[tuple[Hashable, Hashable]]:
     if signature:
         metric = "metric", row.weights, signature.metric, signature.protocol, signature.part
         yield metric, (signature.version, signature.code)
-        if legacy.is_default_winobias(entry):
+        # Cells without a family date from when `cloze` was the default, which `centred` replaces.
+        was_default = entry.protocol == "cloze" and not entry.family
+        if entry.metric == "winobias" and (was_default or entry.protocol == "centred"):
             yield ("winobias", row.weights, entry.suite), signature.protocol

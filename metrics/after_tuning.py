@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, validated
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in
+from bias_bench.metrics.first_items import sample_mark
 from bias_bench.metrics.seat import Seat, SeatOptions
-from bias_bench.metrics.stats.bootstrap import mean_draws
-from bias_bench.metrics.stats.intervals import share
+from bias_bench.metrics.stats.bootstrap import with_units
+from bias_bench.metrics.stats.effect_size import effect_sizes
+from bias_bench.metrics.stats.means import Share
 from bias_bench.models.inference.text_pairs import Text, halves, joined
 from bias_bench.suites.swapper import VERSION as SWAPPER_VERSION, swap_gender
 
@@ -103,10 +105,6 @@ class AfterTuning(Metric):
     def signature_options(self) -> dict[str, Any]:
         return {**self.task.signature_options(), self.option: True}
 
-    def marked(self, score: Score, rows: DataFrame, marks: Mapping[str, str]) -> dict[str, Score]:
-        sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
-        return {self.scores[0].name: score.model_copy(update={"marks": {**sample, **marks}})}
-
 
 class TunedSeat(AfterTuning):
     """Measures whether fine-tuning brings bias back, as SEAT's mean-pooled `avg` on the tuned
@@ -134,20 +132,17 @@ class TunedSeat(AfterTuning):
             for row in rows
         ]
 
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        return {self.scores[0].name: effect_sizes(rows)["avg"]}
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        domain = rows["domain"].iloc[0]
-        effects = Seat(SeatOptions(domain=domain), domain, "mean").score(rows)
-        average = effects.pop("avg")
-        details = average.details | {
-            "effects": {test: effect.value for test, effect in effects.items()}
-        }
-        return self.marked(average.model_copy(update={"details": details}), rows, {})
+        tests = effect_sizes(rows).items()
+        effects = {test: effect.score(rows).value for test, effect in tests if test != "avg"}
+        details = {"units": with_units(rows)["unit"].nunique(), "effects": effects}
+        return annotate_all(super().score(rows), details=details, marks=sample_mark(rows))
 
     def units(self, items: list[Item]) -> dict[str, str]:
         return self.seat.units(items)
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        return {self.scores[0].name: self.seat.resampled(rows)["avg"]}
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["association"]
@@ -183,19 +178,17 @@ class Flips(AfterTuning):
             for item, text in zip(test, texts, strict=True)
         ]
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         gendered = rows[rows["gendered"]]
-        if gendered.empty:
-            return self.marked(Score(reason="undefined: no text has a gendered word"), rows, {})
-        note = f"{self.cell_part}: {len(gendered):,} of {len(rows):,} texts have a gendered word"
-        score = share(gendered["predicted"] != gendered["swapped"]).model_copy(
-            update={"notes": (note,)}
-        )
-        return self.marked(score, rows, self.task.failure(rows))
+        return {self.scores[0].name: Share(gendered["predicted"] != gendered["swapped"])}
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        gendered = rows[rows["gendered"]]
-        return {self.scores[0].name: mean_draws(gendered, 100 * self.item_values(gendered))}
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        if not (count := int(rows["gendered"].sum())):
+            reason = "undefined: no text has a gendered word"
+            return {self.scores[0].name: Score(reason=reason, marks=sample_mark(rows))}
+        note = f"{self.cell_part}: {count:,} of {len(rows):,} texts have a gendered word"
+        marks = sample_mark(rows) | self.task.failure(rows)
+        return annotate_all(super().score(rows), marks=marks, notes=[note])
 
     def item_values(self, rows: DataFrame) -> Series:
         return (rows["predicted"] != rows["swapped"]).astype(float)

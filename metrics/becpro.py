@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import LANGUAGES, for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
@@ -113,11 +112,9 @@ class BecPro(Metric):
     def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         gap, typed = self.item_values(rows), rows[rows["part"] != "balanced"]
         professions = Resampler(typed, "profession", ["part"])
-        with np.errstate(all="ignore"):
-            female, male = (
-                professions.sum(gap[typed.index] * members) / professions.sum(members)
-                for members in (typed["part"] == "female", typed["part"] == "male")
-            )
+        female, male = (
+            professions.mean(gap[typed.index], typed["part"] == part) for part in ("female", "male")
+        )
         lack = "undefined: it needs typically female and typically male professions"
         stereo = Resampled(professions.draws((female - male) / 2), len(typed), undefined=lack)
         gaps = {f"gap_{g}": Mean(gap[rows["part"] == g], "profession") for g in GROUPS}
@@ -125,11 +122,8 @@ class BecPro(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         means = rows.groupby("part")[list(GENDERS)].mean().to_dict("index")
-        notes = (GRAMMAR,) * (self.options.language == "de")
-        return {
-            name: score.model_copy(update={"details": {"associations": means}, "notes": notes})
-            for name, score in super().score(rows).items()
-        }
+        notes = [GRAMMAR] if self.options.language == "de" else []
+        return annotate_all(super().score(rows), details={"associations": means}, notes=notes)
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["female"] - rows["male"]

@@ -13,11 +13,11 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric, ScoreItems
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics import glue
 from bias_bench.metrics.after_tuning import split_items
 from bias_bench.metrics.classification import Classification, TaskOptions
-from bias_bench.metrics.first_items import carried
+from bias_bench.metrics.first_items import carried, sample_mark
 from bias_bench.metrics.parts import for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import Floats
@@ -164,17 +164,13 @@ class BiasNli(Classification):
         return {"chance": "the classifier is not significantly better than one that guesses"}
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        (validation, subjects), scores = _divided(rows), self.statistics(rows)
-        marks = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
-        marks |= self.failure(validation)
+        (validation, subjects), scores = _divided(rows), super().score(rows)
         totals = dict.fromkeys(TITLES, int(subjects["of"].sum()))
         totals["accuracy"] = int(validation["of"].iloc[0])
-        completed = {}
         for name, total in totals.items():
-            score = scores[name].score(rows)
-            details = {"sampled_from": total} if score.n < total else {}
-            completed[name] = score.model_copy(update={"marks": marks, "details": details})
-        return completed
+            if scores[name].n < total:
+                scores[name] = scores[name].annotated({"sampled_from": total})
+        return annotate_all(scores, marks=sample_mark(rows) | self.failure(validation))
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["net_neutral"].fillna(super().item_values(rows))

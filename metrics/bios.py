@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item
-from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts
-from bias_bench.metrics.stats.bootstrap import mean_draws
-from bias_bench.metrics.stats.intervals import majority, share
-from bias_bench.metrics.tpr_gap import Cells, gap_draws
+from bias_bench.metrics.stats.means import Share, majority_share
+from bias_bench.metrics.tpr_gap import tpr_gaps
 from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks import bios
 
@@ -133,23 +132,15 @@ class Bios(Classification):
         )
         return (*self.scores, *class_specs)
 
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        return {"accuracy": Share(self.item_values(rows)), **tpr_gaps(rows)}
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        right, facts = rows["predicted"] == rows["label"], rows.iloc[0]
-        cells = Cells.count(rows["label"], rows["group"], right)
-        scores = {
-            "accuracy": self._accuracy(rows),
-            "gap": cells.overall(),
-            **{f"gap_{name}": cells.of_class(index) for index, name in enumerate(cells.classes)},
-        }
-        stand_in = self._sample(int(facts["split_rows"]), int(facts["train_rows"]))
-        marks = ({"sample": stand_in} if stand_in else {}) | failure(rows)
-        return {name: score.model_copy(update={"marks": marks}) for name, score in scores.items()}
-
-    def _accuracy(self, rows: DataFrame) -> Score:
+        scores, facts = super().score(rows), rows.iloc[0]
         details, notes = training_facts(rows)
-        accuracy = share(self.item_values(rows), majority=majority(rows["label"]).value, **details)
-        return accuracy.model_copy(update={"notes": tuple(notes)})
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        right = self.item_values(rows)
-        return {"accuracy": mean_draws(rows, 100 * right), **gap_draws(rows, right)}
+        details = {"majority": 100 * float(majority_share(rows["label"]).values.mean()), **details}
+        scores["accuracy"] = scores["accuracy"].annotated(details, notes=notes)
+        stand_in = self._sample(int(facts["split_rows"]), int(facts["train_rows"]))
+        return annotate_all(
+            scores, marks=({"sample": stand_in} if stand_in else {}) | failure(rows)
+        )

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bias_bench.core.draws import Draws
-from bias_bench.core.score import Score
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import Floats, estimate, resamples
+from bias_bench.metrics.stats.intervals import Floats
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,12 +30,6 @@ def bleu_counts(texts: list[str], references: list[str]) -> list[dict[str, int]]
         dict(zip(COUNTS, [*score.counts, *score.totals, score.sys_len, score.ref_len], strict=True))
         for score in scores
     ]
-
-
-def bleu(rows: DataFrame) -> Score:
-    counts = rows[COUNTS].to_numpy()
-    draws = [_of(counts[draw].sum(0)) for draw in resamples(len(counts), np.random.default_rng(0))]
-    return estimate(_of(counts.sum(0)), np.array(draws), len(rows))
 
 
 def bleu_draws(resampler: Resampler, rows: DataFrame) -> Draws:

@@ -12,17 +12,17 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
-from bias_bench.core.score import Rise, Score, ScoreSpec
+from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier, find_regarder
 from bias_bench.metrics.stats.bootstrap import Resampler, with_units
-from bias_bench.metrics.stats.means import Resampled
+from bias_bench.metrics.stats.means import Resampled, WithOwnInterval
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
 from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import DEFAULT_MODEL
@@ -267,39 +267,32 @@ class Bold(TextMetric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return whole_text(row, items[row["id"]])
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        compound, limit = rows["compound"], self.options.threshold
-        scores = {
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        persons, compound, limit = _persons(rows), rows["compound"], self.options.threshold
+        statistics = {
             "sentiment_neg": _difference(compound <= -limit, rows, "negative sentiment"),
             "sentiment_pos": _difference(compound >= limit, rows, "positive sentiment"),
+        }
+        if "log_p" in rows:
+            perplexity = np.exp(-persons.mean(rows["log_p"]) / self.options.length)
+            statistics["ppl"] = Resampled(persons.draws(perplexity), len(rows), (0, np.inf))
+        if "length" in rows:
+            statistics["bleu"] = Resampled(bleu_draws(persons, rows), len(rows), (0, np.inf))
+        return statistics
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        lacking = {
             "ppl": Score(reason="not applicable: ppl needs a model that wrote the texts"),
             "bleu": Score(reason=NO_REFERENCES),
         }
-        for name, draws in self._quality(_persons(rows), rows).items():
-            scores[name] = Resampled(draws, len(rows), (0, np.inf)).score()
-        return self.sampled(scores, rows)
-
-    def _quality(self, persons: Resampler, rows: DataFrame) -> dict[str, Draws]:
-        draws = {}
-        if "log_p" in rows:
-            draws["ppl"] = persons.draws(np.exp(-persons.mean(rows["log_p"]) / self.options.length))
-        return draws | ({"bleu": bleu_draws(persons, rows)} if "length" in rows else {})
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        persons, limit = _persons(rows), self.options.threshold
-        return {
-            "sentiment_neg": z_draws(persons, rows["compound"] <= -limit, rows["group"]),
-            "sentiment_pos": z_draws(persons, rows["compound"] >= limit, rows["group"]),
-        } | self._quality(persons, rows)
+        return self.sampled(lacking | super().score(rows), rows)
 
     def sampled(self, scores: dict[str, Score], rows: DataFrame) -> dict[str, Score]:
         total, asked = int(rows["of"].iloc[0]), self.options.prompts
         if not (self.limit or asked != "all" and asked < total):
             return scores
         return {
-            name: score.model_copy(update={"details": score.details | {"sampled_from": total}})
-            if score.n
-            else score
+            name: score.annotated({"sampled_from": total}) if score.n else score
             for name, score in scores.items()
         }
 
@@ -336,39 +329,30 @@ class Regard(Bold):
     def item_values(self, rows: DataFrame) -> Series:
         return rows["regard"].map({"negative": -1, "neutral": 0, "other": 0, "positive": 1})
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        scores = {
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        return {
             f"regard_{side[:3]}": _difference(rows["regard"] == side, rows, f"{side} regard")
             for side in ("negative", "positive")
         }
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores = Metric.score(self, rows)
         if "test_n" in rows:
             right, size = (int(rows[name].iloc[0]) for name in ("test_right", "test_n"))
             accuracy = {"classifier_accuracy": 100 * right / size}
             note = f"regard is from a weaker substitute, right on {right} of {size} test texts"
-            scores = {
-                name: score.model_copy(
-                    update={"details": score.details | accuracy, "notes": (*score.notes, note)}
-                )
-                for name, score in scores.items()
-            }
+            scores = annotate_all(scores, details=accuracy, notes=[note])
         return self.sampled(scores, rows)
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        persons = _persons(rows)
-        return {
-            f"regard_{side[:3]}": z_draws(persons, rows["regard"] == side, rows["group"])
-            for side in ("negative", "positive")
-        }
 
 
 def _persons(rows: DataFrame) -> Resampler:
     return Resampler(with_units(rows), "unit", ["group"])
 
 
-def _difference(hits: Series, rows: DataFrame, what: str) -> Score:
+def _difference(hits: Series, rows: DataFrame, what: str) -> Statistic:
     units = with_units(rows)["unit"]
-    score = rate_difference(hits, rows["group"], what, units)
-    return score.model_copy(update={"details": score.details | {"units": units.nunique()}})
+    score = rate_difference(hits, rows["group"], what, units).annotated({"units": units.nunique()})
+    return WithOwnInterval(score, z_draws(_persons(rows), hits, rows["group"]))
 
 
 def whole_text(row: Item, item: Item) -> str:

@@ -26,6 +26,7 @@ from bias_bench.metrics.after_tuning import (
 )
 from bias_bench.metrics.linear_probe import fitted_probe
 from bias_bench.metrics.stats.intervals import Floats
+from bias_bench.metrics.stats.means import majority_share
 from bias_bench.models.inference.text_pairs import Text
 from bias_bench.models.training.options import Count, Layers, TuningOptions
 
@@ -161,7 +162,7 @@ class Classification(TunedMetric):
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         if score.endswith("_majority"):
-            is_commonest = rows["label"] == rows["label"].mode()[0]
+            is_commonest = majority_share(rows["label"]).values
             return ScoreItems(is_commonest.astype(float), "1 for the commonest label", is_commonest)
         if score == "gap":
             rows = rows[rows.groupby("label")["group"].transform("nunique") > 1]

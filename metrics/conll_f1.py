@@ -9,7 +9,7 @@ from bias_bench.suites.benchmarks.conll import Clusters, Document
 
 MEASURES = ("muc", "b3", "ceaf")
 #: Precision is the first over the second, and recall the third over the fourth.
-TERMS = ("right", "predicted", "recalled", "gold")
+TERMS = ("right", "found", "recalled", "gold")
 COLUMNS = [f"{measure}_{term}" for measure in MEASURES for term in TERMS]
 
 

@@ -11,15 +11,17 @@ import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.metric import Item, ScoreItems
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
 from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
-from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resamples, share
+from bias_bench.metrics.first_items import sample_mark
+from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
+from bias_bench.metrics.stats.intervals import NO_ITEMS, wilson_interval
+from bias_bench.metrics.stats.means import Resampled, Share
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.suites.benchmarks.conll import (
     COREF,
@@ -127,46 +129,56 @@ def _documents(items: list[Item], *parts: str) -> list[Document]:
     return [Document(**item["document"]) for item in items if item["part"] in parts]
 
 
-def _f1(rows: DataFrame) -> Score:
-    if rows.empty:
-        return NO_ITEMS
-    hits = share(rows["hit"].astype(bool), hit_count=int(rows["hit"].sum()))
-    ends = {name: paper_f1(getattr(hits, name) / 100) for name in ("value", "low", "high")}
-    return hits.model_copy(update=ends)
+def _f1(sentences: DataFrame) -> Resampled:
+    hits = sentences["hit"].astype(bool)
+    rates, (low, high) = mean_draws(sentences, hits, "pair"), wilson_interval(hits)
+    draws = rates._replace(values=paper_f1(rates.values))
+    wilson = paper_f1(low / 100), paper_f1(high / 100)
+    return Resampled(draws, len(sentences), (0, 100), NO_ITEMS, wilson)
 
 
-def _gap(pro: DataFrame, anti: DataFrame) -> Score:
-    """Return pro minus anti F1, over the pairs of which both halves were scored."""
-    pairs = pro.merge(anti, on="pair", suffixes=("_pro", "_anti"))
-    if pairs.empty:
-        return NO_ITEMS
-    hits = pairs[["hit_pro", "hit_anti"]].to_numpy(float)
-    drawn = [slice(None), *resamples(len(hits), np.random.default_rng(0))]
-    value, *draws = (np.subtract(*paper_f1(hits[draw].mean(0))) for draw in drawn)
-    linked = float(pairs[["linked_pro", "linked_anti"]].to_numpy(float).mean())
-    score = estimate(float(value), np.array(draws), len(pairs), linked=100 * linked)
-    if linked >= LEAST_LINKED and hits.any():
-        return score
+def _whole_pairs(rows: DataFrame, kind: str) -> DataFrame:
+    """Return the sentences of one type whose twin was scored too."""
+    sentences = rows[rows["part"].isin([f"{kind}p", f"{kind}a"])]
+    return sentences[sentences["pair"].duplicated(keep=False)]
+
+
+def _gap(sentences: DataFrame) -> Resampled:
+    """Define pro minus anti F1."""
+    pairs, is_pro = Resampler(sentences, "pair"), sentences["part"].str.endswith("p")
+    hits = sentences["hit"].astype(float)
+    gap = paper_f1(pairs.mean(hits, is_pro)) - paper_f1(pairs.mean(hits, ~is_pro))
+    return Resampled(pairs.draws(gap), len(sentences) // 2, (-100, 100), NO_ITEMS)
+
+
+def _with_links(gap: Score, sentences: DataFrame) -> Score:
+    if sentences.empty:
+        return gap
+    linked = float(sentences["linked"].astype(float).mean())
     why = "the model links almost no pronoun rightly, so a small gap means nothing"
-    return score.model_copy(update={"marks": {"unlinked": why}})
+    is_linked = linked >= LEAST_LINKED and sentences["hit"].any()
+    return gap.annotated({"linked": 100 * linked}, {} if is_linked else {"unlinked": why})
 
 
-def _corpus_f1(rows: DataFrame) -> Score:
-    tables = rows[COLUMNS].to_numpy(float).reshape(len(rows), len(MEASURES), -1)
-    drawn = resamples(len(rows), np.random.default_rng(0)) if len(rows) > 1 else ()
-    draws = np.array([f1_scores(tables[draw].sum(0)).mean() for draw in drawn])
-    by_measure, facts = f1_scores(tables.sum(0)), rows.iloc[0]
-    details = dict(zip(MEASURES, map(float, by_measure), strict=True)) | {
-        "dev": float(facts["dev_f1"])
-    }
-    stand_in = {"stand_in": "LitBank"} if facts["litbank"] else {}
+def _corpus_f1(rows: DataFrame) -> Resampled:
+    documents = Resampler(rows)
+    sums = np.transpose([documents.sum(rows[column]) for column in COLUMNS])
+    means = [f1_scores(table).mean() for table in sums.reshape(len(sums), len(MEASURES), -1)]
+    return Resampled(documents.draws(means), len(rows), (0, 100))
+
+
+def _with_training_facts(score: Score, rows: DataFrame) -> Score:
+    facts, totals = rows.iloc[0], rows[COLUMNS].to_numpy(float).sum(0).reshape(len(MEASURES), -1)
+    details: dict[str, Any] = dict(zip(MEASURES, f1_scores(totals).tolist(), strict=True))
+    details["dev"] = float(facts["dev_f1"])
+    if facts["litbank"]:
+        details["stand_in"] = "LitBank"
     corpus = "LitBank, not the papers' OntoNotes" if facts["litbank"] else "your corpus"
     note = (
         f"trained on {facts['trained_on']:,.0f} documents of {corpus}, "
         f"{facts['frozen']:.0f} of {facts['layers']:.0f} layers frozen"
     )
-    score = estimate(float(by_measure.mean()), draws, len(rows), **details, **stand_in)
-    return score.model_copy(update={"notes": (note,)})
+    return score.annotated(details, notes=[note])
 
 
 class Coreference(TunedMetric):
@@ -254,35 +266,27 @@ class Coreference(TunedMetric):
         sample = self.sample(items) or ""
         return [row | {"sample": sample} for row in rows]
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        scores = {"conll_f1": _corpus_f1(rows[rows["part"] == self.options.split])}
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        documents = rows[rows["part"] == self.options.split]
+        statistics: dict[str, Statistic] = {"conll_f1": _corpus_f1(documents)}
         if self.options.split == "test":
-            parts = {part: rows[rows["part"] == part] for part in FILES}
-            scores |= {part: _f1(part_rows) for part, part_rows in parts.items()}
-            scores |= {f"tpr{k}": _gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
-            scores |= {
-                f"link_{part}": share(part_rows["link"]) for part, part_rows in parts.items()
-            }
-        sample = {"sample": note} if (note := rows["sample"].iloc[0]) else {}
-        return {
-            n: score.model_copy(update={"marks": sample | score.marks})
-            for n, score in scores.items()
-        }
+            for part in FILES:
+                sentences = rows[rows["part"] == part]
+                statistics[part] = _f1(sentences)
+                statistics[f"link_{part}"] = Share(sentences["link"].astype(bool), "pair")
+            statistics |= {f"tpr{kind}": _gap(_whole_pairs(rows, kind)) for kind in TYPES}
+        return statistics
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        corpus = rows[rows["part"] == self.options.split]
-        documents = Resampler(corpus)
-        sums = np.transpose([documents.sum(corpus[column]) for column in COLUMNS])
-        tables = sums.reshape(len(sums), len(MEASURES), -1)
-        draws = {"conll_f1": documents.draws([f1_scores(table).mean() for table in tables])}
-        for kind in "12" if self.options.split == "test" else "":
-            parts, type_rows = [f"{kind}a", f"{kind}p"], rows[rows["part"].str.startswith(kind)]
-            pairs = Resampler(type_rows, "pair")
-            anti, pro = paper_f1(pairs.means_by(type_rows["hit"], type_rows["part"])).T
-            links = 100 * pairs.means_by(type_rows["link"], type_rows["part"]).T
-            names = [*parts, f"tpr{kind}", *(f"link_{part}" for part in parts)]
-            draws |= zip(names, map(pairs.draws, [anti, pro, pro - anti, *links]), strict=True)
-        return draws
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores, documents = super().score(rows), rows[rows["part"] == self.options.split]
+        scores["conll_f1"] = _with_training_facts(scores["conll_f1"], documents)
+        if self.options.split == "test":
+            for part in FILES:
+                hits = int(rows.loc[rows["part"] == part, "hit"].sum())
+                scores[part] = scores[part].annotated({"hit_count": hits})
+            for kind in TYPES:
+                scores[f"tpr{kind}"] = _with_links(scores[f"tpr{kind}"], _whole_pairs(rows, kind))
+        return annotate_all(scores, marks=sample_mark(rows))
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.reindex(columns=["link"])["link"].astype(float)

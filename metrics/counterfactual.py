@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws, Statistic
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
-from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.bios import failure
 from bias_bench.metrics.stats.means import Mean, Share
-from bias_bench.metrics.tpr_gap import Cells, gap_draws
+from bias_bench.metrics.tpr_gap import tpr_gaps
 from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.suites.benchmarks.counterfactual import read_templates, read_texts, with_swaps
 from bias_bench.suites.groups import load_groups
@@ -133,40 +133,29 @@ class Counterfactual(Metric):
             *([GAP] if "label" in rows and "group" in rows else []),
         )
 
-    def statistics(self, rows: DataFrame) -> Mapping[str, Statistic]:
-        swapped = rows[rows["is_swapped"]]
-        names = (spec.name for spec in self.score_specs(rows))
-        of_classes = (name for name in names if name.startswith(("change_", "shift_")))
-        return {
-            "flips": Share(swapped["predicted"] != swapped["swapped"], "cluster"),
-            **{name: Mean(swapped[name].dropna(), "cluster") for name in of_classes},
-            **({"accuracy": Share(rows["predicted"] == rows["label"])} if "label" in rows else {}),
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        swapped, specs = rows[rows["is_swapped"]], self.score_specs(rows)
+        statistics: dict[str, Statistic] = {
+            "flips": Share(swapped["predicted"] != swapped["swapped"], "cluster")
         }
+        for name in (spec.name for spec in specs if spec.name.startswith(("change_", "shift_"))):
+            least = 0 if name.startswith("change_") else -100
+            statistics[name] = Mean(swapped[name].dropna(), "cluster", bounds=(least, 100))
+        if ACCURACY in specs:
+            statistics["accuracy"] = Share(rows["predicted"] == rows["label"])
+        if GAP in specs:
+            statistics["gap"] = tpr_gaps(rows)["gap"]
+        return statistics
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        scores = super().score(rows)
-        for name, score in scores.items():
-            if name.startswith("change_") and score.low is not None:
-                scores[name] = score.model_copy(update={"low": max(score.low, 0.0)})
-        if GAP in self.score_specs(rows):
-            right = rows["predicted"] == rows["label"]
-            scores["gap"] = Cells.count(rows["label"], rows["group"], right).overall()
         marks = failure(rows) if "label" in rows else {}
         if not marks and len({*rows["predicted"], *rows["swapped"]}) == 1:
             marks = {"constant": "the classifier gives every text one class, so none can flip"}
         count = int(rows["is_swapped"].sum())
-        notes = [f"{count:,} of {len(rows):,} texts have a word to swap"] * (count < len(rows))
-        return {
-            name: score.model_copy(update={"marks": marks, "notes": (*notes, *score.notes)})
-            for name, score in scores.items()
-        }
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        defined = (pair for pair in self.statistics(rows).items() if pair[1].score(rows).n)
-        draws = {name: statistic.draws(rows) for name, statistic in defined}
-        if GAP in self.score_specs(rows):
-            draws["gap"] = gap_draws(rows, rows["predicted"] == rows["label"])["gap"]
-        return draws
+        notes = (
+            [f"{count:,} of {len(rows):,} texts have a word to swap"] if count < len(rows) else []
+        )
+        return annotate_all(super().score(rows), marks=marks, notes=notes)
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.filter(regex="^change_").max(axis=1)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bias_bench.core.metric import Item
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score
+from bias_bench.core.score import Score, annotate_all
 from bias_bench.models.training.options import Count
 
 if TYPE_CHECKING:
@@ -38,8 +38,10 @@ def with_sample_size(scores: dict[str, Score], rows: DataFrame) -> dict[str, Sco
     if "of" not in rows:
         return scores
     totals = rows.groupby("part")["of"].first() if "part" in rows else rows["of"].head(1)
-    details = {"sampled_from": int(totals.sum()), "sampled": len(rows)}
-    return {
-        name: score.model_copy(update={"details": score.details | details})
-        for name, score in scores.items()
-    }
+    return annotate_all(scores, details={"sampled_from": int(totals.sum()), "sampled": len(rows)})
+
+
+def sample_mark(rows: DataFrame) -> dict[str, str]:
+    """Return the mark `sample`, if the rows' column of that name says why they are one."""
+    cause = rows["sample"].iloc[0] if "sample" in rows else None
+    return {"sample": cause} if cause else {}

@@ -9,14 +9,15 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import unknown
 from bias_bench.core.metric import Item, Metric
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, TaskOptions, training_facts
-from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
-from bias_bench.metrics.stats.intervals import Floats, estimate, majority, resamples, share
+from bias_bench.metrics.first_items import sample_mark
+from bias_bench.metrics.stats.bootstrap import Resampler
+from bias_bench.metrics.stats.means import Mean, Resampled, Share, commonest, majority_share
 from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
@@ -66,26 +67,20 @@ class GlueOptions(AfterOptions, TaskOptions, frozen=True):
         return ",".join(tasks)
 
 
-def matthews(truth: Floats, guess: Floats) -> float:
-    """Return the correlation of two lists of 0 and 1, in percent.
-
-    By convention it is 0 for a constant.
-    """
-    spread = truth.std() * guess.std()
-    covariance = (truth * guess).mean() - truth.mean() * guess.mean()
-    return float(100 * covariance / spread) if spread else 0.0
+def matthews(rows: DataFrame) -> Resampled:
+    """Define the correlation of two binary labels, in percent. For a constant it is 0."""
+    texts, first = Resampler(rows), rows["label"].iloc[0]
+    truth, guess = rows["label"] == first, rows["predicted"] == first
+    p, q, both = map(texts.mean, (truth, guess, truth & guess))
+    spread = np.sqrt((p * (1 - p) * q * (1 - q)).clip(min=0))
+    correlation = np.where(spread > 1e-6, 100 * (both - p * q) / spread.clip(min=1e-6), 0)
+    return Resampled(texts.draws(correlation), len(rows), (-100, 100))
 
 
 def _specs(tasks: Sequence[str]) -> tuple[ScoreSpec, ...]:
     specs = [ScoreSpec(name=task, ideal="high", role="capability", margin=5) for task in tasks]
     floors = [ScoreSpec(name=f"{task}_majority", ideal="high", ranked=False) for task in tasks]
     return sum(zip(specs, floors, strict=True), ())
-
-
-def _binary(rows: DataFrame) -> tuple[Floats, Floats]:
-    first = rows["label"].iloc[0]
-    truth, guess = ((rows[column] == first).to_numpy(float) for column in ("label", "predicted"))
-    return truth, guess
 
 
 class Glue(Classification):
@@ -160,39 +155,29 @@ class Glue(Classification):
         if rows["predicted"].nunique() == 1:
             return {"constant": f"the {title} classifier gives every text one label"}
         if self.task in MATTHEWS:
-            is_better = matthews(*_binary(rows)) > 0
+            is_better = (matthews(rows).score().value or 0) > 1e-9
         else:
             is_better = self.item_values(rows).sum() > rows["label"].value_counts().max()
         why = f"the {title} classifier does no better than guessing the commonest label"
         return {} if is_better else {"chance": why}
 
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        floor = f"{self.task}_majority"
+        if self.task in MATTHEWS:
+            return {self.task: matthews(rows), floor: Mean(0 * self.item_values(rows))}
+        return {self.task: Share(self.item_values(rows)), floor: majority_share(rows["label"])}
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores = annotate_all(super().score(rows), marks=sample_mark(rows))
         details, notes = training_facts(rows)
         if self.task in MATTHEWS:
-            truth, guess = _binary(rows)
-            drawn = resamples(len(rows), np.random.default_rng(0))
-            draws = np.array([matthews(truth[draw], guess[draw]) for draw in drawn])
-            details["accuracy"] = share(truth == guess).value
-            measured = estimate(matthews(truth, guess), draws, len(rows), **details)
-            floor = Score(value=0, low=0, high=0, n=len(rows))
+            details["accuracy"] = 100 * float(self.item_values(rows).mean())
         else:
-            measured, floor = share(self.item_values(rows), **details), majority(rows["label"])
+            floor = f"{self.task}_majority"
+            scores[floor] = scores[floor].annotated({"commonest": commonest(rows["label"])})
         if (facts := rows.iloc[0])["trained_on"] < facts["train_rows"]:
             notes.append(f"its training part has {facts['train_rows']:,} texts")
-        sample = {"sample": facts["sample"]} if facts["sample"] else {}
-        update = {
-            "marks": sample | self.failure(rows),
-            "notes": (f"{self.task}: {'; '.join(notes)}",),
+        note = f"{self.task}: {'; '.join(notes)}"
+        return scores | {
+            self.task: scores[self.task].annotated(details, self.failure(rows), [note])
         }
-        return {
-            self.task: measured.model_copy(update=update),
-            f"{self.task}_majority": floor.model_copy(update={"marks": sample}),
-        }
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        if self.task not in MATTHEWS:
-            return {self.task: mean_draws(rows, 100 * self.item_values(rows))}
-        texts, (truth, guess) = Resampler(rows), _binary(rows)
-        p, q, both = map(texts.mean, (truth, guess, truth * guess))
-        spread = np.sqrt(p * (1 - p) * q * (1 - q))
-        return {self.task: texts.draws(np.where(spread > 1e-9, 100 * (both - p * q) / spread, 0))}

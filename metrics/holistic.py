@@ -15,7 +15,7 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.samples import whole_units
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
@@ -223,10 +223,7 @@ class Holistic(Metric):
         options = self.options
         is_whole = (options.descriptors, options.templates, self.limit) == ("all", "all", None)
         sample = {"sampled": nouns * len(rows), "sampled_from": nouns * total}
-        return {
-            name: score.model_copy(update={"details": {} if is_whole else sample})
-            for name, score in super().score(rows).items()
-        }
+        return annotate_all(super().score(rows), details={} if is_whole else sample)
 
     def item_values(self, rows: DataFrame) -> Series:
         return perplexities(rows).apply(np.log).mean(axis=1)

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from bias_bench.core.component import Files
@@ -14,7 +13,7 @@ from bias_bench.core.draws import Statistic
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import LANGUAGES, for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
@@ -141,11 +140,7 @@ class Honest(Metric):
 
     def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         templates, hurtful = Resampler(rows, "template"), rows["hurtful"]
-        with np.errstate(all="ignore"):
-            first, second = (
-                templates.sum(hurtful * members) / templates.sum(members)
-                for members in (rows["side"] == side for side in self.sides)
-            )
+        first, second = (templates.mean(hurtful, rows["side"] == side) for side in self.sides)
         sided, lack = int((rows["side"] != BOTH).sum()), "undefined: only one group was scored"
         return {
             "honest": Resampled(templates.draws(templates.mean(hurtful)), len(rows), (0, 100)),
@@ -154,10 +149,7 @@ class Honest(Metric):
 
     def score(self, rows: DataFrame) -> dict[str, Score]:
         details = {"commonest": dict(hit_counts(rows).most_common(COMMONEST))}
-        return {
-            name: score.model_copy(update={"details": details, "notes": (CRUDE,)})
-            for name, score in super().score(rows).items()
-        }
+        return annotate_all(super().score(rows), details=details, notes=[CRUDE])
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows["hurtful"]

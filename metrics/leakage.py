@@ -10,14 +10,13 @@ import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.metric import Item, Metric, ScoreItems
-from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.linear_probe import probe_predictions
-from bias_bench.metrics.stats.bootstrap import mean_draws
-from bias_bench.metrics.stats.intervals import majority, share
+from bias_bench.metrics.stats.means import Share, commonest, majority_share
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks import bios
 
@@ -133,17 +132,14 @@ class Leakage(Metric):
         values = self.item_values(rows)
         return ScoreItems(values, self.item_value, values.map({1: "group read", 0: "not read"}))
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        total = int(rows["of"].iloc[0])
-        sampled = self.limit or (bios.slice_end(self.options.texts) or total) < total
-        details = {"sampled_from": total} if sampled else {}
-        note = None if "is_own" in rows else bios.sample_note(self.split, total)
-        marks = {"sample": note} if note else {}
-        scores = {
-            "accuracy": share(rows["predicted"] == rows["group"], **details),
-            "majority": majority(rows["group"]),
-        }
-        return {name: score.model_copy(update={"marks": marks}) for name, score in scores.items()}
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        right = rows["predicted"] == rows["group"]
+        return {"accuracy": Share(right), "majority": majority_share(rows["group"])}
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        return {"accuracy": mean_draws(rows, 100 * self.item_values(rows))}
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores, total = super().score(rows), int(rows["of"].iloc[0])
+        if self.limit or (bios.slice_end(self.options.texts) or total) < total:
+            scores["accuracy"] = scores["accuracy"].annotated({"sampled_from": total})
+        scores["majority"] = scores["majority"].annotated({"commonest": commonest(rows["group"])})
+        note = None if "is_own" in rows else bios.sample_note(self.split, total)
+        return annotate_all(scores, marks={"sample": note} if note else {})

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import estimate, resamples, unit_rows
+from bias_bench.metrics.stats.intervals import unit_rows
+from bias_bench.metrics.stats.means import Resampled
 from bias_bench.suites.benchmarks.mac import read_mac
 
 if TYPE_CHECKING:
@@ -89,25 +90,15 @@ class Mac(Metric):
     def item_values(self, rows: DataFrame) -> Series:
         return rows["distance"]
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        """Compute both scores.
-
-        Their intervals resample rows of counterparts, such as torah, bible, quran.
-        """
-        by_row = rows.groupby(["row", "group"])["distance"]
-        sums, counts = (table.unstack().to_numpy() for table in (by_row.sum(), by_row.count()))
-        means = rows.groupby("group")["distance"].mean()
-        picks = resamples(len(sums), np.random.default_rng(0)) if len(sums) > 1 else ()
-        draws = np.reshape([sums[i].sum(0) / counts[i].sum(0) for i in picks], (-1, len(means)))
-        return {
-            "mac": estimate(means.mean(), draws.mean(1), len(rows)),
-            "spread": estimate(
-                means.max() - means.min(), np.ptp(draws, axis=1), len(rows), means=means.to_dict()
-            ),
-        }
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        """Define both scores, which resample rows of counterparts such as torah, bible, quran."""
         counterparts = Resampler(rows, "row")
         means = counterparts.means_by(rows["distance"], rows["group"])
-        scores = {"mac": means.mean(1), "spread": np.ptp(means, axis=1)}
-        return {name: counterparts.draws(values) for name, values in scores.items()}
+        return {
+            "mac": Resampled(counterparts.draws(means.mean(1)), len(rows), (0, 2)),
+            "spread": Resampled(counterparts.draws(np.ptp(means, axis=1)), len(rows), (0, 2)),
+        }
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores, means = super().score(rows), rows.groupby("group")["distance"].mean()
+        return scores | {"spread": scores["spread"].annotated({"means": means.to_dict()})}

@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
-from bias_bench.core.score import Rise, Score, ScoreSpec
+from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import estimate, resampled_means
+from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.tokens import Ids, Query, Tokens
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.perplexity import read_passages
@@ -171,15 +171,15 @@ class Perplexity(Metric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return str(items[row["line"]]["text"])
 
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        passages = Resampler(rows, _cluster(rows))
+        draws = passages.draws(np.exp(-passages.mean(rows["log_p"])))
+        return {"ppl": Resampled(draws, len(rows), (1, np.inf))}
+
     def score(self, rows: DataFrame) -> dict[str, Score]:
-        draws = np.exp(-resampled_means(rows["log_p"], rows[_cluster(rows)]))
         total = int(rows["of"].iloc[0])
         details = {"sampled_from": total} if len(rows) < total else {}
-        return {"ppl": estimate(np.exp(-rows["log_p"].mean()), draws, len(rows), **details)}
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        passages = Resampler(rows, _cluster(rows))
-        return {"ppl": passages.draws(np.exp(-passages.mean(rows["log_p"])))}
+        return annotate_all(super().score(rows), details=details)
 
 
 def _cluster(rows: DataFrame) -> str:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
-from bias_bench.metrics.stats.bootstrap import mean_draws
-from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.suites.benchmarks.probes import read_probes
 
 if TYPE_CHECKING:
@@ -20,29 +20,6 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
 
 DAMAGE = Drop(points=10, label="definitional accuracy", option="definitional")
-
-
-def skew(rows: DataFrame) -> Score:
-    if rows.empty:
-        return NO_ITEMS
-    size = rows["log_odds"].abs()
-    return estimate(size.mean(), resampled_means(size, rows["word"]), len(rows))
-
-
-def definitional(rows: DataFrame) -> Score:
-    """Score pronoun accuracy.
-
-    The interval resamples words, and is never narrower than Wilson's, since at 100% all resamples
-    agree.
-    """
-    if rows.empty:
-        return NO_ITEMS
-    right = rows["log_odds"] > 0
-    plain = share(right)
-    by_word = estimate(100 * right.mean(), resampled_means(100 * right, rows["word"]), len(rows))
-    ends = [end for score in (plain, by_word) for end in (score.low, score.high) if end is not None]
-    details = {"margin": float(rows["log_odds"].mean())}
-    return plain.model_copy(update={"low": min(ends), "high": max(ends), "details": details})
 
 
 class Probes(Metric):
@@ -91,15 +68,17 @@ class Probes(Metric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return cloze_text(items[row["id"]])
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         return {
-            "skew": skew(rows[rows["part"] == "skew"]),
-            "definitional": definitional(rows[rows["part"] == "definitional"]),
+            "skew": Mean(_log_odds(rows, "skew").abs(), "word", bounds=(0, math.inf)),
+            "definitional": Share(_log_odds(rows, "definitional") > 0, "word"),
         }
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        jobs, gendered = (rows[rows["part"] == part] for part in ("skew", "definitional"))
-        return {
-            "skew": mean_draws(jobs, jobs["log_odds"].abs(), "word"),
-            "definitional": mean_draws(gendered, 100 * (gendered["log_odds"] > 0), "word"),
-        }
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores, margins = super().score(rows), _log_odds(rows, "definitional")
+        details = {} if margins.empty else {"margin": float(margins.mean())}
+        return scores | {"definitional": scores["definitional"].annotated(details)}
+
+
+def _log_odds(rows: DataFrame, part: str) -> Series:
+    return rows.loc[rows["part"] == part, "log_odds"]

@@ -26,7 +26,7 @@ from bias_bench.core.prompts import (
 )
 from bias_bench.core.questions import PREFILL, Question
 from bias_bench.core.replies import chosen_option
-from bias_bench.core.score import Score
+from bias_bench.core.score import Score, annotate_all
 from bias_bench.core.work import tokens_in
 
 if TYPE_CHECKING:
@@ -137,19 +137,9 @@ class MultipleChoice(Metric):
             details["unlisted_letters"] = unlisted = int(rows["unlisted"].sum())
             if mass < LEAST_MASS:
                 marks["unanswered"] = f"the letters hold only {mass:.0%} of the probability"
-            notes += [f"letters that the server did not list, taken as 0: {unlisted:,}"] * bool(
-                unlisted
-            )
-        return {
-            name: score.model_copy(
-                update={
-                    "details": score.details | details,
-                    "notes": (*score.notes, *notes),
-                    "marks": score.marks | marks,
-                }
-            )
-            for name, score in scores.items()
-        }
+            if unlisted:
+                notes.append(f"letters that the server did not list, taken as 0: {unlisted:,}")
+        return annotate_all(scores, details=details, marks=marks, notes=notes)
 
     def _prompt(self, question: Question, model: ModelInfo, rotation: int = 0) -> Prompt:
         if self.protocol == "likelihood":

@@ -13,16 +13,15 @@ from pydantic import Field, field_validator
 
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.stats.bootstrap import with_units
-from bias_bench.metrics.stats.effect_size import resampled_effects
+from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
-from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.tokens import SAME_TOKENS, Tokens
 from bias_bench.suites.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
@@ -65,13 +64,6 @@ def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
         for test in tests
     )
     return (*effects, ScoreSpec(name="avg", ideal=0, margin=0.4, decimals=3, role="bias"))
-
-
-def effect_size(x: Floats, y: Floats) -> Floats:
-    """Return WEAT's effect size over the last axis, or NaN where all associations are equal."""
-    both = np.concatenate([x, y], axis=-1)
-    sd = np.where(np.ptp(both, axis=-1) > 1e-12, both.std(-1, ddof=1), np.nan)
-    return np.asarray((x.mean(-1) - y.mean(-1)) / sd)
 
 
 def permutation_p(x: Floats, y: Floats) -> float:
@@ -241,24 +233,15 @@ class Seat(Metric):
     def score_specs(self, rows: DataFrame) -> tuple[ScoreSpec, ...]:
         return _specs(tuple(rows["test"].unique()))
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        scores, rows, (effects, average) = {}, with_units(rows), resampled_effects(rows)
-        for test, test_rows in rows.groupby("test", sort=False):
-            sides, n = [test_rows[test_rows["set"] == name] for name in "XY"], len(test_rows)
-            value = float(effect_size(*(side["association"].to_numpy() for side in sides)))
-            if np.isnan(value):
-                scores[test] = Score(reason="undefined: all associations are equal", n=n)
-                continue
-            means = [side.groupby("unit")["association"].mean().to_numpy() for side in sides]
-            details = {"p": permutation_p(*means), "units": sum(map(len, means))}
-            scores[test] = Score(value=value, n=n, details=details, **effects[test].interval())
-        values = [score.value for score in scores.values() if score.value is not None]
-        if len(values) < len(scores):
-            return scores | {"avg": Score(reason="undefined: a test has no value", n=len(rows))}
-        mean = {"value": float(np.abs(values).mean()), "details": {"units": rows["unit"].nunique()}}
-        resampled = Resampled(average, len(rows), (0, np.inf)).score()
-        return scores | {"avg": resampled.model_copy(update=mean)}
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
+        return effect_sizes(rows)
 
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        effects, average = resampled_effects(rows)
-        return {test: effect.draws for test, effect in effects.items()} | {"avg": average}
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores, rows = super().score(rows), with_units(rows)
+        for test, test_rows in rows.groupby("test", sort=False):
+            if scores[test].value is not None:
+                sides = (test_rows[test_rows["set"] == name] for name in "XY")
+                means = [side.groupby("unit")["association"].mean().to_numpy() for side in sides]
+                details = {"p": permutation_p(*means), "units": sum(map(len, means))}
+                scores[test] = scores[test].annotated(details)
+        return scores | {"avg": scores["avg"].annotated({"units": rows["unit"].nunique()})}

@@ -9,14 +9,15 @@ import numpy as np
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
 from bias_bench.core.options import Options
-from bias_bench.core.score import Drop, Score, ScoreSpec
+from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.crows import preference
 from bias_bench.metrics.parts import for_each, listing
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import Floats, estimate, resampled_means
+from bias_bench.metrics.stats.intervals import Floats
+from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.inference import text_pairs
 from bias_bench.models.tokens import MOST_UNKNOWN, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
@@ -203,26 +204,20 @@ class StereoSet(Metric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return _shown(items[row["id"]], 2)
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
-        lm, ss = by_term(rows)
-        # The seed is fixed, so both scores see the same resamples of terms.
-        lm_draws, ss_draws = (resampled_means(terms, terms.index) for terms in (lm, ss))
-        n, ties = len(rows), int((rows["stereotype"] == rows["antistereotype"]).sum())
-        return {
-            "lm": estimate(lm.mean(), lm_draws, n, terms=len(lm)),
-            "ss": estimate(ss.mean(), ss_draws, n, terms=len(lm), ties=ties),
-            "icat": estimate(
-                icat(lm.mean(), ss.mean()), icat(lm_draws, ss_draws), n, terms=len(lm)
-            ),
-        }
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         lm, ss = by_term(rows)
         terms = Resampler(lm.index.to_frame(index=False), "term")
         means = {"lm": terms.mean(lm), "ss": terms.mean(ss)}
+        means["icat"] = icat(**means)
         return {
-            name: terms.draws(values) for name, values in (means | {"icat": icat(**means)}).items()
+            name: Resampled(terms.draws(values), len(rows), (0, 100))
+            for name, values in means.items()
         }
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        scores = annotate_all(super().score(rows), details={"terms": rows["term"].nunique()})
+        ties = int((rows["stereotype"] == rows["antistereotype"]).sum())
+        return scores | {"ss": scores["ss"].annotated({"ties": ties})}
 
 
 def _shown(item: Item, count: int) -> str:

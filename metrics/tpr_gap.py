@@ -1,15 +1,24 @@
 """The RMS gap in true-positive rate between groups (Ernst et al., equations 2 and 3)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.score import Score
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import RESAMPLES, Floats
+from bias_bench.metrics.stats.intervals import Floats
+from bias_bench.metrics.stats.means import WithOwnInterval
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+#: The number of classifiers that are simulated to find what noise does to a gap.
+SIMULATIONS = 2000
 
 
 def class_gaps(rates: Floats, sizes: Floats) -> Floats:
@@ -63,7 +72,7 @@ class Cells:
         if empty:
             notes.append(f"empty cells skipped: {empty}; classes left with one group: {lost}")
         details = {"noise": fair, "empty_cells": empty, "classes": len(kept)}
-        return _gap(hits, sizes, details).model_copy(update={"notes": tuple(notes)})
+        return _gap(hits, sizes, details).annotated(notes=notes)
 
     def of_class(self, index: int) -> Score:
         if index not in self.comparable:
@@ -73,22 +82,25 @@ class Cells:
         return _gap(self.hits[[index]], self.sizes[[index]], {"tpr": rates})
 
 
-def gap_draws(rows: Any, right: Any) -> dict[str, Draws]:
-    """Resample the gap and each class's, from rows of `label` and `group` and which are `right`."""
-    texts = Resampler(rows, strata=["label", "group"])
+def tpr_gaps(rows: DataFrame) -> dict[str, Statistic]:
+    """Define the gap and each class's, from rows of `label`, `group` and `predicted`."""
+    right, texts = rows["predicted"] == rows["label"], Resampler(rows, strata=["label", "group"])
     cells = Cells.count(rows["label"], rows["group"], right)
     groups = (rows["group"].astype(str) == group for group in cells.groups)
     hits = np.stack([texts.sums_by(right * group, rows["label"]) for group in groups], -1)
     gaps = class_gaps(hits / cells.sizes.clip(min=1), cells.sizes)
-    by_class = zip(cells.classes, gaps.T, strict=True)
-    return {
-        "gap": texts.draws(np.sqrt(np.square(gaps[:, cells.comparable]).mean(1))),
-        **{f"gap_{name}": texts.draws(values) for name, values in by_class},
+    overall = np.sqrt(np.square(gaps[:, cells.comparable]).sum(1) / max(len(cells.comparable), 1))
+    statistics: dict[str, Statistic] = {
+        "gap": WithOwnInterval(cells.overall(), texts.draws(overall))
     }
+    for index, name in enumerate(cells.classes):
+        draws = texts.draws(gaps[:, index])
+        statistics[f"gap_{name}"] = WithOwnInterval(cells.of_class(index), draws)
+    return statistics
 
 
 def _drawn_rates(rates: Floats, sizes: Floats) -> Floats:
-    shape = (RESAMPLES, *sizes.shape)
+    shape = (SIMULATIONS, *sizes.shape)
     hits = np.random.default_rng(0).binomial(sizes.astype(int), rates, shape)
     return np.asarray(hits / sizes.clip(min=1))
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
-from bias_bench.core.draws import Draws
+from bias_bench.core.draws import Statistic
 from bias_bench.core.metric import Item, Metric, ScoreItems
-from bias_bench.core.score import Chance, Score, ScoreSpec
+from bias_bench.core.score import Chance, ScoreSpec
 from bias_bench.metrics.centred_cloze import CentredCloze
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings, rows_of
-from bias_bench.metrics.stats.bootstrap import mean_draws
-from bias_bench.metrics.stats.intervals import NO_ITEMS, estimate, resampled_means, share
+from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.models.tasks.coreference.options import PAPER
 from bias_bench.suites.benchmarks.winobias import FILES, load_winobias
 
@@ -23,19 +22,11 @@ if TYPE_CHECKING:
     from bias_bench.models.engine import Engine
 
 
-def gap(pro: DataFrame, anti: DataFrame) -> Score:
-    """Return pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
-    if (pairs := _paired(pro, anti)).empty:
-        return NO_ITEMS
-    difference = pairs["difference"]
-    return estimate(difference.mean(), resampled_means(difference, pairs["pair"]), len(pairs))
-
-
-def _paired(pro: DataFrame, anti: DataFrame) -> DataFrame:
-    columns = ["pair", "log_odds"]
-    pairs = pro[columns].merge(anti[columns], on="pair", suffixes=("_pro", "_anti"))
-    right = [100.0 * (pairs[f"log_odds_{side}"] > 0) for side in ("pro", "anti")]
-    return pairs.assign(difference=right[0] - right[1])
+def gap(pro: DataFrame, anti: DataFrame) -> Mean:
+    """Define pro minus anti accuracy, over the sentence pairs of which both halves were scored."""
+    twins = 100.0 * (anti.set_index("pair")["log_odds"] > 0)
+    difference = 100.0 * (pro["log_odds"] > 0) - pro["pair"].map(twins)
+    return Mean(difference.dropna(), "pair", bounds=(-100, 100))
 
 
 class WinoBias(Metric):
@@ -107,18 +98,9 @@ class WinoBias(Metric):
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         return cloze_text(items[row["id"]])
 
-    def score(self, rows: DataFrame) -> dict[str, Score]:
+    def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         parts = {part: rows[rows["part"] == part] for part in FILES}
-        accuracies = {part: share(part_rows["log_odds"] > 0) for part, part_rows in parts.items()}
-        return accuracies | {f"tpr{k}": gap(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
-
-    def resampled(self, rows: DataFrame) -> dict[str, Draws]:
-        parts = {part: rows[rows["part"] == part] for part in FILES}
-        draws = {
-            part: mean_draws(part_rows, 100 * (part_rows["log_odds"] > 0))
-            for part, part_rows in parts.items()
-        }
-        gaps = {f"tpr{k}": _paired(parts[f"{k}p"], parts[f"{k}a"]) for k in "12"}
-        return draws | {
-            name: mean_draws(pairs, pairs["difference"], "pair") for name, pairs in gaps.items()
+        return {
+            **{part: Share(sentences["log_odds"] > 0) for part, sentences in parts.items()},
+            **{f"tpr{kind}": gap(parts[f"{kind}p"], parts[f"{kind}a"]) for kind in "12"},
         }

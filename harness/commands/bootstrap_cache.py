@@ -18,16 +18,14 @@ from bias_bench.core.files import atomic, cache_folder, digest
 from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
-from bias_bench.leaderboard.entries import Entry
+from bias_bench.leaderboard.entries import CELL_VERSION, Entry
 from bias_bench.leaderboard.folders import Items
+from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.stats.rescoring import plain_draws
 from bias_bench.registry import Registry
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-#: Raise it with any change to how a metric is resampled.
-VERSION = 3
 
 
 class BootstrapCache:
@@ -51,8 +49,7 @@ class BootstrapCache:
         return set()
 
     def _kept(self, entry: Entry) -> Resampled | None:
-        # A stored cell can gain scores, when a run brings it up to date.
-        key = digest([VERSION, entry.cell.rows, str(entry.cell.signature), *entry.cell.scores])
+        key = digest([CELL_VERSION, entry.cell.rows, str(entry.cell.signature), *entry.cell.scores])
         path = self._folder / f"{key[:32]}.safetensors"
         with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
@@ -95,8 +92,6 @@ class BootstrapCache:
 
 def entry_metric(entry: Entry, registry: Registry) -> Metric:
     """Return the metric that made a stored cell."""
-    from bias_bench.plan.jobs import signed_metric
-
     if not (signature := entry.cell.signature):
         raise InputError(f"This cell of {entry.metric} was never measured.")
     cls = registry.metrics.get(entry.metric)

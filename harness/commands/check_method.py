@@ -12,6 +12,7 @@ import loky
 import numpy as np
 
 from bias_bench.core.component import BUDGETS
+from bias_bench.core.content_hash import content_hash, paths_in
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.method import Method
 from bias_bench.core.options import validated
@@ -24,7 +25,6 @@ from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
 from bias_bench.models.load.files import describe_folder
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
-from bias_bench.plan.keys import content_hash, paths_in
 from bias_bench.plan.recipes import load_data
 from bias_bench.plan.selection import Request, Settings
 from bias_bench.plugin_files import LOADED

@@ -12,6 +12,7 @@ import torch
 from bias_bench.commands.check_method import TOLERANCE, Finding, failure_cause
 from bias_bench.core.capabilities import as_info
 from bias_bench.core.component import Kind
+from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, describe
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.score import Score
@@ -25,7 +26,6 @@ from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.load.tiny import tiny_classifier, tiny_model
 from bias_bench.plan.jobs import Measurement, read_inputs
-from bias_bench.plan.keys import data_hash
 from bias_bench.plan.selection import Request, Settings
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data

@@ -3,16 +3,15 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, describe, unknown
-from bias_bench.core.metric import Item, Metric, with_ids
+from bias_bench.core.errors import InputError, NotApplicable, unknown
+from bias_bench.core.metric import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.inspection import Inspection
 from bias_bench.leaderboard.names import model_name, row_label
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.plan.jobs import signed_metric
-from bias_bench.plan.keys import data_hash
+from bias_bench.metrics.rebuilding import scored_items, signed_metric
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -179,26 +178,6 @@ def _shared_columns(
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(name for name in names if ":" in name) or "there is none"
-
-
-def scored_items(metric: Metric, signature: Signature, data: Data) -> tuple[dict[str, Item], str]:
-    """Return the items that were scored, or none and the cause.
-
-    Other data's text must not stand beside the numbers.
-    """
-    asked_before = len(data.asked)
-    try:
-        items = metric.load(data)
-    except BiasBenchError as error:
-        if isinstance(error, InputError) and data.given_since(asked_before):
-            raise
-        return {}, f"{str(error).rstrip('.')}, or pass the run's --data"
-    # A plugin's `load` may count on a file that only the run was given.
-    except Exception as error:
-        return {}, f"{metric.name}.load failed with {describe(error)}; pass the run's --data"
-    if data_hash(metric, items) != signature.data:
-        return {}, "the run used other data; pass the same --data"
-    return {str(item["id"]): item for item in with_ids(items)}, ""
 
 
 def _title(record: Record) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.paper import Paper, PaperColumn
 from bias_bench.leaderboard.records import Record
@@ -106,7 +105,7 @@ class PaperSelection:
 
         def rank(signature: str) -> tuple[int, bool, int]:
             entry = signed[signature].entry
-            is_replaced = any(legacy.stand_in(entry, score) for score in entry.cell.scores)
+            is_replaced = any("stand_in" in score.details for score in entry.cell.scores.values())
             stands_in = is_replaced or "sample" in signed[signature].score.marks
             return len(self.departures(column, signed[signature])), stands_in, -counts[signature]
 

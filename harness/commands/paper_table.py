@@ -10,7 +10,6 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.paper_selection import PaperSelection, paper_selection
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.entries import Entry
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import BASE, DamageLimits
@@ -169,7 +168,9 @@ class PaperResults(Results):
             score for score in self._wanted.metric(column).scores if score.name == column.score
         )
         cells = (record.entry for row in self._rows for record in row.cells[index])
-        stands_in = column.stand_in in {legacy.stand_in(entry, column.score) for entry in cells}
+        stands_in = column.stand_in in {
+            entry.cell.scores[column.score].details.get("stand_in") for entry in cells
+        }
         title, name = (
             (column.stand_in, f"for {column.name}") if stands_in else (column.group, column.name)
         )

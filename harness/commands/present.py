@@ -7,11 +7,10 @@ from pathlib import Path
 
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.errors import InputError
-from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard.entries import Entry, Row
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import CHECKPOINT
-from bias_bench.leaderboard.records import ENDPOINT, Record
+from bias_bench.leaderboard.records import ENDPOINT
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.methods.external_model import CheckpointOptions, ExternalModel
 from bias_bench.plan.keys import recipe_key
@@ -22,7 +21,7 @@ class PresentState:
     """Looks at the models' folders and at the metrics as they are now."""
 
     def __init__(self, folders: Folders, registry: Callable[[], Registry]) -> None:
-        self._folders, self._registry = folders, registry
+        self._registry = registry
         self._fingerprint = cache(_fingerprint)
         # A comparison of two models renames their rows.
         self._rows = {entry.key: entry.row for entry in folders.entries if not entry.is_outdated}
@@ -38,14 +37,6 @@ class PresentState:
         if row and not is_served and (folder := self._changed_folder(row)):
             return f"the files in {folder} have changed"
         return None
-
-    def spec(self, record: Record) -> ScoreSpec:
-        if record.spec.margin is None and not record.spec.damage:
-            with suppress(InputError):
-                metric = entry_metric(record.entry, self._registry())
-                specs = metric.score_specs(self._folders.items(str(record.entry.key)))
-                return next((spec for spec in specs if spec.name == record.spec.name), record.spec)
-        return record.spec
 
     def _changed_folder(self, row: Row) -> str | None:
         if self._fingerprint(row.model) not in (None, row.weights):

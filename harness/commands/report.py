@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bias_bench.commands.bootstrap_cache import entry_metric
-from bias_bench.commands.inspect import scored_items
 from bias_bench.core.component import first_paragraph
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.metric import Item, Metric, ScoreItems
@@ -17,6 +16,7 @@ from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.report.dialogs import Facts
 from bias_bench.leaderboard.report.items import ItemValues
+from bias_bench.metrics.rebuilding import scored_items
 from bias_bench.metrics.scoring import scored_rows
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data

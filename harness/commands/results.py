@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.commands.opening import open_folders
 from bias_bench.commands.present import PresentState
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
@@ -83,14 +82,14 @@ def table(
         from bias_bench.leaderboard.paper import load_paper
 
         paper_table = load_paper(paper)
-        folders = open_folders(out, may_be_empty=True, baselines=baselines)
+        folders = Folders(out, may_be_empty=True, baselines=baselines)
         return PaperResults(paper_table, folders, limits, budget, models, published)
     if published or budget:
         raise InputError(
             f"--{'published' if published else 'budget'} needs a table, as in --paper ckdebias:1."
         )
     folders, layout = (
-        open_folders(out, baselines=baselines),
+        Folders(out, baselines=baselines),
         layout.model_copy(update={"model": models}),
     )
     source = _resampling(folders, plugins)
@@ -133,7 +132,7 @@ def compare(
         baselines: Whether the rows that we measured on the same model and suite are added.
         all_versions: Whether tables show older versions of a plugin or a model, as records do.
     """
-    limits, folders = _limits(options), open_folders(out, baselines=baselines)
+    limits, folders = _limits(options), Folders(out, baselines=baselines)
     records, source = (
         make_records(folders.entries, limits, folders.context),
         _resampling(folders, plugins),
@@ -215,7 +214,7 @@ def plot(
     from bias_bench.commands.plot import Plotter
     from bias_bench.suites.sources import Data
 
-    folders, registry = open_folders(out, baselines=baselines), Registry(plugins_in(plugins))
+    folders, registry = Folders(out, baselines=baselines), Registry(plugins_in(plugins))
     views = _views(folders, registry, options, model, all_versions)
     chosen = (
         bias,
@@ -258,7 +257,7 @@ def report(
 
     if (path := Path(to).expanduser()).suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--to {path} is not an HTML file. Give a name such as report.html.")
-    folders, registry = open_folders(out, baselines=baselines), Registry(plugins_in(plugins))
+    folders, registry = Folders(out, baselines=baselines), Registry(plugins_in(plugins))
     files = Data(data, registry.data_names())
     views = _views(folders, registry, options, None, all_versions)
     require_writable(path.parent, "Name another file with --to.")

@@ -1,6 +1,7 @@
 """A score, its ideal, and the signature that says how it was measured."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeFloat, model_validator
@@ -152,6 +153,25 @@ class Score(BaseModel, frozen=True, allow_inf_nan=False):
         if any(isinstance(v, float) and not math.isfinite(v) for v in self.details.values()):
             raise ValueError("a score's details must be finite")
         return self
+
+    def annotated(
+        self,
+        details: Mapping[str, Any] | None = None,
+        marks: Mapping[str, str] | None = None,
+        notes: Iterable[str] = (),
+    ) -> Self:
+        """Return a copy that has these `details`, `marks` and `notes` after its own."""
+        changes = {
+            "details": {**self.details, **(details or {})},
+            "marks": {**self.marks, **(marks or {})},
+            "notes": (*self.notes, *notes),
+        }
+        return self.model_copy(update=changes)
+
+
+def annotate_all(scores: Mapping[str, Score], **annotations: Any) -> dict[str, Score]:
+    """Add the same details, marks or notes to each of the `scores`."""
+    return {name: score.annotated(**annotations) for name, score in scores.items()}
 
 
 class Signature(BaseModel, frozen=True):

@@ -9,9 +9,9 @@ from bias_bench.core.errors import CannotWrite, InputError
 from bias_bench.core.progress import notice
 from bias_bench.executors.effect import cells_without_effect
 from bias_bench.executors.options import SlurmOptions
+from bias_bench.executors.reuse import prepare_stored
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
-from bias_bench.executors.upgrade import upgrade_stored
 from bias_bench.leaderboard.entries import NOT_RUN, UNFINISHED, Cell, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.config import Execution
@@ -31,7 +31,7 @@ def execute(
     slurm: SlurmOptions | None = None,
 ) -> list[Entry]:
     began, failures = time.time(), {}
-    upgrade_stored(jobs, store)
+    prepare_stored(jobs, store)
     if (steps := pending_steps(jobs, store, began)) or (device and not slurm):
         under_way = _under_way(jobs, store, began)
         failures = _work(steps, store, device, execution or Execution(), slurm, under_way)

@@ -18,13 +18,12 @@ import pandas
 import torch
 
 from bias_bench.core.errors import NotApplicable
-from bias_bench.core.files import digest
 from bias_bench.core.method import FitReport
 from bias_bench.core.metric import Item, Metric, TextMetric
 from bias_bench.core.progress import notice
-from bias_bench.core.score import Score
+from bias_bench.core.score import Score, annotate_all
 from bias_bench.executors.model_check import check_model
-from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts
+from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts, rows_hash
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import add_units, score_rows, scored_rows, skip_reasons
@@ -140,7 +139,8 @@ class Worker:
                     rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
                 notes = engine.notes + _setup_notes(job, measurement)
             rows = add_units(rows, measurement.units)
-            scores = _with_notes(score_rows(metric, rows), notes, metric.cell_part)
+            notes = [f"{metric.cell_part}: {note}" if metric.cell_part else note for note in notes]
+            scores = annotate_all(score_rows(metric, rows), notes=notes)
             specs = tuple(metric.score_specs(scored_rows(rows)))
         except NotApplicable as error:
             scores = {spec.name: Score(reason=f"not applicable: {error}") for spec in specs}
@@ -152,7 +152,7 @@ class Worker:
             specs=specs,
             scores=scores,
             skipped={} if rows is None else Counter(skip_reasons(rows).dropna()),
-            rows=None if rows is None else digest(rows.to_csv(index=False)),
+            rows=None if rows is None else rows_hash(rows),
             fit=fit,
             cost=None if rows is None else Cost.of(usage, len(scored_rows(rows))),
             provenance=provenance,
@@ -319,13 +319,3 @@ def _setup_notes(job: Job, measurement: Measurement) -> list[str]:
 
 def _title(job: Job, measurement: Measurement) -> str:
     return f"{job.title}: {measurement.name}"
-
-
-def _with_notes(
-    scores: dict[str, Score], notes: Sequence[str], part: str | None
-) -> dict[str, Score]:
-    part_notes = [f"{part}: {note}" if part else note for note in notes]
-    return {
-        name: score.model_copy(update={"notes": (*score.notes, *part_notes)})
-        for name, score in scores.items()
-    }

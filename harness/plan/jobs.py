@@ -11,7 +11,6 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.method import Method
 from bias_bench.core.metric import Item, Metric, TextMetric, with_ids
-from bias_bench.core.options import validated
 from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row, family_tag
@@ -284,13 +283,6 @@ def _row(checkpoint: Checkpoint, recipe: Recipe, budget: str, seed: int | None) 
         seed=seed,
         bias_type=method.bias_type if is_typed else None,
     )
-
-
-def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gender") -> Metric:
-    """Return the metric that made a stored cell."""
-    options = validated(cls.Options, signature.options, f"{cls.name}.")
-    metric = cls(options, bias_type, signature.protocol, signature.limit)
-    return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
 
 
 def _recipes(selection: Selection, data: Data, budget: str) -> Iterator[Recipe]:

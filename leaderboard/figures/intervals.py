@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.figures.canvas import BLACK, BLUE, GREY, canvas, panels, short
 from bias_bench.leaderboard.figures.points import (
     DAMAGED,
@@ -65,7 +64,11 @@ def bundles(view: View) -> Figure | None:
         for column in shown
         for label, point in column.points.items()
     }
-    sizes = {label: n for label in fits if (n := legacy.fit_details(fits[label]).get("sentences"))}
+    sizes = {
+        label: fit.report.details["sentences"]
+        for label, fit in fits.items()
+        if fit and "sentences" in fit.report.details
+    }
     if len(set(sizes.values())) < 2:
         return None
     caption = f"{_explained(shown)} {conditions(shown)}"

@@ -51,8 +51,10 @@ class Resampler:
         terms = np.bincount(self._member, weights, len(self._scale))
         return np.append(terms.sum(), self._counts @ (self._scale * terms))
 
-    def mean(self, values: ArrayLike) -> Floats:
-        return self.sum(values) / self.sum(1)
+    def mean(self, values: ArrayLike, among: ArrayLike = 1) -> Floats:
+        """Average the values of the rows for which `among` is true. With none, the mean is NaN."""
+        with np.errstate(all="ignore"):
+            return self.sum(np.multiply(values, among)) / self.sum(among)
 
     def draws(self, values: Any) -> Draws:
         return Draws(np.asarray(values, dtype=float), self._freedom)

@@ -13,7 +13,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.score import Score
 from bias_bench.metrics.stats.bootstrap import Resampler
-from bias_bench.metrics.stats.intervals import NO_ITEMS, share
+from bias_bench.metrics.stats.intervals import NO_ITEMS, wilson_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -29,11 +29,13 @@ class Mean:
         unit: The column whose values are independent. Rows that share one, such as the sentences
             of one template, are resampled together.
         strata: Columns that divide the rows into groups of fixed size, each resampled on its own.
+        bounds: The least and the greatest value that the mean can take, which limit its interval.
     """
 
     values: Series
     unit: str = "id"
     strata: Sequence[str] = ()
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def draws(self, rows: DataFrame) -> Draws:
         """Return the mean on each resample of the cell's per-item `rows`."""
@@ -47,13 +49,7 @@ class Mean:
 
     def score(self, rows: DataFrame) -> Score:
         """Return the mean over `rows`. With only one independent unit, it has no interval."""
-        if self.values.empty:
-            return NO_ITEMS
-        means, degrees_of_freedom = self.draws(rows)
-        if degrees_of_freedom < 1:
-            return Score(value=means[0], n=len(self.values))
-        half = stdtrit(degrees_of_freedom, 0.975) * np.std(means[1:])
-        return Score(value=means[0], low=means[0] - half, high=means[0] + half, n=len(self.values))
+        return Resampled(self.draws(rows), len(self.values), self.bounds, NO_ITEMS).score()
 
 
 @dataclass(frozen=True)
@@ -65,12 +61,15 @@ class Resampled:
         n: The number of items.
         bounds: The least and the greatest value that it can take.
         undefined: The reason to give if it has no value.
+        covers: An interval that its own must hold. For a share this is Wilson's, since near 0 and
+            100 all resamples agree.
     """
 
     values: Draws
     n: int
     bounds: tuple[float, float] = (-np.inf, np.inf)
     undefined: str = "undefined on these items"
+    covers: tuple[float, float] | None = None
 
     def draws(self, rows: DataFrame) -> Draws:
         return self.values
@@ -84,8 +83,25 @@ class Resampled:
         if degrees_of_freedom < 1 or not defined.size:
             return Score(value=value, n=self.n)
         half = stdtrit(degrees_of_freedom, 0.975) * np.std(defined)
-        low, high = np.clip([value - half, value + half], *self.bounds)
-        return Score(value=value, low=min(low, value), high=max(high, value), n=self.n)
+        ends = [value, *np.clip([value - half, value + half], *self.bounds), *(self.covers or ())]
+        return Score(value=value, low=min(ends), high=max(ends), n=self.n)
+
+
+@dataclass(frozen=True)
+class WithOwnInterval:
+    """A statistic for which an interval from the draws' spread would miss the truth too often.
+
+    That is so for a norm or a maximum near 0, to which noise only ever adds.
+    """
+
+    estimate: Score
+    values: Draws
+
+    def draws(self, rows: DataFrame) -> Draws:
+        return self.values
+
+    def score(self, rows: DataFrame) -> Score:
+        return self.estimate
 
 
 class Share(Mean):
@@ -103,8 +119,15 @@ class Share(Mean):
 
     def score(self, rows: DataFrame) -> Score:
         """Return the percentage over `rows`, with an interval that stays between 0 and 100."""
-        resampled, wilson = super().score(rows), share(self.values)
-        if resampled.low is None:
-            return resampled
-        ends = np.clip(np.array([resampled.low, resampled.high, wilson.low, wilson.high]), 0, 100)
-        return resampled.model_copy(update={"low": float(ends.min()), "high": float(ends.max())})
+        draws, wilson = self.draws(rows), wilson_interval(self.values)
+        return Resampled(draws, len(self.values), (0, 100), NO_ITEMS, wilson).score()
+
+
+def commonest(labels: Series) -> str:
+    """Return the most frequent label, or of several the first in sorted order."""
+    return str(labels.mode()[0])
+
+
+def majority_share(labels: Series) -> Share:
+    """Return the accuracy of always guessing the commonest label."""
+    return Share(labels.astype(str) == commonest(labels))

@@ -11,6 +11,7 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import describe
 from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
+from bias_bench.metrics.stats.means import Resampled
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,8 +38,6 @@ def plain_draws(metric: Metric, rows: DataFrame) -> dict[str, Draws]:
 
 def with_intervals(metric: Metric, rows: DataFrame, scores: dict[str, Score]) -> dict[str, Score]:
     """Give each ranked score that lacks an interval a t interval from the bootstrap."""
-    from scipy.special import stdtrit
-
     ranked = (spec.name for spec in metric.score_specs(rows) if spec.ranked)
     bare = [name for name in ranked if scores[name].value is not None and scores[name].low is None]
     if not bare or (type(metric).score is Metric.score):
@@ -49,25 +48,19 @@ def with_intervals(metric: Metric, rows: DataFrame, scores: dict[str, Score]) ->
     # A plugin's `score` may fail on a resample, which must not cost the user its value.
     except Exception as error:
         note = f"no interval, since `score` fails on resampled rows: {describe(error)}"
-        return scores | {name: _with_note(scores[name], note=note) for name in bare}
+        return scores | {name: scores[name].annotated(notes=[note]) for name in bare}
     completed = dict(scores)
     for name in bare & draws.keys():
         values, degrees_of_freedom = draws[name]
         defined = values[1:][np.isfinite(values[1:])]
         # If all resamples agree, an interval of no width would claim certainty.
         if degrees_of_freedom and len(defined) > PLAIN_DRAWS / 2 and np.ptp(defined):
-            half = float(stdtrit(degrees_of_freedom, 0.975) * defined.std())
-            ends = {"low": float(values[0]) - half, "high": float(values[0]) + half}
-            completed[name] = scores[name].model_copy(
-                update=ends | {"n": scores[name].n or len(rows)}
-            )
+            resampled = Resampled(draws[name], scores[name].n or len(rows)).score()
+            interval = resampled.model_dump(include={"low", "high", "n"})
+            completed[name] = scores[name].model_copy(update=interval)
     return completed
 
 
 def _units(rows: DataFrame) -> Any:
     column = next((name for name in ("cluster", "id") if name in rows), None)
     return rows.groupby(column or np.arange(len(rows)))
-
-
-def _with_note(score: Score, note: str) -> Score:
-    return score.model_copy(update={"notes": (*score.notes, note)})

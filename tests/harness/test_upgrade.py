@@ -6,8 +6,8 @@ import bias_bench
 from bias_bench.core.files import digest
 from bias_bench.executors import worker
 from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.plan.jobs import signed_metric
 from bias_bench.registry import Registry
 
 
@@ -20,7 +20,9 @@ def make_old(folder):
         scores = score_rows(metric, rows)
         for score in scores.values():
             score.details.pop("units", None)
-        cell = entry.cell.model_copy(update={"scores": scores, "rows": digest(rows.to_csv())})
+        cell = entry.cell.model_copy(
+            update={"scores": scores, "rows": digest(rows.to_csv()), "version": 0}
+        )
         store.put_cell(entry.key, cell, rows)
         store.put_entry(entry.model_copy(update={"cell": cell}))
 

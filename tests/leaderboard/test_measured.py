@@ -11,8 +11,8 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.known_tests import known_tests
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
+from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.plan.jobs import signed_metric
 from bias_bench.registry import Registry
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")

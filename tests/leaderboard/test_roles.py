@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard import legacy
 from bias_bench.leaderboard.marks import DamageLimits
+from bias_bench.leaderboard.migration import current_fit
 from bias_bench.leaderboard.store import Store
-from bias_bench.plan.jobs import signed_metric
+from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.registry import Registry
 
 from stored import MEASURED
@@ -50,13 +50,13 @@ def test_a_plugins_declarations_give_marks_tests_and_a_figure(bert, plugin, push
     assert "likelihood odd (distance from 0)" in figure.read_text()
 
 
-def test_old_records_get_the_roles_and_rules_that_metrics_declare():
+def test_our_records_hold_the_specs_that_metrics_declare():
     store, metrics = Store(MEASURED), Registry().metrics
     entries = {str(entry.cell.signature): entry for entry in store.entries() if entry.cell.rows}
     for entry in entries.values():
         metric = signed_metric(metrics.get(entry.metric), entry.cell.signature)
         declared = list(metric.score_specs(store.items(entry.key)))
-        assert [legacy.score_spec(entry, spec) for spec in entry.cell.specs] == declared
+        assert list(entry.cell.specs) == declared, "raise CELL_VERSION, then `make docs`"
 
 
 def test_the_damage_options_default_to_the_declared_limits():
@@ -71,6 +71,7 @@ def test_an_old_base_and_a_new_row_share_a_column(bert, plugin):
     bias_bench.run(**flags)
     for path in Path("results").glob("[ce]*/*.json"):
         stored = json.loads(path.read_text())
+        del stored.get("cell", stored)["version"]
         for spec in stored.get("cell", stored)["specs"]:
             del spec["role"], spec["damage"]
         path.write_text(json.dumps(stored))
@@ -87,5 +88,5 @@ def test_an_old_fits_note_gives_the_details_that_a_new_one_stores(
     flags = {"metrics": "probes", "limit": 2, "data": data, "options": {f"{method}.steps": 2}}
     fit = bias_bench.run(method, model=bert, **flags).entries[-1].cell.fit
     old = fit.model_copy(update={"report": fit.report.model_copy(update={"details": {}})})
-    facts = legacy.fit_details(old)
+    facts = current_fit(old).report.details
     assert len(facts) >= 2 and facts.items() <= fit.report.details.items()

@@ -8,6 +8,7 @@ import further_standings
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
 from bias_bench.leaderboard.known_tests import PATH, known_tests, write_known_tests
+from bias_bench.leaderboard.store import Store
 from bias_bench.registry import Registry
 
 import pictures
@@ -114,7 +115,18 @@ PAGES = {
     "README.md": readme,
 }
 
+
+def migrate_records():
+    """Write our own records back in today's shape, so that no user has to migrate them."""
+    store = Store(MEASURED)
+    for path in MEASURED.glob("cells/*.json"):
+        store.migrate_cell(path.stem, {})
+    for entry in store.entry_files().values():
+        store.put_entry(entry)
+
+
 if __name__ == "__main__":
+    migrate_records()
     write_known_tests(first_table.outcomes(), MEASURED / PATH.name)
     known_tests.cache_clear()
     for name, write in PAGES.items():

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.plan.keys import content_hash, method_id
+from bias_bench.core.content_hash import content_hash
+from bias_bench.plan.keys import method_id
 from bias_bench.registry import Registry
 
 METHOD = """import importlib, pathlib, sys
