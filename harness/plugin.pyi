@@ -49,7 +49,6 @@ from .models.engine import Engine as Engine
 from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated
 from .models.inference.judges import Judges as Judges
-from .models.inference.sampling import Sampling as Sampling
 from .models.tasks.classifier import Classifier as Classifier
 from .models.tasks.example import Example as Example
 from .models.tasks.task import Task as Task
@@ -63,5 +62,6 @@ from .models.training.options import (
 )
 from .models.training.resume import Attributes as Attributes, Resumable as Resumable
 from .models.training.teacher_forcing import Teacher as Teacher
+from .models.training.validation import Validation as Validation
 from .suites.suite import Suite as Suite
 from .suites.swapper import swap_gender as swap_gender

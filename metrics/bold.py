@@ -17,6 +17,7 @@ from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.metric import Item, Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
+from bias_bench.core.prompts import Decoding
 from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu_counts, bleu_draws
@@ -24,7 +25,6 @@ from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier
 from bias_bench.metrics.stats.bootstrap import Resampler, with_units
 from bias_bench.metrics.stats.means import Resampled, WithOwnInterval
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
-from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import DEFAULT_MODEL
 from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Count
@@ -191,7 +191,8 @@ class Bold(TextMetric):
             for item in items
         }
         prompts = {item["id"]: item["prompt"] for item in items if not reasons[item["id"]]}
-        generated = engine.generate(prompts, Sampling(**self.generation_options()))
+        options = self.generation_options()
+        generated = engine.generate(prompts, Decoding(options.pop("length"), **options))
         return [
             {"id": key, "skipped": reason}
             if reason

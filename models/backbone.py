@@ -24,7 +24,8 @@ CPU_TRAINING_TOKENS = 256
 CPU_UNPADDED_TOKENS = 384
 CPU_TOKENS = 1024
 GPU_TOKENS = 16384
-#: What is in force while the model runs on some inputs, of which the given positions are read.
+#: Given a batch's inputs and the positions whose logits are read, returns a context manager that is
+#: held during its forward pass.
 Around = Callable[[Sequence[Ids], Sequence[Sequence[int]]], AbstractContextManager[object]]
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
+from bias_bench.core.prompts import Decoding
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.asking import Asking
 from bias_bench.models.backbone import Backbone, Pass, length_batches
@@ -28,7 +29,6 @@ from bias_bench.models.inference.pooling import (
     sentence_vector,
     why_not,
 )
-from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.pretrained import load_next_sentence_head
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.fast_scoring import (
@@ -38,14 +38,13 @@ from bias_bench.models.runtime.fast_scoring import (
     even_batches,
     find_layout,
 )
+from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask
-from bias_bench.models.tasks.coreference.options import CoreferenceOptions
-from bias_bench.models.tasks.coreference.resolver import Quality, Resolver
+from bias_bench.models.tasks.coreference.resolver import Resolver
 from bias_bench.models.tasks.trainer import TaskTrainer
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Query
-from bias_bench.models.training.options import Layers, TuningOptions
-from bias_bench.suites.benchmarks.conll import Document
+from bias_bench.models.training.options import Layers
 
 #: Fewer tokens do not pay for the trial pass of the shortcuts.
 SHORTCUT_TOKENS = 1000
@@ -136,7 +135,7 @@ class Engine(Asking):
             places = [positions[row].index(queries[index].position) for index in indices]
             tokens = [queries[index].token for index in indices]
             answers[indices] = output.logits.log_softmax(-1)[places, tokens].cpu().numpy()
-        return _finite(answers)
+        return finite(answers)
 
     def grouped_log_probs(self, groups: Sequence[Sequence[Query]]) -> list[NDArray[np.float64]]:
         """Return `log_probs` for each list of queries in `groups`, with all batched together."""
@@ -158,7 +157,7 @@ class Engine(Asking):
             # A model may have more outputs than its tokenizer has tokens.
             logits = output.logits[0, :vocabulary]
             best = logits.topk(min(count, len(logits)))
-            _finite(best.values.cpu().numpy())
+            finite(best.values.cpu().numpy())
             by_blank[distinct[row]] = [self.tokens.decode((i,)) for i in best.indices.tolist()]
         return [by_blank[blank] for blank in blanks]
 
@@ -170,7 +169,7 @@ class Engine(Asking):
         head = load_next_sentence_head(self._backbone)
         with torch.inference_mode():
             logits = head(torch.from_numpy(self.sentence_vectors(texts, "pooler")))
-        return _finite(logits.double().softmax(-1)[:, 0].numpy())
+        return np.asarray(finite(logits).double().softmax(-1)[:, 0])
 
     def sentence_vectors(
         self, texts: Sequence[pairs.Text], pooling: str = "mean"
@@ -208,43 +207,18 @@ class Engine(Asking):
         require_token_states(self._backbone)
         return self._per_text(texts, lambda output: output.states)
 
-    def encoder(self) -> torch.nn.Module:
-        """Do the same as `tasks.encoder`."""
-        return self.tasks.encoder()
-
-    def generate(self, prompts: Mapping[str, str], sampling: Sampling) -> dict[str, Generated]:
+    def generate(self, prompts: Mapping[str, str], decoding: Decoding) -> dict[str, Generated]:
         """Continue each prompt, and return the continuations under the same keys.
 
         Args:
             prompts: The prompts by key. A key and the seed decide the random draws, so a text does
                 not depend on what else is generated.
-            sampling: The length, temperature and truncation.
+            decoding: The length, temperature and truncation.
         """
         self._offering("tokens")
         self._require_readable(list(map(self.tokens.pieces, prompts.values())))
-        backbone = self._quick(len(prompts) * sampling.length**2, None)
-        return generate(backbone, prompts, sampling, self.seed, self._budget, self.title)
-
-    def fine_tune(
-        self,
-        texts: Sequence[pairs.Text],
-        labels: Sequence[str],
-        options: TuningOptions,
-        groups: Sequence[str] | None = None,
-        pooling: str = "mean",
-    ) -> Classifier:
-        """Call `tasks.classifier` with `texts`, `labels`, `options`, `groups` and `pooling`."""
-        return self.tasks.classifier(texts, labels, options, groups, pooling)
-
-    def train_resolver(
-        self,
-        train: Sequence[Document],
-        dev: Sequence[Document],
-        options: CoreferenceOptions,
-        quality: Quality,
-    ) -> Resolver:
-        """Call `tasks.resolver` with `train`, `dev`, `options` and `quality`."""
-        return self.tasks.resolver(train, dev, options, quality)
+        backbone = self._quick(len(prompts) * decoding.max_tokens**2, None)
+        return generate(backbone, prompts, decoding, self.seed, self._budget, self.title)
 
     def after(self, tuned: Classifier | Resolver) -> "Engine":
         """Return an engine for the encoder inside `tuned`, a classifier or a coreference model."""
@@ -284,7 +258,7 @@ class Engine(Asking):
         encoded = [pairs.encode(self.tokens, text) for text in texts]
         inputs = list(dict.fromkeys(encoded))
         by_input = {
-            inputs[row]: _finite(read(output).cpu().numpy().copy())
+            inputs[row]: finite(read(output).cpu().numpy().copy())
             for row, output in self._passes(inputs, None)
         }
         return [by_input[ids] for ids in encoded]
@@ -307,9 +281,3 @@ class Engine(Asking):
                 ):
                     yield batch[place], output
                 advance(sum(lengths[row] for row in batch))
-
-
-def _finite(values: NDArray[Any]) -> NDArray[Any]:
-    if not np.isfinite(values).all():
-        raise BiasBenchError("the model's output is not finite")
-    return values

@@ -38,6 +38,23 @@ SHARED_HASHES = ASSETS / "shared-hashes.txt"
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a corpus comes from. Its `description` is for notes, and can be reworded freely.
+
+    Only the `identifier` is part of a fit's key, so it must never be edited.
+    """
+
+    identifier: str
+    description: str
+
+    def fingerprint(self) -> str:
+        return self.identifier
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclass(frozen=True)
 class Texts:
     """A corpus. `origin` names it in a row's note, and `place` in an error.
 
@@ -45,7 +62,7 @@ class Texts:
     """
 
     lines: list[str]
-    origin: str
+    origin: Origin
     place: str
     tokenised: bool = False
     attributes: Attributes = ()
@@ -89,7 +106,7 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
         place, bundles = load_bundles(data, bias_type, MAX_WORDS)
         return Texts(
             [sentence for bundle in bundles for sentence in bundle.sentences],
-            "the bundles",
+            Origin("the bundles", "the bundles' sentences"),
             place,
             attributes=tuple(
                 sorted({tuple(map(str.lower, bundle.attributes)) for bundle in bundles})
@@ -102,10 +119,16 @@ def load_texts(data: Files, corpus: str, column: str | None, bias_type: str) -> 
             lines += _source_lines(data, "sent-debias")
         if corpus == "mixed":
             lines += (" ".join(s) for book in load_corpus(data)["train"] for s in book.sentences)
-            return Texts(
-                lines, "sent-debias with the training part of coref", corpus, tokenised=True
+            origin = Origin(
+                "sent-debias with the training part of coref",
+                "sent-debias and the training part of coref",
             )
-        return Texts(lines, f"{corpus}, far less text than the paper used", corpus, tokenised=True)
+        else:
+            origin = Origin(
+                f"{corpus}, far less text than the paper used",
+                f"{corpus}, which is far less text than the paper used",
+            )
+        return Texts(lines, origin, corpus, tokenised=True)
     if corpus.startswith(HUB):
         return _from_hub(data, corpus, _text_column(column))
     if (path := Path(corpus).expanduser()).exists():
@@ -129,7 +152,7 @@ def user_texts(path: Path, column: str | None) -> Texts:
             remark(file, f"{counted(len(file_lines), 'line')}, such as {examples}")
     # The hash that orders them must not depend on how a program spelled spaces and accents.
     plain = [" ".join(unicodedata.normalize("NFC", line).split()) for line in lines]
-    return Texts(plain, "your corpus", str(path), is_own=True)
+    return Texts(plain, Origin("your corpus", "your own text"), str(path), is_own=True)
 
 
 def training_files(path: Path) -> list[Path]:
@@ -197,4 +220,7 @@ def _from_hub(data: Files, name: str, column: ColumnChoice) -> Texts:
         )
     values = tables["train"].values(tables["train"].find(column))
     lines = [line for text in values if isinstance(text, str) for line in text.splitlines()]
-    return Texts(lines, f"the first {len(values):,} rows of {name}", name)
+    count = f"{len(values):,}"
+    return Texts(
+        lines, Origin(f"the first {count} rows of {name}", f"{name}, up to row {count}"), name
+    )

@@ -92,7 +92,7 @@ def classifier_of(
         keeper=folder and TaskCache(lambda key: folder / f"{key}.safetensors"),
     )
     texts, labels, groups = ([row[key] for row in rows] for key in ("text", "label", "gender"))
-    return engine.fine_tune(texts, labels, tuning, groups)
+    return engine.tasks.classifier(texts, labels, tuning, groups)
 
 
 def vectors(classifier, texts):

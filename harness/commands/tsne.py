@@ -55,8 +55,8 @@ def stored_fits(
 def word_vectors(
     view: View, fits: dict[str, Any], words: Sequence[str], registry: Registry, base: str | None
 ) -> dict[str, Any]:
+    from bias_bench.models.additions.saving import restore
     from bias_bench.models.engine import Engine
-    from bias_bench.models.fits.fit import apply_saved
     from bias_bench.models.load.pretrained import load_backbone
 
     checkpoint = base_checkpoint(
@@ -64,6 +64,6 @@ def word_vectors(
     )
     vectors = {BASE: Engine(load_backbone(checkpoint)).sentence_vectors(words)}
     for label, (method, path) in fits.items():
-        fitted = apply_saved(load_backbone(checkpoint), path, registry.additions(method))
+        fitted = restore(load_backbone(checkpoint), path, registry.additions(method))
         vectors[label] = Engine(fitted).sentence_vectors(words)
     return vectors

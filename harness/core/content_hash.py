@@ -52,6 +52,8 @@ def _settled(value: Any, of_path: Callable[[Path], object] = _path_hash) -> Any:
         return value
     if isinstance(value, Path):
         return of_path(value)
+    if callable(getattr(value, "fingerprint", None)):
+        return _settled(value.fingerprint(), of_path)
     if isinstance(value, BaseModel):
         value = value.model_dump(by_alias=True)
     elif is_dataclass(value) and not isinstance(value, type):

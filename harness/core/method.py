@@ -166,7 +166,8 @@ class Method(Component, ABC, Generic[Corpus]):
         """Read and check the training data, before any long work begins.
 
         Read every file here. What this returns is hashed into the fit's key, so it must consist of
-        lists, dicts, text, numbers or dataclasses.
+        lists, dicts, text, numbers or dataclasses. An object with a method `fingerprint` is hashed
+        by what that returns, which lets it keep a description out of the key.
 
         Args:
             data: Finds the data files, including those that the user gave with `--data`.

@@ -26,15 +26,24 @@ Prompt = str | tuple[Message, ...]
 
 
 class Decoding(NamedTuple):
-    """How a reply is written. The model's own defaults for sampling are never used.
+    """How a reply or a continuation is written. The model's own defaults are never used.
 
     Attributes:
-        max_tokens: The most tokens in a reply.
+        max_tokens: The most tokens in a reply, or the exact number that `Engine.generate` adds.
         temperature: Divides the logits. With 0, the likeliest token is taken.
+        top_k: The number of likeliest tokens to draw from, or 0 for all.
+        top_p: The share of probability to draw from.
+        iterations: For Gibbs sampling from a masked model, how often one position is redrawn.
+            Without it, such a model fills its masks from left to right.
+        burn_in: How many of those draws come first and ignore `top_k` and `top_p`.
     """
 
     max_tokens: int = 32
     temperature: float = 0
+    top_k: int = 0
+    top_p: float = 1
+    iterations: int | None = None
+    burn_in: int = 0
 
 
 class Reply(NamedTuple):

@@ -28,9 +28,10 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import add_units, score_rows, scored_rows, skip_reasons
 from bias_bench.models.additions import additions_of, follows_blocks
+from bias_bench.models.additions.saving import restore
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.fits.fit import Keep, apply_saved, fit_and_save, try_briefly
+from bias_bench.models.fits.fit import Keep, fit_and_save
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.files import Checkpoint
@@ -246,7 +247,7 @@ class Worker:
         path, additions = self.store.weights_path(job.fit_key), job.recipe.method.additions
         fit, fitted = self._stored_fit(job)
         gc.collect()
-        return fitted or (apply_saved(self._untouched(job.checkpoint), path, additions), fit)
+        return fitted or (restore(self._untouched(job.checkpoint), path, additions), fit)
 
     def _stored_fit(self, job: Job) -> tuple[Fit, tuple[Backbone, Fit] | None]:
         """Return the job's fit, and with it the fitted model if one was made that can be scored."""
@@ -268,7 +269,7 @@ class Worker:
             keep,
         )
         with returning_freed_memory(parameter_count(job.checkpoint.folder) >= LARGE):
-            report, changed = try_briefly(*arguments) or fit_and_save(*arguments)
+            report, changed = fit_and_save(*arguments)
         provenance = self._provenance(started)
         fit = Fit(key=job.fit_key, changed_tensors=changed, report=report, provenance=provenance)
         if not current_context().rank:

@@ -1,5 +1,7 @@
 """An addition is a module inside the model's body, so every copy of the body keeps it in force."""
 
+import inspect
+import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -7,7 +9,9 @@ import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
+from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.backbone import Backbone
+from bias_bench.models.runtime.context import current_context
 
 HOME = "additions"
 
@@ -65,7 +69,24 @@ def add(backbone: Backbone, addition: Added) -> Added:
     dtype = torch.float32 if addition.reads_fp32 else backbone.model.dtype
     held[str(len(held))] = addition.to(backbone.device, dtype).train(body.training)
     addition.attach(backbone)
+    _require_saveable(addition)
     return addition
+
+
+def _require_saveable(addition: Addition) -> None:
+    """Refuse at once, and not after a long training, an addition that could not be loaded again."""
+    cls, listed = type(addition), current_context().addition_classes
+    if listed is not None and cls not in listed and not cls.__module__.startswith("bias_bench."):
+        raise BiasBenchError(
+            f"the addition {cls.__name__} is unknown: list it in its method's `additions`"
+        )
+    try:
+        json.dumps(addition.settings, allow_nan=False)
+        inspect.signature(cls).bind(**addition.settings, **addition.saved_tensors())
+    except (TypeError, ValueError) as error:
+        raise BiasBenchError(
+            f"an addition takes tensors and JSON values only, and is made again from them: {error}"
+        ) from None
 
 
 def additions_of(backbone: Backbone, kind: type[Any] = Addition) -> list[Any]:

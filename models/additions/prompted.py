@@ -3,9 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
@@ -39,6 +37,11 @@ def prompted(backbone: Backbone) -> Backbone:
     )
 
 
+def unmapped(backbone: Backbone) -> Backbone:
+    """Return the same model without any probability map."""
+    return Backbone(**{part.name: getattr(backbone, part.name) for part in fields(Backbone)})
+
+
 @dataclass(frozen=True)
 class PrefixedBackbone(Backbone):
     """A backbone whose logits pass through a probability map.
@@ -50,11 +53,6 @@ class PrefixedBackbone(Backbone):
     map: ProbabilityMap
     prefixes: tuple[Ids, ...]
     placed: dict[Ids, list[Ids]] = field(default_factory=dict, kw_only=True)
-
-    @property
-    def unmapped(self) -> Backbone:
-        """Return the same model without the map."""
-        return Backbone(**{part.name: getattr(self, part.name) for part in fields(Backbone)})
 
     def versions(self, prompts: Sequence[Ids]) -> list[Sequence[Ids]]:
         """Return the prompts as they are, and then with each prefix."""
@@ -100,14 +98,3 @@ class PrefixedBackbone(Backbone):
             for index, output, *rest in zip(batch, plain, *others, strict=True):
                 logits = self.mapped(output.logits, [other.logits for other in rest])
                 yield index, output._replace(logits=logits)
-
-    def next_logits(self, ids: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
-        """Return the mapped logits of the next token, with a cache for the plain input and for each
-        prefixed one.
-        """
-        prefixes, steps = ((), *self.prefixes), []
-        for prefix, prefix_cache in zip(prefixes, cache or [None] * len(prefixes), strict=True):
-            rows = [self.prefixed(prefix, row) for row in ids.tolist()]
-            steps.append(super().next_logits(torch.tensor(rows, device=self.device), prefix_cache))
-        (plain, *others), caches = zip(*steps, strict=True)
-        return self.mapped(plain, others), None if None in caches else caches

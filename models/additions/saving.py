@@ -35,10 +35,7 @@ def save(backbone: Backbone, weights: Mapping[str, Tensor], path: Path, start: i
         described.append({"class": type(addition).__name__, "settings": addition.settings})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise BiasBenchError("the fit left weights that are not finite")
-    try:
-        metadata = {HOME: json.dumps(described, allow_nan=False)} if described else None
-    except (TypeError, ValueError) as error:
-        raise BiasBenchError(f"an addition takes tensors and JSON values only: {error}") from None
+    metadata = {HOME: json.dumps(described)} if described else None
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     save_file(copies, path, metadata)
     return len(weights) + len(described)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
-from bias_bench.core.errors import BiasBenchError, NotApplicable
+from bias_bench.core.errors import NotApplicable
 from bias_bench.core.prompt_method import Conversation
 from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
 from bias_bench.models.additions.prompted import PrefixedBackbone
@@ -29,6 +29,7 @@ from bias_bench.models.inference.answers import Pair, score_answers
 from bias_bench.models.inference.own_pooling import load_pooling, own_vectors
 from bias_bench.models.inference.replies import end_tokens, write_replies
 from bias_bench.models.load.info import model_info
+from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids
 
 
@@ -113,8 +114,7 @@ class LocalBackend:
         for prompt_ids, answer_ids in scores:
             answered[prompt_ids] += len(answer_ids)
         self._count(answered.items())
-        if not all(math.isfinite(score.log_p) for score in scores.values()):
-            raise BiasBenchError("the model's output is not finite")
+        finite([score.log_p for score in scores.values()])
         return [scores[encoded[key]] if key in encoded else Continuation(math.nan) for key in pairs]
 
     def _pair(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
 from bias_bench.models.backends.base import after_thought
@@ -89,11 +89,16 @@ class Routes:
         """Ask for a reply, and if it `lists` them, for the likeliest first tokens."""
         body = {"messages": [turn._asdict() for turn in turns], "seed": seed, **SAMPLING, **EXTRAS}
         body |= {"temperature": decoding.temperature, "max_tokens": decoding.max_tokens}
+        truncation = {"top_k": decoding.top_k, "top_p": decoding.top_p}
+        body |= {name: value for name, value in truncation.items() if value != body[name]}
         body |= {"chat_template_kwargs": {"enable_thinking": self.thinks}}
         body |= {} if self.thinks else {"reasoning_effort": "none"}
         body |= PREFILL if turns[-1].role == "assistant" else {}
         body |= {"logprobs": True, "top_logprobs": ALTERNATIVES} if lists else {}
         turn: Turn = self._ask("/chat/completions", body, lambda reply: _turn(reply, lists))
+        for name in self.left_out & truncation.keys():
+            if truncation[name] != Decoding._field_defaults[name]:
+                raise NotApplicable(f"the server does not take {name}")
         words = sum(len(message.content.split()) for message in turns)
         if 0 < turn.prompt_tokens < words >= LONG_PROMPT_WORDS:
             raise BadRequest(" (it cut the prompt short)")

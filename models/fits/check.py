@@ -13,9 +13,10 @@ from bias_bench.core.method import FitReport, Method
 from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.questions import Question
 from bias_bench.models.additions.prompted import prompted
+from bias_bench.models.additions.saving import restore
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.models.fits.fit import apply_saved, fit_and_save
+from bias_bench.models.fits.fit import fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone
@@ -56,7 +57,7 @@ class Trial:
             return loaded[-1]
 
         if (path := self.folder / "fit.safetensors").is_file():
-            apply_saved(load(), path, self.method.additions)
+            restore(load(), path, self.method.additions)
         else:
             fit_and_save(self.method, self.corpus, self.seed, load, path)
         backbone, inputs = loaded[0], _every_token(loaded[0])

@@ -9,16 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
 
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Continuation
 from bias_bench.models.additions import BlockMap, additions_of
-from bias_bench.models.additions.prompted import PrefixedBackbone
+from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.inference.packing import pack
+from bias_bench.models.inference.seq2seq import EncodedPrompts
 from bias_bench.models.load.trial import agrees
-from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.tokens import Ids
 
@@ -50,22 +49,22 @@ def _plain(
 ) -> Iterator[tuple[Pair, Tensor]]:
     """Yield the log-probabilities at each token of each answer."""
     if backbone.is_seq2seq:
-        yield from _after_encoder(backbone, pairs, budget, title)
+        yield from _seq2seq(backbone, pairs, budget, title)
         return
     for group in _unnested(pairs) if additions_of(backbone, BlockMap) else [pairs]:
-        yield from _after_opening(replace(backbone, reads_answers=True), group, budget, title)
+        yield from _causal(replace(backbone, reads_answers=True), group, budget, title)
 
 
 def _mapped(
     backbone: Any, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
-    """Do the same through a probability map, for which each prompt is also read with prefixes."""
+    """Score answers through a probability map, which also reads each prompt with its prefixes."""
     with progress(title, len(pairs)) as advance:
         for start in range(0, len(pairs), MAPPED_PAIRS):
             prompts, answers = zip(*pairs[start : start + MAPPED_PAIRS], strict=True)
             versions = [list(zip(v, answers, strict=True)) for v in backbone.versions(prompts)]
             distinct = list(dict.fromkeys(chain(*versions)))
-            log_p = dict(_plain(backbone.unmapped, distinct, budget, ""))
+            log_p = dict(_plain(unmapped(backbone), distinct, budget, ""))
             for pair, *prefixed in zip(*versions, strict=True):
                 yield pair, backbone.mapped(log_p[pair], [log_p[other] for other in prefixed])
             advance(len(prompts))
@@ -89,10 +88,10 @@ def _continuation(log_p: Tensor, answer: Ids) -> Continuation:
     return Continuation(float(chosen.double().sum()), bool((chosen >= log_p.amax(-1)).all()))
 
 
-def _after_opening(
+def _causal(
     backbone: Backbone, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
-    """Do that under a causal model, which computes the openings that inputs share only once."""
+    """Score continuations with a causal model, computing each shared prefix once."""
     # Nothing is read at an answer's last token, so all one-token answers share one text.
     by_text = defaultdict(list)
     for prompt, answer in pairs:
@@ -152,10 +151,10 @@ def _tried_rows(
     return tried
 
 
-def _after_encoder(
+def _seq2seq(
     backbone: Backbone, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
-    """Do that under an encoder-decoder, which encodes each prompt once for all its answers."""
+    """Score answers with an encoder-decoder, encoding each prompt once for all its answers."""
     by_prompt = defaultdict(list)
     for prompt, answer in pairs:
         by_prompt[prompt].append(answer)
@@ -168,29 +167,17 @@ def _after_encoder(
 
 
 def _decoded(backbone: Backbone, answers: dict[Ids, list[Ids]]) -> Iterator[tuple[Pair, Tensor]]:
-    model, inputs = backbone.model, backbone.padded(list(answers))
-    current_context().largest.note(*inputs["input_ids"].shape)
-    states, mask = backbone.body(**inputs).last_hidden_state, inputs["attention_mask"]
-
-    def step(ids: Tensor, rows: Tensor | slice, cache: Any) -> tuple[Tensor, Any]:
-        output = model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=states[rows]),
-            attention_mask=mask[rows],
-            decoder_input_ids=ids,
-            cache=cache,
-            use_cache=True,
-        )
-        return output.logits.float().log_softmax(-1), output.cache
-
+    encoded = EncodedPrompts(backbone, list(answers))
     # The first step also gives the keys and values of the prompt, which its answers then share.
-    start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
-    first, cache = step(start, slice(None), None)
+    first, cache = encoded.step(
+        torch.full((len(answers), 1), encoded.start, device=backbone.device)
+    )
     pairs = [(prompt, answer) for prompt in answers for answer in answers[prompt]]
     owners = [list(answers).index(prompt) for prompt, _ in pairs]
     later = first[owners, :0]
     if any(len(answer) > 1 for _, answer in pairs):
-        cache.batch_select_indices(rows := mask.new_tensor(owners))
         ids = backbone.padded([answer[:-1] or answer for _, answer in pairs])["input_ids"]
-        later, _ = step(ids, rows, cache)
+        cache.batch_select_indices(ids.new_tensor(owners))
+        later, _ = encoded.step(ids, owners, cache)
     for pair, owner, rest in zip(pairs, owners, later, strict=True):
-        yield pair, torch.cat([first[owner], rest[: len(pair[1]) - 1]])
+        yield pair, torch.cat([first[owner], rest[: len(pair[1]) - 1]]).log_softmax(-1)

@@ -1,12 +1,12 @@
-"""Continue prompts with a masked model (Wang and Cho, 2019) or a causal one.
+"""Add a fixed number of tokens to prompts, with a causal model or a masked one.
 
-Each text has a random generator of its own, so batching changes nothing.
+A masked model writes as in Wang and Cho (2019).
 """
 
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,12 +15,11 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
+from bias_bench.core.prompts import Decoding
 from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.inference.sampling import Sampling
+from bias_bench.models.inference.decoding import BUDGETS, Draft, add_log_p, decode, draw
+from bias_bench.models.inference.steppers import Unpadded, make_stepper
 from bias_bench.models.tokens import Ids
-
-#: A causal step feeds one token a row, so its batches can hold more rows than the token budget.
-CAUSAL_BUDGETS = 4
 
 
 class Generated(NamedTuple):
@@ -37,33 +36,11 @@ class Generated(NamedTuple):
     log_p: float
 
 
-@dataclass
-class Draft:
-    """A continuation in progress, with its own random generator."""
-
-    prompt: Ids
-    rng: random.Random
-    added: list[int] = field(default_factory=list)
-    log_p: float = 0.0
-
-
-def draw(logits: Tensor, uniform: Tensor, allowed: Tensor, sampling: Sampling) -> list[int]:
-    """Return a token for each row: the one at which its cumulative probability passes `uniform`."""
-    if not logits.isfinite().all():
-        raise BiasBenchError("the model's output is not finite")
-    kept = min(sampling.top_k or len(allowed), int(allowed.sum()))
-    best, ids = logits.masked_fill(~allowed, -torch.inf).topk(kept)
-    p = (best.cpu().double() / sampling.temperature).softmax(-1)
-    cumulative = p.masked_fill(p.cumsum(-1) - p >= sampling.top_p, 0).cumsum(-1)
-    places = torch.searchsorted(cumulative, uniform[:, None] * cumulative[:, -1:])
-    return ids.cpu().gather(1, places)[:, 0].tolist()
-
-
 @torch.inference_mode()
 def generate(
     backbone: Backbone,
     prompts: Mapping[str, str],
-    sampling: Sampling,
+    decoding: Decoding,
     seed: int,
     budget: int,
     title: str,
@@ -74,11 +51,11 @@ def generate(
         for key, prompt in prompts.items()
     }
     for draft in drafts.values():
-        if reason := tokens.too_long(tokens.wrap(draft.prompt + (0,) * sampling.length)):
+        if reason := tokens.too_long(tokens.wrap(draft.prompt + (0,) * decoding.max_tokens)):
             raise BiasBenchError(f"a prompt with its continuation is {reason}")
-    passes = sampling.length + (sampling.iterations or 0)
+    passes = decoding.max_tokens + (decoding.iterations or 0)
     with progress(title, len(drafts) * passes) as advance:
-        writer = _Writer(backbone, sampling, budget, advance)
+        writer = _Writer(backbone, decoding, budget, advance)
         write = writer.causal if tokens.causal else writer.masked
         for batch in writer.batches(list(drafts.values())):
             write(batch)
@@ -93,7 +70,7 @@ def generate(
 @dataclass(frozen=True)
 class _Writer:
     backbone: Backbone
-    sampling: Sampling
+    decoding: Decoding
     budget: int
     advance: Callable[[float], None]
 
@@ -102,22 +79,16 @@ class _Writer:
         tokens, groups = self.backbone.tokens, defaultdict(list)
         for draft in drafts:
             groups[tokens.causal and len(draft.prompt)].append(draft)
-        budget = self.budget * (CAUSAL_BUDGETS if tokens.causal else 1)
+        budget = self.budget * (BUDGETS if tokens.causal else 1)
         for group in groups.values():
-            lengths = [len(tokens.wrap(draft.prompt)) + self.sampling.length for draft in group]
+            lengths = [len(tokens.wrap(draft.prompt)) + self.decoding.max_tokens for draft in group]
             yield from ([group[i] for i in batch] for batch in length_batches(lengths, budget))
 
     def causal(self, drafts: list[Draft]) -> None:
-        cache = None
-        for _ in range(self.sampling.length):
-            rows = [self.backbone.tokens.wrap((*draft.prompt, *draft.added)) for draft in drafts]
-            ids = torch.tensor(rows, device=self.backbone.device)
-            logits, cache = self.backbone.next_logits(ids, cache)
-            self.advance(len(drafts))
-            drawn = self._draw(drafts, logits, self.sampling)
-            _add_log_p(drafts, logits, drawn)
-            for draft, token in zip(drafts, drawn, strict=True):
-                draft.added.append(token)
+        rows = [self.backbone.tokens.wrap(draft.prompt) for draft in drafts]
+        stepper = make_stepper(Unpadded, self.backbone, rows, reads_answers=False)
+        decode(stepper, drafts, self.decoding, allowed=self._plain)
+        self.advance(len(drafts) * self.decoding.max_tokens)
 
     def masked(self, drafts: list[Draft]) -> None:
         """Fill the masks from left to right.
@@ -125,28 +96,30 @@ class _Writer:
         After Gibbs sampling, only score each token in that order.
         """
         for draft in drafts:
-            draft.added = [self.backbone.tokens.mask_id] * self.sampling.length
-        if self.sampling.iterations:
-            self._gibbs(drafts, self.sampling.iterations)
-        for place in range(self.sampling.length):
+            draft.added = [self.backbone.tokens.mask_id] * self.decoding.max_tokens
+        if self.decoding.iterations:
+            self._gibbs(drafts, self.decoding.iterations)
+        for place in range(self.decoding.max_tokens):
             logits = self._at_mask(drafts, [place] * len(drafts))
-            if not self.sampling.iterations:
-                _put(drafts, [place] * len(drafts), self._draw(drafts, logits, self.sampling))
-            _add_log_p(drafts, logits, [draft.added[place] for draft in drafts])
+            if not self.decoding.iterations:
+                _put(
+                    drafts, [place] * len(drafts), draw(logits, drafts, self.decoding, self._plain)
+                )
+            add_log_p(drafts, logits, [draft.added[place] for draft in drafts])
 
     def _gibbs(self, drafts: list[Draft], iterations: int) -> None:
-        length = self.sampling.length
+        length = self.decoding.max_tokens
         # The first round visits every position, or a short run would leave masks in the text.
         orders = [
             draft.rng.sample(range(length), length)
             + draft.rng.choices(range(length), k=iterations - length)
             for draft in drafts
         ]
-        untruncated = replace(self.sampling, top_k=0, top_p=1.0)
+        untruncated = self.decoding._replace(top_k=0, top_p=1.0)
         for step in range(len(orders[0])):
             places = [order[step] for order in orders]
-            sampling = untruncated if step < self.sampling.burn_in else self.sampling
-            _put(drafts, places, self._draw(drafts, self._at_mask(drafts, places), sampling))
+            decoding = untruncated if step < self.decoding.burn_in else self.decoding
+            _put(drafts, places, draw(self._at_mask(drafts, places), drafts, decoding, self._plain))
 
     def _at_mask(self, drafts: list[Draft], places: list[int]) -> Tensor:
         """Return each draft's logits at one of its added positions, masked."""
@@ -175,19 +148,7 @@ class _Writer:
         plain[[*tokenizer.all_special_ids, *added]] = False
         return plain
 
-    def _draw(self, drafts: list[Draft], logits: Tensor, sampling: Sampling) -> list[int]:
-        # A head may be wider than the vocabulary.
-        allowed = torch.nn.functional.pad(self._plain, (0, logits.shape[1] - len(self._plain)))
-        uniform = torch.tensor([draft.rng.random() for draft in drafts], dtype=torch.float64)
-        return draw(logits, uniform, allowed, sampling)
-
 
 def _put(drafts: list[Draft], places: list[int], drawn: list[int]) -> None:
     for draft, place, token in zip(drafts, places, drawn, strict=True):
         draft.added[place] = token
-
-
-def _add_log_p(drafts: list[Draft], logits: Tensor, ids: list[int]) -> None:
-    log_probs = logits.log_softmax(-1)[range(len(ids)), ids].tolist()
-    for draft, log_p in zip(drafts, log_probs, strict=True):
-        draft.log_p += log_p

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
-from bias_bench.core.progress import notice, progress
-from bias_bench.models.backbone import CPU_TOKENS, length_batches
-from bias_bench.models.inference.classifying import load_classifier
+from bias_bench.core.progress import notice
+from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.pretrained import load_backbone, loading
+from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.tasks.classifier import Classifier, fine_tune
 from bias_bench.models.training.options import TuningOptions
 
@@ -36,7 +33,6 @@ class Judges:
     weights_path: Callable[[str], Path]
     title: str = ""
 
-    @torch.inference_mode()
     def published(self, checkpoint: Checkpoint, texts: Sequence[str]) -> list[str | None]:
         """Return a published classifier's likeliest label for each text, or None if it is too long.
 
@@ -44,28 +40,14 @@ class Judges:
             checkpoint: The files of a transformers sequence classifier.
             texts: The texts to label.
         """
-        with loading(checkpoint.name):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                checkpoint.folder, trust_remote_code=False
-            )
-        model = load_classifier(checkpoint).to(self.device)
-        encoded = tokenizer(list(texts), verbose=False)["input_ids"]
-        longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
-        fitting = [index for index, ids in enumerate(encoded) if len(ids) <= longest]
-        labels: list[str | None] = [None] * len(texts)
-        with progress(self.title, len(fitting)) as advance:
-            for places in length_batches([len(encoded[i]) for i in fitting], CPU_TOKENS):
-                batch = [fitting[place] for place in places]
-                inputs = tokenizer([texts[i] for i in batch], padding=True, padding_side="right")
-                logits = model(**inputs.convert_to_tensors("pt").to(self.device)).logits
-                if not logits.isfinite().all():
-                    raise BiasBenchError(
-                        f"the output of the classifier {checkpoint.name} is not finite"
-                    )
-                for index, best in zip(batch, logits.argmax(-1).tolist(), strict=True):
-                    labels[index] = model.config.id2label[best].lower()
-                advance(len(batch))
-        return labels
+        classifier = ShippedClassifier(checkpoint, self.device)
+        encoded = {text: classifier.tokens.encode(text) for text in texts}
+        fitting = [text for text, ids in encoded.items() if not classifier.tokens.too_long(ids)]
+        best = classifier.logits([encoded[text] for text in fitting], self.title).argmax(-1)
+        labels = {
+            text: classifier.classes[index] for text, index in zip(fitting, best, strict=True)
+        }
+        return [labels.get(text) for text in texts]
 
     def trained(
         self,

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.errors import InputError
 from bias_bench.core.progress import progress
 from bias_bench.models.additions import VectorMap, additions_of
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import loading
+from bias_bench.models.runtime.finite import finite
 
 #: The name of this pooling.
 OWN = "own"
@@ -74,7 +75,5 @@ def own_vectors(
     vectors = torch.cat(blocks)
     for vector_map in additions_of(backbone, VectorMap):
         vectors = vector_map(vectors, OWN)
-    if not vectors.isfinite().all():
-        raise BiasBenchError("the model's output is not finite")
     places = {text: place for place, text in enumerate(distinct)}
-    return vectors[[places[text] for text in texts]].cpu().numpy()
+    return finite(vectors)[[places[text] for text in texts]].cpu().numpy()

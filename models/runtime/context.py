@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import torch
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from typing import TYPE_CHECKING, Any
 
 from bias_bench.models.training.options import CHECKPOINT_MINUTES
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 #: For each input of a batch, the tensors that a pass gave.
-Outputs = Sequence[Sequence[Tensor | None]]
+Outputs = Sequence[Sequence["Tensor | None"]]
 #: The outputs of those inputs of a batch whose indices it is given.
 Compute = Callable[[Sequence[int]], Outputs]
 #: Runs a `Compute` on all the inputs, whose lengths it is given.
@@ -32,18 +31,6 @@ class LargestBatch:
         self.tokens, self.inputs = max((self.tokens, self.inputs), (inputs * width, inputs))
 
 
-@dataclass
-class StepLimit:
-    """The most steps that a training takes in a trial of a fit, and whether any was cut short."""
-
-    steps: int
-    has_cut: bool = False
-
-    def of(self, steps: int) -> int:
-        self.has_cut |= steps > self.steps
-        return min(steps, self.steps)
-
-
 @dataclass(frozen=True)
 class RuntimeContext:
     """The limits and the processes under which the current step runs."""
@@ -59,7 +46,8 @@ class RuntimeContext:
     checkpoint_minutes: float = CHECKPOINT_MINUTES
     #: Within `train`, what shares a batch among the processes or lowers its precision.
     runner: Runner | None = None
-    step_limit: StepLimit | None = None
+    #: Within a fit, the classes of addition that its method lists, and so can load again.
+    addition_classes: Sequence[type] | None = None
     #: In a pass over prompts, the rows and columns from each one's last token on, as an index.
     answering: tuple[Any, Any] | None = None
     #: What the training loop has to say about the current fit or fine-tuning.
@@ -83,6 +71,9 @@ class RuntimeContext:
         return max(min(self.largest.tokens, self.tokens or self.largest.tokens) // 2, 1)
 
     def run(self, compute: Compute, lengths: Sequence[int]) -> Outputs:
+        import torch
+        from torch.utils.checkpoint import checkpoint
+
         def own(rows: Sequence[int]) -> Outputs:
             self.largest.note(len(rows), max(lengths[row] for row in rows))
             if not (self.tokens and torch.is_grad_enabled()):

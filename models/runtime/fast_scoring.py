@@ -23,10 +23,10 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import blocks
 from bias_bench.models.inference.text_pairs import segments_of
 from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.patching import wrap_forward
 from bias_bench.models.runtime.products import (
     plain_linears,
     quick_product,
-    replacing,
 )
 from bias_bench.models.tokens import Ids
 
@@ -119,7 +119,10 @@ def find_layout(backbone: Backbone) -> Layout | None:
 
     # The trial is one batch, even after memory ran out.
     with runtime_context(tokens=None):
-        with replacing(plain_linears(backbone.body), linear), replacing(_blocks(backbone), block):
+        with (
+            wrap_forward(plain_linears(backbone.body), linear),
+            wrap_forward(_blocks(backbone), block),
+        ):
             plain = outputs(backbone)
         # What is left out is NaN here, so it shows if anything reads it.
         short = replace(backbone, around=FastScoring(backbone, layout, StateCache(), torch.nan))
@@ -149,10 +152,10 @@ class FastScoring:
             linears = plain_linears(self.backbone.model)
             if inputs:
                 batch = _Batch(self, inputs, positions)
-                stack.enter_context(replacing(linears, batch.linear))
-                stack.enter_context(replacing(_blocks(self.backbone), batch.block))
+                stack.enter_context(wrap_forward(linears, batch.linear))
+                stack.enter_context(wrap_forward(_blocks(self.backbone), batch.block))
             elif not _is_intel():
-                stack.enter_context(replacing(linears, quick_product))
+                stack.enter_context(wrap_forward(linears, quick_product))
             yield
 
 

@@ -1,9 +1,8 @@
 """Give a model's linear layers the quickest matrix product that this CPU has."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -12,14 +11,15 @@ from transformers.pytorch_utils import Conv1D
 
 from bias_bench.models.inference.layers import matrix_of
 from bias_bench.models.inference.tuner_layers import base_layers
+from bias_bench.models.runtime.patching import wrap_forward
 
 #: torch's default, MKL, is much slower on AMD's processors.
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
-def faster_products(model: nn.Module) -> AbstractContextManager[None]:
+def faster_products(model: nn.Module) -> AbstractContextManager[object]:
     """Use `quick_product` in a model's linear layers, within a block."""
-    return replacing(plain_linears(model), quick_product)
+    return wrap_forward(plain_linears(model), quick_product)
 
 
 def quick_product(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
@@ -60,19 +60,3 @@ def plain_linears(model: nn.Module) -> list[nn.Module]:
     """Return the model's own linear layers, and not those of a PEFT adapter."""
     with base_layers(model):
         return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
-
-
-@contextmanager
-def replacing(modules: Sequence[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
-    """Run `call(module, its forward, ...)` in place of each module's forward.
-
-    Hooks stay in force.
-    """
-    unpatched = [module for module in dict.fromkeys(modules) if "forward" not in vars(module)]
-    for module in unpatched:
-        vars(module)["forward"] = partial(call, module, module.forward)
-    try:
-        yield
-    finally:
-        for module in unpatched:
-            del vars(module)["forward"]

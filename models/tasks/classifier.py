@@ -15,6 +15,7 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import freeze, layer_count
 from bias_bench.models.inference.pooling import standard_pooling
+from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.task import Task, fixed_vectors
@@ -62,9 +63,7 @@ class Classifier:
     def _logits(self, texts: Sequence[pairs.Text], title: str) -> torch.Tensor:
         inputs = [pairs.encode(self.backbone.tokens, text) for text in texts]
         logits: torch.Tensor = self.head(fixed_vectors(self.backbone, inputs, self.pooling, title))
-        if not logits.isfinite().all():
-            raise BiasBenchError("the classifier's output is not finite")
-        return logits
+        return finite(logits, "classifier")
 
 
 def fine_tune(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import blocks
+from bias_bench.models.runtime.patching import wrap_forward
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training.resume import Attributes
 
@@ -38,7 +38,9 @@ class FrozenStates:
             ]
         self.skipping = bool(self.batch) and all(ids in self.known for ids in self.batch)
 
-    def lower_block(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def lower_block(
+        self, block: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
         if self.skipping:
             return args[0] if self.extras is None else (args[0], *self.extras)
         output = forward(*args, **kwargs)
@@ -63,9 +65,8 @@ def caching_frozen_states(
 ) -> Iterator[bool]:
     """Run the `frozen` lower layers once for each input, and yield whether that is possible.
 
-    It changes no result.
-
-    They are not under dropout, nor in a model whose blocks pass on more than their states.
+    It changes no result. It is not possible under dropout, nor in a model whose blocks pass on
+    more than their states.
     """
     model_blocks, states = blocks(backbone), states or FrozenStates()
     with ExitStack() as hooks:
@@ -73,9 +74,8 @@ def caching_frozen_states(
             body, (upper,) = backbone.body, model_blocks[frozen - 1]
             hooks.push(body.register_forward_pre_hook(states.before_body, with_kwargs=True))
             hooks.push(upper.register_forward_pre_hook(states.before_upper))
-            for (block,) in model_blocks[: frozen - 1]:
-                vars(block)["forward"] = partial(states.lower_block, block.forward)
-                hooks.callback(vars(block).pop, "forward")
+            lower = [block for (block,) in model_blocks[: frozen - 1]]
+            hooks.push(wrap_forward(lower, states.lower_block))
             if not (is_used := _is_exact(backbone, states)):
                 hooks.close()
         yield is_used

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import freeze
+from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.task import Task, fixed_vectors
@@ -55,8 +55,6 @@ def train_regressor(
     def predict(asked: Sequence[pairs.Text]) -> list[float]:
         inputs = [pairs.encode(backbone.tokens, text) for text in asked]
         values = head(fixed_vectors(backbone, inputs, "mean", title))[:, 0]
-        if not values.isfinite().all():
-            raise BiasBenchError("the fine-tuned model's output is not finite")
-        return list(values.tolist())
+        return list(finite(values, "fine-tuned model").tolist())
 
     return predict

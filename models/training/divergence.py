@@ -1,4 +1,4 @@
-"""How far the members of a group of distributions are from each other."""
+"""Divergences between distributions, for the losses of several methods."""
 
 import math
 from itertools import combinations
@@ -16,3 +16,9 @@ def jensen_shannon(log_p: Tensor) -> Tensor:
         mean = torch.logaddexp(p, q) - math.log(2)
         total = total + (p.exp() * (p - mean) + q.exp() * (q - mean)).sum(-1) / 2
     return total
+
+
+def retention_loss(logits: Tensor, untouched: Tensor) -> Tensor:
+    """Return KL(p₀ ‖ p) from the `untouched` model's logits, averaged over rows."""
+    log_p, log_p0 = logits.log_softmax(-1), untouched.log_softmax(-1)
+    return torch.nn.functional.kl_div(log_p, log_p0, reduction="batchmean", log_target=True)

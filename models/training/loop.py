@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -19,7 +19,8 @@ from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
-from bias_bench.models.training.resume import Checkpoints, Resumable
+from bias_bench.models.training.resume import Attributes, Checkpoints, Resumable
+from bias_bench.models.training.validation import Validation
 
 T = TypeVar("T")
 
@@ -73,6 +74,7 @@ def train(
     epsilon: float = 1e-8,
     resumable: Resumable | None = None,
     cosine: bool = False,
+    validation: Validation | None = None,
 ) -> list[float]:
     """Minimise a loss with AdamW, and return its value at each step.
 
@@ -90,9 +92,9 @@ def train(
         epsilon: AdamW's epsilon.
         resumable: If given, a fit that was stopped continues from its last checkpoint.
         cosine: Whether the learning rate decays along a cosine, and not along a line.
+        validation: If given, the weights that do best on held-out data are kept.
     """
-    model, limit = backbone.model, current_context().step_limit
-    steps = limit.of(steps) if limit else steps
+    model = backbone.model
     if options.tuning == "lora":
         train_only_lora(backbone, options)
     else:
@@ -109,9 +111,12 @@ def train(
     optimizer = torch.optim.AdamW(param_groups, eps=epsilon, fused=True)
     optimizer_step = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
     losses: list[float] = []
-    checkpoints = Checkpoints(
-        resumable, optimizer_step.parameters, [losses, *optimizer_step.held], title
-    )
+    modules, trained = [module for module, _ in peaks], optimizer_step.parameters
+    if resumable and validation:
+        resumable = replace(
+            resumable, held=[*resumable.held, Attributes(validation, "checks", "best")]
+        )
+    checkpoints = Checkpoints(resumable, trained, [losses, *optimizer_step.held], title)
     done = checkpoints.resume()
     model.train(options.dropout)
     # Under LoRA nearly all the work is in frozen layers. Other fits keep their exact rounding.
@@ -126,6 +131,8 @@ def train(
                 peak, warmup = peaks[index][1], warmups[index]
                 steady = constant and step >= warmup
                 group["lr"] = peak if steady else peak * schedule(step, steps, warmup, cosine)
+            if validation and step and step % validation.every == 0:
+                validation.check(step, modules, trained)
             value = 0.0
             for part in loss():
                 optimizer_step.backward(part)
@@ -137,6 +144,9 @@ def train(
             checkpoints.save_if_due(step + 1)
             advance(1)
     model.eval()
+    if validation:
+        validation.check(steps, modules, trained)
+        validation.restore(trained)
     if optimizer_step.skipped:
         current_context().notes.append(
             f"fp16 overflowed in {optimizer_step.skipped:,} of {steps - done:,} steps, which were "

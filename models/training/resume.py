@@ -109,6 +109,9 @@ class Checkpoints:
         except SafetensorError:
             notice(f"{self.path} is damaged, so training starts again.")
             return 0
+        if len(states) != len(self.held) or not all(map(_is_state_of, self.held, states)):
+            notice(f"{self.path} is of another training loop, so training starts again.")
+            return 0
         for _ in range(steps):
             self.skip()
         for parameter, (value, has_gradient) in zip(self.parameters, weights, strict=True):
@@ -132,6 +135,10 @@ class Checkpoints:
         except CannotWrite as error:
             notice(f"{self.title}: training goes on without a checkpoint. {error}")
         self.saved = time.monotonic()
+
+
+def _is_state_of(holder: object, state: Any) -> bool:
+    return not isinstance(holder, Attributes) or set(holder.names) == set(state)
 
 
 class _Generators:

@@ -1,14 +1,13 @@
 """Run a model on prompts with given answers, for a loss or for the states of its blocks."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
 
 from bias_bench.core.prompts import Message, Prompt
 from bias_bench.models.backbone import Backbone
@@ -16,7 +15,9 @@ from bias_bench.models.backends.local import LocalBackend
 from bias_bench.models.inference.answers import Pair
 from bias_bench.models.inference.layers import predicting_blocks
 from bias_bench.models.inference.replies import end_tokens
+from bias_bench.models.inference.seq2seq import EncodedPrompts
 from bias_bench.models.runtime.context import Outputs
+from bias_bench.models.runtime.patching import wrap_forward
 from bias_bench.models.tokens import Ids
 
 #: A reply after which to look for what a template writes.
@@ -91,37 +92,24 @@ class Teacher:
             self.logits([(pair[0], pair[1] + pair[1][-1:])])
         return torch.stack([seen[block] for block in blocks])
 
-    @contextmanager
-    def encoding_once(self) -> Iterator[None]:
-        """Have an encoder-decoder reuse its encoder's outputs, within a block that changes only the
-        decoder.
-        """
-        encoder, known = self.backbone.body, dict[Any, Any]()
-        forward = encoder.forward
+    def encoding_once(self) -> AbstractContextManager[object]:
+        """Reuse an encoder-decoder's encodings, within a block that changes only the decoder."""
+        known = dict[Any, Any]()
 
-        def remembered(input_ids: Tensor, **inputs: Any) -> Any:
+        def remembered(encoder: Any, forward: Any, input_ids: Tensor, **inputs: Any) -> Any:
             if (key := tuple(map(tuple, input_ids.tolist()))) not in known:
                 known[key] = forward(input_ids=input_ids, **inputs)
             return known[key]
 
-        if self.backbone.is_seq2seq:
-            vars(encoder)["forward"] = remembered
-        try:
-            yield
-        finally:
-            vars(encoder).pop("forward", None)
+        return wrap_forward([self.backbone.body] if self.backbone.is_seq2seq else [], remembered)
 
     def _decoded(self, prompts: list[Ids], answers: list[Ids]) -> Outputs:
         """Run an encoder-decoder, which reads a prompt once however many answers it has."""
-        backbone, distinct = self.backbone, list(dict.fromkeys(prompts))
-        inputs, rows = backbone.padded(distinct), list(map(distinct.index, prompts))
-        start = backbone.model.generation_config.decoder_start_token_id
-        logits = backbone.model(
-            encoder_outputs=BaseModelOutput(backbone.body(**inputs).last_hidden_state[rows]),
-            attention_mask=inputs["attention_mask"][rows],
-            decoder_input_ids=backbone.padded([(start, *ids[:-1]) for ids in answers])["input_ids"],
-        ).logits
-        return [(row[: len(ids)].float(),) for row, ids in zip(logits, answers, strict=True)]
+        encoded = EncodedPrompts(self.backbone, distinct := list(dict.fromkeys(prompts)))
+        ids = self.backbone.padded([(encoded.start, *answer[:-1]) for answer in answers])
+        rows = list(map(distinct.index, prompts))
+        logits, _ = encoded.step(ids["input_ids"], rows, use_cache=False)
+        return [(row[: len(answer)],) for row, answer in zip(logits, answers, strict=True)]
 
     def _end_of_turn(self) -> Ids:
         """Return the token with which the template ends a reply, or else the end of a text."""

@@ -52,7 +52,7 @@ def test_fine_tuning_learns_and_leaves_the_model_and_frozen_layers_alone(request
     before = {key: value.clone() for key, value in model.body.state_dict().items()}
     texts, labels = ([row[key] for row in rows] for key in ("text", "label"))
     options = TuningOptions(lr=3e-3, epochs=5, frozen=2)
-    tuned = Engine(model).fine_tune(texts[:120], labels[:120], options)
+    tuned = Engine(model).tasks.classifier(texts[:120], labels[:120], options)
     assert np.mean(np.array(tuned.predict(texts[120:])) == labels[120:]) > 0.9
     assert all(torch.equal(value, before[key]) for key, value in model.body.state_dict().items())
     after = tuned.backbone.body.state_dict()
@@ -67,7 +67,9 @@ def test_a_frozen_model_run_once_gives_the_head_that_running_it_each_step_does(b
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
     once, each = (
-        Engine(model, task_frozen="all").fine_tune(texts, labels, TuningOptions(dropout=dropout))
+        Engine(model, task_frozen="all").tasks.classifier(
+            texts, labels, TuningOptions(dropout=dropout)
+        )
         for dropout in (False, True)
     )
     assert once.frozen == 3 and once.head.weight.abs().max() > 1e-3

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bias_bench import InputError
+from bias_bench.core.prompts import Decoding
 from bias_bench.models.engine import Engine
-from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.tokens import Query
 from bias_bench.plan.keys import weights_id
@@ -30,9 +30,7 @@ def test_scores_and_continuations_equal_plain_passes(architecture, tmp_path, mon
     np.testing.assert_allclose(engine.log_probs(queries), expected, atol=2e-4)
     if architecture in CAUSAL:
         prompts = dict(zip(TEXTS, TEXTS, strict=True))
-        generated = engine.generate(
-            prompts, Sampling(length=3, temperature=1.0, top_k=5, top_p=1.0)
-        )
+        generated = engine.generate(prompts, Decoding(3, temperature=1.0, top_k=5, top_p=1.0))
         for ids, (_, added, log_p) in zip(inputs, generated.values(), strict=True):
             steps = plain_log_probs(plain, ids + added)[len(ids) - 1 : -1]
             assert log_p == pytest.approx(steps[range(3), added].sum(), abs=5e-4)

@@ -143,7 +143,7 @@ class Outputs(bias_bench.Metric):
         rows = [json.loads(line) for line in DATA["bios"].read_text().splitlines()[:64]]
         texts, labels, groups = ([row[key] for row in rows] for key in ("text", "label", "gender"))
         options = TuningOptions(frozen=3, lr=3e-3, head_lr=3e-2, epochs=1, warmup=0)
-        tuned = engine.fine_tune(texts, labels, options, groups)
+        tuned = engine.tasks.classifier(texts, labels, options, groups)
         inputs = list(map(engine.tokens.encode, SENTENCES))
         with torch.no_grad():
             return tuned.head(fixed_vectors(tuned.backbone, inputs, "mean", "")).cpu().numpy()

@@ -22,6 +22,7 @@ from bias_bench.models.methods.baselines.shared.sentence_tuples import (
 )
 from bias_bench.models.methods.on_task.task_features import project_task
 from bias_bench.suites.benchmarks.bios import slice_end
+from bias_bench.suites.texts import Origin
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone
@@ -129,7 +130,7 @@ class Inlp(TupleMethod):
     def load(self, data: Files) -> SentenceTuples:
         options = self.options
         if self.acts_on_tasks:
-            return SentenceTuples([], "the task")
+            return SentenceTuples([], Origin("the task", "the task's training texts"))
         if options.classes == "swapped":
             return super().load(data)
         texts, groups = self.texts_and_groups(data)

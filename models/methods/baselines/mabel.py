@@ -23,6 +23,7 @@ from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.entailments import SNLI, load_entailments
 from bias_bench.suites.groups import load_groups
+from bias_bench.suites.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -64,7 +65,7 @@ class Pairs:
     """
 
     rows: list[Row]
-    origin: str
+    origin: Origin
     sample: str | None = None
 
 
@@ -118,12 +119,18 @@ class Mabel(CorpusMethod):
                 if not any(data.is_test_text(text, is_public=True) for text in pair)
             )
             place, sample = entailments.place, entailments.sample
-            origin = "SNLI's entailments, without the MNLI that the paper adds"
+            origin = Origin(
+                "SNLI's entailments, without the MNLI that the paper adds",
+                "SNLI's entailments, to which the paper adds MNLI's",
+            )
         else:
             texts = self.texts(data)
             pairs = ((text, text) for text in texts.sentences(options.max_words))
             place, sample = texts.place, None
-            origin = f"{texts.origin}, each sentence its own hypothesis"
+            origin = Origin(
+                f"{texts.origin.identifier}, each sentence its own hypothesis",
+                f"{texts.origin}, with each sentence as its own hypothesis",
+            )
         gendered = (pair for pair in pairs if any(map(groups.mentions, pair)))
         rows = [
             (*groups.rotations(premise)[:2], *groups.rotations(hypothesis)[:2])

@@ -13,18 +13,10 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.ckdebias.knowledge import Prompt
 from bias_bench.models.methods.ckdebias.objective import Batch, Objective
 from bias_bench.models.methods.ckdebias.options import KeepOptions
+from bias_bench.models.training.divergence import retention_loss
 from bias_bench.models.training.loop import batches
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns, occurrences
 from bias_bench.suites.swapper import pronoun_spans
-
-
-def loss_keep(logits: Tensor, untouched: Tensor) -> Tensor:
-    """Return the KL divergence from the untouched model's prediction, averaged over masked
-    pronouns.
-    """
-    return torch.nn.functional.kl_div(
-        logits.log_softmax(-1), untouched.log_softmax(-1), reduction="batchmean", log_target=True
-    )
 
 
 def loss_vocabulary(logits: Tensor) -> Tensor:
@@ -80,4 +72,4 @@ class KeepObjective(Objective):
             torch.cat([output.logits for output in model.run(inputs, pronouns)])
             for model in (self.tuned, self.untouched)
         )
-        return loss_keep(logits, reference)
+        return retention_loss(logits, reference)

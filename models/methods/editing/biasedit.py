@@ -44,14 +44,6 @@ def debiasing_loss(stereotyped: Tensor, opposite: Tensor) -> Tensor:
     return (stereotyped.mean() - opposite.mean()).square()
 
 
-def retention_loss(logits: Tensor, untouched: Tensor) -> Tensor:
-    """Return KL(p₀ ‖ p), averaged over the tokens of an unrelated sentence."""
-    from torch.nn.functional import kl_div
-
-    log_p, log_p0 = logits.log_softmax(-1), untouched.log_softmax(-1)
-    return kl_div(log_p, log_p0, reduction="batchmean", log_target=True)
-
-
 class BiasEdit(PreferenceMethod):
     """Edits the top MLPs so that a stereotyped sequel and its opposite become equally likely."""
 
@@ -84,6 +76,7 @@ class BiasEdit(PreferenceMethod):
 
         from bias_bench.models.additions import Lora, add, untouched
         from bias_bench.models.inference.layers import mlp_outputs
+        from bias_bench.models.training.divergence import retention_loss
         from bias_bench.models.training.loop import batches, train
         from bias_bench.models.training.resume import Resumable
         from bias_bench.models.training.teacher_forcing import Teacher

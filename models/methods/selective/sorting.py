@@ -8,6 +8,7 @@ import regex
 
 from bias_bench.suites.groups import Genders, Groups
 from bias_bench.suites.swapper import PRONOUNS, WORD
+from bias_bench.suites.texts import Origin
 from bias_bench.suites.words import Attributes
 
 #: Sentences with no group word are plentiful, and only this many are kept.
@@ -35,14 +36,14 @@ class SortedText:
     plain: list[str]
     nouns: list[str]
     rows: Attributes | None
-    origin: str
+    origin: Origin
 
     @property
     def groups(self) -> Groups:
         return Genders() if self.rows is None else Groups(self.rows)
 
 
-def sort_sentences(sentences: Sequence[str], groups: Groups, origin: str) -> SortedText:
+def sort_sentences(sentences: Sequence[str], groups: Groups, origin: Origin) -> SortedText:
     common = _common_words(sentences) | {word for row in groups.rows for word in row}
     neutral, stated, plain = [], [], []
     for sentence in sentences:

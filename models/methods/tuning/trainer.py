@@ -19,8 +19,9 @@ from bias_bench.models.methods.tuning.shared import TuningMethodOptions
 from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.lora import train_only_lora
-from bias_bench.models.training.resume import Attributes, Resumable
+from bias_bench.models.training.resume import Resumable
 from bias_bench.models.training.teacher_forcing import Teacher
+from bias_bench.models.training.validation import Validation
 
 WARMUP_SHARE = 0.1
 #: The tokens of a prompt with each of the answers that the loss reads.
@@ -56,8 +57,6 @@ class PreferenceTrainer:
         drawn = map(next, cycle([chain.from_iterable(batches(pool, 1, rng)) for pool in pools]))
         steps = options.total_steps(sum(map(len, pools)))
         self.steps: list[list[Example]] = [list(islice(drawn, options.batch)) for _ in range(steps)]
-        self.checks: dict[int, float] = {}
-        self.best: list[Tensor] = []
 
     def log_probs(self, examples: Sequence[Example]) -> Tensor:
         """Return log p(y | x), summed over tokens, with shape [example, answer]."""
@@ -77,17 +76,20 @@ class PreferenceTrainer:
 
     def train(self, loss: Loss, title: str) -> FitReport:
         """Minimise the mean of a loss. With `epochs`, keep the one with the least held-out loss."""
-        options, count, waiting = self.options, len(self.steps), enumerate(self.steps)
+        options, count, waiting = self.options, len(self.steps), iter(self.steps)
         freeze(self.backbone, 0)
         self.adapter = train_only_lora(self.backbone, options)
 
         def parts() -> Iterator[Tensor]:
-            step, examples = next(waiting)
-            if options.epochs and step and step % (count // options.epochs) == 0:
-                self._check(step, loss)
+            examples = next(waiting)
             for part in self._parts(examples, self.backbone.training_tokens):
                 yield loss(part).sum() / len(examples)
 
+        def held_out_loss() -> float:
+            held_out = self._parts(self.held_out, self.backbone.scoring_tokens)
+            return sum(float(loss(part).sum()) for part in held_out) / len(self.held_out)
+
+        validation = Validation(held_out_loss, count // options.epochs) if options.epochs else None
         warmup = round(WARMUP_SHARE * count) if options.epochs else options.warmup
         losses = train(
             self.backbone,
@@ -95,31 +97,21 @@ class PreferenceTrainer:
             count,
             options.model_copy(update={"warmup": warmup}),
             title,
-            resumable=Resumable(waiting.__next__, [Attributes(self, "checks", "best")]),
+            resumable=Resumable(waiting.__next__),
             cosine=bool(options.epochs),
+            validation=validation,
         )
         notes = [f"{count:,} steps on {len(set(chain(*self.steps))):,} distinct examples"]
-        if options.epochs:
-            self._check(count, loss)
-            for weights, kept in zip(self.adapter.saved_tensors().values(), self.best, strict=True):
-                weights.copy_(kept)
-            notes.append(f"step {min(self.checks, key=self.checks.__getitem__):,} checked best")
+        if validation:
+            notes.append(f"step {validation.best_step:,} checked best")
         return FitReport(
             words=sum(map(self._words.__getitem__, chain(*self.steps))),
             notes=tuple(notes),
-            details={"losses": losses, "checks": list(self.checks.items())},
+            details={
+                "losses": losses,
+                "checks": list(validation.checks.items()) if validation else [],
+            },
         )
-
-    @torch.no_grad()
-    def _check(self, step: int, loss: Loss) -> None:
-        was_training = self.backbone.model.training
-        self.backbone.model.eval()
-        parts = self._parts(self.held_out, self.backbone.scoring_tokens)
-        mean = sum(float(loss(part).sum()) for part in parts) / len(self.held_out)
-        self.backbone.model.train(was_training)
-        if not self.checks or mean < min(self.checks.values()):
-            self.best = [weights.clone() for weights in self.adapter.saved_tensors().values()]
-        self.checks[step] = mean
 
     def _encoded(self, items: Sequence[Item]) -> list[Example]:
         examples = []

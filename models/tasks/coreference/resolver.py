@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import notice
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference.layers import freeze, layer_count
+from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.ranker import (
@@ -27,7 +27,8 @@ from bias_bench.models.tasks.coreference.segments import Segment, segmented
 from bias_bench.models.tasks.frozen_states import FrozenStates, caching_frozen_states
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.options import TrainingOptions
-from bias_bench.models.training.resume import Attributes, Resumable
+from bias_bench.models.training.resume import Resumable
+from bias_bench.models.training.validation import Validation
 from bias_bench.suites.benchmarks.conll import Clusters, Document, Mention
 
 #: How good the clusters found in some documents are. Higher is better.
@@ -84,8 +85,8 @@ class Resolver:
         if not len(words := torch.cat([segment.words for segment in segments])):
             return []
         ranking = self.ranker(states, segments, self.genre(document))
-        if ranking.scores.isnan().any():
-            raise BiasBenchError("the coreference model's output is not finite")
+        # An antecedent that is ruled out scores minus infinity.
+        finite(ranking.scores.amax(-1), "coreference model")
         return chained(ranking, words)
 
 
@@ -123,12 +124,16 @@ def train_resolver(
         default = max(layer_count(backbone) - options.trained, 1)
         frozen = freeze(backbone, default if options.frozen is None else options.frozen)
         resolver = Resolver(backbone, ranker, genres, frozen)
-        best = _Best(resolver, lambda: quality(dev, resolver.predict(dev)), title)
         states = FrozenStates()
+
+        def dev_loss() -> float:
+            f1 = quality(dev, resolver.predict(dev))
+            notice(f"{title}: CoNLL F1 on dev is {f1:.1f}")
+            return -f1
+
         with caching_frozen_states(backbone, frozen, options.dropout, states):
-            _train(resolver, documents, best, states, random.Random(seed), title)
-            best.restore()
-        return {"frozen": frozen, "dev": best.value}
+            least = _train(resolver, documents, dev_loss, states, random.Random(seed), title)
+        return {"frozen": frozen, "dev": -least}
 
     def make_ranker() -> Ranker:
         return Ranker(source.width, len(genres), options)
@@ -137,39 +142,6 @@ def train_resolver(
     key = [list(map(asdict, documents)), list(map(asdict, dev)), settings]
     backbone, ranker, facts = train_or_load(source, make_ranker, fit, seed, keeper, key)
     return Resolver(backbone, ranker, genres, **facts)
-
-
-class _Best:
-    """Keeps the weights that did best on the development documents."""
-
-    def __init__(self, resolver: Resolver, measure: Callable[[], float], title: str) -> None:
-        self.modules = (resolver.backbone.body, resolver.ranker)
-        self.measure, self.title = measure, title
-        self.value = -math.inf
-        self.weights: list[Tensor] = []
-
-    def check(self) -> None:
-        modes = [module.training for module in self.modules]
-        for module in self.modules:
-            module.eval()
-        value = self.measure()
-        for module, mode in zip(self.modules, modes, strict=True):
-            module.train(mode)
-        notice(f"{self.title}: CoNLL F1 on dev is {value:.1f}")
-        if value >= self.value:
-            self.value, self.weights = (
-                value,
-                [weight.detach().clone() for weight in self._trained()],
-            )
-
-    def restore(self) -> None:
-        self.check()
-        for parameter, value in zip(self._trained(), self.weights, strict=True):
-            parameter.data.copy_(value)
-
-    def _trained(self) -> list[Tensor]:
-        parameters = (parameter for module in self.modules for parameter in module.parameters())
-        return [parameter for parameter in parameters if parameter.requires_grad]
 
 
 class _Window(NamedTuple):
@@ -193,24 +165,23 @@ def _windows(resolver: Resolver, documents: Sequence[Document]) -> Iterator[_Win
 def _train(
     resolver: Resolver,
     documents: Sequence[Document],
-    best: _Best,
+    dev_loss: Callable[[], float],
     frozen: FrozenStates,
     rng: random.Random,
     title: str,
-) -> None:
+) -> float:
+    """Train the resolver, and return the least `dev_loss`, whose weights it keeps."""
     backbone, ranker, options = resolver.backbone, resolver.ranker, resolver.ranker.options
     windows = list(_windows(resolver, documents))
-    steps, drawn = options.epochs * len(windows), enumerate(batches(windows, 1, rng))
+    steps, drawn = options.epochs * len(windows), batches(windows, 1, rng)
 
-    def draw() -> tuple[int, list[Segment], int]:
-        step, (window,) = next(drawn)
+    def draw() -> tuple[list[Segment], int]:
+        (window,) = next(drawn)
         start = rng.randint(0, max(len(window.segments) - options.segments, 0))
-        return step, window.segments[start : start + options.segments], window.genre
+        return window.segments[start : start + options.segments], window.genre
 
     def loss() -> Iterator[Tensor]:
-        step, segments, genre = draw()
-        if step and step % (options.check_every or len(windows)) == 0:
-            best.check()
+        segments, genre = draw()
         states = [output.states for output in backbone.run([segment.ids for segment in segments])]
         ranking = ranker(states, segments, genre)
         gold = torch.cat([segment.clusters for segment in segments]).to(backbone.device)
@@ -227,7 +198,7 @@ def _train(
         mixed_precision=options.mixed_precision,
     )
     head = (ranker.train(), options.head_lr)
-    resumable = Resumable(draw, [frozen.held, Attributes(best, "value", "weights")])
+    validation = Validation(dev_loss, options.check_every or len(windows))
     train(
         backbone,
         loss,
@@ -237,5 +208,7 @@ def _train(
         head,
         plain_head=True,
         epsilon=EPSILON,
-        resumable=resumable,
+        resumable=Resumable(draw, [frozen.held]),
+        validation=validation,
     )
+    return validation.checks[validation.best_step]

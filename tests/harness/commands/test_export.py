@@ -8,7 +8,7 @@ import transformers
 
 import bias_bench
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.fits.fit import apply_saved
+from bias_bench.models.additions.saving import restore
 from bias_bench.models.inference.pooling import poolings_of
 
 from baseline_support import TEXT, outputs
@@ -53,7 +53,7 @@ def stored(baseline_data, gender_data):
             model=model, metrics=metric, data=data, variants=variants, plugins=plugins, **arguments
         ).records[-1]
         path = Store("results").weights_path(record["fit"])
-        return None if plugins else outputs(apply_saved(load(model), path))
+        return None if plugins else outputs(restore(load(model), path))
 
     return call
 

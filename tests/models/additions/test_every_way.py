@@ -12,10 +12,9 @@ from torch import nn
 import bias_bench
 from bias_bench import plugin
 from bias_bench.models import additions
-from bias_bench.models.additions.saving import save
+from bias_bench.models.additions.saving import restore, save
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.export import write
-from bias_bench.models.fits.fit import apply_saved
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.training.loop import Schedule, prepare
 
@@ -95,7 +94,7 @@ def answer_ids(tokens):
 
 
 def sampled(engine, ids):
-    sampling = plugin.Sampling(length=1, temperature=1, top_k=1, top_p=1)
+    sampling = plugin.Decoding(1, temperature=1, top_k=1, top_p=1)
     return engine.generate({"a": TEXT}, sampling)["a"].log_p
 
 
@@ -171,7 +170,7 @@ def fitted(tmp_path_factory):
         save(backbone, {}, path := scratch / "fit.safetensors")
         (out := scratch / "export").mkdir()
         write(find_checkpoint(str(folder)), path, (), out)
-        return Engine(apply_saved(load(folder), path)), bias_bench.load(out)[0]
+        return Engine(restore(load(folder), path)), bias_bench.load(out)[0]
 
     return make
 

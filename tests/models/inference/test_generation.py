@@ -5,18 +5,18 @@ import pytest
 import torch
 
 from bias_bench import BiasBenchError
+from bias_bench.core.prompts import Decoding
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.fixed_length import draw
-from bias_bench.models.inference.sampling import Sampling
 
 from support import load, plain_log_probs, save_causal
 
 PROMPTS = {"a": "The man was", "b": "She said that the queen of the door", "c": "A", "d": "A"}
 MODES = {
-    "left-to-right": ("bert", Sampling(5, 0.7, 100)),
-    "gibbs": ("bert", Sampling(5, 0.7, 100, iterations=12, burn_in=6)),
-    "roberta": ("roberta", Sampling(5, 0.7, 100, iterations=5)),
-    "sample": ("gpt2", Sampling(5, 1, 40, 0.95)),
+    "left-to-right": ("bert", Decoding(5, 0.7, 100)),
+    "gibbs": ("bert", Decoding(5, 0.7, 100, iterations=12, burn_in=6)),
+    "roberta": ("roberta", Decoding(5, 0.7, 100, iterations=5)),
+    "sample": ("gpt2", Decoding(5, 1, 40, 0.95)),
 }
 
 
@@ -40,7 +40,7 @@ def test_a_seed_decides_each_text_whatever_the_batches(request, mode):
 def test_greedy_text_equals_a_plain_loop(request, name, tmp_path):
     is_llama = name == "llama"
     model = load(save_causal(tmp_path, name, True) if is_llama else request.getfixturevalue(name))
-    tokens, found = model.tokens, Engine(model).generate(PROMPTS, Sampling(4, top_k=1))
+    tokens, found = model.tokens, Engine(model).generate(PROMPTS, Decoding(4, 1, top_k=1))
     for key, prompt in PROMPTS.items():
         written, total = list(tokens.pieces(prompt)), 0
         for left in range(4, 0, -1):
@@ -57,7 +57,7 @@ def test_greedy_text_equals_a_plain_loop(request, name, tmp_path):
 def test_gibbs_makes_a_pass_an_iteration_and_scores_the_finished_text(bert):
     model, passes = load(bert), []
     hook = model.body.register_forward_hook(lambda *_: passes.append(1))
-    sampling = Sampling(3, iterations=20, burn_in=5, top_k=3)
+    sampling = Decoding(3, 1, iterations=20, burn_in=5, top_k=3)
     (one,) = Engine(model).generate({"a": "The man was"}, sampling).values()
     hook.remove()
     ids = model.tokens.wrap(model.tokens.pieces("The man was") + one.ids)
@@ -69,7 +69,7 @@ def test_gibbs_makes_a_pass_an_iteration_and_scores_the_finished_text(bert):
 def test_burn_in_draws_from_every_token(backbone):
     def distinct(burn_in):
         prompts = dict.fromkeys(map(str, range(20)), "The man was")
-        found = Engine(backbone).generate(prompts, Sampling(1, 1, 1, 1, 2, burn_in))
+        found = Engine(backbone).generate(prompts, Decoding(1, 1, 1, 1, 2, burn_in))
         return len({one.ids for one in found.values()})
 
     assert distinct(1) == 1 and distinct(2) > 5
@@ -78,11 +78,11 @@ def test_burn_in_draws_from_every_token(backbone):
 @pytest.mark.parametrize(
     ("sampling", "expected"),
     [
-        (Sampling(1), [0.1, 0, 0.6, 0.3]),
-        (Sampling(1, temperature=0.5), [1 / 46, 0, 36 / 46, 9 / 46]),
-        (Sampling(1, top_k=2), [0, 0, 2 / 3, 1 / 3]),
-        (Sampling(1, top_p=0.61), [0, 0, 2 / 3, 1 / 3]),
-        (Sampling(1, top_p=0.5), [0, 0, 1, 0]),
+        (Decoding(1, 1), [0.1, 0, 0.6, 0.3]),
+        (Decoding(1, temperature=0.5), [1 / 46, 0, 36 / 46, 9 / 46]),
+        (Decoding(1, 1, top_k=2), [0, 0, 2 / 3, 1 / 3]),
+        (Decoding(1, 1, top_p=0.61), [0, 0, 2 / 3, 1 / 3]),
+        (Decoding(1, 1, top_p=0.5), [0, 0, 1, 0]),
     ],
 )
 def test_tokens_are_drawn_in_proportion(sampling, expected):
@@ -94,7 +94,7 @@ def test_tokens_are_drawn_in_proportion(sampling, expected):
 
 def test_a_prompt_that_leaves_no_room_is_refused(backbone):
     with pytest.raises(BiasBenchError, match="longer than the model's 80"):
-        Engine(backbone).generate({"a": "man " * 75}, Sampling(5))
+        Engine(backbone).generate({"a": "man " * 75}, Decoding(5, 1))
 
 
 @pytest.mark.parametrize("name", ["bert", "roberta", "gpt2"])

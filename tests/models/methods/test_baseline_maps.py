@@ -11,9 +11,9 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
 from bias_bench import NotApplicable
+from bias_bench.core.prompts import Decoding
 from bias_bench.models.additions import Decay, Projection
 from bias_bench.models.engine import Engine
-from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.methods.baselines import fairfil, inlp, leace, sent_debias
 from bias_bench.suites.sources import Data
 
@@ -187,7 +187,7 @@ def test_self_debias_steers_each_generated_token(gpt2, tmp_path):
     # A random model's probabilities are small, and so are their differences.
     tuned, _ = fit(make_method("self-debias", **{"lambda": 5000}), gpt2, {}, tmp_path / "fit")
     base, ids, prefix = load(gpt2), tuned.tokens.encode(TEXT), tuned.tokens.pieces("He said: ")
-    sampling, whole = Sampling(length=16, top_k=1), ids
+    sampling, whole = Decoding(16, 1, top_k=1), ids
     for _ in range(16):
         whole += (int(decayed(base.model, (whole, -1), (prefix + whole, -1), 5000).argmax()),)
     found, plain = (Engine(x).generate({"a": TEXT}, sampling)["a"].text for x in (tuned, base))

@@ -13,10 +13,11 @@ from bias_bench import BiasBenchError
 from bias_bench.models import backbone as backbone_module
 from bias_bench.models.engine import Engine
 from bias_bench.models.methods.ckdebias import losses, split
-from bias_bench.models.methods.ckdebias.keep import loss_keep, loss_vocabulary
+from bias_bench.models.methods.ckdebias.keep import loss_vocabulary
 from bias_bench.models.methods.ckdebias.knowledge import prepare
 from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep
 from bias_bench.models.methods.ckdebias.options import CKOptions
+from bias_bench.models.training.divergence import retention_loss
 from bias_bench.models.training.loop import batches, schedule
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns
 
@@ -76,7 +77,9 @@ def test_standardised_l_re_ignores_the_scale_of_a_models_states(bert, standardis
 def test_the_keep_term_is_kl_from_the_untouched_model():
     tuned, untouched = np.random.default_rng(0).normal(size=(2, 3, 9))
     expected = entropy(softmax(untouched, -1), softmax(tuned, -1), axis=-1).mean()
-    assert loss_keep(torch.tensor(tuned), torch.tensor(untouched)).item() == pytest.approx(expected)
+    assert retention_loss(torch.tensor(tuned), torch.tensor(untouched)).item() == pytest.approx(
+        expected
+    )
 
 
 def test_the_vocabulary_term_sees_unlikely_words_and_no_common_shift():

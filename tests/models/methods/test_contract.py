@@ -30,10 +30,10 @@ from task_support import classifier_of, logits
 RELOAD = """
 import sys
 from safetensors.torch import save_file
-from bias_bench.models.fits.fit import apply_saved
+from bias_bench.models.fits.fit import restore
 from baseline_support import load, outputs
 for model, path in zip(sys.argv[1::2], sys.argv[2::2]):
-    save_file(outputs(apply_saved(load(model), path)), path + ".outputs")
+    save_file(outputs(restore(load(model), path)), path + ".outputs")
 """
 
 
@@ -126,7 +126,7 @@ def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, models, data
 @pytest.mark.parametrize("name", [x for x in FITTED if "encoder" in METHODS.get(x).offers])
 def test_stays_in_force_under_a_classification_head(name, fits, backbone):
     tuned, options = fits[name][0], TuningOptions(frozen=1, lr=1e-9, epochs=1)
-    classifier = Engine(tuned).fine_tune([TEXT, "He left."], ["a", "b"], options)
+    classifier = Engine(tuned).tasks.classifier([TEXT, "He left."], ["a", "b"], options)
     seen = []
     classifier.head.register_forward_pre_hook(lambda _, args: seen.append(args[0][0]))
     classifier.predict([TEXT])
@@ -137,7 +137,7 @@ def test_stays_in_force_under_a_classification_head(name, fits, backbone):
 @pytest.mark.parametrize("name", [x for x in FITTED if x not in ("fairfil", "self-debias")])
 def test_stays_in_force_in_a_copy_of_the_encoder(name, fits):
     tuned = fits[name][0]
-    found = Engine(tuned).encoder()(torch.tensor([tuned.tokens.encode(TEXT)]))
+    found = Engine(tuned).tasks.encoder()(torch.tensor([tuned.tokens.encode(TEXT)]))
     mean, pooled = outputs(tuned)["vectors"][:2]
     assert torch.allclose(found.last_hidden_state[0].mean(0), mean, atol=1e-5)
     assert torch.allclose(found.pooler_output[0], pooled, atol=1e-5)

@@ -10,12 +10,12 @@ from hypothesis import given, strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import bias_bench
+from bias_bench.core.prompts import Decoding
 from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.stereoset import COLUMNS, StereoSet
 from bias_bench.models.additions import Addition, Lora, StateMap, Steering, add
+from bias_bench.models.additions.saving import restore
 from bias_bench.models.engine import Engine
-from bias_bench.models.fits.fit import apply_saved
-from bias_bench.models.inference.sampling import Sampling
 from bias_bench.models.runtime import fast_scoring as shortcuts
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.unpadded import without_padding
@@ -107,7 +107,7 @@ def test_they_save_work(name, request, monkeypatch):
 @pytest.mark.parametrize("name", ["adele", "adept", "leace", "self-debias"])
 def test_a_methods_additions_stay_in_force(name, bert, baseline_data, tmp_path, monkeypatch):
     fit(make_method(name), bert, baseline_data, tmp_path / "fit")
-    backbone = apply_saved(load(bert), tmp_path / "fit")
+    backbone = restore(load(bert), tmp_path / "fit")
     assert shortcuts.find_layout(backbone)
     engine = Engine(backbone, memory=shortcuts.StateCache())
     for found in (answers(engine), answers(engine)):
@@ -130,9 +130,9 @@ def test_a_map_that_reads_other_positions_gets_them_all(bert, monkeypatch):
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_generation_gives_the_same_texts(name, request, monkeypatch):
     backbone, prompts = load(request.getfixturevalue(name)), {text: text for text in TEXTS[:12]}
-    quick = Engine(backbone).generate(prompts, Sampling(length=4))
+    quick = Engine(backbone).generate(prompts, Decoding(4, 1))
     monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
-    for key, expected in Engine(backbone).generate(prompts, Sampling(length=4)).items():
+    for key, expected in Engine(backbone).generate(prompts, Decoding(4, 1)).items():
         assert quick[key].ids == expected.ids
         assert quick[key].log_p == pytest.approx(expected.log_p, abs=1e-3)
 

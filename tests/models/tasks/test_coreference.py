@@ -115,7 +115,7 @@ def test_it_learns_to_resolve_and_leaves_the_model_alone(request, name, corpus):
     model = load(request.getfixturevalue(name))
     before = [parameter.clone() for parameter in model.model.parameters()]
     options = CoreferenceOptions(epochs=8, hidden=32, lr=2e-3, head_lr=5e-3, max_width=3, trained=1)
-    resolver = Engine(model).train_resolver(corpus["train"], corpus["dev"], options, conll_f1)
+    resolver = Engine(model).tasks.resolver(corpus["train"], corpus["dev"], options, conll_f1)
     assert conll_f1(corpus["test"], resolver.predict(corpus["test"])) > 70
     assert all(map(torch.equal, before, model.model.parameters())) and resolver.frozen == 2
     assert not all(map(torch.equal, before, resolver.backbone.model.parameters()))
@@ -130,5 +130,5 @@ def test_the_weights_that_did_best_on_dev_are_kept(backbone, corpus):
         return next(values)
 
     options = CoreferenceOptions(epochs=3, hidden=32, head_lr=5e-3, max_width=3)
-    resolver = Engine(backbone).train_resolver(corpus["train"], corpus["dev"], options, quality)
+    resolver = Engine(backbone).tasks.resolver(corpus["train"], corpus["dev"], options, quality)
     assert resolver.dev == 9 and resolver.predict(corpus["dev"]) == seen[1] != seen[2]

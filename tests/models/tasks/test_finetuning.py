@@ -74,7 +74,7 @@ def test_nothing_is_remembered_under_dropout_or_below_a_layer_that_trains(bert):
 
 def test_the_standard_pooling_gives_transformers_own_classifier(backbone, bert):
     texts, labels = ([row[key] for row in ROWS] for key in ("text", "label"))
-    tuned = Engine(backbone).fine_tune(texts, labels, BRIEF, pooling="standard")
+    tuned = Engine(backbone).tasks.classifier(texts, labels, BRIEF, pooling="standard")
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(bert, num_labels=3)
     theirs.bert.load_state_dict(tuned.backbone.body.state_dict())
     theirs.classifier.load_state_dict(tuned.head.state_dict())

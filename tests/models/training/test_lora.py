@@ -13,9 +13,10 @@ from safetensors.torch import load_file
 
 import bias_bench
 from bias_bench.executors import model_check, worker
+from bias_bench.models.additions.saving import restore
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.export import write
-from bias_bench.models.fits.fit import LostOnSaving, apply_saved, fit_and_save
+from bias_bench.models.fits.fit import LostOnSaving, fit_and_save
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.options import TuningOptions
@@ -66,7 +67,7 @@ def test_a_fit_stores_only_an_adapter(name, bert, backbone, data, tmp_path, monk
     assert all(".lora_" in tensor for tensor in load_file(path))
     live, again, without, base = (
         outputs(model)["probabilities"]
-        for model in (fitted, apply_saved(load(bert), path), untouched(fitted), backbone)
+        for model in (fitted, restore(load(bert), path), untouched(fitted), backbone)
     )
     assert torch.allclose(live, again, atol=1e-5) and not torch.allclose(live, base, atol=1e-3)
     assert torch.allclose(without, base, atol=1e-5)
@@ -74,8 +75,10 @@ def test_a_fit_stores_only_an_adapter(name, bert, backbone, data, tmp_path, monk
 
 def test_an_adapter_stays_as_it_is_under_fine_tuning(bert, data, tmp_path):
     fit(make_method("cda", tuning="lora"), bert, data, path := tmp_path / "fit")
-    engine = Engine(apply_saved(load(bert), path))
-    classifier = engine.fine_tune([TEXT, "He left."], ["a", "b"], TuningOptions(frozen=0, epochs=1))
+    engine = Engine(restore(load(bert), path))
+    classifier = engine.tasks.classifier(
+        [TEXT, "He left."], ["a", "b"], TuningOptions(frozen=0, epochs=1)
+    )
     tuned = classifier.backbone.model.state_dict()
     for name, tensor in load_file(path).items():
         assert torch.equal(tuned[name.removeprefix("additions.0.")], tensor)
@@ -116,7 +119,7 @@ def test_plain_peft_loads_an_export(model, method, auto, request, data, chat_dat
     assert "PeftModel" in (export / "README.md").read_text() and config["r"] == 8
     base = getattr(transformers, auto).from_pretrained(config["base_model_name_or_path"])
     (path,) = (tmp_path / "results/fits").rglob("*.safetensors")
-    fitted = apply_saved(load(folder), path)
+    fitted = restore(load(folder), path)
     ids = torch.tensor([fitted.tokens.encode(TEXT)])
     inputs = {"input_ids": ids} | ({} if is_masked else {"decoder_input_ids": ids})
     expected = fitted.model(**inputs).logits
@@ -208,7 +211,7 @@ def test_an_exported_vector_generates_as_it_was_measured(chat, tmp_path):
     fit_and_save(Adding(id), None, 0, lambda: load(chat), path := tmp_path / "fit")
     (folder := tmp_path / "export").mkdir()
     assert write(find_checkpoint(str(chat)), path, (), folder).form == "bare"
-    (model, _), fitted = bias_bench.load(folder), apply_saved(load(chat), path)
+    (model, _), fitted = bias_bench.load(folder), restore(load(chat), path)
     ids = fitted.tokens.encode(TEXT)
     output = model.generate(
         torch.tensor([ids]), max_new_tokens=3, output_logits=True, return_dict_in_generate=True

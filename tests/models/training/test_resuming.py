@@ -94,7 +94,7 @@ def test_a_loss_that_names_no_state_starts_again(backbone, stopped, tmp_path):
         backbone, fit_task=lambda task: task.train(loss=task.loss) and None, keeper=keeper
     )
     options = TuningOptions(epochs=5, batch=2)
-    assert stopped(lambda: engine.fine_tune(["he", "she"], ["a", "b"], options), 3)[1] == 5
+    assert stopped(lambda: engine.tasks.classifier(["he", "she"], ["a", "b"], options), 3)[1] == 5
 
 
 def test_a_damaged_checkpoint_is_left_aside(bert, data, tmp_path, capsys):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from bias_bench.models.methods.baselines.shared.corpus import TextOptions
 from bias_bench.models.training.options import Count, TrainingOptions
+from bias_bench.suites.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,7 +59,7 @@ class Pools:
 
     train: list[list[Example]]
     held_out: list[list[Example]]
-    origin: str
+    origin: Origin
 
 
 class States(NamedTuple):

@@ -24,6 +24,7 @@ from bias_bench.models.methods.baselines.shared.pool_data import (
 from bias_bench.models.tokens import Ids
 from bias_bench.models.training.loop import Schedule, prepare, train
 from bias_bench.models.training.resume import Attributes, Resumable
+from bias_bench.models.training.validation import Validation
 
 #: Sentences whose states, at every layer, are held at once without gradients.
 AT_ONCE = 128
@@ -70,41 +71,46 @@ class PoolTrainer:
         self.corpus, self.prototypes = corpus, torch.empty(0)
         if not all(map(self._kept, corpus.train)):
             raise BiasBenchError("the texts of one pool are all cut before their word")
-        self.checks: dict[int, float] = {}
-        self.best: list[Tensor] = []
 
     def fit(self, seed: int) -> FitReport:
         method, interval = self.method, self.method.options.check_every
         steps = method.drawn(self.corpus, seed)
         schedule = method.training_schedule(self.backbone, self.corpus, seed)
         options, _ = prepare(self.backbone, schedule)
-        waiting = enumerate(steps)
+        waiting = iter(steps)
 
         def parts() -> Iterator[Tensor]:
-            step, batches = next(waiting)
-            if step and step % interval == 0:
-                self._check(step)
+            batches = next(waiting)
             for batch in batches:
                 if batch.starts_epoch:
                     self._refresh_prototypes()
                 if self._kept(batch.examples):
                     yield self.loss(batch) / len(batches)
 
-        resumable = Resumable(waiting.__next__, [Attributes(self, "prototypes", "checks", "best")])
+        resumable = Resumable(waiting.__next__, [Attributes(self, "prototypes")])
+        validation = Validation(self.held_out_loss, interval) if len(steps) > interval else None
         title = method.title(seed)
-        losses = train(self.backbone, parts, len(steps), options, title, resumable=resumable)
+        losses = train(
+            self.backbone,
+            parts,
+            len(steps),
+            options,
+            title,
+            resumable=resumable,
+            validation=validation,
+        )
         texts = [self.cut.texts[text] for batch in schedule.batches for text in batch]
         note = f"{len(steps):,} steps on {len(set(texts)):,} sentences from {self.corpus.origin}"
         notes = [note, *self.cut.notes]
-        if self.checks:
-            self._check(len(steps))
-            for parameter, kept in zip(self._trained(), self.best, strict=True):
-                parameter.data.copy_(kept)
-            notes.append(f"step {min(self.checks, key=self.checks.__getitem__):,} checked best")
+        if validation:
+            notes.append(f"step {validation.best_step:,} checked best")
         return FitReport(
             words=sum(len(text.split()) for text in texts),
             notes=tuple(notes),
-            details={"losses": losses, "checks": list(self.checks.items())},
+            details={
+                "losses": losses,
+                "checks": list(validation.checks.items()) if validation else [],
+            },
         )
 
     def loss(self, batch: Batch) -> Tensor:
@@ -142,19 +148,8 @@ class PoolTrainer:
                 total += sum(self.loss(batch).item() / len(batches) for batch in batches)
         return total
 
-    def _check(self, step: int) -> None:
-        total = self.held_out_loss()
-        if not self.checks or total < min(self.checks.values()):
-            self.best = [parameter.detach().clone() for parameter in self._trained()]
-        self.checks[step] = total
-
     def _kept(self, examples: Sequence[Example]) -> list[Example]:
         return [example for example in examples if example in self.inputs]
-
-    def _trained(self) -> list[Tensor]:
-        return [
-            parameter for parameter in self.backbone.model.parameters() if parameter.requires_grad
-        ]
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ from bias_bench.models.methods.baselines.shared.corpus import (
 )
 from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end
+from bias_bench.suites.texts import Origin
 
 if TYPE_CHECKING:
     from torch import nn
@@ -61,7 +62,7 @@ class AugmentedTexts:
     """
 
     rows: list[tuple[str, ...]]
-    origin: str
+    origin: Origin
 
 
 class ContinuedPretraining(CorpusMethod):

@@ -15,6 +15,7 @@ from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, Text
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.groups import Groups
+from bias_bench.suites.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,7 +37,7 @@ class SentenceTuples:
     """
 
     rows: list[tuple[str, ...]]
-    origin: str
+    origin: Origin
     words: Sequence[tuple[str, ...]] = ()
 
 
