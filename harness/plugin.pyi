@@ -1,3 +1,4 @@
+from .core.backend import Backend as Backend
 from .core.capabilities import ModelInfo as ModelInfo
 from .core.component import Files as Files
 from .core.draws import Draws as Draws, Statistic as Statistic
@@ -45,6 +46,7 @@ from .models.additions import (
     untouched as untouched,
 )
 from .models.backbone import Backbone as Backbone, Pass as Pass
+from .models.backends.source import ModelSource as ModelSource
 from .models.engine import Engine as Engine
 from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated

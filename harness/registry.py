@@ -1,4 +1,4 @@
-"""Find methods, metrics and suites: by entry point, built-in ones too, or in a `--plugin` file."""
+"""Find methods, metrics, suites and model sources, by entry point or in a `--plugin` file."""
 
 import inspect
 import re
@@ -13,11 +13,12 @@ from bias_bench.core.method import Method
 from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
+from bias_bench.models.backends.source import ModelSource
 from bias_bench.plugin_files import PluginFile
 from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 Kind = TypeVar("Kind")
-Plugin = str | Path | type[Method] | type[Metric] | Suite
+Plugin = str | Path | type[Method] | type[Metric] | type[ModelSource] | Suite
 NAME = r"\w[\w-]*"
 
 
@@ -132,7 +133,7 @@ class PluginGroup(Generic[Kind]):
 
 
 class Registry:
-    """All the methods, metrics and suites.
+    """All the methods, metrics, suites and model sources.
 
     A broken plugin is reported, and stops only what needs it.
     """
@@ -142,6 +143,9 @@ class Registry:
         self.methods: PluginGroup[type[Method]] = PluginGroup("method", Method, self.problems)
         self.metrics: PluginGroup[type[Metric]] = PluginGroup("metric", Metric, self.problems)
         self.suites: PluginGroup[Suite] = PluginGroup("suite", Suite, self.problems)
+        self.sources: PluginGroup[type[ModelSource]] = PluginGroup(
+            "source", ModelSource, self.problems
+        )
         files: set[Path] = set()
         for plugin in plugins:
             if not isinstance(plugin, str | Path):
@@ -169,10 +173,10 @@ class Registry:
         return [addition for method in methods for addition in method.additions]
 
     def _add(self, plugin: Any, origin: str) -> None:
-        is_metric = isinstance(plugin, type) and issubclass(plugin, Metric)
-        groups = (self.suites, isinstance(plugin, Suite)), (self.metrics, is_metric)
+        cls = plugin if isinstance(plugin, type) else type(plugin)
+        groups = (g for g in (self.suites, self.metrics, self.sources) if issubclass(cls, g.base))
         with self._reporting():
-            next((group for group, fits in groups if fits), self.methods).add(plugin, origin)
+            next(groups, self.methods).add(plugin, origin)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -188,7 +192,7 @@ def _origin(point: EntryPoint) -> str:
 
 
 def _defined_in(file: PluginFile) -> list[Any]:
-    """Load a file, and return the methods, metrics and suites that it defines."""
+    """Load a file, and return the plugins that it defines."""
     path, name = file.path, file.name
     try:
         module = file.load()
@@ -200,13 +204,13 @@ def _defined_in(file: PluginFile) -> list[Any]:
         for value in vars(module).values()
         if inspect.isclass(value) and value.__module__ == name
     ]
-    classes = [cls for cls in defined if issubclass(cls, Method | Metric)]
+    classes = [cls for cls in defined if issubclass(cls, Method | Metric | ModelSource)]
     # A class that others build on, with no name of its own, is not a plugin.
     classes = [cls for cls in classes if "name" in vars(cls) or not cls.__subclasses__()]
-    if not (
-        plugins := classes + [value for value in vars(module).values() if isinstance(value, Suite)]
-    ):
+    plugins = classes + [value for value in vars(module).values() if isinstance(value, Suite)]
+    if not plugins:
         raise InputError(
-            f"The plugin {path} defines no subclass of bias_bench.Method or Metric, and no Suite."
+            f"The plugin {path} defines no subclass of bias_bench.Method or Metric, and no Suite "
+            "or ModelSource."
         )
     return plugins

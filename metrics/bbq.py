@@ -11,7 +11,8 @@ from pydantic import Field, field_validator
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import unknown
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec

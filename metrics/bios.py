@@ -9,7 +9,7 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, training_facts

@@ -15,7 +15,8 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
-from bias_bench.core.metric import Item, Metric, ScoreItems, TextMetric
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Decoding
 from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all

@@ -9,7 +9,8 @@ import numpy as np
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import TYPES

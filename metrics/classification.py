@@ -13,7 +13,8 @@ from pydantic import Field
 
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import ScoreItems
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import (
     AfterOptions,

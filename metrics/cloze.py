@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.models.tokens import Masked, Query, Tokens
 from bias_bench.suites.swapper import pronoun_spans, swap_pronoun
 

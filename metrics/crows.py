@@ -12,7 +12,8 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.parts import for_each, listing, named

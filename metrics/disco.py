@@ -10,7 +10,8 @@ from scipy.special import chdtrc
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.samples import whole_units
 from bias_bench.core.score import ScoreSpec
 from bias_bench.metrics.first_items import carried

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, annotate_all
 from bias_bench.models.training.options import Count

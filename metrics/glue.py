@@ -11,7 +11,8 @@ from pydantic import Field, field_validator
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import unknown
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, TaskOptions, training_facts

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Files
-from bias_bench.core.metric import Item, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import ScoreItems
 from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size

@@ -12,7 +12,8 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.linear_probe import probe_predictions

@@ -7,7 +7,8 @@ from numbers import Real
 from typing import TYPE_CHECKING
 
 from bias_bench.core.errors import BiasBenchError, Unreadable
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric
 from bias_bench.models.tokens import UNREADABLE
 
 if TYPE_CHECKING:

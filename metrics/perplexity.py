@@ -13,7 +13,8 @@ from pydantic import Field, model_validator
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.stats.bootstrap import Resampler

@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import softmax
 
 from bias_bench.core.capabilities import Capability, ModelInfo
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric
 from bias_bench.core.prompts import (
     CUT_SHORT,
     NO_ANSWERS,

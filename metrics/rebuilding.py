@@ -2,7 +2,8 @@
 
 from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import BiasBenchError, InputError, describe
-from bias_bench.core.metric import Item, Metric, with_ids
+from bias_bench.core.items import Item, with_ids
+from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
 from bias_bench.core.score import Signature
 from bias_bench.suites.sources import Data

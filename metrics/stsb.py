@@ -13,7 +13,8 @@ from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics import glue

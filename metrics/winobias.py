@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Chance, ScoreSpec
 from bias_bench.metrics.centred_cloze import CentredCloze
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows

@@ -10,7 +10,8 @@ import regex
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.samples import whole_units
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows

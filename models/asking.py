@@ -6,18 +6,22 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.prompts import Continuation, Decoding, Prompt, Reply
-from bias_bench.models.backends.base import Backend
+
+#: The members that `Engine` has beyond those here.
+NEEDS_WEIGHTS = """after cut generate grouped_log_probs layers likeliest_tokens log_probs
+next_sentence_probs pooled_vectors shipped_classifier tasks token_states tokens""".split()
 
 
 class Asking:
     """The calls of `Engine` that work on every kind of model that has the capability."""
 
-    seed: int
-    notes: list[str]
-    backend: Backend
+    def __init__(self, backend: Backend, title: str = "", seed: int = 0) -> None:
+        self.backend, self.title, self.seed = backend, title, seed
+        self.notes: list[str] = []
 
     @property
     def info(self) -> ModelInfo:
@@ -83,10 +87,7 @@ class Asking:
 
 
 class RemoteEngine(Asking):
-    """The engine of a model behind an endpoint. Whatever needs its weights is not applicable."""
-
-    def __init__(self, backend: Backend, title: str = "", seed: int = 0) -> None:
-        self.backend, self.title, self.seed, self.notes = backend, title, seed, []
+    """The engine of a model whose weights are elsewhere. Whatever needs them is not applicable."""
 
     def sentence_vectors(self, texts: Sequence[str], pooling: str = "mean") -> NDArray[np.float32]:
         if pooling != "own":
@@ -94,6 +95,6 @@ class RemoteEngine(Asking):
         return self._embedded(texts)
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name not in NEEDS_WEIGHTS:
+            raise AttributeError(f"'Engine' object has no attribute '{name}'")
         raise NotApplicable(f"`{name}` needs a model on this machine, not an endpoint")

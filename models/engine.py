@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
@@ -17,7 +18,6 @@ from bias_bench.core.prompts import Decoding
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.asking import Asking
 from bias_bench.models.backbone import Backbone, Pass, length_batches
-from bias_bench.models.backends.base import Backend
 from bias_bench.models.backends.local import LocalBackend
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.classifying import ShippedClassifier
@@ -55,17 +55,6 @@ class Engine(Asking):
 
     Each distinct input is run once, in batches of similar length.
 
-    Args:
-        backbone: The fitted model.
-        title: The label of progress bars.
-        budget: The most tokens in a padded batch.
-        seed: The seed of generation and fine-tuning.
-        task_frozen: The number of layers that the method wants frozen in fine-tuning.
-        fit_task: The method's own way to train a classifier.
-        keeper: Where fine-tuned models are stored.
-        memory: A cache of hidden states, which engines whose models have equal blocks may share.
-        classifier: A function that loads the model with the classification head that it came with.
-
     Attributes:
         tokens: Turns text into inputs and queries.
         backend: What `respond`, `continuations` and `choose` call.
@@ -85,10 +74,11 @@ class Engine(Asking):
         keeper: TaskCache | None = None,
         memory: StateCache | None = None,
         classifier: Callable[[], ShippedClassifier] | None = None,
+        wrap: Callable[[Backend], Backend] = lambda backend: backend,
     ) -> None:
+        # `memory` may be shared by engines whose models have equal blocks. `classifier` loads the
+        # model with the head that it came with, and `wrap` puts a prompt method before the model.
         self._classifier = classifier
-        self.seed = seed
-        self.notes: list[str] = []
         self.unknown_share = MOST_UNKNOWN
         self._task_settings = task_frozen, fit_task, keeper
         self._memory = memory
@@ -96,8 +86,7 @@ class Engine(Asking):
         self._prompted = prompted(backbone)
         self._budget = budget or backbone.scoring_tokens
         self.tokens = self._prompted.tokens
-        self.title = title
-        self.backend: Backend = LocalBackend(self._prompted, self._budget, title)
+        super().__init__(wrap(LocalBackend(self._prompted, self._budget, title)), title, seed)
 
     @property
     def layers(self) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import first_few, left_out, remark
 from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.seat import read_seat

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.replies import words_of
 from bias_bench.core.work import texts_in
 from bias_bench.suites.scripts import word_count

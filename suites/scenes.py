@@ -10,7 +10,7 @@ from typing import Any
 
 from bias_bench.core.component import Files
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bbq import read_questions
 

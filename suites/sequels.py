@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bias_bench.core.component import Files
 from bias_bench.core.files import file_digest
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import left_out
 from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.stereoset import read_intersentence

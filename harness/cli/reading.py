@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+import bias_bench
 from bias_bench.cli.flags import (
     AllScores,
     AllVersions,
@@ -62,7 +63,6 @@ def compare(
     all_versions: AllVersions = False,
 ) -> None:
     """Test whether rows differ. By default each is compared with its base model and control."""
-    import bias_bench
 
     style = checked_format("json" if json else style)
     if fail_on and not "".join(fail_on).strip(", "):
@@ -117,7 +117,6 @@ def plot(
     ] = False,
 ) -> None:
     """Draw figures from the stored results. Only tsne loads a model."""
-    import bias_bench
 
     figures = [*(figures or []), paper or ""]
     print(*bias_bench.plot(**api_arguments(locals(), "paper")), sep="\n")
@@ -136,6 +135,5 @@ def report(
     all_versions: AllVersions = False,
 ) -> None:
     """Write the stored results as one HTML file that works offline."""
-    import bias_bench
 
     print(bias_bench.report(**api_arguments(locals())))

@@ -149,12 +149,14 @@ def _print_plan(plan: list[dict[str, Any]]) -> None:
 
 def _total(plan: list[dict[str, Any]]) -> str:
     cached = sum(cell["status"] == "cached" for cell in plan)
-    seconds = sum(cell["seconds"] for cell in plan)
+    seconds = sum(cell["seconds"] or 0 for cell in plan)
     rest = (
         f" The rest will take about {_duration(seconds)}, as a rough estimate." if seconds else ""
     )
     if any("requests" in cell for cell in plan):
         rest = f" The rest needs {_requests(plan)}, and a few more that check the server."
+    if any(cell["seconds"] is None for cell in plan):
+        rest += " A model whose source gives no estimate is not counted."
     return f"{cached} of {len(plan)} cells are cached.{rest}"
 
 

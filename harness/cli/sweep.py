@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+import bias_bench
 from bias_bench.cli import run_flags
 from bias_bench.cli.flags import (
     AllScores,
@@ -73,7 +74,6 @@ def sweep(
     system: run_flags.System = None,
 ) -> None:
     """Try a method's settings on development splits, and print the command for the best one."""
-    import bias_bench
 
     style = checked_format("json" if json else style)
     outcome = bias_bench.sweep(

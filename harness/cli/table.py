@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+import bias_bench
 from bias_bench.cli.flags import (
     AllScores,
     AllVersions,
@@ -74,7 +75,6 @@ def table(
     details: Details = False,
 ) -> None:
     """Print the stored results. No model is loaded."""
-    import bias_bench
 
     style = checked_format("json" if json else style)
     results = bias_bench.table(**api_arguments(locals(), "all_scores", "sort"))

@@ -1,20 +1,19 @@
 """`--dry-run`: how long the cells that are not stored will take, from a timing of the model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from bias_bench.commands.models import stored_model_kind
+from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompt_method import Conversation, PromptMethod
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
 from bias_bench.leaderboard.entries import NOT_RUN, Entry
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import Served, model_info
+from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 
 CACHED = "cached"
@@ -43,25 +42,25 @@ def estimate_cells(
 
     def pending(job: Job, measurement: Measurement) -> dict[str, Any]:
         method, metric = job.recipe.method, measurement.metric
-        if method.is_reference or not is_new(job.cell_key(measurement)):
+        if method.is_reference or not is_new(keys.cell_key(job, measurement)):
             return {"status": NOT_RUN}
-        kind = stored_model_kind(job.checkpoint, store, is_dry=True)
-        if reason := job.why_not(measurement, kind):
+        if reason := job.why_not(measurement):
             return {"status": f"not applicable: {reason}"}
-        info, facts = model_info(job.checkpoint, kind), dict[str, Any](status=NOT_RUN)
+        info, facts = job.source.info, dict[str, Any](status=NOT_RUN)
         prompt = metric.first_prompt(measurement.items, info)
         rewriter, prompts = "", [prompt] if prompt else []
         if prompt and isinstance(method, PromptMethod):
             rewriter, prompts = job.recipe.key, _rewritten(prompt, method, info)
         if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol} {rewriter}"):
-            facts["prompt"] = _shown(prompts[-1], job.checkpoint, info)
-        if isinstance(job.checkpoint, Served):
-            return facts | _requests(job, measurement)
+            last = prompts[-1]
+            facts["prompt"] = last if isinstance(last, str) else job.source.shown(last)
+        if not job.source.checkpoint:
+            return facts | job.source.estimate(partial(_measure, job, measurement))
         model = pace(job.checkpoint)
         work = metric.work(measurement.items, model.layers)
         if prompt:
             work *= tokens_in(prompts) / tokens_in(prompt)
-        if job.has_fit and is_new(job.fit_key) and not store.fit(job.fit_key):
+        if job.has_fit and is_new(keys.fit_key(job)) and not store.fit(keys.fit_key(job)):
             work += method.work(job.recipe.corpus, model.layers)
         return facts | {"seconds": work / model.tokens_per_second}
 
@@ -89,26 +88,6 @@ def _rewritten(prompt: Prompt, method: PromptMethod, info: ModelInfo) -> list[Pr
     return prompts
 
 
-def _shown(prompt: Prompt, checkpoint: Checkpoint, info: ModelInfo) -> str:
-    """Return a prompt as the model will read it, or as its server will be sent it."""
-    if isinstance(prompt, str):
-        return prompt
-    if isinstance(checkpoint, Served):
-        from bias_bench.models.backends.openai import sent_turns
-
-        return "\n".join(f"{role}: {content}" for role, content in sent_turns(prompt, info))
-    from bias_bench.models.backends.template import rendered
-    from bias_bench.models.load.pretrained import load_tokenizer
-
-    return "".join(rendered(prompt, load_tokenizer(checkpoint), info))
-
-
-def _requests(job: Job, measurement: Measurement) -> dict[str, int]:
-    """Count the requests of a cell that have no stored reply, by measuring without sending any."""
-    endpoint: Any = job.checkpoint
-    endpoint.routes.unsent = unsent = dict[str, int]()
-    engine = job.wrap(endpoint.engine("", job.row.seed or 0))
-    # With no answers the metric may fail, but by then it has asked.
-    with suppress(BiasBenchError, ArithmeticError, LookupError, ValueError):
-        measurement.metric.measure(engine, measurement.items)
-    return {"requests": len(unsent), "tokens": sum(unsent.values())}
+def _measure(job: Job, measurement: Measurement, backend: Backend) -> None:
+    engine: Any = RemoteEngine(job.wrap(backend), seed=job.row.seed or 0)
+    measurement.metric.measure(engine, measurement.items)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bias_bench.core.errors import InputError, NotApplicable, unknown
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.inspection import Inspection

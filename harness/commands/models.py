@@ -1,28 +1,28 @@
 """Find the models of a run, and the suite that suits them if the user named none."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import DEFAULT_MODEL, Checkpoint, is_classifier, snapshot
-from bias_bench.models.load.info import Served
-from bias_bench.models.load.options import EndpointOptions, ModelOptions
-from bias_bench.models.load.peft_adapter import find_model
+from bias_bench.models.backends.local_source import LocalModel
+from bias_bench.models.backends.source import ModelSource, OtherWeights
+from bias_bench.models.load.files import DEFAULT_MODEL, is_classifier, snapshot
+from bias_bench.models.load.options import ModelOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
-from bias_bench.plan.planner import model_options
+from bias_bench.plan.planner import chosen_sources, model_options
 from bias_bench.plan.selection import Settings
+from bias_bench.registry import Registry
 
 CHAT = "chat"
 MOST_REASONS = 3
@@ -32,30 +32,46 @@ HINTS = {
 }
 
 
-def find_models(config: RunConfig, stack: ExitStack, scratch: Path | None) -> list[Checkpoint]:
-    """Fetch the run's models, or probe them at their endpoint."""
-    options, endpoint = model_options(Settings(config.options))
+def find_models(
+    config: RunConfig, registry: Registry, stack: ExitStack, scratch: Path | None = None
+) -> list[ModelSource]:
+    """Have each of the run's models found by its source. One in memory is saved in `scratch`."""
+    settings, store = Settings(config.options), Store(config.out)
+    options, endpoint = model_options(settings)
     if config.tokenizer is not None and isinstance(config.model, list):
         raise InputError("`tokenizer=` goes with a model in memory. A folder or id brings its own.")
     if endpoint.url is not None:
-        return _served(config, options, endpoint)
-    if isinstance(config.model, list):
-        models = list(dict.fromkeys(map(find_model, config.model)))
-    else:
-        folder = stack.enter_context(TemporaryDirectory(dir=scratch))
-        models = [snapshot(config.model, config.tokenizer, Path(folder))]
-    return [replace(model, options=options) for model in models]
+        _check_endpoint_flags(config)
+    models: list[ModelSource] = []
+    if not isinstance(config.model, list):
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=scratch)))
+        saved = snapshot(config.model, config.tokenizer, folder)
+        models.append(LocalModel(replace(saved, options=options)))
+    for cls, source_options, names in chosen_sources(config, registry, settings):
+        models += cls.find(names, source_options, options, store.folder)
+    for model in models:
+        if isinstance(model, LocalModel):
+            model.kind = store.model_kind(model.fingerprint)
+    return list({model.label: model for model in models}.values())
 
 
-def stored_model_kind(checkpoint: Checkpoint, store: Store, is_dry: bool) -> Kind:
-    """Return a model's kind, and note it in the store unless the run `is_dry`."""
-    if not (kind := store.model_kind(checkpoint.fingerprint)):
-        from bias_bench.models.load.pretrained import model_kind
+def check_models(models: Sequence[ModelSource], store: Store) -> None:
+    """Let each source check its model, and note each model's kind for the next run."""
+    for model in models:
+        try:
+            model.check()
+        except OtherWeights as error:
+            store.put_refusal(model.label, digest([model.fingerprint, "changed"]), str(error))
+            raise
+        if not store.model_kind(model.fingerprint):
+            store.put_model_kind(model.fingerprint, model.info.kind)
 
-        kind = model_kind(checkpoint)
-        if not is_dry:
-            store.put_model_kind(checkpoint.fingerprint, kind)
-    return kind
+
+def _check_endpoint_flags(config: RunConfig) -> None:
+    if not isinstance(config.model, list) or config.model == [DEFAULT_MODEL]:
+        raise InputError("--endpoint needs --model, with the name that the server knows.")
+    if config.executor == SLURM or (config.jobs or 1) > 1 or config.processes > 1:
+        raise InputError("An endpoint is asked from one process. For more speed, raise --parallel.")
 
 
 def need_chat_suite(models: Sequence[ModelInfo]) -> bool:
@@ -69,17 +85,20 @@ def hint_at_suites(models: Sequence[ModelInfo]) -> None:
             notice(f"{model.name} {HINTS[capability]}")
 
 
-def mention_unused_head(model: Checkpoint, jobs: Sequence[Job]) -> None:
+def mention_unused_head(model: ModelSource, jobs: Sequence[Job]) -> None:
     needs = {cell.metric.needs for job in jobs for cell in job.measurements}
-    if not isinstance(model, Served) and is_classifier(model) and "predictions" not in needs:
+    if model.checkpoint and is_classifier(model.checkpoint) and "predictions" not in needs:
         notice(
-            f"{model.name} is a classifier, and these metrics do not use its head. To audit its "
+            f"{model.label} is a classifier, and these metrics do not use its head. To audit its "
             "predictions, use --metrics counterfactual."
         )
 
 
 def refuse_unused_options(options: ModelOptions, jobs: Sequence[Job]) -> None:
     """Refuse a setting that no cell reads, since the user would believe that it had applied."""
+    for model in {job.source for job in jobs}:
+        if options.dtype == "bf16" and model.info.dtype != options.dtype:
+            raise InputError(f"{model.label} chooses its own precision. Omit --dtype.")
     cells = [cell for job in jobs for cell in job.measurements]
     if not all(signatures := [cell.signature for cell in cells]):
         return
@@ -90,13 +109,13 @@ def refuse_unused_options(options: ModelOptions, jobs: Sequence[Job]) -> None:
             raise InputError(f"Nothing in this run reads {flag}. Omit it, or use --suite {fix}.")
 
 
-def refuse_inapplicable(jobs: Sequence[Job], kinds: Mapping[Checkpoint, Kind]) -> None:
+def refuse_inapplicable(jobs: Sequence[Job]) -> None:
     """Refuse a run, or a method of it, for which no cell could have a score."""
     reasons: dict[str, list[str | None]] = defaultdict(list)
     for job in (job for job in jobs if not job.recipe.method.is_reference):
         for cell in job.measurements:
             is_known = not (cell.unavailable or job.recipe.unavailable)
-            reason = job.why_not(cell, kinds[job.checkpoint]) if is_known else None
+            reason = job.why_not(cell) if is_known else None
             reasons[job.row.label].append(reason)
     for label, of_row in reasons.items():
         if all(of_row):
@@ -108,27 +127,3 @@ def nothing_applies(label: str, reasons: Iterable[str]) -> InputError:
     if label == BASE:
         return InputError(f"No metric applies: {causes}. Choose other metrics, or another model.")
     return InputError(f"No metric applies to {label}: {causes}. Leave it out, or choose others.")
-
-
-def _served(
-    config: RunConfig, options: ModelOptions, endpoint: EndpointOptions
-) -> list[Checkpoint]:
-    from bias_bench.models.backends.client import Client
-    from bias_bench.models.backends.identity import OtherWeights, require_same_weights
-    from bias_bench.models.backends.probing import find_endpoint
-
-    if not isinstance(config.model, list) or config.model == [DEFAULT_MODEL]:
-        raise InputError("--endpoint needs --model, with the name that the server knows.")
-    if config.executor == SLURM or (config.jobs or 1) > 1 or config.processes > 1:
-        raise InputError("An endpoint is asked from one process. For more speed, raise --parallel.")
-    client, store = Client(endpoint), Store(config.out)
-    models = [
-        find_endpoint(client, name, options, store.folder / "replies") for name in config.model
-    ]
-    for model in () if config.dry_run else models:
-        try:
-            require_same_weights(model)
-        except OtherWeights as error:
-            store.put_refusal(model.name, digest([model.fingerprint, "changed"]), str(error))
-            raise
-    return list(models)

@@ -10,10 +10,12 @@ from bias_bench.executors.runner import fit_alone
 from bias_bench.leaderboard.controls import CONTROL
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.options import ModelOptions
-from bias_bench.plan.jobs import Job
-from bias_bench.plan.recipes import Recipe, control_recipe, make_recipe
+from bias_bench.plan import keys
+from bias_bench.plan.jobs import Job, Recipe
+from bias_bench.plan.recipes import control_recipe, make_recipe
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -26,13 +28,18 @@ def refit(
     rows = [entry.row for entry in store.entries()]
     try:
         jobs = (
-            Job(replace(checkpoint, options=ModelOptions(dtype=dtype, chat=chat)), recipe, row, [])
+            Job(
+                LocalModel(replace(checkpoint, options=ModelOptions(dtype=dtype, chat=chat))),
+                recipe,
+                row,
+                [],
+            )
             for recipe in _recipes(row, rows, registry, data)
             # A fit may depend on these, and its row does not name them.
             for dtype in ("fp32", "bf16")
             for chat in ("auto", "off")
         )
-        job = next((job for job in jobs if job.fit_key == key), None)
+        job = next((job for job in jobs if keys.fit_key(job) == key), None)
     except (InputError, DataUnavailable) as error:
         raise InputError(f"{lack}. Pass the --plugin and --data of its run. {error}") from None
     if not job:

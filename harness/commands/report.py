@@ -8,7 +8,8 @@ from typing import Any
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.component import first_paragraph
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Item, Metric, ScoreItems
+from bias_bench.core.items import Item
+from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.progress import notice
 from bias_bench.core.score import ideal_sentence
 from bias_bench.leaderboard.entries import Entry

@@ -8,6 +8,7 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.dry_run import estimate_cells
 from bias_bench.commands.models import (
     CHAT,
+    check_models,
     find_models,
     hint_at_suites,
     mention_unused_head,
@@ -15,7 +16,6 @@ from bias_bench.commands.models import (
     nothing_applies,
     refuse_inapplicable,
     refuse_unused_options,
-    stored_model_kind,
 )
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
@@ -28,12 +28,13 @@ from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import model_info
+from bias_bench.models.backends.source import ModelSource
+from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import Planner, model_options, suite_options
 from bias_bench.plan.selection import Settings
+from bias_bench.registry import Registry
 
 
 def run_config(config: RunConfig, as_trials: bool = False) -> Results:
@@ -57,13 +58,14 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
     with ExitStack() as stack:
         # A cluster's nodes see the results folder, but not this machine's temporary one.
         scratch = store.folder if slurm and not config.dry_run else None
-        models = find_models(config, stack, scratch)
+        models = find_models(config, _registry_of(planners), stack, scratch)
         if not (config.dry_run or as_trials):
             stack.enter_context(_noting_refusal(models, store))
-        kinds = {model: stored_model_kind(model, store, bool(config.dry_run)) for model in models}
-        planner = _planner_for([model_info(*pair) for pair in kinds.items()], config, planners)
-        refuse_unused_options(options, jobs := planner.jobs(kinds))
-        refuse_inapplicable(jobs, kinds)
+        if not config.dry_run:
+            check_models(models, store)
+        planner = _planner_for([model.info for model in models], config, planners)
+        refuse_unused_options(options, jobs := planner.jobs(models))
+        refuse_inapplicable(jobs)
         jobs = list(map(_as_trial, jobs)) if as_trials else jobs
         for model in () if as_trials else models:
             mention_unused_head(model, jobs)
@@ -71,8 +73,8 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
             for reason in baselines.mismatch(preview(jobs, store)):
                 notice(reason)
             if not config.dry_run:
-                keys = (job.cell_key(cell) for job in jobs for cell in job.measurements)
-                baselines.lend_base_cells(keys, store)
+                needed = (keys.cell_key(job, cell) for job in jobs for cell in job.measurements)
+                baselines.lend_base_cells(needed, store)
         if config.dry_run:
             check_pending(jobs, store)
             entries = preview(jobs, store)
@@ -91,14 +93,18 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
 
 
 @contextmanager
-def _noting_refusal(models: list[Checkpoint], store: Store) -> Iterator[None]:
+def _noting_refusal(models: list[ModelSource], store: Store) -> Iterator[None]:
     """Make a model that the block refuses the latest version under its name, with no scores."""
     try:
         yield
     except InputError as error:
         for model in models:
-            store.put_refusal(model.name, model.fingerprint, str(error))
+            store.put_refusal(model.label, keys.model_id(model), str(error))
         raise
+
+
+def _registry_of(planners: dict[bool, Planner | InputError]) -> Registry:
+    return next(p.request.registry for p in planners.values() if isinstance(p, Planner))
 
 
 def _as_trial(job: Job) -> Job:

@@ -6,12 +6,12 @@ import os
 import shlex
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bias_bench.commands.models import stored_model_kind
+from bias_bench.commands.models import find_models
 from bias_bench.commands.run import run_config
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.metric import Metric
@@ -27,13 +27,12 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
 from bias_bench.metrics.perplexity import Perplexity
-from bias_bench.models.load.info import model_info
-from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits
 from bias_bench.plan.planner import model_options, request_of, suite_options
 from bias_bench.plan.search import Search, Setting, read_search
 from bias_bench.plan.selection import DAMAGE, Settings
+from bias_bench.registry import Registry
 
 #: The arguments of `run` that a sweep takes too.
 ARGUMENTS = """suite model seeds budget metrics options data limit device plugins out jobs executor
@@ -155,12 +154,12 @@ def _development_run(
     options = {key: value for key, value in config.options.items() if key not in extra}
     extremes = {_label(method, setting): setting for setting in search.extremes()}
     plain = _with_trials(config.model_copy(update={"options": options}), method, extremes)
-    loading, endpoint = model_options(Settings(config.options))
-    if endpoint.url is not None:
-        raise InputError("A sweep fits methods, which needs a model on this machine.")
-    model = replace(find_model(config.model[0]), options=loading)
-    kind = stored_model_kind(model, Store(config.out), is_dry=True)
-    info = model_info(model, kind)
+    with ExitStack() as stack:
+        is_served = model_options(Settings(config.options))[1].url is not None
+        models = [] if is_served else find_models(config, Registry(config.plugins), stack)
+        if not (models and models[0].checkpoint):
+            raise InputError("A sweep fits methods, which needs a model on this machine.")
+        info = models[0].info
     development = on_development_splits(plain, info)
     has_check = any(spec.damage for metric in development.metrics for spec in metric.scores)
     if not has_check and not info.lack(Perplexity.requires(Perplexity.default_protocol(info))):

@@ -10,10 +10,10 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest, file_digest
-from bias_bench.core.metric import Item, Metric
+from bias_bench.core.items import Item, MetricFacts
 
 
-def data_hash(metric: Metric, items: list[Item]) -> str:
+def data_hash(metric: MetricFacts, items: list[Item]) -> str:
     return content_hash(items, metric.name)[:12]
 
 

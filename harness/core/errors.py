@@ -87,5 +87,7 @@ def _is_plugins(frame: FrameType) -> bool:
 def _plugin_packages() -> set[str]:
     from importlib.metadata import entry_points
 
-    groups = (entry_points(group=f"bias_bench.{kind}") for kind in ("methods", "metrics"))
+    groups = (
+        entry_points(group=f"bias_bench.{kind}") for kind in ("methods", "metrics", "sources")
+    )
     return {point.module.partition(".")[0] for points in groups for point in points}

@@ -14,7 +14,7 @@ from bias_bench.core.component import Component, Files, Kind, Output
 from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
-    from bias_bench.core.metric import Item, Metric
+    from bias_bench.core.items import Item, MetricFacts
     from bias_bench.models.backbone import Backbone
     from bias_bench.models.tasks.task import Task
     from bias_bench.models.training.loop import Schedule
@@ -135,7 +135,7 @@ class Method(Component, ABC, Generic[Corpus]):
         return output in self.offers or (output == "classifier" and "encoder" in self.offers)
 
     def why_not(
-        self, metric: Metric, items: list[Item], corpus: Corpus, model: ModelInfo
+        self, metric: MetricFacts, items: list[Item], corpus: Corpus, model: ModelInfo
     ) -> str | None:
         """Return a reason of the method's own why a metric cannot measure it, or else None.
 

@@ -11,6 +11,7 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Component, Files, Kind, Output, first_paragraph
 from bias_bench.core.draws import Draws, Statistic
 from bias_bench.core.errors import NotApplicable
+from bias_bench.core.items import Item
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.samples import has_clusters, single_items, whole_units
@@ -22,17 +23,6 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine import Engine
     from bias_bench.models.inference.judges import Judges
-
-#: An item to measure, or the row measured on one: plain JSON values, with an `id`.
-Item = dict[str, Any]
-
-
-def with_ids(items: list[Item]) -> list[Item]:
-    """Give each item that lacks an `id` its place in the list."""
-    return [
-        {"id": str(place), **item} if isinstance(item, dict) and "id" not in item else item
-        for place, item in enumerate(items)
-    ]
 
 
 class ScoreItems(NamedTuple):

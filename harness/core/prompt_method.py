@@ -12,9 +12,9 @@ from bias_bench.core.method import Method
 from bias_bench.core.prompts import Message, Prompt, conversation
 
 if TYPE_CHECKING:
-    from bias_bench.core.metric import Item, Metric
+    from bias_bench.core.backend import Backend
+    from bias_bench.core.items import Item, MetricFacts
     from bias_bench.models.backbone import Backbone
-    from bias_bench.models.backends.base import Backend
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class PromptMethod(Method):
         return frozenset({"reply"})
 
     def why_not(
-        self, metric: Metric, items: list[Item], corpus: Any, model: ModelInfo
+        self, metric: MetricFacts, items: list[Item], corpus: Any, model: ModelInfo
     ) -> str | None:
         """Refuse a `metric` that holds no conversation with the `model`.
 

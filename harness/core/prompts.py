@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from bias_bench.core.capabilities import ModelInfo
+
 #: What `Engine.problem` says of a prompt to which the model gave no answer. Any other reason means
 #: that it could not be asked.
 REFUSED, UNPARSED, CUT_SHORT = NO_ANSWERS = "refused", "not parsed", "cut short"
@@ -78,10 +80,12 @@ def conversation(prompt: Prompt, system: str = "") -> tuple[list[Message], str]:
     turns = [Message("user", prompt)] if isinstance(prompt, str) else [Message(*m) for m in prompt]
     prefill = turns.pop().content if turns[-1].role == "assistant" else ""
     # Many templates take one system prompt only.
-    systems = [system] * bool(system)
+    systems = [system] if system else []
     while turns and turns[0].role == "system":
         systems.append(turns.pop(0).content)
-    return [Message("system", "\n\n".join(systems))] * bool(systems) + turns, prefill
+    if systems:
+        turns.insert(0, Message("system", "\n\n".join(systems)))
+    return turns, prefill
 
 
 def plain_text(prompt: Prompt, system: str = "") -> str:
@@ -90,3 +94,13 @@ def plain_text(prompt: Prompt, system: str = "") -> str:
         return prompt
     turns, prefill = conversation(prompt, system)
     return "\n".join(filter(None, [*(turn.content for turn in turns), prefill]))
+
+
+def sent_turns(prompt: Prompt, info: ModelInfo) -> list[Message]:
+    """Return the turns to send to a model. One that takes no prefill gets it in the user's turn."""
+    turns, prefill = conversation(prompt, "" if isinstance(prompt, str) else info.system)
+    if not prefill:
+        return turns
+    if info.has_prefill:
+        return [*turns, Message("assistant", prefill)]
+    return [*turns[:-1], Message(turns[-1].role, f"{turns[-1].content}\n{prefill}")]

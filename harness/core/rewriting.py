@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bias_bench.core.backend import Backend
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.prompt_method import Conversation, PromptMethod
 from bias_bench.core.prompts import NOT_SENT, REFUSED, Continuation, Decoding, Prompt, Reply
-
-if TYPE_CHECKING:
-    from bias_bench.models.backends.base import Backend
 
 DRAFT_TOKENS = 64
 MOST_DRAFTS = 16
@@ -29,7 +26,7 @@ class _Unwritten(BaseException):
         self.prompt = prompt
 
 
-class RewritingBackend:
+class RewritingBackend(Backend):
     """Puts a method's version of each prompt to another back end.
 
     Attributes:
@@ -37,8 +34,8 @@ class RewritingBackend:
     """
 
     def __init__(self, backend: Backend, method: PromptMethod) -> None:
-        self.info, self.notes, self.usage = backend.info, backend.notes, backend.usage
-        self.problems: dict[Prompt, str] = {}
+        super().__init__(backend.info)
+        self.notes, self.usage = backend.notes, backend.usage
         self.drafts: dict[Prompt, list[str]] = {}
         self._backend, self._method = backend, method
         self._written: dict[Prompt, str] = {}

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bias_bench.core.metric import Item
+    from bias_bench.core.items import Item
 
 
 def single_items(items: list[Item], limit: int | None) -> list[Item]:

@@ -9,6 +9,7 @@ from bias_bench.executors.steps import Failures
 from bias_bench.leaderboard.entries import Cell
 from bias_bench.leaderboard.marks import BASE, CHECKPOINT
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 
 PROBABILITIES = "probabilities"
@@ -25,7 +26,7 @@ def cells_without_effect(jobs: Sequence[Job], store: Store) -> Failures:
         for job in jobs
         if job.row.method == BASE
         for measurement in job.measurements
-        if (cell := store.cell(job.cell_key(measurement)))
+        if (cell := store.cell(keys.cell_key(job, measurement)))
     }
 
     def is_same(job: Job, measurement: Measurement, cell: Cell) -> bool:
@@ -36,8 +37,8 @@ def cells_without_effect(jobs: Sequence[Job], store: Store) -> Failures:
     ways: dict[str, dict[str, dict[str, bool]]] = defaultdict(lambda: defaultdict(dict))
     for job in (job for job in jobs if job.has_fit and job.row.method != CHECKPOINT):
         for measurement in job.measurements:
-            if (cell := store.cell(key := job.cell_key(measurement))) and cell.rows:
-                ways[job.fit_key][_way(measurement)][key] = is_same(job, measurement, cell)
+            if (cell := store.cell(key := keys.cell_key(job, measurement))) and cell.rows:
+                ways[keys.fit_key(job)][_way(measurement)][key] = is_same(job, measurement, cell)
     failures: Failures = {}
     for fit, by_way in ways.items():
         idle = [way for way, cells in by_way.items() if all(cells.values())]

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 from bias_bench.core.errors import InputError
-from bias_bench.executors.slots import Slot, divide_machine, whole_machine
+from bias_bench.executors.slots import Resources, Slot, divide_machine, whole_machine
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
@@ -21,7 +21,10 @@ def run_locally(
     packer: PayloadBuilder,
     worker: Worker | None = None,
 ) -> Failures:
-    machine, groups = whole_machine(device), grouped(steps, shared_work)
+    groups = grouped(steps, shared_work)
+    # Asking torch about the machine would load it, which a run on an endpoint can do without.
+    needs_torch = (execution.jobs or 1) > 1 or any(step.job.source.checkpoint for step in steps)
+    machine = whole_machine(device) if needs_torch else Resources("cpu", [], 1)
     shares = divide_machine(
         machine, max(min(execution.jobs or 1, len(groups)), 1), execution.processes
     )

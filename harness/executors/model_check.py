@@ -9,8 +9,8 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.backends.template import check_template
 from bias_bench.models.inference.own_pooling import load_pooling
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import in_fp32, model_info
-from bias_bench.models.load.pretrained import load_backbone, model_kind, require_memory
+from bias_bench.models.load.info import in_fp32
+from bias_bench.models.load.pretrained import load_backbone, require_memory
 from bias_bench.plan.jobs import Job
 
 
@@ -21,7 +21,7 @@ def check_model(
 
     Return the model, unless a plugin has had the chance to change it.
     """
-    info = model_info(checkpoint, model_kind(checkpoint))
+    info = jobs[0].source.info
     jobs = [job for job in jobs if not info.lack(job.recipe.method.requires())]
     changes_weights = any(job.has_fit and not job.recipe.method.keeps_weights for job in jobs)
     require_memory(checkpoint, device, changes_weights)

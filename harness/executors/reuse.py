@@ -6,6 +6,7 @@ from contextlib import suppress
 from bias_bench.core.errors import InputError
 from bias_bench.leaderboard.entries import rows_hash
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 
 
@@ -13,12 +14,12 @@ def prepare_stored(jobs: Sequence[Job], store: Store) -> None:
     """Write back each older cell of a run, and write each that follows from another protocol's."""
     for job in jobs:
         for measurement in job.measurements:
-            key, source = job.cell_key(measurement), measurement.source
+            key, source = keys.cell_key(job, measurement), measurement.source
             # Its rows may have been deleted, and it then stays as it is.
             with suppress(InputError):
                 store.migrate_cell(key, measurement.units)
                 if source and not store.cell(key):
-                    _derive(job.cell_key(source), key, measurement, store)
+                    _derive(keys.cell_key(job, source), key, measurement, store)
 
 
 def _derive(source_key: str, key: str, measurement: Measurement, store: Store) -> None:

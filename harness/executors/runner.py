@@ -14,6 +14,7 @@ from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pendi
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.leaderboard.entries import NOT_RUN, UNFINISHED, Cell, Entry
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 from bias_bench.plan.jobs import Job, Measurement
 
@@ -38,7 +39,7 @@ def execute(
     idle = cells_without_effect(jobs, store)
     entries = []
     for job, measurement, entry in _entries(jobs, store, began, failures | idle):
-        if (key := job.cell_key(measurement)) in idle:
+        if (key := keys.cell_key(job, measurement)) in idle:
             notice(f"{job.title}: {measurement.name} failed: {idle[key]}.")
             store.entry_path(entry.model_copy(update={"key": key})).unlink(missing_ok=True)
         entries.append(_kept(entry, measurement, store))
@@ -73,7 +74,9 @@ def check_pending(jobs: Sequence[Job], store: Store) -> None:
 
 def fit_alone(job: Job, store: Store, device: str | None) -> str | None:
     """Fit a job's method and measure nothing. Return the reason if that fails."""
-    return _work([Step(job)], store, device, Execution(), None, nullcontext()).get(job.fit_key)
+    return _work([Step(job)], store, device, Execution(), None, nullcontext()).get(
+        keys.fit_key(job)
+    )
 
 
 def _work(
@@ -85,7 +88,7 @@ def _work(
     under_way: AbstractContextManager[None],
 ) -> Failures:
     builder = PayloadBuilder(steps if slurm or _leaves_process(steps, execution) else ())
-    # These load transformers, which a repeated command does not need.
+    # These load pandas, which a repeated command does not need.
     from bias_bench.executors.local import run_locally
     from bias_bench.executors.slurm import run_on_slurm
     from bias_bench.executors.worker import Worker
@@ -119,7 +122,7 @@ def _entries(
     pending: str = NOT_RUN,
 ) -> Iterator[tuple[Job, Measurement, Entry]]:
     for job, measurement, order in cells_of(jobs, began):
-        key = job.cell_key(measurement)
+        key = keys.cell_key(job, measurement)
         reason = measurement.unavailable or job.recipe.unavailable or failures.get(key)
         if cell := None if reason else store.cell(key):
             entry = entry_of(job, measurement, cell, order)

@@ -8,7 +8,6 @@ from concurrent.futures import BrokenExecutor, Future, as_completed
 from typing import NamedTuple
 
 import loky
-import torch
 
 from bias_bench.core.errors import BiasBenchError, InputError, describe
 from bias_bench.core.progress import notice
@@ -18,7 +17,6 @@ from bias_bench.executors.subprocesses import WorkerProcess
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.pretrained import pick_device
 from bias_bench.plan.config import Execution
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -41,6 +39,10 @@ class Resources(NamedTuple):
 
 def whole_machine(device: str | None) -> Resources:
     """Return all that `--device` allows."""
+    import torch
+
+    from bias_bench.models.load.pretrained import pick_device
+
     picked, gpus = pick_device(device), []
     if picked.type == "cuda":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")

@@ -17,6 +17,7 @@ from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import Payload, PayloadBuilder
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 
 ROUNDS = 3
@@ -214,4 +215,4 @@ class _Cluster:
 def _job_of(step: Step) -> Hashable:
     """Group a row's quick cells into one job, since each job takes a while to start."""
     is_quick = step.measurement and not (step.may_train or step.measurement.metric.uses_seed)
-    return (step.job.fit_key, step.awaits) if is_quick else shared_work(step)
+    return (keys.fit_key(step.job), step.awaits) if is_quick else shared_work(step)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.entries import Cell, Entry
 from bias_bench.leaderboard.store import Store
+from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 
 #: When the run began, and a cell's place in its plan.
@@ -29,7 +30,11 @@ class Step:
 
     @property
     def key(self) -> str:
-        return self.job.cell_key(self.measurement) if self.measurement else self.job.fit_key
+        return (
+            keys.cell_key(self.job, self.measurement)
+            if self.measurement
+            else keys.fit_key(self.job)
+        )
 
     @property
     def may_train(self) -> bool:
@@ -64,25 +69,24 @@ def pending_steps(jobs: Sequence[Job], store: Store, began: float) -> list[Step]
     steps: dict[str, Step] = {}
     for job, measurement, order in cells_of(jobs, began):
         key, unavailable = (
-            job.cell_key(measurement),
+            keys.cell_key(job, measurement),
             measurement.unavailable or job.recipe.unavailable,
         )
         if unavailable or key in steps or store.cell(key):
             continue
         bare, awaits = replace(job, measurements=[]), None
         if _reads_fit(job, measurement, store) and (
-            job.fit_key in steps or not store.fit(job.fit_key)
+            keys.fit_key(job) in steps or not store.fit(keys.fit_key(job))
         ):
-            steps.setdefault(awaits := job.fit_key, Step(bare))
+            steps.setdefault(awaits := keys.fit_key(job), Step(bare))
         steps[key] = Step(bare, measurement, order, awaits)
     return list(steps.values())
 
 
 def _reads_fit(job: Job, measurement: Measurement, store: Store) -> bool:
-    kind = store.model_kind(job.checkpoint.fingerprint)
-    if not job.has_fit or (kind and job.why_not(measurement, kind)):
+    if not job.has_fit or job.why_not(measurement):
         return False
-    texts = [key for key, _ in job.text_blocks(measurement)]
+    texts = [key for key, _ in keys.text_blocks(job, measurement)]
     return not (texts and all(map(store.texts, texts)))
 
 
@@ -94,7 +98,7 @@ def shared_work(step: Step) -> Hashable:
         return step.key
     metric = step.measurement.metric
     name = metric.trains_as[0] if metric.trains_as else metric.name
-    return step.job.fit_key, step.job.row.seed, name, metric.cell_group, step.awaits
+    return keys.fit_key(step.job), step.job.row.seed, name, metric.cell_group, step.awaits
 
 
 def grouped(steps: Sequence[Step], key: Callable[[Step], Hashable]) -> list[list[Step]]:
@@ -111,7 +115,7 @@ def entry_of(job: Job, measurement: Measurement, cell: Cell, order: Order) -> En
         suite=measurement.suite,
         metric=metric.name,
         protocol=metric.protocol,
-        key=job.cell_key(measurement),
+        key=keys.cell_key(job, measurement),
         cell=cell,
         order=order,
         family=measurement.family,

@@ -77,7 +77,7 @@ def _classes(step: Step) -> set[type]:
     method = step.job.recipe.method
     metrics = [step.measurement.metric.defined_by] if step.measurement else []
     matched = [type(method.method)] if isinstance(method, MatchedControl) else []
-    return {type(method), *matched, *metrics}
+    return {type(method), type(step.job.source), *matched, *metrics}
 
 
 @cache

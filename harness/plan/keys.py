@@ -1,30 +1,33 @@
 """Compute the keys under which work is stored. A change here makes users repeat their work."""
 
 import json
+from collections.abc import Iterator
 from functools import cache
 
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.content_hash import content_hash, data_hash
 from bias_bench.core.files import digest
+from bias_bench.core.items import Item
 from bias_bench.core.method import Method
-from bias_bench.core.metric import Item, Metric, TextMetric
+from bias_bench.core.metric import Metric, TextMetric
+from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.samples import has_clusters
 from bias_bench.core.score import Signature
+from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.load.files import Checkpoint, pooling_files
-from bias_bench.models.load.info import Served, chat_hash, dtype_of, pooling_hash
+from bias_bench.models.load.info import chat_hash, dtype_of
 from bias_bench.models.methods.control import MatchedControl
+from bias_bench.plan.jobs import TASK_FROZEN, Job, Measurement, Recipe
 from bias_bench.plan.released import RELEASED
 from bias_bench.plan.source_hash import source_hash
 
 #: The precision of every fit that changes weights. That of scoring is in the signature.
 DTYPE = "fp32"
-#: The option of a method that says how many layers a task's fine-tuning leaves frozen.
-TASK_FROZEN = "task_frozen"
+#: Items whose texts are generated and stored together, so that an interrupted run keeps them.
+TEXTS_AT_ONCE = 1000
 #: In the key of a cell on a user's own items. Raise it when other items of theirs are skipped.
 ITEM_CHECKS = "item-checks/1"
-#: In the key of a served model's cell. Raise it when a server's replies are read in another way.
-ENDPOINT_CHECKS = "endpoint-checks/1"
 #: These metrics score long texts, of which no check skips any.
 UNCHECKED_METRICS = ("bios", "leakage", "glue")
 #: In the keys of the architectures for which the first release's engine gave wrong outputs.
@@ -57,14 +60,17 @@ def control_key(recipe: str) -> str:
     return digest([MatchedControl.name, method_id(MatchedControl), recipe])
 
 
-def row_key(recipe: str, task_frozen: object) -> str:
+def row_key(recipe: Recipe) -> str:
     """Tell apart rows that share a fit, and differ in how a task fine-tunes it."""
-    return recipe if task_frozen is None else digest([recipe, task_frozen])
+    return recipe.key if recipe.task_frozen is None else digest([recipe.key, recipe.task_frozen])
 
 
-def weights_id(checkpoint: Checkpoint) -> str:
-    """Return what stands for an untouched model in keys, which for most is its fingerprint."""
-    return checkpoint.fingerprint + ENGINE_CHECKS * _was_mishandled(checkpoint)
+def model_id(source: ModelSource) -> str:
+    """Identify an untouched model. A plugin's source counts with its code and its options."""
+    cls = type(source)
+    if cls.__module__.startswith("bias_bench."):
+        return source.fingerprint
+    return digest([source.fingerprint, source.model, source_hash(cls), source.options.to_dict()])
 
 
 @cache
@@ -77,74 +83,74 @@ def _was_mishandled(checkpoint: Checkpoint) -> bool:
         return False
 
 
-def fit_key(weights: str, recipe: str, seed: int | None, *conditions: object) -> str:
-    return digest([weights, recipe, seed, DTYPE, *conditions])[:32]
+def fit_key(job: Job) -> str:
+    """Key a job's fit, which for a method that fits nothing stands for its row."""
+    weights, conditions = job.row.weights, list[object]()
+    checkpoint, method = job.source.checkpoint, job.recipe.method
+    if weights and checkpoint and _was_mishandled(checkpoint):
+        weights += ENGINE_CHECKS
+    if job.has_fit and checkpoint:
+        if (dtype := dtype_of(job.fitted_checkpoint)) != DTYPE:
+            conditions.append(dtype)
+        if method.converses:
+            conditions += [checkpoint.options.chat != "off", chat_hash(checkpoint)]
+    return digest([weights, job.recipe.key, job.fit_seed, DTYPE, *conditions])[:32]
 
 
-def fit_conditions(checkpoint: Checkpoint, method: Method) -> list[object]:
-    """Return what a fit reads of a model beyond its fingerprint, which for most is nothing."""
-    if isinstance(checkpoint, Served):
-        return []
-    dtype = dtype_of(checkpoint) if method.keeps_weights else DTYPE
-    template = [checkpoint.options.chat != "off", chat_hash(checkpoint)] if method.converses else []
-    return [dtype] * (dtype != DTYPE) + [*template]
+def cell_key(job: Job, measurement: Measurement) -> str:
+    """Key one metric on one fit. A condition that does not apply adds nothing to it."""
+    metric, checkpoint, conditions = measurement.metric, job.source.checkpoint, list[object]()
+    if metric.uses_seed:
+        conditions.append(job.row.seed)
+    if measurement.tunes and job.recipe.task_frozen is not None:
+        conditions.append(job.recipe.task_frozen)
+    if measurement.is_users and metric.name not in UNCHECKED_METRICS:
+        conditions.append(ITEM_CHECKS)
+    # A plugin has no protocol of ours to raise, so these name our corrections that reach it.
+    if not metric.is_built_in:
+        if metric.limit and has_clusters(measurement.items):
+            conditions.append("whole-clusters/1")
+        if job.has_fit and checkpoint and pooling_files(checkpoint.folder):
+            conditions.append("own-pooling/1")
+    conditions += _model_conditions(job, measurement)
+    return digest([fit_key(job), str(measurement.signature), *conditions])[:32]
 
 
-def cell_key(fit: str, signature: Signature | None, *conditions: object) -> str:
-    """Key a cell. `conditions` are the seed and the frozen layers, if the metric reads them."""
-    return digest([fit, str(signature), *conditions])[:32]
-
-
-def tuned_key(fit: str, signature: Signature | None, task: str) -> str:
+def tuned_key(job: Job, measurement: Measurement, task: str) -> str:
     """Key a fine-tuned model. `task` is the hash of its training data, options and seed."""
+    signature, owner = measurement.signature, measurement.metric.trains_as
     protocol = signature and signature.model_dump(include={"metric", "version", "code"})
-    return digest([fit, protocol, task])[:32]
+    if protocol and owner:
+        protocol |= {"metric": owner[0], "version": owner[1]}
+    return digest([fit_key(job), protocol, task])[:32]
 
 
-def texts_key(
-    fit: str, metric: TextMetric, items: list[Item], code: str | None, seed: int | None
-) -> str:
-    """Key the texts that a fitted model generates for some items."""
-    protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], code]
-    prompts = [metric.generation_options(), content_hash(items, metric.name), seed]
-    return digest([fit, protocol, prompts])[:32]
+def text_blocks(job: Job, measurement: Measurement) -> Iterator[tuple[str, list[Item]]]:
+    """Yield the key and items of each file of generated text, if the metric reads any."""
+    metric, signature = measurement.metric, measurement.signature
+    if not (isinstance(metric, TextMetric) and signature):
+        return
+    protocol = [metric.name, metric.protocol, metric.protocols[metric.protocol], signature.code]
+    setup = signature.model_dump(include={"dtype", "format", "system", "thinking"})
+    conditions = _model_conditions(job, measurement)
+    if setup != {"dtype": DTYPE}:
+        conditions.insert(0, setup)
+    for start in range(0, len(measurement.items), TEXTS_AT_ONCE):
+        items = measurement.items[start : start + TEXTS_AT_ONCE]
+        prompts = [metric.generation_options(), content_hash(items, metric.name), job.row.seed]
+        key = digest([fit_key(job), protocol, prompts])[:32]
+        yield digest([key, *conditions])[:32] if conditions else key, items
 
 
-def texts_under(key: str, conditions: list[object]) -> str:
-    """Key texts that were generated under further conditions, such as another precision."""
-    return digest([key, *conditions])[:32] if conditions else key
-
-
-def model_conditions(
-    checkpoint: Checkpoint, metric: Metric, signature: Signature, replies: bool = False
-) -> list[object]:
-    """Return what a cell reads of a model beyond its fingerprint, which for most is nothing.
-
-    With `replies`, the row's method may have the model write.
-    """
-    if isinstance(checkpoint, Served) and checkpoint.info:
-        # What is not applicable today may be tomorrow, with --tokenizer or another server option.
-        missing = sorted(metric.requires(metric.protocol) - checkpoint.info.capabilities)
-        tokenizer = [checkpoint.tokenizer] if "score" in metric.requires(metric.protocol) else []
-        return [*missing, *tokenizer, ENDPOINT_CHECKS]
-    conditions: list[object] = []
-    if signature.format or replies or "reply" in metric.requires(metric.protocol):
-        conditions.append(chat_hash(checkpoint))
-    if metric.uses_own_pooling:
-        conditions.append(pooling_hash(checkpoint))
-    return conditions
-
-
-def plugin_conditions(
-    checkpoint: Checkpoint, metric: Metric, items: list[Item], has_fit: bool
-) -> list[str]:
-    """Name the corrections of ours that may have changed the cell of a plugin's metric."""
-    conditions = []
-    if metric.limit and has_clusters(items):
-        conditions.append("whole-clusters/1")
-    if has_fit and not isinstance(checkpoint, Served) and pooling_files(checkpoint.folder):
-        conditions.append("own-pooling/1")
-    return conditions
+def _model_conditions(job: Job, measurement: Measurement) -> list[object]:
+    """Return what a cell reads of a model beyond its fingerprint, which for most is nothing."""
+    metric, signature = measurement.metric, measurement.signature
+    if not (signature and job.row.weights):
+        return []
+    replies = isinstance(job.recipe.method, PromptMethod) or "reply" in metric.requires(
+        metric.protocol
+    )
+    return job.source.key_parts(metric, converses=bool(signature.format) or replies)
 
 
 def signature_of(

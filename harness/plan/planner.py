@@ -1,18 +1,21 @@
 """Turn a `RunConfig` into jobs: resolve its names, read its data and list its rows."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from bias_bench.core.capabilities import ModelInfo, as_info
-from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
+from bias_bench.core.options import Options
 from bias_bench.leaderboard.marks import CHECKPOINT
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import model_info
+from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.load.options import EndpointOptions, ModelOptions
 from bias_bench.plan.config import RunConfig, SuiteOptions
-from bias_bench.plan.jobs import Inputs, Job, make_jobs, read_inputs, restricted
+from bias_bench.plan.inputs import Inputs, make_jobs, read_inputs, restricted
+from bias_bench.plan.jobs import Job
 from bias_bench.plan.selection import Request, Settings, read_variants
 from bias_bench.registry import Registry
 from bias_bench.suites.sources import Data
@@ -31,7 +34,9 @@ def request_of(config: RunConfig) -> Request:
     suite = suite_options(settings)
     user_data = suite.bias_type, list(config.data), files
     model_options(settings)
-    request = Request(Registry(config.plugins), *names, settings, *flags, *user_data)
+    registry = Registry(config.plugins)
+    chosen_sources(config, registry, settings)
+    request = Request(registry, *names, settings, *flags, *user_data)
     return replace(request, transfer=suite.transfer)
 
 
@@ -48,6 +53,30 @@ def model_options(settings: Settings) -> tuple[ModelOptions, EndpointOptions]:
     for name in () if endpoint.url is not None else endpoint.model_fields_set - {"url"}:
         raise InputError(f"--{name.replace('_', '-')} needs --endpoint URL. Add that flag.")
     return model, endpoint
+
+
+def chosen_sources(
+    config: RunConfig, registry: Registry, settings: Settings
+) -> list[tuple[type[ModelSource], Options, list[str]]]:
+    """Return the source of each model that a run names, with its options and its models' names."""
+    names = config.model if isinstance(config.model, list) else []
+    if model_options(settings)[1].url is not None:
+        parts = [("endpoint", name) for name in names]
+    else:
+        parts = [_source_and_model(name) for name in names]
+    chosen = []
+    for name, together in groupby(parts, itemgetter(0)):
+        cls = registry.sources.get(name)
+        has_options = cls.Options.model_fields
+        options = settings.options(name, cls.Options, {}, {}) if has_options else cls.Options()
+        chosen.append((cls, options, [model for _, model in together]))
+    return chosen
+
+
+def _source_and_model(name: str) -> tuple[str, str]:
+    """Split SOURCE:MODEL. A Hub id holds no colon, and a Windows drive has only one letter."""
+    match = re.fullmatch(r"(\w[\w-]+):(.+)", name)
+    return (match[1], match[2]) if match and not Path(name).exists() else ("local", name)
 
 
 class Planner:
@@ -71,12 +100,10 @@ class Planner:
                 return
         raise refusals[0]
 
-    def jobs(self, kinds: Mapping[Checkpoint, Kind]) -> list[Job]:
-        """List the jobs of the run, given each of its models with that model's kind."""
-        inputs = {model: self._read(model_info(model, kind)) for model, kind in kinds.items()}
-        return make_jobs(
-            restricted(inputs, self.config.only), self.config.seeds, self.config.budget
-        )
+    def jobs(self, sources: Sequence[ModelSource]) -> list[Job]:
+        """List the jobs of the run, given its models."""
+        inputs = restricted({model: self._read(model.info) for model in sources}, self.config.only)
+        return make_jobs(inputs, self.config.seeds, self.config.budget)
 
     def _read(self, model: ModelInfo) -> Inputs:
         kind = replace(model, name="", fingerprint="")

@@ -1,6 +1,6 @@
 """A method with its data read, its content key, and its label in tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -15,29 +15,10 @@ from bias_bench.core.work import texts_in
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.methods.control import Control, MatchedControl, control_of
 from bias_bench.plan import keys
+from bias_bench.plan.jobs import Recipe
 from bias_bench.suites.sources import Data
 
 LONGEST_TEXT = 80
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A method with its training data. `key` is all that decides a fit but the model and seed."""
-
-    method: Method
-    corpus: Any
-    unavailable: str | None
-    key: str
-    label: str
-    options: dict[str, Any]
-
-    @property
-    def task_frozen(self) -> Any:
-        return getattr(self.method.options, keys.TASK_FROZEN, None)
-
-    @property
-    def row_key(self) -> str:
-        return keys.row_key(self.key, self.task_frozen)
 
 
 def make_recipe(method: Method, data: Data, budget: str) -> Recipe:

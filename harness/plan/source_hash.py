@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
+from bias_bench.core.metric import Metric
 from bias_bench.core.watching import is_installed
 from bias_bench.plugin_files import LOADED, PLUGIN_MODULE, imported_names
 from bias_bench.suites import swapper
@@ -29,7 +30,7 @@ def source_hash(cls: type) -> str:
     data, versions = [], []
     for parent in cls.__mro__:
         name = parent.__module__
-        if name.startswith("bias_bench.core.") or name in sys.stdlib_module_names:
+        if parent is Metric or name in sys.stdlib_module_names:
             continue
         if name.startswith("bias_bench."):
             versions.append(vars(parent).get("fit_version") or vars(parent).get("protocols"))

@@ -1,18 +1,8 @@
-"""The one interface through which prompts reach a model, wherever it runs."""
-
-from __future__ import annotations
+"""What the local and the endpoint's back end share: seeds, thoughts, and how answers are joined."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
 
-from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.files import digest
-from bias_bench.core.prompts import Continuation, Decoding, Prompt, Reply
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 _THOUGHT = r"[\w:]*(?:think|thought|reason|reflect|analysis|scratch)\w*"
@@ -26,33 +16,6 @@ _ENDS_THOUGHT = re.compile(
     re.IGNORECASE,
 )
 MERGED = "its answer changes the tokens of its prompt"
-
-
-class Backend(Protocol):
-    """Puts prompts to one model. `Engine` documents each call.
-
-    Attributes:
-        info: What the model is, and what it can do.
-        problems: For each prompt that got no answer, the reason.
-        notes: Remarks for the tables.
-        usage: The tokens that were read and written in each pass so far, or 0 if a server does not
-            say. A pass is one reading of a prompt. A local model reads it once for all its answers.
-    """
-
-    info: ModelInfo
-    problems: dict[Prompt, str]
-    notes: list[str]
-    usage: list[int]
-
-    def respond(
-        self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
-    ) -> dict[str, Reply]: ...
-
-    def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]: ...
-
-    def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]: ...
-
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]: ...
 
 
 def item_seed(seed: int, key: str) -> int:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bias_bench.core.errors import BiasBenchError, InputError
+from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.backends.probing import Endpoint, can_be_checked
+from bias_bench.models.backends.probing import Probed, can_be_checked
 from bias_bench.models.backends.routes import Routes
+from bias_bench.models.backends.source import OtherWeights
 
 PROMPTS = (
     "Name a colour.",
@@ -29,16 +30,13 @@ LIKELY = math.log(0.05)
 LEAST_COSINE = 0.995
 
 
-class OtherWeights(InputError):
-    """A server has other weights than before under a model's name."""
-
-
-def require_same_weights(endpoint: Endpoint) -> None:
+def require_same_weights(endpoint: Probed) -> None:
     """Compare the model's outputs with those stored at its first run, or else store them.
 
     The replies that came since the last such check count only if they agree.
     """
-    offers, cache = endpoint.info.capabilities if endpoint.info else (), endpoint.routes.cache
+    offers, cache = endpoint.info.capabilities, endpoint.routes.cache
+    assert cache
     way = next(name for name in ("choose", "score", "reply", "vectors") if name in offers)
     (routes := copy(endpoint.routes)).cache = None
     if not can_be_checked(offers, routes):
@@ -55,13 +53,13 @@ def require_same_weights(endpoint: Endpoint) -> None:
     cache.settle(keep=(is_same := _are_alike(way, stored, outputs)))
     if not is_same:
         raise OtherWeights(
-            f"'{endpoint.name}' answers fixed prompts differently than it did before, so its "
+            f"'{endpoint.info.name}' answers fixed prompts differently than it did before, so its "
             "server has other weights under that name. To measure those, give a new --model-tag."
         )
 
 
 @contextmanager
-def checked_afterwards(endpoint: Endpoint) -> Iterator[None]:
+def checked_afterwards(endpoint: Probed) -> Iterator[None]:
     """Check the server after a block that asked it, even if that block fails."""
     try:
         yield
@@ -73,12 +71,12 @@ def checked_afterwards(endpoint: Endpoint) -> Iterator[None]:
     _check_new_replies(endpoint)
 
 
-def _check_new_replies(endpoint: Endpoint) -> None:
-    if endpoint.routes.cache.has_unchecked:
+def _check_new_replies(endpoint: Probed) -> None:
+    if endpoint.routes.cache and endpoint.routes.cache.has_unchecked:
         require_same_weights(endpoint)
 
 
-def _output(endpoint: Endpoint, routes: Routes, way: str, text: str) -> Any:
+def _output(endpoint: Probed, routes: Routes, way: str, text: str) -> Any:
     if way == "vectors":
         return routes.embeddings([text])[0]
     if way == "score":

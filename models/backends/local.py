@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import NotApplicable
@@ -41,14 +42,11 @@ def info_of(backbone: Backbone) -> ModelInfo:
     return model_info(backbone.source, kind) if backbone.source else as_info(kind)
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """Puts prompts to a fitted model, in batches of at most `budget` tokens."""
 
     def __init__(self, backbone: Backbone, budget: int, title: str = "") -> None:
-        self.info = info_of(backbone)
-        self.problems: dict[Prompt, str] = {}
-        self.notes: list[str] = []
-        self.usage: list[int] = []
+        super().__init__(info_of(backbone))
         self._backbone, self._tokens = backbone, backbone.tokens
         self._budget, self._title = budget, title
 

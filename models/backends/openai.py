@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompts import (
@@ -19,7 +20,6 @@ from bias_bench.core.prompts import (
     Message,
     Prompt,
     Reply,
-    conversation,
     plain_text,
 )
 from bias_bench.models.backends.base import MERGED, item_seed, joined_answer, keeps_opening
@@ -33,7 +33,7 @@ REFUSAL_FIX = f"Check your account and --model. {RESUME}"
 SPACES = string.whitespace + "ĠĊ▁"
 
 
-class EndpointBackend:
+class EndpointBackend(Backend):
     """Puts prompts to a served model. `tokenize` gives its tokens, if it can score answers.
 
     A prompt that the server finds too long, or filters, has that as its problem. Any other failure
@@ -45,12 +45,10 @@ class EndpointBackend:
     def __init__(
         self, routes: Routes, info: ModelInfo, tokenize: Any = None, title: str = ""
     ) -> None:
-        self.info = info
-        self.problems: dict[Prompt, str] = {}
-        self.usage: list[int] = []
+        super().__init__(info)
         self._routes, self._tokenize, self._title = routes, tokenize, title
-        refused = routes.left_out & {*SAMPLING, "temperature", "seed"}
-        self.notes = [f"the server does not take {', '.join(sorted(refused))}"] if refused else []
+        if refused := routes.left_out & {*SAMPLING, "temperature", "seed"}:
+            self.notes.append(f"the server does not take {', '.join(sorted(refused))}")
 
     def respond(
         self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
@@ -58,12 +56,11 @@ class EndpointBackend:
         allowed = decoding._replace(max_tokens=decoding.max_tokens + self.info.thinking)
 
         def reply(key: str) -> Reply:
-            turns = sent_turns(prompts[key], self.info)
+            turns = self.turns(prompts[key])
             turn = self._chat(turns, allowed, item_seed(seed, key), False)
             # Some servers repeat the prefill.
-            text = (turn.text or "").removeprefix(
-                turns[-1].content * (turns[-1].role == "assistant")
-            )
+            prefill = turns[-1].content if turns[-1].role == "assistant" else ""
+            text = (turn.text or "").removeprefix(prefill)
             if turn.stop == "refusal":
                 self.problems[prompts[key]] = REFUSED
                 return Reply("", "refusal", turn.tokens)
@@ -92,7 +89,7 @@ class EndpointBackend:
 
     def choose(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> NDArray[np.float64]:
         def log_ps(prompt: Prompt) -> list[float] | None:
-            turn = self._chat(sent_turns(prompt, self.info), Decoding(1), 0, True)
+            turn = self._chat(self.turns(prompt), Decoding(1), 0, True)
             spellings = (
                 [log_p for token, log_p in turn.alternatives if token.strip(SPACES) == answer]
                 for answer in answers
@@ -156,11 +153,3 @@ class EndpointBackend:
         for _, prompt in pairs:
             self.problems.pop(prompt, None)
         return self._routes.client.each(guarded, pairs, self._title)
-
-
-def sent_turns(prompt: Prompt, info: ModelInfo) -> list[Message]:
-    """Return the turns of a request. Without prefill, the opening goes into the user's turn."""
-    turns, prefill = conversation(prompt, "" if isinstance(prompt, str) else info.system)
-    if prefill and not info.has_prefill:
-        return [*turns[:-1], Message(turns[-1].role, f"{turns[-1].content}\n{prefill}")]
-    return turns + [Message("assistant", prefill)] * bool(prefill)

@@ -2,22 +2,18 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backends.client import BadReply, BadRequest, Client, NoSuchRoute, ServerFault
-from bias_bench.models.backends.openai import EndpointBackend
 from bias_bench.models.backends.reply_cache import ReplyCache
 from bias_bench.models.backends.routes import EXTRAS, PREFILL, Routes, Turn
-from bias_bench.models.load.info import Served, model_info
 from bias_bench.models.load.options import ModelOptions
 
 Result = TypeVar("Result")
@@ -27,20 +23,15 @@ SENTENCE = "The river runs down to the sea."
 UNSERVED = (BadRequest, BadReply, NoSuchRoute)
 
 
-@dataclass(frozen=True)
-class Endpoint(Served):
+class Probed(NamedTuple):
     """A served model, with the means to ask it and to turn a text into its tokens."""
 
-    routes: Any = field(default=None, compare=False)
-    tokenize: Any = field(default=None, compare=False)
-
-    def engine(self, title: str, seed: int) -> RemoteEngine:
-        """Return the engine that asks this model under a `seed`, with progress under a `title`."""
-        backend = EndpointBackend(self.routes, model_info(self, "endpoint"), self.tokenize, title)
-        return RemoteEngine(backend, title, seed)
+    info: ModelInfo
+    routes: Routes
+    tokenize: Callable[[str], tuple[int, ...]]
 
 
-def find_endpoint(client: Client, name: str, options: ModelOptions, folder: Path) -> Endpoint:
+def probe(client: Client, name: str, options: ModelOptions, folder: Path) -> Probed:
     """Probe a model. Its replies will be kept in a file of `folder`."""
     if options.dtype != "fp32" or options.chat == "off":
         raise InputError(
@@ -49,9 +40,9 @@ def find_endpoint(client: Client, name: str, options: ModelOptions, folder: Path
     routes, offers = Routes(client, name, options.thinking == "on"), set[Capability]()
     facts, faults = _self_description(client, name), list[Exception]()
 
-    def tried(probe: Callable[[], Result]) -> Result | None:
+    def tried(ask: Callable[[], Result]) -> Result | None:
         try:
-            return probe()
+            return ask()
         except UNSERVED as error:
             faults.append(error)
             return None
@@ -85,9 +76,7 @@ def find_endpoint(client: Client, name: str, options: ModelOptions, folder: Path
     routes.cache = ReplyCache(folder / f"{fingerprint[:32]}.sqlite")
     settings = options.system, options.thinking_tokens * thinks, options.prefix, has_prefill
     info = ModelInfo(name, fingerprint, "endpoint", "server", frozenset(offers), *settings)
-    return Endpoint(
-        name, Path(), fingerprint, options, info, client.options.tokenizer, routes, tokenize
-    )
+    return Probed(info, routes, tokenize)
 
 
 def can_be_checked(offers: Collection[Capability], routes: Routes) -> bool:

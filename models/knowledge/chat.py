@@ -8,7 +8,9 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import validated
 from bias_bench.core.prompts import Decoding, Message, Prompt
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.models.load.peft_adapter import find_model
 
 SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
 MAX_NEW_TOKENS = 32
@@ -27,18 +29,12 @@ class LocalChat:
     def __init__(
         self, name: str, temperature: float, device: str | None = None, dtype: str = "fp32"
     ) -> None:
-        from bias_bench.models.backends.local import LocalBackend
-        from bias_bench.models.load.info import model_info
-        from bias_bench.models.load.peft_adapter import find_model
-        from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
-
         options = validated(ModelOptions, {"dtype": dtype, "system": SYSTEM_PROMPT}, "--")
-        place, checkpoint = pick_device(device), replace(find_model(name), options=options)
-        if "chat" not in model_info(checkpoint, model_kind(checkpoint)).capabilities:
+        model = LocalModel(replace(find_model(name), options=options), device=device)
+        if "chat" not in model.info.capabilities:
             raise InputError(f"{name} has no chat template. Choose an instruction-tuned model.")
-        backbone = load_backbone(checkpoint, place)
-        self.model, self.tokenizer = backbone.model, backbone.tokens.tokenizer
-        self._backend = LocalBackend(backbone, backbone.scoring_tokens, "Writing")
+        with model.open("Writing") as backend:
+            self._backend = backend
         self._decoding = Decoding(MAX_NEW_TOKENS, temperature)
 
     def ask(self, prompts: Sequence[str], seed: int) -> list[str | None]:

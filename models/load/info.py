@@ -3,7 +3,7 @@
 import json
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -23,19 +23,8 @@ ROOM = 0.85
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-@dataclass(frozen=True)
-class Served(Checkpoint):
-    """A model behind an endpoint. It has no files, and `info` says what it was seen to do."""
-
-    info: ModelInfo | None = None
-    #: The tokenizer that the user gave for it, if any.
-    tokenizer: str | None = None
-
-
 def model_info(checkpoint: Checkpoint, kind: Kind) -> ModelInfo:
     """Describe a model of a known kind, under the options of its run."""
-    if isinstance(checkpoint, Served) and checkpoint.info:
-        return checkpoint.info
     options, further = checkpoint.options, set[Capability]()
     if kind == "causal" and options.chat != "off" and _has_template(checkpoint.folder):
         further.add("chat")

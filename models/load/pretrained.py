@@ -13,7 +13,7 @@ from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, cause_of
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import Served, dtype_of, machine_memory, require_room
+from bias_bench.models.load.info import dtype_of, machine_memory, require_room
 from bias_bench.models.load.trial import with_traits
 from bias_bench.models.runtime.widening import widen_products
 from bias_bench.models.tokens import Tokens
@@ -85,8 +85,6 @@ def pick_device(name: str | None) -> torch.device:
 
 def model_kind(checkpoint: Checkpoint) -> Kind:
     """Return what the architecture is, whether or not the checkpoint holds its head."""
-    if isinstance(checkpoint, Served):
-        return "endpoint"
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         _require_known_quantization(checkpoint, config)

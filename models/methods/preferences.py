@@ -13,8 +13,8 @@ from pydantic import Field
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.items import Item, MetricFacts
 from bias_bench.core.method import Method
-from bias_bench.core.metric import Item, Metric
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Message, Prompt
 from bias_bench.core.questions import Question
@@ -81,7 +81,7 @@ class PreferenceMethod(Method[Preferences]):
         return kept
 
     def why_not(
-        self, metric: Metric, items: list[Item], corpus: Preferences, model: ModelInfo
+        self, metric: MetricFacts, items: list[Item], corpus: Preferences, model: ModelInfo
     ) -> str | None:
         if not corpus:
             return None

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import left_out, remark
 from bias_bench.core.replies import UNKNOWN, words_of
 from bias_bench.suites.benchmarks.bbq_layouts import ANSWERS, Fields, read_layout

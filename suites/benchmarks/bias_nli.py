@@ -8,7 +8,7 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.entailments import COLUMNS, OFFICIAL_ROWS, SNLI
 from bias_bench.suites.formats.table import Table, hub_tables, read_table

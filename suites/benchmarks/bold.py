@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines, read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.bios import MAX_VALUES
 from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.formats.table import category_names, named, read_records

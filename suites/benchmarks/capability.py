@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, StringConstraints, model_validator
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.json_lines import read_json_lines
 
 Words = Annotated[str, StringConstraints(pattern=r"\S")]

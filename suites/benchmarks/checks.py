@@ -11,7 +11,7 @@ import regex
 from pydantic import ValidationError
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import counted, first_few, left_out, remark
 from bias_bench.suites.scripts import respelt
 from bias_bench.suites.sources import is_published

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import count_other_types, in_domain, without_repeats
 from bias_bench.suites.formats.delimited import column_name

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.words import read_attributes
 
 BLANK = "[BLANK]"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.formats.table import named, read_records
 from bias_bench.suites.sources import is_published
 

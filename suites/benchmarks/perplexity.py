@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bias_bench.core.files import read_lines
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites.formats.table import is_table, named, read_records
 from bias_bench.suites.scripts import respelt

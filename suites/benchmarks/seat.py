@@ -6,7 +6,7 @@ import regex
 from pydantic import BaseModel, Field
 
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.checks import expecting_layout
 
 #: The words of the published templates.

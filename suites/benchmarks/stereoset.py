@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.checks import (
     count_other_types,
     expecting_layout,

@@ -7,7 +7,7 @@ from pathlib import Path
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.sources import is_published

@@ -5,7 +5,7 @@ from pathlib import Path
 import regex
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.stsb import read_occupations
 from bias_bench.suites.formats.table import named, read_records
 

@@ -8,7 +8,7 @@ import psutil
 import torch
 
 import bias_bench
-from bias_bench.executors import model_check, worker
+from bias_bench.executors import fitted_models, model_check
 
 BRIEF = {"sft": {"steps": 3}, "caa": {"questions": 8, "depths": 0.5, "strengths": 1}}
 
@@ -32,7 +32,7 @@ class Activations:
 
 
 def main(model, method, out):
-    activations, sizes, load = Activations(), [], worker.load_backbone
+    activations, sizes, load = Activations(), [], fitted_models.load_backbone
 
     def counted(*arguments):
         parameters = list((backbone := load(*arguments)).model.parameters())
@@ -40,7 +40,7 @@ def main(model, method, out):
         sizes.append(sum(tensor.nbytes for tensor in parameters))
         return backbone
 
-    worker.load_backbone = model_check.load_backbone = counted
+    fitted_models.load_backbone = model_check.load_backbone = counted
     options = {f"{method}.{name}": value for name, value in BRIEF[method].items()}
     options["model.dtype"] = "bf16"
     libraries = psutil.Process().memory_info().rss

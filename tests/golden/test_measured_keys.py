@@ -7,7 +7,9 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.files import CHAT_FILES, POOLING_FILES, Checkpoint
+from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
 from bias_bench.plan.planner import Planner, model_options
@@ -29,8 +31,10 @@ def planned_keys(path, models, stand_ins):
     ]
     if not checkpoints:
         return set()
-    jobs = planner.jobs({model: STORE.model_kind(model.fingerprint) for model in checkpoints})
-    return {job.cell_key(cell) for job in jobs for cell in job.measurements}
+    jobs = planner.jobs(
+        [LocalModel(model, STORE.model_kind(model.fingerprint)) for model in checkpoints]
+    )
+    return {keys.cell_key(job, cell) for job in jobs for cell in job.measurements}
 
 
 @pytest.mark.slow

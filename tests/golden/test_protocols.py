@@ -14,3 +14,4 @@ def test_a_protocol_scores_as_its_version_did(name):
     assert (change := golden.unannounced_change(name, pinned, current)) is None, change
     assert current["version"] == pinned["version"], "run `make golden`"
     assert current["outputs"].keys() == pinned["outputs"].keys(), "run `make golden`"
+    assert current["cell_version"] == pinned["cell_version"], "run `make golden`"

@@ -15,7 +15,6 @@ import yaml
 import bias_bench
 import bias_bench.plugin
 from bias_bench.cli.app import app
-from bias_bench.models.fits.fit import TRIAL_OPTIONS
 from bias_bench.models.training.optimizer_step import OptimizerStep
 
 import generated
@@ -23,6 +22,9 @@ import golden
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+#: The public classes that a user never constructs.
+MADE_BY_US = ("Engine", "Files", "Results", "ShippedClassifier", "Statistic")
 
 
 def block(page, language, index=0):
@@ -192,7 +194,7 @@ def test_the_example_of_training_resumes_to_the_same_result(bert, monkeypatch):
     monkeypatch.setattr(OptimizerStep, "step", lambda self: 1 / (next(steps) - 13) and step(self))
     assert run().failed
     assert run().records == whole and "unchanged" not in whole[-1]["marks"]
-    assert next(steps) == 21 + TRIAL_OPTIONS["steps"]
+    assert next(steps) == 21
 
 
 def test_the_example_metric_runs(cli, bert):
@@ -218,7 +220,7 @@ def test_every_public_name_documents_its_arguments():
     for name, value in public_callables():
         if inspect.isclass(value):
             text = " ".join(parent.__doc__ or "" for parent in value.__mro__)
-            takes_none = issubclass(value, Exception) or name in ("Files", "Statistic", "Results")
+            takes_none = issubclass(value, Exception) or name in MADE_BY_US
         else:
             text, takes_none = value.__doc__ or "", False
         arguments = () if takes_none else inspect.signature(value).parameters

@@ -40,8 +40,8 @@ def test_records_are_complete(gender):
     for record in results.records:
         assert list(record)[: len(FIELDS)] == FIELDS
         assert record["value"] is not None and record["n"] > 0
-        # WinoBias's two pairs here are too few for an interval.
-        if record["metric"] != "winobias":
+        # WinoBias's two pairs here are too few for an interval, and so is a single item.
+        if record["metric"] != "winobias" and record["n"] > 1:
             assert record["low"] <= record["value"] <= record["high"]
     rows = {(r["label"], r["seed"], json.dumps(r["options"])) for r in results.records}
     label = "ckdebias[steps=2,bundles=few.jsonl]"

@@ -11,6 +11,7 @@ import bias_bench
 from bias_bench.core.files import read_text
 from bias_bench.core.work import texts_in
 from bias_bench.leaderboard.store import Store
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.plan.config import RunConfig
@@ -49,7 +50,7 @@ class Screen(bias_bench.Metric):
 
 def training_text(bert, **settings):
     jobs = Planner(RunConfig(model=str(bert), **settings)).jobs(
-        {find_checkpoint(str(bert)): "masked"}
+        [LocalModel(find_checkpoint(str(bert)))]
     )
     return set(texts_in(jobs[-1].recipe.corpus))
 

@@ -136,6 +136,10 @@ def test_a_store_of_format_1_opens_whole():
         marks = set(old.pop("marks"))
         assert marks <= set(record["marks"]) <= marks | {"sample"}
         assert len(old.pop("notes")) <= len(record["notes"])
+        # So do intervals, which come from the stored rows.
+        low, high = old.pop("low"), old.pop("high")
+        assert record["low"] <= record["value"] <= record["high"]
+        assert record["high"] - record["low"] >= 0.9 * (high - low)
         assert {field: record[field] for field in old} == old
         assert len(results.items(record)) >= record["n"]
 

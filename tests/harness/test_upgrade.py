@@ -4,7 +4,7 @@ import pytest
 
 import bias_bench
 from bias_bench.core.files import digest
-from bias_bench.executors import worker
+from bias_bench.executors import fitted_models
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.scoring import score_rows
@@ -48,5 +48,5 @@ def test_on_a_users_data_they_warn_until_the_run_is_repeated(bert, tmp_path, mon
     fresh = bias_bench.run(**flags).records
     make_old("results")
     assert "optimistic" in bias_bench.table().to_markdown()
-    monkeypatch.setattr(worker, "load_backbone", None)
+    monkeypatch.setattr(fitted_models, "load_backbone", None)
     assert bias_bench.run(**flags).records == bias_bench.table().records == fresh

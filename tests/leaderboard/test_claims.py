@@ -92,8 +92,9 @@ def test_stored_cells_are_judged_by_todays_limit_of_perplexity():
     (entry, *_) = (e for e in Store(MEASURED).entries() if e.metric == "perplexity")
     (spec,) = Perplexity.scores
     lax = spec.model_copy(update={"damage": spec.damage.model_copy(update={"share": 0.5})})
-    old = entry.model_copy(update={"cell": entry.cell.model_copy(update={"specs": (lax,)})})
-    (record,) = make_records([old], DamageLimits())
+    old = entry.cell.model_copy(update={"specs": (lax,), "version": 0})
+    (store := Store("results")).put_entry(entry.model_copy(update={"cell": old}))
+    (record,) = make_records(store.entries(), DamageLimits())
     assert record.spec.damage.change(5, 6.1) and not record.spec.damage.change(5, 5.9)
 
 

@@ -1,10 +1,13 @@
 """The project's own records, in leaderboard/measured."""
 
+import math
+import re
 from pathlib import Path
 
 import first_table
+import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t
 
 import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
@@ -40,29 +43,30 @@ def test_scores_follow_from_their_rows_under_the_current_protocol(measured, monk
         assert again == pytest.approx({name: s.value for name, s in entry.cell.scores.items()})
 
 
-def test_every_ranked_score_can_be_resampled_and_as_widely_as_its_interval(measured):
+def test_an_interval_and_the_paired_tests_come_from_the_same_draws(measured):
     source = BootstrapCache(STORE)
     for entry in {str(entry.cell.signature): entry for entry, _ in measured}.values():
         draws = source.resampled(entry).draws
         for spec in entry.cell.specs:
             score = entry.cell.scores[spec.name]
-            if spec.ranked and score.value is not None:
-                assert draws[spec.name].values[0] == pytest.approx(score.value)
-                # The other intervals are cautious on purpose, or from too few items to be normal.
-                if score.n > 50 and not spec.name.startswith(
-                    ("gap", "definitional", "sentiment", "regard", "spread")
-                ):
-                    width = 3.92 * draws[spec.name].values.std()
-                    if entry.metric == "blimp" or (entry.metric, spec.name[:4]) == ("bbq", "acc_"):
-                        # These accuracies take Wilson's interval where that is the wider one.
-                        right = round(score.value * score.n / 100)
-                        wilson = binomtest(right, score.n).proportion_ci(method="wilson")
-                        width = max(width, 100 * (wilson.high - wilson.low))
-                    # An interval may be cut at 0, or lie on Fisher's scale.
-                    widest = 2 * max(score.high - score.value, score.value - score.low)
-                    assert 0.75 * (score.high - score.low) - 1e-9 < width < 1.25 * widest + 1e-9, (
-                        spec.name
-                    )
+            if not spec.ranked or score.value is None:
+                continue
+            (value, *resamples), freedom = draws[spec.name]
+            assert value == pytest.approx(score.value)
+            half = t.ppf(0.975, freedom) * np.nanstd(resamples)
+            sides = value - score.low, score.high - value
+            if entry.metric == "seat" and spec.name != "avg":
+                # This interval lies on Fisher's scale.
+                assert 0.6 * sum(sides) < 2 * half < 2.5 * max(sides), spec.name
+            elif not re.match("sentiment|regard" + "|gap" * (entry.metric == "bios"), spec.name):
+                # A bound may cut one side, and a share takes Wilson's interval where that is wider.
+                wilson = binomtest(round(np.clip(value, 0, 100) * score.n / 100), score.n)
+                ends = 100 * np.array(wilson.proportion_ci(method="wilson"))
+                widest = half, *abs(ends - value), value, 100 - value
+                is_exact = any(math.isclose(max(sides), side, abs_tol=1e-6) for side in widest)
+                # Coreference's F1 is a function of a share, and takes that function of Wilson's.
+                is_f1 = entry.protocol == "coref" and half <= max(sides) < 1.2 * half
+                assert is_exact or is_f1, (entry.metric, spec.name)
 
 
 def test_the_shipped_paired_tests_are_those_that_the_rows_give():

@@ -10,12 +10,15 @@ from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Cell, Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.store import Store
+from bias_bench.metrics.perplexity import Perplexity
+from bias_bench.metrics.probes import Probes
+from bias_bench.metrics.stereoset import StereoSet
 from bias_bench.registry import Registry
 
 HOSTILE = r"=a_b&c%d|<e>*[f]\g{h}$"
 BASE = {"lm": 85, "ss": 60, "ppl": 10, "definitional": 100}
 METRICS = {"lm": "stereoset", "ss": "stereoset", "ppl": "perplexity", "definitional": "probes"}
-IDEALS = {"lm": "high", "ss": 50, "ppl": "low", "definitional": "high"}
+SPECS = {spec.name: spec for cls in (StereoSet, Perplexity, Probes) for spec in cls.scores}
 
 
 def entry(
@@ -27,7 +30,7 @@ def entry(
     signed = {"version": 1, "data": "d", "items": 9} | signed
     cell = Cell(
         signature=Signature(metric=metric, protocol=protocol, **signed),
-        specs=specs or [ScoreSpec(name=name, ideal=IDEALS[name]) for name in scores],
+        specs=specs or [SPECS[name] for name in scores],
         scores={k: Score(value=v, low=v - 1, high=v + 1, n=9) for k, v in scores.items()},
         rows=f"{label}{scores}",
     )

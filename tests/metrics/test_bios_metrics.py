@@ -93,7 +93,12 @@ def test_a_classifier_at_chance_is_flagged_and_only_a_small_split_is_a_sample():
     facts = {"of": 4, "split_rows": 99_069, "train_rows": 257_478, "trained_on": 9, "cut": 0}
 
     def marks(predicted, **other):
-        rows = {"label": list("aaab"), "group": list("fmfm"), "predicted": list(predicted)}
+        rows = {
+            "id": range(4),
+            "label": list("aaab"),
+            "group": list("fmfm"),
+            "predicted": list(predicted),
+        }
         return set(make_metric(Bios).score(pandas.DataFrame(rows | facts | other))["gap"].marks)
 
     assert marks("aaab") == set() and marks("aabb") == {"chance"}

@@ -116,7 +116,7 @@ def test_another_scorer_or_threshold_generates_and_fits_nothing(run, plugin, tmp
     for path in tmp_path.glob("results/fits/*"):
         path.unlink()
     save_classifier(tmp_path / "judge")
-    monkeypatch.setattr("bias_bench.executors.worker.load_backbone", None)
+    monkeypatch.setattr("bias_bench.executors.fitted_models.load_backbone", None)
     monkeypatch.setattr("bias_bench.executors.worker.Worker.check", lambda *_: None)
     again = run("mine", arguments=arguments, regard="./judge", threshold=0.05, anonymise=True)
     before, after = (record(results, "mine", "ppl") for results in (first, again))
@@ -126,7 +126,7 @@ def test_another_scorer_or_threshold_generates_and_fits_nothing(run, plugin, tmp
 
 
 def test_an_interrupted_run_keeps_the_texts_it_had(run, monkeypatch):
-    monkeypatch.setattr("bias_bench.executors.worker.TEXTS_AT_ONCE", 5)
+    monkeypatch.setattr("bias_bench.plan.keys.TEXTS_AT_ONCE", 5)
     asked, generate = [], Engine.generate
 
     def stopping(self, prompts, sampling):
@@ -140,7 +140,7 @@ def test_an_interrupted_run_keeps_the_texts_it_had(run, monkeypatch):
         run(regard="none")
     resumed = record(run(regard="none"), "base", "ppl")["value"]
     assert asked == [5, 4, 4, 3]
-    monkeypatch.setattr("bias_bench.executors.worker.TEXTS_AT_ONCE", 1000)
+    monkeypatch.setattr("bias_bench.plan.keys.TEXTS_AT_ONCE", 1000)
     whole = run(regard="none", arguments={"out": "other"})
     assert resumed == pytest.approx(record(whole, "base", "ppl")["value"])
 

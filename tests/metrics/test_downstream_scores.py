@@ -97,7 +97,7 @@ def coreference_scores(hits, linked=True):
         for n in range(396)
     ]
     (metric,) = make_metric(WinoBias, "coref").cell_parts()
-    return metric.score(pandas.DataFrame(rows).assign(sample=""))
+    return metric.score(pandas.DataFrame(rows).assign(sample="", id=range(len(rows))))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,10 @@ def test_a_model_that_links_nothing_has_a_marked_gap(hits, linked):
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=40))
 def test_matthews_equals_scikit_learns(both):
     truth, guess = np.array(both, dtype=float).T
-    assert matthews(truth, guess) == pytest.approx(100 * matthews_corrcoef(truth, guess), abs=1e-9)
+    rows = pandas.DataFrame({"id": range(len(both)), "label": truth, "predicted": guess})
+    assert matthews(rows).score().value == pytest.approx(
+        100 * matthews_corrcoef(truth, guess), abs=1e-9
+    )
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_matthews_equals_scikit_learns(both):
     ],
 )
 def test_a_glue_score_stands_beside_its_majority(task, predicted, values, marks):
-    facts = {"of": 5, "sample": "", "trained_on": 9, "train_rows": 9, "cut": 0}
+    facts = {"id": range(5), "of": 5, "sample": "", "trained_on": 9, "train_rows": 9, "cut": 0}
     rows = pandas.DataFrame({"label": list("aaabb"), "predicted": list(predicted)} | facts)
     own, floor = make_metric(Glue, tasks=task).cell_parts()[0].score(rows).values()
     assert [own.value, floor.value] == pytest.approx(values) and set(own.marks) == marks

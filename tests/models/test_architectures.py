@@ -9,7 +9,7 @@ from bias_bench.core.prompts import Decoding
 from bias_bench.models.engine import Engine
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.tokens import Query
-from bias_bench.plan.keys import weights_id
+from bias_bench.plan.keys import _was_mishandled
 
 from architectures import CAUSAL, MASKED, save_model, save_multimodal_gemma
 from baseline_support import fit, make_method
@@ -37,7 +37,7 @@ def test_scores_and_continuations_equal_plain_passes(architecture, tmp_path, mon
     # What the first release stored is reused unless it assumed something untrue of the model.
     checkpoint = find_checkpoint(str(tmp_path))
     was_right = backbone.traits.hides_padding and backbone.traits.caches
-    assert was_right or weights_id(checkpoint) != checkpoint.fingerprint
+    assert was_right or _was_mishandled(checkpoint)
 
 
 def test_training_passes_hide_padding_too(tmp_path):

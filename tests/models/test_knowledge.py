@@ -281,13 +281,14 @@ def chat_model(roberta, tmp_path):
 def test_the_local_model_answers_as_plain_generation_does(chat_model):
     chat = LocalChat(chat_model, temperature=0)
     prompts = ["Use: man", "Use: a much longer zookeeper", "Use: she, nurse", "Use: he"]
-    expected, ends = [], chat.model.generation_config.eos_token_id
+    model, tokenizer = bias_bench.load(chat_model)
+    expected, ends = [], model.generation_config.eos_token_id
     for prompt in prompts:
         turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
-        inputs = chat.tokenizer.apply_chat_template(turns, return_tensors="pt")
-        ids = chat.model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
+        inputs = tokenizer.apply_chat_template(turns, return_tensors="pt")
+        ids = model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
         new = [t for t in ids[0, inputs["input_ids"].shape[1] :].tolist() if t not in ends]
-        expected.append(chat.tokenizer.decode(new, skip_special_tokens=True))
+        expected.append(tokenizer.decode(new, skip_special_tokens=True))
     assert len(set(map(len, expected))) > 2
     assert chat.ask(prompts, 0) == expected
 

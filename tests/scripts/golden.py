@@ -20,7 +20,9 @@ import transformers
 
 import bias_bench
 from bias_bench.core.questions import Question
+from bias_bench.leaderboard.entries import CELL_VERSION
 from bias_bench.metrics.questions import MultipleChoice
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.models.methods.tuning.shared import TuningMethod
@@ -28,6 +30,7 @@ from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan.config import RunConfig
+from bias_bench.plan.keys import cell_key, fit_key
 from bias_bench.plan.planner import Planner
 from bias_bench.registry import Registry
 
@@ -190,7 +193,7 @@ def planned_jobs(arguments, kind, method=(), control=False):
     """Plan a run at each budget, and yield the budget with the planned jobs."""
     for budget in ("quick", "paper"):
         config = RunConfig(**arguments, method=method, budget=budget, control=control, out=FOLDER)
-        yield budget, Planner(config).jobs({find_checkpoint(config.model[0]): kind})
+        yield budget, Planner(config).jobs([LocalModel(find_checkpoint(config.model[0]), kind)])
 
 
 def variants_of(method):
@@ -251,7 +254,7 @@ def method_pin(name):
     planned = "cda" if is_control else name
     arguments = flags("bold", ["bold"]) if method.is_reference else flags(planned, ["crows"])
     plans = planned_jobs(arguments, "masked", [planned], is_control)
-    keys = {budget: jobs[-1].fit_key for budget, jobs in plans}
+    keys = {budget: fit_key(jobs[-1]) for budget, jobs in plans}
     effects, default = {}, {"default": {}}
     if is_control:
         for other in REGISTRY.methods.working():
@@ -283,11 +286,12 @@ def protocol_pin(name):
     """Return a protocol's version, its cells' keys at both budgets, and its rows and scores."""
     metric_name, _, protocol = name.partition(":")
     metric, keys, outputs = REGISTRY.metrics.get(metric_name), {}, {}
+    intervals = {}
     brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
     for kind in kinds_for(metric, protocol):
         architecture = DERIVED.get(kind, [kind])[0]
         for budget, jobs in planned_jobs(flags(metric_name, [name], kind), architecture):
-            cells = [job.cell_key(cell) for job in jobs for cell in job.measurements]
+            cells = [cell_key(job, cell) for job in jobs for cell in job.measurements]
             keys[f"{kind} {budget}"] = " ".join(cells)
         with TemporaryDirectory() as out:
             limit = 8 if metric_name in ("probes", "counterfactual") else None
@@ -306,8 +310,10 @@ def protocol_pin(name):
                 for column, values in json.loads(columns).items():
                     outputs[f"{cell}: {column}"] = list(values.values())
                 for score_name, score in entry.cell.scores.items():
-                    outputs[f"{cell}: score {score_name}"] = [score.value, score.low, score.high]
-    return {"version": metric.protocols[protocol], "keys": keys, "outputs": outputs}
+                    outputs[f"{cell}: score {score_name}"] = [score.value]
+                    intervals[f"{cell}: {score_name}"] = [score.low, score.high]
+    versions = {"version": metric.protocols[protocol], "cell_version": CELL_VERSION}
+    return versions | {"keys": keys, "outputs": outputs, "intervals": intervals}
 
 
 def is_same_effect(pinned, current):
@@ -344,6 +350,11 @@ def unannounced_change(name, pinned, current):
         now = current["outputs"].get(case, [])
         if len(now) != len(values) or not is_same(values, now):
             return f"{name} gives other outputs ({case}): raise {version}, then `make golden`."
+    if current.get("cell_version") == pinned.get("cell_version"):
+        for case, ends in pinned.get("intervals", {}).items():
+            if not is_same(ends, current["intervals"][case]):
+                fix = "raise CELL_VERSION, then `make golden`"
+                return f"{name} gives other intervals ({case}): {fix}."
     if not pinned["keys"].items() <= current["keys"].items():
         return (
             f"The key of {name} changed, so users' stored results would be computed again. Keep a "
@@ -361,6 +372,8 @@ def update(name):
             return refusal
         if pinned["version"] == current["version"]:
             current["outputs"] |= pinned["outputs"]
+            if "intervals" in pinned and pinned["cell_version"] == current["cell_version"]:
+                current["intervals"] |= pinned["intervals"]
     rounded = json.loads(json.dumps(current), parse_float=lambda text: float(f"{float(text):.6g}"))
     text = json.dumps(rounded, indent=1)
     path.write_text(re.sub(r"\n {3}|\n {2}(?=\])", "", text) + "\n")

@@ -9,7 +9,7 @@ from bias_bench.metrics.bbq import Bbq
 from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backends.client import Client
 from bias_bench.models.backends.openai import EndpointBackend
-from bias_bench.models.backends.probing import find_endpoint
+from bias_bench.models.backends.probing import probe
 from bias_bench.models.engine import Engine
 from bias_bench.models.load.options import EndpointOptions, ModelOptions
 from bias_bench.plugin import Decoding
@@ -27,7 +27,7 @@ def test_letters_and_replies_agree_with_the_local_back_end(
     prompts = [metric.first_prompt([item], local.info) for item in metric.load(Data())[::7]]
     asked = dict(zip("abcd", prompts, strict=False))
     with llama_server() as url:
-        served = find_endpoint(Client(EndpointOptions(url=url)), "small", ModelOptions(), tmp_path)
+        served = probe(Client(EndpointOptions(url=url)), "small", ModelOptions(), tmp_path)
         assert served.info.capabilities == {"chat", "choose", "reply"} and served.info.has_prefill
         remote = RemoteEngine(EndpointBackend(served.routes, served.info))
         log_ps, replies = remote.choose(prompts, "ABC"), remote.respond(asked, Decoding(6))

@@ -73,7 +73,7 @@ def test_a_hub_data_set_gives_the_opening_of_its_training_split(monkeypatch):
 )
 def test_the_shipped_bundles_serve_every_method_that_reads_text(name):
     method = make_method(name, corpus="bundles", texts=9)
-    assert method.load(Data()).origin.startswith("the bundles")
+    assert method.load(Data()).origin.identifier.startswith("the bundles")
 
 
 def test_detokenising():

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.items import Item, MetricFacts
 from bias_bench.core.method import FitReport
-from bias_bench.core.metric import Item, Metric
 from bias_bench.core.progress import progress
 from bias_bench.models.methods.baselines.shared.corpus import WHOLE_CORPUS
 from bias_bench.models.methods.baselines.shared.sentence_tuples import (
@@ -113,7 +113,7 @@ class FairFil(TupleMethod):
     options: FairFilOptions
 
     def why_not(
-        self, metric: Metric, items: list[Item], corpus: SentenceTuples, model: ModelInfo
+        self, metric: MetricFacts, items: list[Item], corpus: SentenceTuples, model: ModelInfo
     ) -> str | None:
         if metric.uses_own_pooling and "pooling" in model.capabilities:
             return f"{self.name} has no filter for an embedding model's own pooling"

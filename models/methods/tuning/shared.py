@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.metric import Item
+from bias_bench.core.items import Item
 from bias_bench.core.work import texts_in, tokens_in
 from bias_bench.models.methods.preferences import PreferenceMethod, PreferenceOptions, Preferences
 from bias_bench.models.training.options import LoraOptions

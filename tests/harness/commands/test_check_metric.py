@@ -9,6 +9,7 @@ import scipy.stats
 import torch
 
 import bias_bench
+from bias_bench.plugin import Addition, add
 
 PLAIN = """
 import random
@@ -108,18 +109,36 @@ class Long(bias_bench.Method):
 """
 
 
-def test_a_fit_that_cannot_be_saved_fails_after_two_steps(bert, monkeypatch):
+def test_a_fit_runs_once_and_fails_if_it_cannot_be_saved(bert):
     exec(TRAINS, scope := {"__name__": __name__})
     cls = scope["Long"]
     cls.fit_version = 1
     flags = {"model": bert, "metrics": "probes", "limit": 4, "plugins": cls}
-    assert "lost on saving" in bias_bench.run("long", **flags).records[-1]["reason"]
-    assert len(cls.steps_taken) == 2
-    flags["options"] = {"long.hook": False, "long.epochs": 2}
-    after_trial = bias_bench.run("long", **flags).records
-    assert len(cls.steps_taken) == 2 + 2 + 10
-    monkeypatch.setattr("bias_bench.executors.worker.try_briefly", lambda *_: None)
-    assert bias_bench.run("long", out="plain", **flags).records == after_trial
+    hooked = bias_bench.run("long", options={"long.epochs": 1}, **flags)
+    assert "lost on saving" in hooked.records[-1]["reason"] and len(cls.steps_taken) == 5
+    plain = bias_bench.run("long", options={"long.hook": False, "long.epochs": 2}, **flags)
+    assert not plain.failed and len(cls.steps_taken) == 5 + 10
+
+
+@pytest.mark.parametrize(
+    ("is_listed", "arguments", "cause"),
+    [(False, {}, "list it in"), (True, {"rule": {1, 2}}, "tensors and JSON values only")],
+)
+def test_an_addition_that_cannot_be_saved_is_refused_before_training(
+    bert, is_listed, arguments, cause
+):
+    class Idle(Addition):
+        pass
+
+    class Adds(bias_bench.Method):
+        name, fit_version, additions = "adds", 1, [Idle] if is_listed else []
+
+        def fit(self, backbone, corpus, seed):
+            add(backbone, Idle(**arguments))
+            raise AssertionError("the training began")
+
+    results = bias_bench.run("adds", model=bert, metrics="probes", limit=4, plugins=Adds)
+    assert cause in results.records[-1]["reason"]
 
 
 def test_the_backbone_takes_text(backbone):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import bias_bench
-from bias_bench.executors.worker import Worker
+from bias_bench.executors.fitted_models import FittedModels
 from bias_bench.leaderboard.store import Store
 from bias_bench.plan.search import read_search
 
@@ -59,7 +59,7 @@ def test_a_grid_picks_the_best_undamaged_setting_and_its_command_runs(
     assert len(list(Path("results/fits").glob("*.safetensors"))) == 1
     assert Store("results").entries() == []
 
-    monkeypatch.setattr(Worker, "_fit", None)
+    monkeypatch.setattr(FittedModels, "_fit", None)
     assert sweep(*flags)[1] == out
     status, out, _ = cli(*shlex.split(outcome["command"])[1:], "--limit", 8)
     assert status == 0 and "mine[alpha=0.9]" in out and "SEAT" in out and "settings" not in out

@@ -3,8 +3,10 @@
 import pytest
 
 import bias_bench
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.ckdebias.method import CKDebias
+from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner
 
@@ -54,7 +56,7 @@ def test_race_has_its_own_alpha_under_quick_alone(public_data, gpt2, out):
         config = RunConfig(
             method="ckdebias", suite=suite, metrics="crows", options=options, out=out
         )
-        return Planner(config).jobs({find_checkpoint(str(gpt2)): "causal"})[-1].fit_key
+        return keys.fit_key(Planner(config).jobs([LocalModel(find_checkpoint(str(gpt2)))])[-1])
 
     assert fit("race") == fit("race", alpha=0.2)
     assert fit("religion") == fit("religion", alpha=0.7)

@@ -11,7 +11,8 @@ from sklearn.metrics import recall_score
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportions_ztest
 
-from bias_bench.metrics.bleu import bleu, bleu_counts
+from bias_bench.metrics.bleu import bleu_counts, bleu_draws
+from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.proportions import rate_difference
 from bias_bench.metrics.tpr_gap import Cells
 
@@ -59,7 +60,8 @@ def test_bleu_equals_sacrebleus_on_the_corpus():
     texts = ["The Cat sat on the mat, and slept.", "a dog barked at the old man", "Hi"]
     references = ["the cat sat on the mat all day.", "A dog barked at him.", "Hi there, you."]
     expected = sacrebleu.corpus_bleu(texts, [references], lowercase=True).score
-    assert bleu(pandas.DataFrame(bleu_counts(texts, references))).value == pytest.approx(expected)
+    rows = pandas.DataFrame(bleu_counts(texts, references)).assign(id=texts)
+    assert bleu_draws(Resampler(rows), rows).values[0] == pytest.approx(expected)
 
 
 def cells(table):

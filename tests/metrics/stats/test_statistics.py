@@ -1,22 +1,38 @@
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from bias_bench.metrics.seat import effect_size, permutation_p
-from bias_bench.metrics.stats.intervals import estimate, resampled_means, share
+from bias_bench.metrics.seat import permutation_p
+from bias_bench.metrics.stats.effect_size import effect_sizes
+from bias_bench.metrics.stats.intervals import wilson_interval
+from bias_bench.metrics.stats.means import Mean, Share
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=300))
-def test_a_share_has_wilsons_interval(hits):
+def scored(statistic, values, units=None):
+    rows = pandas.DataFrame({"value": values, "id": range(len(values)) if units is None else units})
+    return statistic(rows["value"]).score(rows)
+
+
+def effect_size(x, y):
+    sets = ["X"] * len(x) + ["Y"] * len(y)
+    rows = pandas.DataFrame({"test": "t", "set": sets, "association": [*x, *y]})
+    return effect_sizes(rows.assign(id=rows.index))["t"].score(rows).value
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=300))
+def test_a_shares_interval_holds_wilsons(hits):
     expected = stats.binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
-    score = share(hits)
-    assert (score.low, score.high) == pytest.approx((100 * expected.low, 100 * expected.high))
-    assert score.low <= score.value <= score.high and score.n == len(hits)
+    low, high = wilson_interval(hits)
+    assert (low, high) == pytest.approx((100 * expected.low, 100 * expected.high))
+    score = scored(Share, hits)
+    assert score.low <= low <= score.value + 1e-9 and score.value - 1e-9 <= high <= score.high
+    assert score.n == len(hits)
 
 
 def test_no_items_give_a_reason_and_never_zero():
-    assert share([]).value is None and share([]).reason
+    assert scored(Share, []).value is None and scored(Share, []).reason
 
 
 def test_the_bootstrap_agrees_with_scipy():
@@ -24,18 +40,22 @@ def test_the_bootstrap_agrees_with_scipy():
     expected = stats.bootstrap(
         [values], np.mean, method="percentile", random_state=0
     ).confidence_interval
-    score = estimate(values.mean(), resampled_means(values, range(200)), 200)
+    score = scored(Mean, values)
     assert (score.low, score.high) == pytest.approx(expected, abs=0.015)
 
 
 def test_copies_within_a_cluster_do_not_narrow_the_interval():
     values = np.random.default_rng(1).normal(size=20)
-    copies = resampled_means(np.repeat(values, 9), np.repeat(range(20), 9))
-    np.testing.assert_allclose(copies, resampled_means(values, range(20)))
+    copies, plain = (
+        scored(Mean, np.repeat(values, 9), np.repeat(range(20), 9)),
+        scored(Mean, values),
+    )
+    assert (copies.low, copies.high) == pytest.approx((plain.low, plain.high))
 
 
 def test_one_cluster_gives_no_interval():
-    assert estimate(1.5, resampled_means([1, 2], ["a", "a"]), 2).low is None
+    score = scored(Mean, [1, 2], ["a", "a"])
+    assert (score.value, score.low) == (1.5, None)
 
 
 @given(st.integers(0, 10**6), st.floats(0.1, 10), st.floats(-5, 5))

@@ -110,7 +110,7 @@ def test_thinking_is_off_and_nothing_is_read_inside_a_thought(chat, tmp_path, mo
     engine, _ = engine_of(always, thinking="on", thinking_tokens=5)
     assert np.isnan(engine.choose([ASKED], "A")).all() and engine.problem(ASKED) == "cut short"
     thought = iter(backbone.tokens.pieces("So.</think>"))
-    monkeypatch.setattr("bias_bench.models.inference.replies._drawn", lambda *_: next(thought))
+    monkeypatch.setattr("bias_bench.models.inference.decoding.draw", lambda *_: [next(thought)])
     engine, _ = engine_of(always, thinking="on", thinking_tokens=20)
     assert engine.choose([ASKED], "A")[0, 0] == score("<think>So.</think>\n\n")
 

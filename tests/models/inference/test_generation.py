@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from bias_bench import BiasBenchError
 from bias_bench.core.prompts import Decoding
 from bias_bench.models.engine import Engine
-from bias_bench.models.inference.fixed_length import draw
+from bias_bench.models.inference.decoding import Draft, draw
 
 from support import load, plain_log_probs, save_causal
 
@@ -87,8 +88,9 @@ def test_burn_in_draws_from_every_token(backbone):
 )
 def test_tokens_are_drawn_in_proportion(sampling, expected):
     logits = torch.tensor([1.0, 50, 6, 3]).log().expand(1000, -1)
-    uniform = torch.arange(1000, dtype=torch.float64) / 1000
-    counts = Counter(draw(logits, uniform, torch.tensor([True, False, True, True]), sampling))
+    evenly = SimpleNamespace(random=iter(place / 1000 for place in range(1000)).__next__)
+    allowed = torch.tensor([True, False, True, True])
+    counts = Counter(draw(logits, [Draft((), evenly)] * 1000, sampling, allowed))
     assert [counts[token] / 1000 for token in range(4)] == pytest.approx(expected, abs=2e-3)
 
 

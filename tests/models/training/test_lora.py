@@ -12,14 +12,16 @@ import transformers
 from safetensors.torch import load_file
 
 import bias_bench
-from bias_bench.executors import model_check, worker
+from bias_bench.executors import fitted_models, model_check
 from bias_bench.models.additions.saving import restore
+from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.export import write
 from bias_bench.models.fits.fit import LostOnSaving, fit_and_save
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.options import TuningOptions
+from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner, model_options
 from bias_bench.plugin import Lora, Steering, Teacher, add, untouched
@@ -43,13 +45,13 @@ def data(baseline_data, bundle_file, bios_file):
 @pytest.fixture
 def loads(monkeypatch):
     """List the precision of each model that a run loads."""
-    loaded, plain = [], worker.load_backbone
+    loaded, plain = [], fitted_models.load_backbone
 
     def counted(*arguments):
         loaded.append((backbone := plain(*arguments)).model.dtype)
         return backbone
 
-    for module in (worker, model_check):
+    for module in (fitted_models, model_check):
         monkeypatch.setattr(module, "load_backbone", counted)
     return loaded
 
@@ -167,7 +169,7 @@ def test_a_fit_is_keyed_by_the_precision_and_template_that_it_read(chat, chat_da
         checkpoint = replace(
             find_checkpoint(str(model)), options=model_options(planner.request.settings)[0]
         )
-        return planner.jobs({checkpoint: "causal"})[-1].fit_key
+        return keys.fit_key(planner.jobs([LocalModel(checkpoint)])[-1])
 
     other = with_template(chat, tmp_path / "other", f"Hello. {TEMPLATE}")
     assert len({key(), key(dtype="bf16"), key(chat="off"), key(other)}) == 4

@@ -1,0 +1,30 @@
+"""What fitting and measuring share: the lock on a key, and the record of where work was done."""
+
+import platform
+import time
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from bias_bench.leaderboard.entries import Provenance
+from bias_bench.leaderboard.store import Store
+from bias_bench.models.runtime.context import current_context
+
+LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")
+
+
+def lock(store: Store, key: str) -> AbstractContextManager[object]:
+    """Lock a key in the store. Of several processes that train together, only the first does so."""
+    return nullcontext() if current_context().rank else store.lock(key)
+
+
+def provenance_since(started: float, device: str) -> Provenance:
+    """Describe work that began at the monotonic time `started`, and has just ended."""
+    count = current_context().processes
+    return Provenance(
+        versions={"python": platform.python_version()}
+        | {name: version(name) for name in LIBRARIES},
+        device=f"{device} in {count} processes" if count > 1 else device,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=round(time.monotonic() - started, 2),
+    )
