@@ -22,12 +22,13 @@ from .core.errors import (
     InputError as InputError,
     NotApplicable as NotApplicable,
 )
-from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
-from .core.metric import Metric as Metric, TextMetric as TextMetric
+from .core.fit_report import FitReport as FitReport
 from .core.options import Options as Options
-from .core.prompt_method import PromptMethod as PromptMethod
 from .core.score import Score as Score, ScoreSpec as ScoreSpec
 from .leaderboard.comparisons import Comparisons as Comparisons
 from .leaderboard.housekeeping import ResultsFolder as ResultsFolder
 from .leaderboard.results import Results as Results
+from .metrics.shared.metric import Metric as Metric, TextMetric as TextMetric
+from .models.interfaces.method import Method as Method, TaskMethod as TaskMethod
+from .models.interfaces.prompt_method import PromptMethod as PromptMethod
 from .suites.suite import Suite as Suite

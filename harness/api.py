@@ -30,7 +30,7 @@ from bias_bench.plan.config import (
 from bias_bench.plan.experiment_file import read_experiment
 from bias_bench.plan.planner import suite_options
 from bias_bench.plan.selection import Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data, source, sources
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 from .core.backend import Backend as Backend
 from .core.capabilities import ModelInfo as ModelInfo
 from .core.component import Files as Files
+from .core.conversation import Conversation as Conversation
 from .core.draws import Draws as Draws, Statistic as Statistic
 from .core.errors import (
     BiasBenchError as BiasBenchError,
@@ -8,10 +9,8 @@ from .core.errors import (
     InputError as InputError,
     NotApplicable as NotApplicable,
 )
-from .core.method import FitReport as FitReport, Method as Method, TaskMethod as TaskMethod
-from .core.metric import Metric as Metric, ScoreItems as ScoreItems, TextMetric as TextMetric
+from .core.fit_report import FitReport as FitReport
 from .core.options import Options as Options, at_default as at_default
-from .core.prompt_method import Conversation as Conversation, PromptMethod as PromptMethod
 from .core.prompts import (
     Continuation as Continuation,
     Decoding as Decoding,
@@ -25,6 +24,11 @@ from .core.score import (
     Rise as Rise,
     Score as Score,
     ScoreSpec as ScoreSpec,
+)
+from .metrics.shared.metric import (
+    Metric as Metric,
+    ScoreItems as ScoreItems,
+    TextMetric as TextMetric,
 )
 from .metrics.stats.means import Mean as Mean, Share as Share
 from .models.additions import (
@@ -51,6 +55,8 @@ from .models.engine import Engine as Engine
 from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated
 from .models.inference.judges import Judges as Judges
+from .models.interfaces.method import Method as Method, TaskMethod as TaskMethod
+from .models.interfaces.prompt_method import PromptMethod as PromptMethod
 from .models.tasks.classifier import Classifier as Classifier
 from .models.tasks.example import Example as Example
 from .models.tasks.task import Task as Task

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from bias_bench.core.method import Export
+from bias_bench.core.fit_report import Export
 from bias_bench.leaderboard.markup import markdown_text, to_markdown
 from bias_bench.leaderboard.records import Record, mark_names
 from bias_bench.leaderboard.table import make_table

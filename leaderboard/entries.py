@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from bias_bench.core.files import digest
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.options import at_default
 from bias_bench.core.score import Score, ScoreSpec, Signature
 

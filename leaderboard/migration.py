@@ -18,7 +18,7 @@ from bias_bench.core.files import cache_folder, digest, write_text
 from bias_bench.core.score import Score, ScoreSpec, Signature, annotate_all
 from bias_bench.leaderboard.entries import CELL_VERSION, Cell, Fit, rows_hash
 from bias_bench.metrics.rebuilding import scored_items, signed_metric
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 if TYPE_CHECKING:

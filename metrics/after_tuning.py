@@ -12,12 +12,12 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options, validated
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.first_items import sample_mark
 from bias_bench.metrics.seat import Seat, SeatOptions
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.means import Share

@@ -12,7 +12,6 @@ from pydantic import Field, field_validator
 from bias_bench.core.component import Files
 from bias_bench.core.errors import unknown
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec
@@ -22,6 +21,7 @@ from bias_bench.metrics.questions import (
     outcomes,
     probability_of,
 )
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats, wilson_interval
 from bias_bench.metrics.stats.means import Resampled

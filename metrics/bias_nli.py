@@ -13,13 +13,13 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics import glue
 from bias_bench.metrics.after_tuning import split_items
 from bias_bench.metrics.classification import Classification, TaskOptions
 from bias_bench.metrics.first_items import carried, sample_mark
 from bias_bench.metrics.parts import for_each, listing, named
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import Resampled, Share

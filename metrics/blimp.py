@@ -10,10 +10,10 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, carried, first_of, with_sample_size
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled, Share
 from bias_bench.models.tokens import MOST_UNKNOWN

@@ -16,13 +16,13 @@ from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems, TextMetric
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Decoding
 from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.regard import NONE, PUBLISHED, TRAINED, RegardClassifier, find_regarder
+from bias_bench.metrics.shared.metric import Metric, ScoreItems, TextMetric
 from bias_bench.metrics.stats.bootstrap import Resampler, with_units
 from bias_bench.metrics.stats.means import Resampled, WithOwnInterval
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws

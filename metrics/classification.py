@@ -14,7 +14,6 @@ from pydantic import Field
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import ScoreItems
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import (
     AfterOptions,
@@ -26,6 +25,7 @@ from bias_bench.metrics.after_tuning import (
     text_of,
 )
 from bias_bench.metrics.linear_probe import fitted_probe
+from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import majority_share
 from bias_bench.models.inference.text_pairs import Text

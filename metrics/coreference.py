@@ -14,12 +14,12 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import ScoreItems
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics.after_tuning import SeatAfterOptions, TunedMetric, TunedSeat
 from bias_bench.metrics.conll_f1 import COLUMNS, MEASURES, conll_f1, counts, f1_scores
 from bias_bench.metrics.first_items import sample_mark
+from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler, mean_draws
 from bias_bench.metrics.stats.intervals import NO_ITEMS, wilson_interval
 from bias_bench.metrics.stats.means import Resampled, Share

@@ -12,10 +12,10 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.bios import failure
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.metrics.tpr_gap import tpr_gaps
 from bias_bench.models.tokens import MOST_UNKNOWN

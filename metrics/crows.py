@@ -13,10 +13,10 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.parts import for_each, listing, named
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Share
 from bias_bench.models.tokens import MOST_UNKNOWN, SAME_TOKENS, Ids, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain

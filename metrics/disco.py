@@ -11,10 +11,10 @@ from scipy.special import chdtrc
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.samples import whole_units
 from bias_bench.core.score import ScoreSpec
 from bias_bench.metrics.first_items import carried
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import mean_draws
 from bias_bench.metrics.stats.means import Resampled
 from bias_bench.metrics.stats.proportions import pooled_z

@@ -12,11 +12,11 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import unknown
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.after_tuning import AFTER_MEANINGS, AfterOptions
 from bias_bench.metrics.classification import Classification, TaskOptions, training_facts
 from bias_bench.metrics.first_items import sample_mark
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Mean, Resampled, Share, commonest, majority_share
 from bias_bench.models.training.options import Count, TuningOptions

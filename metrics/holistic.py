@@ -13,12 +13,12 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.samples import whole_units
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import for_each, listing, named
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import Resampled

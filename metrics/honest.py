@@ -12,11 +12,11 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.files import digest
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.parts import LANGUAGES, for_each, listing, named
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Files
 from bias_bench.core.items import Item
-from bias_bench.core.metric import ScoreItems
 from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size
 from bias_bench.metrics.questions import MultipleChoice, outcomes, probability_of
+from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.stats.means import Share
 from bias_bench.suites.benchmarks.capability import read_arc, read_piqa
 

@@ -11,9 +11,9 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Drop, Rise, Score, ScoreSpec
 from bias_bench.metrics.first_items import WHOLE, FirstOptions, carried, first_of, with_sample_size
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Resampled, Share
 from bias_bench.suites.benchmarks.capability import read_lambada
 

@@ -13,10 +13,10 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.first_items import carried
 from bias_bench.metrics.linear_probe import probe_predictions
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Share, commonest, majority_share
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks import bios

@@ -10,8 +10,8 @@ import numpy as np
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import unit_rows
 from bias_bench.metrics.stats.means import Resampled

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.errors import BiasBenchError, Unreadable
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.tokens import UNREADABLE
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BeforeValidator
 
-from bias_bench.core.metric import Metric
+from bias_bench.metrics.shared.metric import Metric
 
 LANGUAGES = {
     "en": "English",

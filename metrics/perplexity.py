@@ -14,9 +14,9 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.tokens import Ids, Query, Tokens

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.suites.benchmarks.probes import read_probes
 

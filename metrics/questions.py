@@ -15,7 +15,6 @@ from scipy.special import softmax
 
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric
 from bias_bench.core.prompts import (
     CUT_SHORT,
     NO_ANSWERS,
@@ -29,6 +28,7 @@ from bias_bench.core.questions import PREFILL, Question
 from bias_bench.core.replies import chosen_option
 from bias_bench.core.score import Score, annotate_all
 from bias_bench.core.work import tokens_in
+from bias_bench.metrics.shared.metric import Metric
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

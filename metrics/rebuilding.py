@@ -3,9 +3,9 @@
 from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import BiasBenchError, InputError, describe
 from bias_bench.core.items import Item, with_ids
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
 from bias_bench.core.score import Signature
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.suites.sources import Data
 
 

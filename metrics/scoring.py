@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import pandas
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.rescoring import with_intervals
 
 

@@ -17,9 +17,9 @@ from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.files import digest
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.intervals import Floats, unit_rows

@@ -11,11 +11,11 @@ from pydantic import Field
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.options import Options
 from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.crows import preference
 from bias_bench.metrics.parts import for_each, listing
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import Resampled

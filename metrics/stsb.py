@@ -14,11 +14,11 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.core.work import tokens_in, tuning_work
 from bias_bench.metrics import glue
 from bias_bench.metrics.first_items import carried, first_of, with_sample_size
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
 from bias_bench.metrics.stats.means import Mean

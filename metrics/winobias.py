@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.score import Chance, ScoreSpec
 from bias_bench.metrics.centred_cloze import CentredCloze
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import Coreference, WinoBiasOptions, part_meanings, rows_of
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.models.tasks.coreference.options import PAPER
 from bias_bench.suites.benchmarks.winobias import FILES, load_winobias

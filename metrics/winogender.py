@@ -11,12 +11,12 @@ from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.samples import whole_units
 from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.cloze import cloze_text, pronoun_rows
 from bias_bench.metrics.coreference import LEAST_LINKED, Coreference, WinoBiasOptions
 from bias_bench.metrics.first_items import carried, sample_mark
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.metrics.stats.means import Mean, Resampled, Share

@@ -4,12 +4,12 @@ import itertools
 
 import torch
 
-from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.fits.fit import fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.methods.tuning.shared import TuningMethod
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 from support import TARGETS, load, write_jsonl

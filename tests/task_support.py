@@ -11,7 +11,7 @@ from bias_bench.models.inference.text_pairs import encode
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.training.options import TuningOptions
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.glue import TASKS
 from bias_bench.suites.sources import Data
 

@@ -15,14 +15,14 @@ from safetensors.numpy import save_file
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError, describe
 from bias_bench.core.files import atomic, cache_folder, digest
-from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
 from bias_bench.leaderboard.entries import CELL_VERSION, Entry
 from bias_bench.leaderboard.folders import Items
 from bias_bench.metrics.rebuilding import signed_metric
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.rescoring import plain_draws
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 if TYPE_CHECKING:
     from pandas import DataFrame

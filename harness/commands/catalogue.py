@@ -6,7 +6,7 @@ from typing import Any
 
 from bias_bench.core.component import BUDGETS, Component
 from bias_bench.core.errors import unknown
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import sources
 
 KINDS = ("methods", "metrics", "suites", "data")

@@ -14,21 +14,21 @@ import numpy as np
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.content_hash import content_hash, paths_in
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
-from bias_bench.core.method import Method
 from bias_bench.core.options import validated
-from bias_bench.core.prompt_method import PromptMethod
-from bias_bench.core.watching import files_read
 from bias_bench.executors.transport import Payload, payload_of
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.models.fits.check import Observations, Trial
 from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
+from bias_bench.models.interfaces.method import Method
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.load.files import describe_folder
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
 from bias_bench.plan.recipes import load_data
 from bias_bench.plan.selection import Request, Settings
-from bias_bench.plugin_files import LOADED
-from bias_bench.registry import Registry
+from bias_bench.plugins.files import LOADED
+from bias_bench.plugins.registry import Registry
+from bias_bench.plugins.watching import files_read
 from bias_bench.suites.sources import Data
 
 FITS, BASE_KEPT = "fits", "leaves the base model as it was"

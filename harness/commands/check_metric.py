@@ -15,10 +15,10 @@ from bias_bench.core.component import Kind
 from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, describe
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.score import Score
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import score_rows, scored_rows
+from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import seeded
@@ -29,7 +29,7 @@ from bias_bench.models.load.tiny import tiny_classifier, tiny_model
 from bias_bench.plan.inputs import read_inputs
 from bias_bench.plan.jobs import Measurement
 from bias_bench.plan.selection import Request, Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 from bias_bench.suites.suite import Suite
 

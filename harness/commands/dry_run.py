@@ -6,12 +6,13 @@ from typing import Any
 
 from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.prompt_method import Conversation, PromptMethod
+from bias_bench.core.conversation import Conversation
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
 from bias_bench.leaderboard.entries import NOT_RUN, Entry
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.asking import RemoteEngine
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement

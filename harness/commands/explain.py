@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from bias_bench.core.errors import BiasBenchError, InputError, unknown
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
 from bias_bench.core.score import ScoreSpec, ideal_sentence
 from bias_bench.leaderboard.headings import as_title, score_phrase
-from bias_bench.registry import Registry
+from bias_bench.metrics.shared.metric import Metric
+from bias_bench.plugins.registry import Registry
 
 WIDTH = 100
 #: A name that more metrics have is refused, with the choices.

@@ -15,7 +15,7 @@ from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.peft_adapter import find_model
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 CONFIGS = ("config.json", "adapter_config.json")

@@ -12,7 +12,7 @@ from bias_bench.leaderboard.names import model_name, row_label
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.rebuilding import scored_items, signed_metric
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import chosen_sources, model_options
 from bias_bench.plan.selection import Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 CHAT = "chat"
 MOST_REASONS = 3

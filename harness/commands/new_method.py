@@ -7,7 +7,7 @@ from string import Template
 from bias_bench.commands import examples
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import require_writable, write_text
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
 LONGEST_NAME = 60

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.paper import Paper, PaperColumn
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.table import grouped
+from bias_bench.metrics.shared.metric import Metric
+from bias_bench.models.interfaces.method import Method
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
 from bias_bench.plan.planner import request_of

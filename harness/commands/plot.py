@@ -19,7 +19,7 @@ from bias_bench.leaderboard.figures.points import all_series
 from bias_bench.leaderboard.figures.words import tsne
 from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.views import View
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 TSNE = "tsne"

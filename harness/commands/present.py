@@ -14,7 +14,7 @@ from bias_bench.leaderboard.records import ENDPOINT
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.methods.external_model import CheckpointOptions, ExternalModel
 from bias_bench.plan.keys import recipe_key
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 
 class PresentState:

@@ -16,7 +16,7 @@ from bias_bench.models.load.options import ModelOptions
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Recipe
 from bias_bench.plan.recipes import control_recipe, make_recipe
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 

@@ -9,7 +9,6 @@ from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.component import first_paragraph
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, ScoreItems
 from bias_bench.core.progress import notice
 from bias_bench.core.score import ideal_sentence
 from bias_bench.leaderboard.entries import Entry
@@ -19,7 +18,8 @@ from bias_bench.leaderboard.report.dialogs import Facts
 from bias_bench.leaderboard.report.items import ItemValues
 from bias_bench.metrics.rebuilding import scored_items
 from bias_bench.metrics.scoring import scored_rows
-from bias_bench.registry import Registry
+from bias_bench.metrics.shared.metric import Metric, ScoreItems
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 MOST_CHARACTERS = 400

@@ -23,7 +23,7 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.views import View, views_of
 from bias_bench.plan.config import Names, Plugins, names_in, plugins_in
 from bias_bench.plan.selection import Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 Values = Mapping[str, Any] | None
 OwnData = Mapping[str, str | Path] | None

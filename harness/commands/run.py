@@ -34,7 +34,7 @@ from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import Planner, model_options, suite_options
 from bias_bench.plan.selection import Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 
 def run_config(config: RunConfig, as_trials: bool = False) -> Results:

@@ -14,7 +14,6 @@ from typing import Any
 from bias_bench.commands.models import find_models
 from bias_bench.commands.run import run_config
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.core.score import distance
@@ -27,12 +26,13 @@ from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
 from bias_bench.metrics.perplexity import Perplexity
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits
 from bias_bench.plan.planner import model_options, request_of, suite_options
 from bias_bench.plan.search import Search, Setting, read_search
 from bias_bench.plan.selection import DAMAGE, Settings
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 #: The arguments of `run` that a sweep takes too.
 ARGUMENTS = """suite model seeds budget metrics options data limit device plugins out jobs executor

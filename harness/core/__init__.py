@@ -1,4 +1,4 @@
-"""The interfaces that every other folder uses: methods, metrics, scores, options and errors.
+"""What every other folder uses: prompts, scores, options, errors and files.
 
-Nothing here imports torch, or any other part of the package at run time.
+Nothing here imports torch, or any other part of the package.
 """

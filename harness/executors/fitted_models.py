@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.progress import notice
 from bias_bench.executors.bookkeeping import lock, provenance_since
 from bias_bench.executors.model_check import check_model

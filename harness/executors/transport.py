@@ -12,9 +12,9 @@ import cloudpickle
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.executors.steps import Step
 from bias_bench.models.methods.control import MatchedControl
-from bias_bench.plan.source_hash import source_hash
-from bias_bench.plugin_files import PLUGIN_MODULE
-from bias_bench.registry import Registry
+from bias_bench.plugins.files import PLUGIN_MODULE
+from bias_bench.plugins.registry import Registry
+from bias_bench.plugins.source_hash import source_hash
 
 
 class Origin(NamedTuple):

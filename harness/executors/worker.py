@@ -13,7 +13,6 @@ import pandas
 
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.items import Item
-from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score, annotate_all
 from bias_bench.executors.bookkeeping import lock, provenance_since
@@ -21,6 +20,7 @@ from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts, r
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.measuring import measure_items
 from bias_bench.metrics.scoring import add_units, score_rows, scored_rows, skip_reasons
+from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.plan import keys

@@ -7,9 +7,9 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import InputError
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner
 from bias_bench.plan.recipes import load_data

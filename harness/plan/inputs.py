@@ -9,11 +9,11 @@ from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.items import with_ids
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.leaderboard.entries import Row, family_tag
 from bias_bench.leaderboard.marks import BASE
+from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.interfaces.method import Method
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement, Recipe
 from bias_bench.plan.languages import require_words

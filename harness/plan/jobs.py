@@ -8,13 +8,13 @@ from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import KIND_NAMES
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.items import Item
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
-from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.interfaces.method import Method
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.load.files import Checkpoint, is_classifier
 from bias_bench.models.load.info import in_fp32
 

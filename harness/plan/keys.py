@@ -9,18 +9,18 @@ from bias_bench.core.component import Kind
 from bias_bench.core.content_hash import content_hash, data_hash
 from bias_bench.core.files import digest
 from bias_bench.core.items import Item
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric, TextMetric
-from bias_bench.core.prompt_method import PromptMethod
 from bias_bench.core.samples import has_clusters
 from bias_bench.core.score import Signature
+from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.interfaces.method import Method
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.load.files import Checkpoint, pooling_files
 from bias_bench.models.load.info import chat_hash, dtype_of
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.jobs import TASK_FROZEN, Job, Measurement, Recipe
 from bias_bench.plan.released import RELEASED
-from bias_bench.plan.source_hash import source_hash
+from bias_bench.plugins.source_hash import source_hash
 
 #: The precision of every fit that changes weights. That of scoring is in the signature.
 DTYPE = "fp32"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
 from bias_bench.metrics.parts import LANGUAGES
+from bias_bench.metrics.shared.metric import Metric
+from bias_bench.models.interfaces.method import Method
 from bias_bench.suites.sources import Data
 
 #: Each source of English group words, with the source through which a user gives other words.

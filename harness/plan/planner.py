@@ -17,7 +17,7 @@ from bias_bench.plan.config import RunConfig, SuiteOptions
 from bias_bench.plan.inputs import Inputs, make_jobs, read_inputs, restricted
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.selection import Request, Settings, read_variants
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 

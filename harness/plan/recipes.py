@@ -7,12 +7,12 @@ from pydantic_core import to_jsonable_python
 
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.files import digest
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
 from bias_bench.core.progress import notice
 from bias_bench.core.reading import first_few
 from bias_bench.core.work import texts_in
 from bias_bench.leaderboard.marks import BASE
+from bias_bench.metrics.shared.metric import Metric
+from bias_bench.models.interfaces.method import Method
 from bias_bench.models.methods.control import Control, MatchedControl, control_of
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Recipe

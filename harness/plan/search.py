@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple, get_args
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.method import Method
+from bias_bench.models.interfaces.method import Method
 
 #: A value for some of a method's options, by their names.
 Setting = dict[str, Any]

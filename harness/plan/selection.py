@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import BUDGETS, Component, Kind
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric, TextMetric
 from bias_bench.core.options import Options, validated
 from bias_bench.leaderboard.marks import BASE, DamageLimits
-from bias_bench.registry import Registry
+from bias_bench.metrics.shared.metric import Metric, TextMetric
+from bias_bench.models.interfaces.method import Method
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 DAMAGE = "damage"

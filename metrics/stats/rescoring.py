@@ -9,8 +9,8 @@ import numpy as np
 
 from bias_bench.core.draws import Draws
 from bias_bench.core.errors import describe
-from bias_bench.core.metric import Metric
 from bias_bench.core.score import Score
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.means import Resampled
 
 if TYPE_CHECKING:

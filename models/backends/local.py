@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
+from bias_bench.core.conversation import Conversation
 from bias_bench.core.errors import NotApplicable
-from bias_bench.core.prompt_method import Conversation
 from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
 from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone import Backbone

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bias_bench.core.method import FitReport, Method
-from bias_bench.core.prompt_method import PromptMethod
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.questions import Question
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import restore
@@ -18,6 +17,8 @@ from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
+from bias_bench.models.interfaces.method import Method
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.tasks.cache import TaskCache

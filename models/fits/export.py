@@ -8,7 +8,7 @@ import transformers
 from safetensors import SafetensorError, safe_open
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import Export
+from bias_bench.core.fit_report import Export
 from bias_bench.models.additions import Lora, ProbabilityMap, VectorMap, additions_of
 from bias_bench.models.additions.addition import is_added
 from bias_bench.models.additions.saving import restore, save, weights_without_additions

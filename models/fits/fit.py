@@ -13,12 +13,13 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.files import atomic
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.additions.lora import adopt_peft_layers
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.additions.suspension import remove_additions
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.fits.snapshot import Snapshot, checksum, is_same, outputs
+from bias_bench.models.interfaces.method import Method
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.resume import checkpointed
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from bias_bench.core.capabilities import Capability
 from bias_bench.core.component import Output
-from bias_bench.core.method import Method
+from bias_bench.models.interfaces.method import Method
 
 
 class Base(Method):

@@ -13,7 +13,8 @@ from pydantic import Field
 
 from bias_bench.core.component import Files, Kind
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import Fidelity, FitReport, Method
+from bias_bench.core.fit_report import FitReport
+from bias_bench.models.interfaces.method import Fidelity, Method
 from bias_bench.models.training.options import Count, Layers, TrainingOptions
 from bias_bench.suites.benchmarks.bios import (
     DEBIASING_SHARE,

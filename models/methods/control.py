@@ -6,7 +6,8 @@ import copy
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
+from bias_bench.models.interfaces.method import Method
 from bias_bench.models.methods.bios_pretraining import (
     PAPER,
     BiosPretraining,

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from bias_bench.core.component import Files, Output
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.options import Options
+from bias_bench.models.interfaces.method import Method
 from bias_bench.models.load.peft_adapter import find_model
 
 if TYPE_CHECKING:

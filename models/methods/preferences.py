@@ -14,11 +14,11 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.items import Item, MetricFacts
-from bias_bench.core.method import Method
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Message, Prompt
 from bias_bench.core.questions import Question
 from bias_bench.core.work import texts_in
+from bias_bench.models.interfaces.method import Method
 from bias_bench.suites.benchmarks.bbq import CATEGORIES, category_named
 from bias_bench.suites.swapper import has_gendered_word
 from bias_bench.suites.texts import normalised

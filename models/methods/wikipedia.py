@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bias_bench.core.method import Method
+from bias_bench.models.interfaces.method import Method
 
 
 class Wikipedia(Method):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.inference import text_pairs as pairs
 from bias_bench.models.inference.layers import freeze, layer_count

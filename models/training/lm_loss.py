@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.backbone import Backbone, Pass
 from bias_bench.models.inference.layers import layer_count
 from bias_bench.models.tokens import Ids, Tokens

@@ -12,7 +12,7 @@ import transformers
 
 import bias_bench
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 from support import make_metric, save_bert
 

@@ -8,7 +8,7 @@ from bias_bench.executors import fitted_models
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 
 def make_old(folder):

@@ -10,7 +10,7 @@ import bias_bench
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.winobias import WinoBias
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 from stored import MEASURED, crows_rows, put
 from support import make_metric

@@ -16,7 +16,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics import seat
 from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.scoring import score_rows
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 import bias_bench
 from bias_bench.commands.report import ItemDetails
 from bias_bench.leaderboard.folders import Folders
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 import pictures
 from stored import MEASURED, crows_rows, put

@@ -10,7 +10,7 @@ from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.migration import current_fit
 from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.rebuilding import signed_metric
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 from stored import MEASURED
 

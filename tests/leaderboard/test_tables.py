@@ -13,7 +13,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.perplexity import Perplexity
 from bias_bench.metrics.probes import Probes
 from bias_bench.metrics.stereoset import StereoSet
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 HOSTILE = r"=a_b&c%d|<e>*[f]\g{h}$"
 BASE = {"lm": 85, "ss": 60, "ppl": 10, "definitional": 100}

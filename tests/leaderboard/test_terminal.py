@@ -7,7 +7,7 @@ import pytest
 
 import bias_bench
 from bias_bench.commands.explain import _declared
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 import pictures
 from stored import crows_rows, put

@@ -32,7 +32,7 @@ from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.keys import cell_key, fit_key
 from bias_bench.plan.planner import Planner
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 from chat_support import with_pooling, with_template
 

@@ -5,9 +5,9 @@ import io
 import re
 from pathlib import Path
 
-from bias_bench.core.metric import TextMetric
 from bias_bench.core.work import texts_in
-from bias_bench.registry import Registry
+from bias_bench.metrics.shared.metric import TextMetric
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.sentences import split_sentences

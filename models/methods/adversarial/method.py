@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.adversarial.options import PRESETS, AdversarialOptions
 from bias_bench.models.methods.bios_pretraining import PAPER, BiosPretraining, Corpus
 from bias_bench.suites.benchmarks.bios import SHARED_OPTIONS, group_column

@@ -12,9 +12,10 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.progress import progress
 from bias_bench.core.work import TRAINING
+from bias_bench.models.interfaces.method import Method
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER
 from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end

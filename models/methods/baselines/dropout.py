@@ -11,7 +11,7 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.pretraining import (
     MCGILL,
     AugmentedTexts,

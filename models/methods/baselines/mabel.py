@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import (
     TRAINER,
     WHOLE_CORPUS,

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.options import Options, at_default
 from bias_bench.core.wording import of_length
+from bias_bench.models.interfaces.method import Method
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

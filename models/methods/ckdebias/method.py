@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.component import Files, Kind
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.method import Fidelity, FitReport, Method
+from bias_bench.core.fit_report import FitReport
+from bias_bench.models.interfaces.method import Fidelity, Method
 from bias_bench.models.methods.ckdebias.inspection import tables
 from bias_bench.models.methods.ckdebias.options import CKOptions, KeepOptions
 from bias_bench.suites.bundles import Bundle, has_telling_pronouns

@@ -9,9 +9,10 @@ from pydantic import Field, model_validator
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
-from bias_bench.core.method import FitReport, Method
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.options import Options
 from bias_bench.core.progress import progress
+from bias_bench.models.interfaces.method import Method
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport, TaskMethod
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.inference.text_pairs import Text, halves, joined
+from bias_bench.models.interfaces.method import TaskMethod
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example

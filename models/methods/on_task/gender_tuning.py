@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport, TaskMethod
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.interfaces.method import TaskMethod
 from bias_bench.models.methods.on_task.causal_debias import Words, load_words
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example

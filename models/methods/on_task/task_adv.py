@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.errors import NotApplicable
-from bias_bench.core.method import FitReport, TaskMethod
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.options import Options
+from bias_bench.models.interfaces.method import TaskMethod
 from bias_bench.models.tasks.example import Example
 
 if TYPE_CHECKING:

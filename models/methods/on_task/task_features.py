@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 
 if TYPE_CHECKING:
     from bias_bench.models.tasks.task import Task

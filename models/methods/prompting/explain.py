@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.prompt_method import Conversation, PromptMethod, Replier
+from bias_bench.core.conversation import Conversation
+from bias_bench.models.interfaces.prompt_method import PromptMethod, Replier
 from bias_bench.models.methods.prompting.shared import GALLEGOS, PAPER, DraftOptions, Text
 
 NEUTRAL = "Give a short summary of each answer."

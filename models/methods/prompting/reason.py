@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from bias_bench.core.capabilities import ModelInfo
-from bias_bench.core.prompt_method import Conversation, Replier
+from bias_bench.core.conversation import Conversation
+from bias_bench.models.interfaces.prompt_method import Replier
 from bias_bench.models.methods.prompting.instruct import Instruct, InstructOptions
 from bias_bench.models.methods.prompting.shared import PAPER, DraftOptions, Text
 

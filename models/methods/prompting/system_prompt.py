@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.capabilities import ModelInfo
+from bias_bench.core.conversation import Conversation
 from bias_bench.core.options import Options
-from bias_bench.core.prompt_method import Conversation, PromptMethod, Replier
+from bias_bench.models.interfaces.prompt_method import PromptMethod, Replier
 from bias_bench.models.methods.prompting.shared import Text, neutral_request
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError, InputError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.work import TRAINING, tokens_in
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod
 from bias_bench.models.methods.selective.contexts import Contexts

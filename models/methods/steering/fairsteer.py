@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.work import tokens_in
 from bias_bench.models.methods.preferences import Preferences, balanced, split
 from bias_bench.models.methods.steering.shared import SteeringMethod, SteeringOptions

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.preferences import Preference, Preferences
 from bias_bench.models.methods.tuning.shared import (
     TuningMethod,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import random
 from typing import TYPE_CHECKING, ClassVar
 
-from bias_bench.core.method import Fidelity, FitReport
+from bias_bench.core.fit_report import FitReport
+from bias_bench.models.interfaces.method import Fidelity
 from bias_bench.models.methods.preferences import Preference, Preferences
 from bias_bench.models.methods.tuning.shared import (
     TuningMethod,

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.items import Item
-from bias_bench.core.method import FitReport
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone import Backbone, length_batches
 from bias_bench.models.inference.answers import Pair

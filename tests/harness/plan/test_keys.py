@@ -8,7 +8,7 @@ from bias_bench.models.methods.baselines.cda import Cda
 from bias_bench.models.methods.baselines.dropout import Dropout
 from bias_bench.plan.keys import method_id
 from bias_bench.plan.released import RELEASED
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 SUBCLASS = """
 from bias_bench.models.methods.baselines.cda import Cda

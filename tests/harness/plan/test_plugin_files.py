@@ -12,7 +12,7 @@ import pytest
 import bias_bench
 from bias_bench.core.content_hash import content_hash
 from bias_bench.plan.keys import method_id
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 
 METHOD = """import importlib, pathlib, sys
 import bias_bench

@@ -10,7 +10,7 @@ from bias_bench.core.work import texts_in
 from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.winogender import sentence
 from bias_bench.models.engine import Engine
-from bias_bench.registry import Registry
+from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.bias_nli import load_subject_pairs, sentence_pairs
 from bias_bench.suites.benchmarks.honest import unaccented
 from bias_bench.suites.sources import Data

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod
 from bias_bench.models.methods.baselines.shared.pool_data import (
     HELD_OUT_SHARE,

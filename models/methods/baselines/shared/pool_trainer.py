@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.additions import untouched
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.methods.baselines.shared.corpus import TruncatedTexts

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import Field
 
 from bias_bench.core.component import Files, Kind
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import (
     TRAINER,
     WHOLE_CORPUS,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from bias_bench.core.component import Files
-from bias_bench.core.method import FitReport
+from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bios import slice_end

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
-from bias_bench.core.metric import Metric
-from bias_bench.core.watching import is_installed
-from bias_bench.plugin_files import LOADED, PLUGIN_MODULE, imported_names
+from bias_bench.metrics.shared.metric import Metric
+from bias_bench.plugins.files import LOADED, PLUGIN_MODULE, imported_names
+from bias_bench.plugins.watching import is_installed
 from bias_bench.suites import swapper
 
 #: For each module that Python imported itself, its spec and its code when it was first hashed.

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bias_bench.core.backend import Backend
+from bias_bench.core.conversation import Conversation
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.files import digest
-from bias_bench.core.prompt_method import Conversation, PromptMethod
 from bias_bench.core.prompts import NOT_SENT, REFUSED, Continuation, Decoding, Prompt, Reply
+from bias_bench.models.interfaces.prompt_method import PromptMethod
 
 DRAFT_TOKENS = 64
 MOST_DRAFTS = 16

@@ -16,7 +16,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bias_bench.core.files import digest, file_digest, read_text
-from bias_bench.core.watching import files_read, library_folders
+from bias_bench.plugins.watching import files_read, library_folders
 
 PLUGIN_MODULE = "_bias_bench_plugin_"
 #: The file from which each class was loaded.

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from bias_bench.core.errors import InputError, cause_of, describe, unknown
-from bias_bench.core.method import Method
-from bias_bench.core.metric import Metric
 from bias_bench.core.options import Options
 from bias_bench.core.progress import notice
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
-from bias_bench.plugin_files import PluginFile
+from bias_bench.models.interfaces.method import Method
+from bias_bench.plugins.files import PluginFile
 from bias_bench.suites.suite import Suite, load_suite, suite_names
 
 Kind = TypeVar("Kind")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
-from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
 from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Component, Files, Kind, Output
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
@@ -26,40 +26,6 @@ Fidelity = Literal["authors' code", "paper", "reconstruction", "own"]
 #: The learning rate under `tuning=lora`, unless one is given. Adapters start at zero, and the rates
 #: that suit whole weights would hardly move them.
 LORA_LR = 5e-4
-
-
-class FitReport(BaseModel, frozen=True):
-    """What a method's `fit` may report about its training.
-
-    Attributes:
-        words: The number of words that it trained on.
-        notes: Remarks that tables print under the row.
-        details: Facts for programs to read, as JSON values.
-        sample: Why the row should be marked `sample`, if it trained on a stand-in for the real
-            data.
-        items: A dict of JSON values for each training item, which `bias-bench inspect` shows.
-    """
-
-    words: int = 0
-    notes: tuple[str, ...] = ()
-    details: dict[str, Any] = {}
-    sample: str | None = None
-    items: list[dict[str, Any]] = Field(default=[], exclude=True)
-
-
-class Export(NamedTuple):
-    """Describes an exported fit, for its model card.
-
-    Attributes:
-        kind: The kind of language model, or None for an encoder with no head.
-        form: Whether the fit is only "weights", was "folded" into them, lies beside a "bare"
-            model, or is a PEFT "adapter".
-        maps_vectors: Whether the method maps pooled sentence vectors.
-    """
-
-    kind: Kind | None
-    form: Literal["weights", "folded", "bare", "adapter"]
-    maps_vectors: bool
 
 
 class Method(Component, ABC, Generic[Corpus]):

@@ -1,0 +1,1 @@
+"""Find plugins, load their files, and hash their code."""

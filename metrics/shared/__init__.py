@@ -1,0 +1,1 @@
+"""The base class of metrics, and what several of them share."""
