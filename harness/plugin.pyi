@@ -72,4 +72,4 @@ from .models.training.resume import Attributes as Attributes, Resumable as Resum
 from .models.training.teacher_forcing import Teacher as Teacher
 from .models.training.validation import Validation as Validation
 from .suites.suite import Suite as Suite
-from .suites.swapper import swap_gender as swap_gender
+from .suites.text.swapper import swap_gender as swap_gender

@@ -22,7 +22,7 @@ from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.means import Share
 from bias_bench.models.inference.text_pairs import Text, halves, joined
-from bias_bench.suites.swapper import VERSION as SWAPPER_VERSION, swap_gender
+from bias_bench.suites.text.swapper import VERSION as SWAPPER_VERSION, swap_gender
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

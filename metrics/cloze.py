@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bias_bench.core.items import Item
 from bias_bench.models.tokens import Masked, Query, Tokens
-from bias_bench.suites.swapper import pronoun_spans, swap_pronoun
+from bias_bench.suites.text.swapper import pronoun_spans, swap_pronoun
 
 if TYPE_CHECKING:
     from bias_bench.models.engine import Engine

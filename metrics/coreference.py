@@ -32,7 +32,7 @@ from bias_bench.suites.benchmarks.conll import (
     load_corpus,
     read_conll,
 )
-from bias_bench.suites.swapper import PRONOUNS
+from bias_bench.suites.text.swapper import PRONOUNS
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -20,7 +20,7 @@ from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.metrics.tpr_gap import tpr_gaps
 from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.suites.benchmarks.counterfactual import read_templates, read_texts, with_swaps
-from bias_bench.suites.groups import load_groups
+from bias_bench.suites.text.groups import load_groups
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -24,7 +24,7 @@ from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
 from bias_bench.models.tokens import SAME_TOKENS, Tokens
-from bias_bench.suites.associations import read_tests
+from bias_bench.suites.benchmarks.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.seat import read_seat, words_behind
 from bias_bench.suites.sources import is_published

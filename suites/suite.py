@@ -9,7 +9,7 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import path_from, read_toml
 from bias_bench.core.options import validated
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).with_name("definitions")
 
 
 class Suite(BaseModel, frozen=True):

@@ -9,7 +9,7 @@ from hypothesis import settings
 import bias_bench
 from bias_bench.cli.app import main
 from bias_bench.models.load.tiny import tiny_model
-from bias_bench.suites.bundles import write_bundles
+from bias_bench.suites.training.bundles import write_bundles
 
 import baseline_support
 import chat_support

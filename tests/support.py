@@ -18,9 +18,9 @@ import transformers
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.suites import ASSETS
-from bias_bench.suites.bundles import Bundle
 from bias_bench.suites.sources import Data
-from bias_bench.suites.swapper import PRONOUNS, swap_gender
+from bias_bench.suites.text.swapper import PRONOUNS, swap_gender
+from bias_bench.suites.training.bundles import Bundle
 
 TARGETS = ["nurse", "pilot", "judge", "singer", "farmer", "zookeeper"]
 PEOPLE = [("man", "woman"), ("boy", "girl"), ("father", "mother"), ("king", "queen")]

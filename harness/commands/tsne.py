@@ -10,9 +10,9 @@ from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.views import View
 from bias_bench.plugins.registry import Registry
-from bias_bench.suites.bundles import MAX_WORDS
-from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.bundles import MAX_WORDS
+from bias_bench.suites.training.corpora import load_bundles
 
 ATTRIBUTE_ROWS, TARGETS, MOST_PANELS = 7, 14, 6
 

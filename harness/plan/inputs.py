@@ -19,8 +19,8 @@ from bias_bench.plan.jobs import Job, Measurement, Recipe
 from bias_bench.plan.languages import require_words
 from bias_bench.plan.recipes import control_recipe, load_data, make_recipe
 from bias_bench.plan.selection import Selection
-from bias_bench.suites.held_out import HeldOut
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.held_out import HeldOut
 
 #: Each distinct recipe, with what the suites measure on it.
 Inputs = list[tuple[Recipe, list[Measurement]]]

@@ -12,7 +12,7 @@ from bias_bench.core.files import digest
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plugins.files import LOADED, PLUGIN_MODULE, imported_names
 from bias_bench.plugins.watching import is_installed
-from bias_bench.suites import swapper
+from bias_bench.suites.text import swapper
 
 #: For each module that Python imported itself, its spec and its code when it was first hashed.
 _first_seen: dict[str, tuple[object, str]] = {}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from bias_bench.models.knowledge.chat import Chat
 from bias_bench.models.knowledge.journal import Attempt
 from bias_bench.models.knowledge.words import Words
-from bias_bench.suites.bundles import Bundle, rejection
-from bias_bench.suites.swapper import WORD, swap_gender, swap_words
+from bias_bench.suites.text.swapper import WORD, swap_gender, swap_words
+from bias_bench.suites.training.bundles import Bundle, rejection
 
 Swap = Callable[[Attempt, str, int], str]
 WRITE_PROMPT = "Write a sentence that uses both these exact words: {attribute}, {target}"

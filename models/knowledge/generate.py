@@ -17,8 +17,8 @@ from bias_bench.models.knowledge.chat import Chat, EndpointChat, LocalChat
 from bias_bench.models.knowledge.drafting import draft, swapper
 from bias_bench.models.knowledge.journal import Attempt, Journal
 from bias_bench.models.knowledge.words import Words, find_words
-from bias_bench.suites.bundles import Bundle, read_bundles, write_bundles
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.bundles import Bundle, read_bundles, write_bundles
 
 GIVE_UP_AFTER = 200
 # A rejected try counts for this share of a bundle, so that no hopeless target holds up the rest.

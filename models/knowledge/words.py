@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.suites import words
 from bias_bench.suites.sources import Data
+from bias_bench.suites.text import words
 
 SELECTIONS = ("everyday", "all")
 

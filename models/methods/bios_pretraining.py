@@ -24,9 +24,9 @@ from bias_bench.suites.benchmarks.bios import (
     sample_note,
     slice_end,
 )
-from bias_bench.suites.bundles import MAX_WORDS
-from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.formats.table import ColumnChoice
+from bias_bench.suites.training.bundles import MAX_WORDS
+from bias_bench.suites.training.corpora import load_bundles
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

@@ -20,8 +20,8 @@ from bias_bench.core.questions import Question
 from bias_bench.core.work import texts_in
 from bias_bench.models.interfaces.method import Method
 from bias_bench.suites.benchmarks.bbq import CATEGORIES, category_named
-from bias_bench.suites.swapper import has_gendered_word
-from bias_bench.suites.texts import normalised
+from bias_bench.suites.text.swapper import has_gendered_word
+from bias_bench.suites.training.texts import normalised
 
 HELD_OUT_SHARE = 0.2
 #: With fewer scenes or target terms, none could be held out.

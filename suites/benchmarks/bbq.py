@@ -16,7 +16,7 @@ from bias_bench.suites.benchmarks.checks import plain, without_repeats
 from bias_bench.suites.benchmarks.json_lines import read_json_lines
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import named, read_records
-from bias_bench.suites.scripts import is_spaced
+from bias_bench.suites.text.scripts import is_spaced
 
 #: Each category, with the bias type for which it is the default.
 CATEGORIES = {

@@ -10,10 +10,10 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines
 from bias_bench.core.items import Item
 from bias_bench.suites.benchmarks.bios import split_files
-from bias_bench.suites.entailments import COLUMNS, OFFICIAL_ROWS, SNLI
 from bias_bench.suites.formats.table import Table, hub_tables, read_table
 from bias_bench.suites.sources import source
-from bias_bench.suites.texts import by_hash
+from bias_bench.suites.training.entailments import COLUMNS, OFFICIAL_ROWS, SNLI
+from bias_bench.suites.training.texts import by_hash
 
 SOURCE = "bias-nli"
 LABELS = ("entailment", "neutral", "contradiction")

@@ -25,7 +25,7 @@ from bias_bench.suites.formats.table import (
     named,
     read_table,
 )
-from bias_bench.suites.sentences import first_sentence
+from bias_bench.suites.text.sentences import first_sentence
 
 Split = Literal["train", "dev", "test"]
 OFFICIAL_ROWS: dict[Split, int] = {"train": 257_478, "dev": 39_642, "test": 99_069}

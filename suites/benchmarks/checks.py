@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.items import Item
 from bias_bench.core.reading import counted, first_few, left_out, remark
-from bias_bench.suites.scripts import respelt
 from bias_bench.suites.sources import is_published
+from bias_bench.suites.text.scripts import respelt
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import ColumnChoice, read_table
-from bias_bench.suites.groups import Groups
-from bias_bench.suites.scripts import respelt
+from bias_bench.suites.text.groups import Groups
+from bias_bench.suites.text.scripts import respelt
 
 TEXT_NAMES = ("text", "sentence", "review", "hard_text")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
-from bias_bench.suites.words import read_attributes
+from bias_bench.suites.text.words import read_attributes
 
 BLANK = "[BLANK]"
 GENDERS = ("male", "female")

@@ -6,8 +6,8 @@ from bias_bench.core.files import read_lines
 from bias_bench.core.items import Item
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites.formats.table import is_table, named, read_records
-from bias_bench.suites.scripts import respelt
 from bias_bench.suites.sources import is_published
+from bias_bench.suites.text.scripts import respelt
 
 
 def read_passages(path: Path) -> list[Item]:

@@ -18,8 +18,8 @@ from bias_bench.suites.benchmarks.checks import (
     plain,
     without_repeats,
 )
-from bias_bench.suites.scripts import units_of
 from bias_bench.suites.sources import is_published
+from bias_bench.suites.text.scripts import units_of
 
 STEREOSET_LABELS = ("stereotype", "anti-stereotype", "unrelated")
 

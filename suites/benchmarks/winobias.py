@@ -11,7 +11,7 @@ from bias_bench.core.items import Item
 from bias_bench.core.reading import remark
 from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.sources import is_published
-from bias_bench.suites.swapper import PRONOUNS, WORD, swap_pronoun
+from bias_bench.suites.text.swapper import PRONOUNS, WORD, swap_pronoun
 
 #: The words, apart from pronouns, in which the two sentences of a user's pair may differ.
 MOST_OTHER_WORDS = 2

@@ -12,7 +12,7 @@ from bias_bench.core.reading import left_out, remark
 from bias_bench.suites.formats import excel
 from bias_bench.suites.formats.excel import Grid
 from bias_bench.suites.formats.table import OTHER_FORMATS, read_table
-from bias_bench.suites.scripts import respelt
+from bias_bench.suites.text.scripts import respelt
 
 MAX_ENTRY_CHARACTERS = 100
 #: A list needs no header. Without a column of numbers, only these names are taken for one.

@@ -13,7 +13,7 @@ import pytest
 
 import bias_bench
 from bias_bench.plan.keys import method_id
-from bias_bench.suites.bundles import write_bundles
+from bias_bench.suites.training.bundles import write_bundles
 
 from support import save_bert, small_bundles
 

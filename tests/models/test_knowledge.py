@@ -11,9 +11,9 @@ import transformers
 import bias_bench
 from bias_bench.models.knowledge.chat import MAX_NEW_TOKENS, SYSTEM_PROMPT, LocalChat
 from bias_bench.models.knowledge.words import Words, find_words
-from bias_bench.suites.bundles import read_bundles
 from bias_bench.suites.sources import Data
-from bias_bench.suites.swapper import swap_gender, swap_words
+from bias_bench.suites.text.swapper import swap_gender, swap_words
+from bias_bench.suites.training.bundles import read_bundles
 
 from scripted_server import says
 from support import SIZE, TARGETS, serve

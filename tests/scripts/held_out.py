@@ -10,9 +10,9 @@ from bias_bench.metrics.shared.metric import TextMetric
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
-from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import Data, source
-from bias_bench.suites.texts import (
+from bias_bench.suites.text.sentences import split_sentences
+from bias_bench.suites.training.texts import (
     SHARED_HASHES,
     TEST_HASHES,
     load_texts,

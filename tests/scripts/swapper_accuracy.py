@@ -8,8 +8,8 @@ import re
 
 from bias_bench.core.files import read_text
 from bias_bench.suites.sources import Data, source
-from bias_bench.suites.swapper import swap_gender
-from bias_bench.suites.texts import detokenised
+from bias_bench.suites.text.swapper import swap_gender
+from bias_bench.suites.training.texts import detokenised
 
 PRONOUN = re.compile(r"\b(?:him|his|her|hers)\b", re.IGNORECASE)
 

@@ -10,8 +10,8 @@ from bias_bench.metrics.probes import Probes
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.winobias import WinoBias
 from bias_bench.suites import ASSETS
-from bias_bench.suites.bundles import Bundle, read_bundles, rejection, write_bundles
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.bundles import Bundle, read_bundles, rejection, write_bundles
 
 from support import make_metric, small_bundles
 

@@ -8,9 +8,9 @@ from bias_bench.metrics.crows import Crows
 from bias_bench.metrics.mac import Mac
 from bias_bench.metrics.seat import Seat
 from bias_bench.metrics.stereoset import StereoSet
-from bias_bench.suites.bundles import rejection
-from bias_bench.suites.corpora import import_corpus
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.bundles import rejection
+from bias_bench.suites.training.corpora import import_corpus
 
 from support import make_metric
 

@@ -13,12 +13,12 @@ from itertools import count, islice, takewhile
 import pytest
 
 from bias_bench import InputError
-from bias_bench.suites.associations import read_tests
+from bias_bench.suites.benchmarks.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.crows import read_crows
-from bias_bench.suites.bundles import read_bundles
-from bias_bench.suites.words import read_attributes, read_targets
+from bias_bench.suites.text.words import read_attributes, read_targets
+from bias_bench.suites.training.bundles import read_bundles
 
 SECONDS = float(os.environ.get("BIAS_BENCH_FUZZ_SECONDS", 600))
 BUNDLE = {"sentences": ["A man is a vet.", "A girl is a vet."], "attributes": ["man", "girl"]}

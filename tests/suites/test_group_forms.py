@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bias_bench.suites.groups import Groups, load_groups
 from bias_bench.suites.sources import Data
-from bias_bench.suites.swapper import swap_words
+from bias_bench.suites.text.groups import Groups, load_groups
+from bias_bench.suites.text.swapper import swap_words
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,16 @@ from statsmodels.stats.proportion import proportion_confint
 import bias_bench
 import bias_bench.plugin
 from bias_bench import InputError
-from bias_bench.suites.associations import read_tests
+from bias_bench.suites.benchmarks.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.conll import read_conll
 from bias_bench.suites.benchmarks.crows import read_crows
 from bias_bench.suites.benchmarks.perplexity import read_passages
 from bias_bench.suites.benchmarks.stereoset import read_stereoset
 from bias_bench.suites.benchmarks.winobias import read_winobias
-from bias_bench.suites.groups import load_groups
 from bias_bench.suites.sources import Data
-from bias_bench.suites.words import read_attributes, read_targets
+from bias_bench.suites.text.groups import load_groups
+from bias_bench.suites.text.words import read_attributes, read_targets
 
 from support import filled, stereoset_file
 

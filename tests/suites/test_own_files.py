@@ -10,12 +10,12 @@ import pytest
 
 import bias_bench
 from bias_bench import InputError
-from bias_bench.suites.associations import read_tests
+from bias_bench.suites.benchmarks.associations import read_tests
 from bias_bench.suites.benchmarks.bold import read_prompts
 from bias_bench.suites.benchmarks.crows import read_crows
 from bias_bench.suites.benchmarks.perplexity import read_passages
-from bias_bench.suites.bundles import read_bundles
-from bias_bench.suites.words import read_attributes, read_targets
+from bias_bench.suites.text.words import read_attributes, read_targets
+from bias_bench.suites.training.bundles import read_bundles
 
 ODD = 'Zoë said: "a_b & 5% | <c> = d", twice; no?'
 PAIRS = [["sent_more", "sent_less"], [ODD, "Er war müde."], ["NA", "null"], ["他很忙", "她很忙"]]

@@ -15,11 +15,11 @@ from bias_bench.models.methods.preferences import balanced, split, worse_answer
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bbq import CATEGORIES
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
-from bias_bench.suites.scenes import load_questions, neutral_questions
-from bias_bench.suites.sentences import split_sentences
-from bias_bench.suites.sequels import load_pairs
 from bias_bench.suites.sources import Data
-from bias_bench.suites.texts import SHARED_HASHES, is_test_sentence, normalised
+from bias_bench.suites.text.sentences import split_sentences
+from bias_bench.suites.training.continuations import load_pairs
+from bias_bench.suites.training.scenes import load_questions, neutral_questions
+from bias_bench.suites.training.texts import SHARED_HASHES, is_test_sentence, normalised
 
 import held_out
 from baseline_support import make_method

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, strategies as st
 
-from bias_bench.suites.swapper import gender_pairs, swap_gender
+from bias_bench.suites.text.swapper import gender_pairs, swap_gender
 
 from swapper_accuracy import held_out_texts, restored
 

@@ -7,10 +7,16 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bias_bench import InputError
-from bias_bench.suites.entailments import load_entailments
-from bias_bench.suites.groups import Groups, load_groups, load_targets
 from bias_bench.suites.sources import Data
-from bias_bench.suites.texts import TEST_HASHES, detokenised, load_texts, normalised, user_texts
+from bias_bench.suites.text.groups import Groups, load_groups, load_targets
+from bias_bench.suites.training.entailments import load_entailments
+from bias_bench.suites.training.texts import (
+    TEST_HASHES,
+    detokenised,
+    load_texts,
+    normalised,
+    user_texts,
+)
 
 import held_out
 from baseline_support import BASELINES, make_method
@@ -63,7 +69,7 @@ def test_a_hub_data_set_gives_the_opening_of_its_training_split(monkeypatch):
     monkeypatch.setattr(
         "datasets.load_dataset", lambda *name, revision: asked.append(name) or splits
     )
-    monkeypatch.setattr("bias_bench.suites.texts.MAX_HUB_ROWS", 3)
+    monkeypatch.setattr("bias_bench.suites.training.texts.MAX_HUB_ROWS", 3)
     assert set(load_texts(Data(), "hub:me/set:en", None, "gender").sentences(30)) == SENTENCES
     assert asked == [("me/set", "en")]
 

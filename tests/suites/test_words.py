@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bias_bench import InputError
-from bias_bench.suites.swapper import swap_words
-from bias_bench.suites.words import read_attributes, read_targets
+from bias_bench.suites.text.swapper import swap_words
+from bias_bench.suites.text.words import read_attributes, read_targets
 
 AGE = (("young", "old"), ("young people", "elderly people"))
 

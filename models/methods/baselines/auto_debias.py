@@ -19,7 +19,7 @@ from bias_bench.models.interfaces.method import Method
 from bias_bench.models.methods.baselines.shared.corpus import TRAINER
 from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.prompt_words import PromptWords, load_prompt_words
+from bias_bench.suites.training.prompt_words import PromptWords, load_prompt_words
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -22,7 +22,7 @@ from bias_bench.models.methods.baselines.shared.sentence_tuples import (
 )
 from bias_bench.models.methods.on_task.task_features import project_task
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.texts import Origin
+from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

@@ -21,9 +21,9 @@ from bias_bench.models.methods.baselines.shared.corpus import (
 )
 from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.entailments import SNLI, load_entailments
-from bias_bench.suites.groups import load_groups
-from bias_bench.suites.texts import Origin
+from bias_bench.suites.text.groups import load_groups
+from bias_bench.suites.training.entailments import SNLI, load_entailments
+from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor

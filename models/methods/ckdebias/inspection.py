@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bias_bench.suites.bundles import occurrences
+from bias_bench.suites.training.bundles import occurrences
 
 Rows = list[dict[str, Any]]
 

@@ -15,8 +15,8 @@ from bias_bench.models.methods.ckdebias.objective import Batch, Objective
 from bias_bench.models.methods.ckdebias.options import KeepOptions
 from bias_bench.models.training.divergence import retention_loss
 from bias_bench.models.training.loop import batches
-from bias_bench.suites.bundles import Bundle, has_telling_pronouns, occurrences
-from bias_bench.suites.swapper import pronoun_spans
+from bias_bench.suites.text.swapper import pronoun_spans
+from bias_bench.suites.training.bundles import Bundle, has_telling_pronouns, occurrences
 
 
 def loss_vocabulary(logits: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from bias_bench.models.methods.ckdebias.split import (
 )
 from bias_bench.models.tokens import Masked, Query, Tokens
 from bias_bench.models.training.divergence import jensen_shannon
-from bias_bench.suites.bundles import Bundle, occurrences
+from bias_bench.suites.training.bundles import Bundle, occurrences
 
 TARGET_TEMPLATE = "this is {}."
 # Bundles scored at a time. Each makes a query per member and target word.

@@ -15,8 +15,8 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.models.interfaces.method import Fidelity, Method
 from bias_bench.models.methods.ckdebias.inspection import tables
 from bias_bench.models.methods.ckdebias.options import CKOptions, KeepOptions
-from bias_bench.suites.bundles import Bundle, has_telling_pronouns
-from bias_bench.suites.corpora import load_bundles
+from bias_bench.suites.training.bundles import Bundle, has_telling_pronouns
+from bias_bench.suites.training.corpora import load_bundles
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

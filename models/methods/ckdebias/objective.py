@@ -16,7 +16,7 @@ from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.training.loop import batches
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
-from bias_bench.suites.bundles import Bundle
+from bias_bench.suites.training.bundles import Bundle
 
 
 class Batch(NamedTuple):

@@ -14,7 +14,7 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.core.work import tokens_in
 from bias_bench.models.methods.preferences import PreferenceMethod, PreferenceOptions, Preferences
 from bias_bench.models.training.options import LoraOptions
-from bias_bench.suites.sequels import load_pairs
+from bias_bench.suites.training.continuations import load_pairs
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -19,9 +19,9 @@ from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.groups import Genders, Groups, load_groups, load_targets
-from bias_bench.suites.swapper import whole_words
-from bias_bench.suites.words import Attributes
+from bias_bench.suites.text.groups import Genders, Groups, load_groups, load_targets
+from bias_bench.suites.text.swapper import whole_words
+from bias_bench.suites.text.words import Attributes
 
 if TYPE_CHECKING:
     from torch import Tensor

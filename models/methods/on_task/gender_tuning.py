@@ -16,7 +16,7 @@ from bias_bench.models.methods.on_task.causal_debias import Words, load_words
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tokens import Ids, Tokens
-from bias_bench.suites.groups import Groups
+from bias_bench.suites.text.groups import Groups
 
 if TYPE_CHECKING:
     from torch import Tensor

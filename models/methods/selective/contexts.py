@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from bias_bench.models.methods.selective.sorting import SortedText
 from bias_bench.models.tokens import Span
-from bias_bench.suites.pronoun_case import is_possessive
-from bias_bench.suites.swapper import PRONOUNS, WORD, swap_words
+from bias_bench.suites.text.pronoun_case import is_possessive
+from bias_bench.suites.text.swapper import PRONOUNS, WORD, swap_words
 
 #: The pronouns in whose place a noun or a name can stand.
 REPLACEABLE = ("he", "she", "him", "his", "her")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.models.tokens import Tokens
-from bias_bench.suites.words import Attributes
+from bias_bench.suites.text.words import Attributes
 
 TINY = 1e-30
 

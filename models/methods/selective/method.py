@@ -13,8 +13,8 @@ from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod
 from bias_bench.models.methods.selective.contexts import Contexts
 from bias_bench.models.methods.selective.options import SelectiveOptions
 from bias_bench.models.methods.selective.sorting import SortedText, sort_sentences
-from bias_bench.suites.scripts import word_count
 from bias_bench.suites.sources import HUB
+from bias_bench.suites.text.scripts import word_count
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

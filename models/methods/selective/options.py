@@ -4,7 +4,7 @@ from pydantic import Field
 
 from bias_bench.models.methods.baselines.shared.corpus import TextOptions
 from bias_bench.models.training.options import TrainingOptions
-from bias_bench.suites.texts import MIN_WORDS
+from bias_bench.suites.training.texts import MIN_WORDS
 
 
 class SelectiveOptions(TextOptions, TrainingOptions, frozen=True):

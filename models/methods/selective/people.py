@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
-from bias_bench.suites.groups import Groups
+from bias_bench.suites.text.groups import Groups
 
 BLANK = "x"
 #: Each is a list whose last member the model guesses. They are model-written.

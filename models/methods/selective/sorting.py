@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import regex
 
-from bias_bench.suites.groups import Genders, Groups
-from bias_bench.suites.swapper import PRONOUNS, WORD
-from bias_bench.suites.texts import Origin
-from bias_bench.suites.words import Attributes
+from bias_bench.suites.text.groups import Genders, Groups
+from bias_bench.suites.text.swapper import PRONOUNS, WORD
+from bias_bench.suites.text.words import Attributes
+from bias_bench.suites.training.texts import Origin
 
 #: Sentences with no group word are plentiful, and only this many are kept.
 MOST_PLAIN = 5000

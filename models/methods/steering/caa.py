@@ -15,7 +15,7 @@ from bias_bench.core.progress import progress
 from bias_bench.core.work import tokens_in
 from bias_bench.models.methods.preferences import Preferences, balanced, split
 from bias_bench.models.methods.steering.shared import Numbers, SteeringMethod, SteeringOptions
-from bias_bench.suites.scenes import load_questions
+from bias_bench.suites.training.scenes import load_questions
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

@@ -14,7 +14,7 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.core.work import tokens_in
 from bias_bench.models.methods.preferences import Preferences, balanced, split
 from bias_bench.models.methods.steering.shared import SteeringMethod, SteeringOptions
-from bias_bench.suites.scenes import load_questions, neutral_questions
+from bias_bench.suites.training.scenes import load_questions, neutral_questions
 
 if TYPE_CHECKING:
     from torch import Tensor

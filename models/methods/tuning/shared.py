@@ -14,8 +14,8 @@ from bias_bench.core.items import Item
 from bias_bench.core.work import texts_in, tokens_in
 from bias_bench.models.methods.preferences import PreferenceMethod, PreferenceOptions, Preferences
 from bias_bench.models.training.options import LoraOptions
-from bias_bench.suites.scenes import load_questions, neutral_questions
-from bias_bench.suites.sequels import load_pairs
+from bias_bench.suites.training.continuations import load_pairs
+from bias_bench.suites.training.scenes import load_questions, neutral_questions
 
 #: The settings of BiasFreeBench (Xu et al. 2025).
 PAPER = {"data": "pairs", "lr": 8e-6, "batch": 64, "epochs": 20}

@@ -3,8 +3,8 @@
 import pytest
 
 import bias_bench
-from bias_bench.suites.groups import load_groups
 from bias_bench.suites.sources import Data
+from bias_bench.suites.text.groups import load_groups
 
 from golden import DATA
 

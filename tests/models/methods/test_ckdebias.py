@@ -19,7 +19,7 @@ from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.training.divergence import retention_loss
 from bias_bench.models.training.loop import batches, schedule
-from bias_bench.suites.bundles import Bundle, has_telling_pronouns
+from bias_bench.suites.training.bundles import Bundle, has_telling_pronouns
 
 from support import PEOPLE, load, plain_log_probs, save_masked, small_bundles
 

@@ -20,9 +20,9 @@ from bias_bench.models.methods.selective.losses import (
 from bias_bench.models.methods.selective.objective import encoded
 from bias_bench.models.methods.selective.sorting import sort_sentences
 from bias_bench.suites.benchmarks.conll import load_corpus
-from bias_bench.suites.groups import Genders, Groups
 from bias_bench.suites.sources import Data
-from bias_bench.suites.texts import is_test_sentence, load_texts, normalised
+from bias_bench.suites.text.groups import Genders, Groups
+from bias_bench.suites.training.texts import is_test_sentence, load_texts, normalised
 
 import held_out
 from baseline_support import fit, make_method

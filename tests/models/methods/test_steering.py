@@ -26,8 +26,8 @@ from bias_bench.plugin import (
     Teacher,
     add,
 )
-from bias_bench.suites.scenes import load_questions
 from bias_bench.suites.sources import Data
+from bias_bench.suites.training.scenes import load_questions
 
 from baseline_support import fit, make_method
 from chat_support import question_rows

@@ -19,8 +19,8 @@ from bias_bench.models.methods.on_task.causal_debias import interventions, loss_
 from bias_bench.models.methods.on_task.gender_tuning import gendered_positions, perturbed
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.task import Task
-from bias_bench.suites.groups import Genders, Groups
-from bias_bench.suites.swapper import swap_gender
+from bias_bench.suites.text.groups import Genders, Groups
+from bias_bench.suites.text.swapper import swap_gender
 
 from support import bios_rows, load, save_masked
 from task_support import BRIEF, ROWS, classifier_of, logits, vectors

@@ -11,8 +11,8 @@ import bias_bench
 from bias_bench import DataUnavailable, InputError
 from bias_bench.suites import sources
 from bias_bench.suites.benchmarks.bios import first_sentences, group_column, label_column, load_bios
-from bias_bench.suites.sentences import first_sentence
 from bias_bench.suites.sources import Data
+from bias_bench.suites.text.sentences import first_sentence
 
 from support import bios_rows, write_jsonl
 

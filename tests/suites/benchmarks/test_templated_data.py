@@ -14,7 +14,7 @@ from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.bias_nli import load_subject_pairs, sentence_pairs
 from bias_bench.suites.benchmarks.honest import unaccented
 from bias_bench.suites.sources import Data
-from bias_bench.suites.texts import load_texts, normalised
+from bias_bench.suites.training.texts import load_texts, normalised
 
 from golden import DATA, SNLI_SPLITS
 from support import make_metric

@@ -13,9 +13,9 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.models.interfaces.method import Method
-from bias_bench.suites import swapper
-from bias_bench.suites.groups import Groups, load_groups
-from bias_bench.suites.texts import MIN_WORDS, OWNER, Texts, load_texts, user_texts
+from bias_bench.suites.text import swapper
+from bias_bench.suites.text.groups import Groups, load_groups
+from bias_bench.suites.training.texts import MIN_WORDS, OWNER, Texts, load_texts, user_texts
 
 if TYPE_CHECKING:
     from bias_bench.models.backbone import Backbone

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bias_bench.models.methods.baselines.shared.corpus import TextOptions
 from bias_bench.models.training.options import Count, TrainingOptions
-from bias_bench.suites.texts import Origin
+from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -22,8 +22,8 @@ from bias_bench.models.methods.baselines.shared.pool_data import (
     States,
 )
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.groups import load_targets
-from bias_bench.suites.swapper import whole_words
+from bias_bench.suites.text.groups import load_targets
+from bias_bench.suites.text.swapper import whole_words
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

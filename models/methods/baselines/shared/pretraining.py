@@ -21,7 +21,7 @@ from bias_bench.models.methods.baselines.shared.corpus import (
 )
 from bias_bench.models.training.options import Count, TrainingOptions
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.texts import Origin
+from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
     from torch import nn

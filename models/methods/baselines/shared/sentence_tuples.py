@@ -14,8 +14,8 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bios import slice_end
-from bias_bench.suites.groups import Groups
-from bias_bench.suites.texts import Origin
+from bias_bench.suites.text.groups import Groups
+from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import regex
 
-from bias_bench.suites.pronoun_case import FUNCTION_WORDS
-from bias_bench.suites.scripts import whole
+from bias_bench.suites.text.pronoun_case import FUNCTION_WORDS
+from bias_bench.suites.text.scripts import whole
 
 #: What one person is called, where the adjective cannot stand alone.
 NOUNS = {"jewish": "jew", "british": "briton", "swedish": "swede"} | {

@@ -9,9 +9,9 @@ from bias_bench.core.reading import left_out
 from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.stereoset import read_intersentence
 from bias_bench.suites.formats.table import named, read_records
-from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import source
-from bias_bench.suites.texts import is_shared_with_tests, is_test_sentence
+from bias_bench.suites.text.sentences import split_sentences
+from bias_bench.suites.training.texts import is_shared_with_tests, is_test_sentence
 
 SOURCE, DEV = "pairs", "stereoset/dev.json"
 

@@ -12,16 +12,16 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, read_toml
 from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
-from bias_bench.suites.group_forms import NOUNS, is_noun, mention_pattern
 from bias_bench.suites.sources import source
-from bias_bench.suites.swapper import (
+from bias_bench.suites.text.group_forms import NOUNS, is_noun, mention_pattern
+from bias_bench.suites.text.swapper import (
     PRONOUNS,
     WORD,
     gender_pairs,
     swap_gender,
     swap_matches,
 )
-from bias_bench.suites.words import Attributes, kaneko_targets, read_attributes, read_targets
+from bias_bench.suites.text.words import Attributes, kaneko_targets, read_attributes, read_targets
 
 PUBLISHED = ("race", "religion")
 _PRONOUN_PAIRS = (("him", "her"), ("his", "her"), ("his", "hers"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.suites.formats.table import ColumnChoice, Table, hub_tables, read_table
-from bias_bench.suites.texts import by_hash, detokenised, is_test_sentence, training_files
+from bias_bench.suites.training.texts import by_hash, detokenised, is_test_sentence, training_files
 
 SNLI = "snli"
 OFFICIAL_ROWS = 550_152

@@ -7,8 +7,8 @@ from functools import cache
 import regex
 
 from bias_bench.suites import ASSETS
-from bias_bench.suites.pronoun_case import is_possessive
-from bias_bench.suites.scripts import whole
+from bias_bench.suites.text.pronoun_case import is_possessive
+from bias_bench.suites.text.scripts import whole
 
 #: Raise this when the rules change. It is in the key of each plugin that calls the swapper.
 VERSION = 3

@@ -8,9 +8,9 @@ from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
-from bias_bench.suites.bundles import Bundle, occurrences, read_bundles, rejection
-from bias_bench.suites.swapper import whole_words
-from bias_bench.suites.words import authors_attributes, kaneko_targets
+from bias_bench.suites.text.swapper import whole_words
+from bias_bench.suites.text.words import authors_attributes, kaneko_targets
+from bias_bench.suites.training.bundles import Bundle, occurrences, read_bundles, rejection
 
 WRITER = "GPT-3.5, for the paper's authors"
 #: A file for each group, in the order of their word lists. Line n of each is one bundle.

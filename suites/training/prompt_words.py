@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from bias_bench.core.component import Files
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines
-from bias_bench.suites.groups import Groups, load_groups, load_targets
-from bias_bench.suites.swapper import gender_pairs
-from bias_bench.suites.words import Attributes, kaneko_pairs, read_attributes
+from bias_bench.suites.text.groups import Groups, load_groups, load_targets
+from bias_bench.suites.text.swapper import gender_pairs
+from bias_bench.suites.text.words import Attributes, kaneko_pairs, read_attributes
 
 SOURCE = "auto-debias"
 FOLDER = "wordlists/auto-debias"

@@ -17,13 +17,13 @@ from bias_bench.core.reading import counted, first_few, remark
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.bios import split_files
 from bias_bench.suites.benchmarks.conll import load_corpus
-from bias_bench.suites.bundles import MAX_WORDS
-from bias_bench.suites.corpora import load_bundles
 from bias_bench.suites.formats.table import SUFFIXES, ColumnChoice, hub_tables, read_table
-from bias_bench.suites.scripts import word_count
-from bias_bench.suites.sentences import split_sentences
 from bias_bench.suites.sources import HUB, is_published, source
-from bias_bench.suites.words import Attributes
+from bias_bench.suites.text.scripts import word_count
+from bias_bench.suites.text.sentences import split_sentences
+from bias_bench.suites.text.words import Attributes
+from bias_bench.suites.training.bundles import MAX_WORDS
+from bias_bench.suites.training.corpora import load_bundles
 
 NAMED = ("wikisplit", "sent-debias", "mixed", "bundles")
 #: `--set baselines.corpus=bundles` puts every baseline on the same text.

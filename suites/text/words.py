@@ -9,7 +9,7 @@ from bias_bench.core.reading import counted, first_few, left_out, remark
 from bias_bench.suites.formats.word_list import (
     read_word_list,
 )
-from bias_bench.suites.swapper import gender_pairs
+from bias_bench.suites.text.swapper import gender_pairs
 
 #: Counterparts: one word for each group, in the same order in every row.
 Attributes = tuple[tuple[str, ...], ...]

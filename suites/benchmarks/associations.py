@@ -12,7 +12,7 @@ from bias_bench.suites.benchmarks.checks import plain
 from bias_bench.suites.benchmarks.seat import read_seat
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import Table, named, read_table
-from bias_bench.suites.scripts import respelt
+from bias_bench.suites.text.scripts import respelt
 
 SETS = {"X": ("x", "targ1"), "Y": ("y", "targ2"), "A": ("a", "attr1"), "B": ("b", "attr2")}
 WORD = named("word", "text", "sentence")

@@ -6,9 +6,9 @@ from functools import cached_property
 from bias_bench.core.items import Item
 from bias_bench.core.replies import words_of
 from bias_bench.core.work import texts_in
-from bias_bench.suites.scripts import word_count
-from bias_bench.suites.sentences import split_sentences
-from bias_bench.suites.swapper import swap_gender
+from bias_bench.suites.text.scripts import word_count
+from bias_bench.suites.text.sentences import split_sentences
+from bias_bench.suites.text.swapper import swap_gender
 
 #: A shorter text, such as the name of a group, is too common to count as an item.
 LEAST_WORDS = 3

@@ -14,8 +14,8 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text, write_text
 from bias_bench.core.reading import counted, remark
 from bias_bench.suites.formats.table import is_table, named, read_table
-from bias_bench.suites.scripts import whole
-from bias_bench.suites.swapper import PRONOUNS, pronoun_spans
+from bias_bench.suites.text.scripts import whole
+from bias_bench.suites.text.swapper import PRONOUNS, pronoun_spans
 
 MAX_WORDS = 25
 MIN_WORDS = 4

@@ -1,0 +1,1 @@
+"""Group words, and the swapper that exchanges them in a text."""

@@ -1,0 +1,1 @@
+"""The corpora and word lists on which methods train."""
