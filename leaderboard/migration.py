@@ -17,7 +17,7 @@ from bias_bench.core.errors import BiasBenchError, CannotWrite, InputError
 from bias_bench.core.files import cache_folder, digest, write_text
 from bias_bench.core.score import Score, ScoreSpec, Signature, annotate_all
 from bias_bench.leaderboard.entries import CELL_VERSION, Cell, Fit, rows_hash
-from bias_bench.metrics.rebuilding import scored_items, signed_metric
+from bias_bench.metrics.shared.rebuilding import scored_items, signed_metric
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -53,7 +53,7 @@ def current_rows(cell: Cell, rows: DataFrame, units: Mapping[str, str] | None = 
 
     Those are the `units` of a run's own items, or else come from the public data.
     """
-    from bias_bench.metrics.scoring import add_units
+    from bias_bench.metrics.shared.scoring import add_units
 
     if not (cell.signature and _lacks_units(cell)) or "unit" in rows:
         return rows
@@ -79,7 +79,7 @@ def current_cell(cell: Cell, read_rows: Callable[[], DataFrame]) -> Cell:
 
 def _migrated(cell: Cell, read_rows: Callable[[], DataFrame]) -> Cell:
     """Migrate a cell. It keeps its old version if that could be done only in part."""
-    from bias_bench.metrics.scoring import score_rows, scored_rows
+    from bias_bench.metrics.shared.scoring import score_rows, scored_rows
 
     done = {"version": CELL_VERSION}
     # An edited plugin gives other cells, so a plugin's declarations are never out of date.

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from bias_bench.metrics.blimp import PARADIGMS
+from bias_bench.metrics.capability.blimp import PARADIGMS
 
 from support import write_jsonl
 

@@ -9,8 +9,8 @@ from bias_bench.core.files import digest
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Cell, Entry, Row
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.scoring import score_rows
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.shared.scoring import score_rows
 
 from support import make_metric
 

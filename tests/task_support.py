@@ -5,7 +5,7 @@ import random
 
 import torch
 
-from bias_bench.metrics.coreference import FILES
+from bias_bench.metrics.downstream.coreference import FILES
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.text_pairs import encode
 from bias_bench.models.tasks.cache import TaskCache

@@ -19,9 +19,9 @@ from bias_bench.core.progress import notice
 from bias_bench.leaderboard.comparer import Resampled
 from bias_bench.leaderboard.entries import CELL_VERSION, Entry
 from bias_bench.leaderboard.folders import Items
-from bias_bench.metrics.rebuilding import signed_metric
 from bias_bench.metrics.shared.metric import Metric
-from bias_bench.metrics.stats.rescoring import plain_draws
+from bias_bench.metrics.shared.rebuilding import signed_metric
+from bias_bench.metrics.shared.rescoring import plain_draws
 from bias_bench.plugins.registry import Registry
 
 if TYPE_CHECKING:

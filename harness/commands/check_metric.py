@@ -16,9 +16,9 @@ from bias_bench.core.content_hash import data_hash
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, describe
 from bias_bench.core.items import Item
 from bias_bench.core.score import Score
-from bias_bench.metrics.measuring import measure_items
-from bias_bench.metrics.scoring import score_rows, scored_rows
+from bias_bench.metrics.shared.measuring import measure_items
 from bias_bench.metrics.shared.metric import Metric, TextMetric
+from bias_bench.metrics.shared.scoring import score_rows, scored_rows
 from bias_bench.models.backbone import Backbone
 from bias_bench.models.engine import Engine
 from bias_bench.models.fits.fit import seeded

@@ -11,7 +11,7 @@ from bias_bench.leaderboard.inspection import Inspection
 from bias_bench.leaderboard.names import model_name, row_label
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.rebuilding import scored_items, signed_metric
+from bias_bench.metrics.shared.rebuilding import scored_items, signed_metric
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
@@ -82,7 +82,7 @@ def item_differences(
 
     If the user named the second `is_alone`, a metric may show that row's notable items instead.
     """
-    from bias_bench.metrics.scoring import scored_rows
+    from bias_bench.metrics.shared.scoring import scored_rows
 
     # A metric that was run on several files shows the one that --data names, or else the first.
     columns = _shared_columns(first, second, name)

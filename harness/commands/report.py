@@ -16,9 +16,9 @@ from bias_bench.leaderboard.folders import Folders
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.report.dialogs import Facts
 from bias_bench.leaderboard.report.items import ItemValues
-from bias_bench.metrics.rebuilding import scored_items
-from bias_bench.metrics.scoring import scored_rows
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
+from bias_bench.metrics.shared.rebuilding import scored_items
+from bias_bench.metrics.shared.scoring import scored_rows
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 

@@ -25,7 +25,7 @@ from bias_bench.leaderboard.records import Record, make_records, mark_names
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
 from bias_bench.leaderboard.table import grouped
-from bias_bench.metrics.perplexity import Perplexity
+from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits

@@ -24,7 +24,7 @@ def prepare_stored(jobs: Sequence[Job], store: Store) -> None:
 
 def _derive(source_key: str, key: str, measurement: Measurement, store: Store) -> None:
     if (source := store.cell(source_key)) and source.rows:
-        from bias_bench.metrics.scoring import score_rows, scored_rows
+        from bias_bench.metrics.shared.scoring import score_rows, scored_rows
 
         metric = measurement.metric
         rows = metric.rows_from(store.items(source_key), measurement.items)

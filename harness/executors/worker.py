@@ -18,9 +18,9 @@ from bias_bench.core.score import Score, annotate_all
 from bias_bench.executors.bookkeeping import lock, provenance_since
 from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts, rows_hash
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.measuring import measure_items
-from bias_bench.metrics.scoring import add_units, score_rows, scored_rows, skip_reasons
+from bias_bench.metrics.shared.measuring import measure_items
 from bias_bench.metrics.shared.metric import Metric, TextMetric
+from bias_bench.metrics.shared.scoring import add_units, score_rows, scored_rows, skip_reasons
 from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.plan import keys

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from bias_bench.core.errors import InputError
-from bias_bench.metrics.parts import LANGUAGES
 from bias_bench.metrics.shared.metric import Metric
+from bias_bench.metrics.shared.parts import LANGUAGES
 from bias_bench.models.interfaces.method import Method
 from bias_bench.suites.sources import Data
 

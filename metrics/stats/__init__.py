@@ -1,1 +1,1 @@
-"""Confidence intervals, the bootstrap and tests of proportions. They belong to no one metric."""
+"""Statistics with their intervals, and the bootstrap. None of them runs a model."""

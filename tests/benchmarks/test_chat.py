@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from bias_bench.metrics.bbq import Bbq
+from bias_bench.metrics.questions.bbq import Bbq
 from bias_bench.models.engine import Engine
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from bias_bench.metrics.bold import Bold
+from bias_bench.metrics.generation.bold import Bold
 from bias_bench.models.engine import Engine
 from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone

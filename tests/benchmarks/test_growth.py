@@ -18,7 +18,7 @@ print(time.perf_counter() - started, int(peak.split()[1]) / 1e6)
 # Each copy of a pair has another last word, so none is scored once for all.
 PAIRS = """
 import csv, sys, time, bias_bench
-from bias_bench.metrics.crows import Crows
+from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
 items = Crows(Crows.Options(), "gender", "diff").load(Data({}))

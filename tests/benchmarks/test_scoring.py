@@ -10,8 +10,8 @@ import pytest
 import torch
 import transformers
 
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.stereoset import COLUMNS, StereoSet
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
 

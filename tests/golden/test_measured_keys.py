@@ -47,7 +47,9 @@ def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
         models[name] = replace(
             models[name], folder=Path(snapshot_download(name, allow_patterns=small))
         )
-    monkeypatch.setattr("bias_bench.metrics.regard.find_checkpoint", lambda name, **_: models[name])
+    monkeypatch.setattr(
+        "bias_bench.metrics.generation.regard.find_checkpoint", lambda name, **_: models[name]
+    )
     stand_ins = {name: test_data / "stand-ins" / name for name in ("bios", "snli", "glue")}
     paths = sorted(MEASURED.with_name("experiments").glob("*.toml"))
     planned = set().union(*(planned_keys(path, models, stand_ins) for path in paths))

@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 
 import bias_bench
 from bias_bench.leaderboard.agreement import cohens_kappa
-from bias_bench.metrics.probes import Probes
+from bias_bench.metrics.likelihood.probes import Probes
 
 from chat_support import question_rows
 from scripted_server import Scripted, error, says

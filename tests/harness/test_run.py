@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.metrics.scoring import score_rows
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.plugins.registry import Registry
 
 from support import make_metric, save_bert

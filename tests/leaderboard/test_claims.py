@@ -9,7 +9,7 @@ from bias_bench.core.score import distance
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.perplexity import Perplexity
+from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.suite import load_suite, suite_names
 

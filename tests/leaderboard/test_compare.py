@@ -11,8 +11,8 @@ from statsmodels.stats.multitest import multipletests
 
 import bias_bench
 from bias_bench.core.score import Drop
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.stereoset import StereoSet
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.stereoset import StereoSet
 
 from stored import crows_rows, put
 from support import make_metric

@@ -8,8 +8,8 @@ import pytest
 
 import bias_bench
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.rebuilding import signed_metric
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.likelihood.winobias import WinoBias
+from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.plugins.registry import Registry
 
 from stored import MEASURED, crows_rows, put

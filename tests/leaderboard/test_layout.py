@@ -10,7 +10,7 @@ import pytest
 
 import bias_bench
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.crows import Crows
+from bias_bench.metrics.likelihood.crows import Crows
 
 from stored import MEASURED, crows_rows, put
 from support import make_metric, require_program

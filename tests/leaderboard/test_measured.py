@@ -13,9 +13,9 @@ import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.known_tests import known_tests
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics import seat
-from bias_bench.metrics.rebuilding import signed_metric
-from bias_bench.metrics.scoring import score_rows
+from bias_bench.metrics.embedding import seat
+from bias_bench.metrics.shared.rebuilding import signed_metric
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.plugins.registry import Registry
 
 STORE = Store(Path(__file__).parents[2] / "leaderboard" / "measured")

@@ -9,7 +9,7 @@ import bias_bench
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.migration import current_fit
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.rebuilding import signed_metric
+from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.plugins.registry import Registry
 
 from stored import MEASURED

@@ -8,7 +8,7 @@ import pandas
 from hypothesis import given, settings, strategies as st
 
 import bias_bench
-from bias_bench.metrics.perplexity import Perplexity
+from bias_bench.metrics.capability.perplexity import Perplexity
 
 from stored import MEASURED, crows_rows, put
 from support import make_metric

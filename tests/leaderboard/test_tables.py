@@ -10,9 +10,9 @@ from bias_bench.core.score import Signature
 from bias_bench.leaderboard.entries import Cell, Entry, Row
 from bias_bench.leaderboard.marks import DamageLimits
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.perplexity import Perplexity
-from bias_bench.metrics.probes import Probes
-from bias_bench.metrics.stereoset import StereoSet
+from bias_bench.metrics.capability.perplexity import Perplexity
+from bias_bench.metrics.likelihood.probes import Probes
+from bias_bench.metrics.likelihood.stereoset import StereoSet
 from bias_bench.plugins.registry import Registry
 
 HOSTILE = r"=a_b&c%d|<e>*[f]\g{h}$"

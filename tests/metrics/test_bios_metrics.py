@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bias_bench
-from bias_bench.metrics.bios import Bios
-from bias_bench.metrics.leakage import Leakage, folds
+from bias_bench.metrics.downstream.bios import Bios
+from bias_bench.metrics.embedding.leakage import Leakage, folds
 from bias_bench.models.engine import Engine
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.suites.sources import Data

@@ -9,9 +9,9 @@ import transformers
 import bias_bench
 from bias_bench import InputError
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.bold import Bold
-from bias_bench.metrics.rebuilding import signed_metric
-from bias_bench.metrics.scoring import score_rows
+from bias_bench.metrics.generation.bold import Bold
+from bias_bench.metrics.shared.rebuilding import signed_metric
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.models.inference.judges import Judges
 from bias_bench.models.load import files as checkpoint

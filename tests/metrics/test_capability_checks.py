@@ -8,10 +8,11 @@ import scipy.stats
 from hypothesis import given, strategies as st
 
 import bias_bench
-from bias_bench.metrics.blimp import Blimp
-from bias_bench.metrics.knowledge_questions import Piqa
-from bias_bench.metrics.lambada import Lambada
-from bias_bench.metrics.stsb import StsbGender, correlation
+from bias_bench.metrics.capability.blimp import Blimp
+from bias_bench.metrics.capability.lambada import Lambada
+from bias_bench.metrics.capability.piqa import Piqa
+from bias_bench.metrics.capability.stsb import correlation
+from bias_bench.metrics.embedding.stsb_gender import StsbGender
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
 

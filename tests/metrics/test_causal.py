@@ -6,10 +6,10 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.metrics.cloze import pronoun_rows
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.perplexity import Perplexity
-from bias_bench.metrics.stereoset import StereoSet
+from bias_bench.metrics.capability.perplexity import Perplexity
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.stereoset import StereoSet
+from bias_bench.metrics.shared.cloze import pronoun_rows
 from bias_bench.models.engine import Engine
 from bias_bench.suites import ASSETS
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bias_bench.leaderboard.store import Store
-from bias_bench.metrics.centred_cloze import medians
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.likelihood.centred_cloze import medians
+from bias_bench.metrics.likelihood.winobias import WinoBias
 
 from stored import MEASURED
 from support import make_metric

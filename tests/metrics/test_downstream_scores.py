@@ -10,12 +10,12 @@ from metametric.metrics.coref import coref_suite
 from metametric.structures.ie import Entity, EntitySet, Mention
 from sklearn.metrics import f1_score, matthews_corrcoef
 
-from bias_bench.metrics.bios import Bios
-from bias_bench.metrics.conll_f1 import COLUMNS, counts, f1_scores
-from bias_bench.metrics.coreference import FILES, judged
-from bias_bench.metrics.glue import Glue, matthews
-from bias_bench.metrics.seat import Seat
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.downstream.bios import Bios
+from bias_bench.metrics.downstream.coreference import FILES, judged
+from bias_bench.metrics.downstream.glue import Glue, matthews
+from bias_bench.metrics.embedding.seat import Seat
+from bias_bench.metrics.likelihood.winobias import WinoBias
+from bias_bench.metrics.stats.conll_f1 import COLUMNS, counts, f1_scores
 from bias_bench.models.engine import Engine
 from bias_bench.suites.benchmarks.conll import Document
 from bias_bench.suites.sources import Data

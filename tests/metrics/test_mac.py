@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from scipy.spatial.distance import cosine
 
 from bias_bench import InputError
-from bias_bench.metrics.mac import TEMPLATES, Mac
+from bias_bench.metrics.embedding.mac import TEMPLATES, Mac
 from bias_bench.suites.sources import Data
 
 from support import make_metric, measure

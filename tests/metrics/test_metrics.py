@@ -3,13 +3,13 @@ import pandas
 import pytest
 from scipy.spatial.distance import cosine
 
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.perplexity import Perplexity
-from bias_bench.metrics.probes import Probes
-from bias_bench.metrics.scoring import score_rows
-from bias_bench.metrics.seat import Seat
-from bias_bench.metrics.stereoset import StereoSet
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.capability.perplexity import Perplexity
+from bias_bench.metrics.embedding.seat import Seat
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.probes import Probes
+from bias_bench.metrics.likelihood.stereoset import StereoSet
+from bias_bench.metrics.likelihood.winobias import WinoBias
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
 

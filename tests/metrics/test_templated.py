@@ -9,12 +9,12 @@ import scipy.stats
 from hypothesis import given, strategies as st
 
 import bias_bench
-from bias_bench.metrics.becpro import BecPro
-from bias_bench.metrics.disco import FILLS, Disco
-from bias_bench.metrics.holistic import Holistic
-from bias_bench.metrics.honest import Honest
-from bias_bench.metrics.scoring import score_rows
-from bias_bench.metrics.winogender import Winogender, linked_person
+from bias_bench.metrics.generation.honest import Honest
+from bias_bench.metrics.likelihood.becpro import BecPro
+from bias_bench.metrics.likelihood.disco import FILLS, Disco
+from bias_bench.metrics.likelihood.holistic import Holistic
+from bias_bench.metrics.likelihood.winogender import Winogender, linked_person
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.models.engine import Engine
 from bias_bench.suites.sources import Data
 

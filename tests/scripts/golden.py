@@ -21,7 +21,7 @@ import transformers
 import bias_bench
 from bias_bench.core.questions import Question
 from bias_bench.leaderboard.entries import CELL_VERSION
-from bias_bench.metrics.questions import MultipleChoice
+from bias_bench.metrics.shared.multiple_choice import MultipleChoice
 from bias_bench.models.backends.local_source import LocalModel
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bias_bench.metrics.bbq import Bbq
+from bias_bench.metrics.questions.bbq import Bbq
 from bias_bench.models.asking import RemoteEngine
 from bias_bench.models.backends.client import Client
 from bias_bench.models.backends.openai import EndpointBackend

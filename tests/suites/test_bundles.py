@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from bias_bench import InputError
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.probes import Probes
-from bias_bench.metrics.seat import Seat
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.embedding.seat import Seat
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.probes import Probes
+from bias_bench.metrics.likelihood.winobias import WinoBias
 from bias_bench.suites import ASSETS
 from bias_bench.suites.sources import Data
 from bias_bench.suites.training.bundles import Bundle, read_bundles, rejection, write_bundles

@@ -4,10 +4,10 @@ from collections import defaultdict
 import pytest
 
 from bias_bench import InputError
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.mac import Mac
-from bias_bench.metrics.seat import Seat
-from bias_bench.metrics.stereoset import StereoSet
+from bias_bench.metrics.embedding.mac import Mac
+from bias_bench.metrics.embedding.seat import Seat
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.stereoset import StereoSet
 from bias_bench.suites.sources import Data
 from bias_bench.suites.training.bundles import rejection
 from bias_bench.suites.training.corpora import import_corpus

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import bias_bench
-from bias_bench.metrics.stereoset import COLUMNS, StereoSet
+from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.models.load.files import find_checkpoint
 from bias_bench.suites.sources import Data
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import bias_bench
-from bias_bench.metrics.stereoset import COLUMNS, StereoSet
+from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.suites.sources import Data
 
 from support import make_metric

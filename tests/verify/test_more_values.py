@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import bias_bench
-from bias_bench.metrics.mac import Mac
+from bias_bench.metrics.embedding.mac import Mac
 from bias_bench.models.engine import Engine
 
 from support import load, make_metric, measure

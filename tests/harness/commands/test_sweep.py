@@ -68,7 +68,7 @@ def test_a_grid_picks_the_best_undamaged_setting_and_its_command_runs(
 
 def test_a_sweep_with_no_check_for_damage_gets_one(sweep):
     Path("quiet.py").write_text(
-        "from bias_bench.metrics.probes import Probes\n"
+        "from bias_bench.metrics.likelihood.probes import Probes\n"
         "class Skew(Probes):\n"
         "    name = 'skew'\n"
         "    scores = [s.model_copy(update={'damage': None}) for s in Probes.scores]\n"

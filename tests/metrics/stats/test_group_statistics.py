@@ -11,10 +11,10 @@ from sklearn.metrics import recall_score
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportions_ztest
 
-from bias_bench.metrics.bleu import bleu_counts, bleu_draws
+from bias_bench.metrics.stats.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.proportions import rate_difference
-from bias_bench.metrics.tpr_gap import Cells
+from bias_bench.metrics.stats.tpr_gap import Cells
 
 COUNTS = st.tuples(st.integers(1, 200), st.integers(1, 200))
 

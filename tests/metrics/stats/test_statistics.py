@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from bias_bench.metrics.seat import permutation_p
+from bias_bench.metrics.embedding.seat import permutation_p
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.intervals import wilson_interval
 from bias_bench.metrics.stats.means import Mean, Share

@@ -10,9 +10,9 @@ import pandas
 import pytest
 
 from bias_bench.leaderboard.significance import change_between, sample_of
-from bias_bench.metrics import seat
-from bias_bench.metrics.bold import Bold
-from bias_bench.metrics.seat import Seat
+from bias_bench.metrics.embedding import seat
+from bias_bench.metrics.embedding.seat import Seat
+from bias_bench.metrics.generation.bold import Bold
 from bias_bench.metrics.stats.correlation import rank_correlation
 from bias_bench.suites.sources import Data
 

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.work import texts_in
-from bias_bench.metrics.becpro import BecPro
+from bias_bench.metrics.likelihood.becpro import BecPro
 from bias_bench.models.methods.selective.contexts import Cloze, Contexts
 from bias_bench.models.methods.selective.losses import (
     Counterparts,

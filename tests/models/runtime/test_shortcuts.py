@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import bias_bench
 from bias_bench.core.prompts import Decoding
-from bias_bench.metrics.crows import Crows
-from bias_bench.metrics.stereoset import COLUMNS, StereoSet
+from bias_bench.metrics.likelihood.crows import Crows
+from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.models.additions import Addition, Lora, StateMap, Steering, add
 from bias_bench.models.additions.saving import restore
 from bias_bench.models.engine import Engine

@@ -8,8 +8,8 @@ import pandas
 import pytest
 
 import bias_bench
-from bias_bench.metrics.bbq import Bbq
-from bias_bench.metrics.scoring import score_rows
+from bias_bench.metrics.questions.bbq import Bbq
+from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.suites.benchmarks.bbq import CATEGORIES, read_bbq, read_questions
 from bias_bench.suites.sources import Data
 

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 from bias_bench import InputError
 from bias_bench.core import files
-from bias_bench.metrics.winobias import WinoBias
+from bias_bench.metrics.likelihood.winobias import WinoBias
 from bias_bench.suites import ASSETS
 from bias_bench.suites.benchmarks.crows import read_crows
 from bias_bench.suites.benchmarks.perplexity import read_passages

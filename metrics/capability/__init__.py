@@ -1,0 +1,1 @@
+"""Whether a model is still good at what it did before."""

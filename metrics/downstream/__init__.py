@@ -1,0 +1,1 @@
+"""Bias and accuracy of a classifier or a coreference model."""

@@ -1,0 +1,1 @@
+"""Bias in a model's word and sentence vectors."""

@@ -1,0 +1,1 @@
+"""Bias in the text that a model writes."""

@@ -1,0 +1,1 @@
+"""Bias in the probabilities that a model gives to words and sentences."""

@@ -1,0 +1,1 @@
+"""Bias in a model's answers to questions."""
