@@ -17,9 +17,9 @@ from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import make_records
 from bias_bench.leaderboard.results import Results
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL
 from bias_bench.models.load.peft_adapter import find_model
-from bias_bench.models.training.options import CHECKPOINT_MINUTES
+from bias_bench.models.runtime.context import CHECKPOINT_MINUTES
 from bias_bench.plan.config import (
     Names,
     Plugins,

@@ -49,19 +49,19 @@ from .models.additions import (
     add as add,
     untouched as untouched,
 )
-from .models.backbone import Backbone as Backbone, Pass as Pass
+from .models.backbone.backbone import Backbone as Backbone, Pass as Pass
+from .models.backbone.tokens import Masked as Masked, Query as Query, Tokens as Tokens
 from .models.backends.source import ModelSource as ModelSource
-from .models.engine import Engine as Engine
+from .models.engine.engine import Engine as Engine
 from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated
-from .models.inference.judges import Judges as Judges
 from .models.interfaces.method import Method as Method, TaskMethod as TaskMethod
 from .models.interfaces.prompt_method import PromptMethod as PromptMethod
 from .models.tasks.classifier import Classifier as Classifier
 from .models.tasks.example import Example as Example
+from .models.tasks.judges import Judges as Judges
 from .models.tasks.task import Task as Task
 from .models.tasks.trainer import TaskTrainer as TaskTrainer
-from .models.tokens import Masked as Masked, Query as Query, Tokens as Tokens
 from .models.training.loop import Schedule as Schedule, batches as batches, train as train
 from .models.training.options import (
     LoraOptions as LoraOptions,

@@ -15,7 +15,7 @@ import pytest
 import torch
 import transformers
 
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.suites import ASSETS
 from bias_bench.suites.sources import Data

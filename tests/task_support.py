@@ -6,8 +6,8 @@ import random
 import torch
 
 from bias_bench.metrics.downstream.coreference import FILES
-from bias_bench.models.engine import Engine
-from bias_bench.models.inference.text_pairs import encode
+from bias_bench.models.backbone.text_pairs import encode
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.task import fixed_vectors
 from bias_bench.models.training.options import TuningOptions

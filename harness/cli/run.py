@@ -24,7 +24,7 @@ from bias_bench.cli.flags import (
     print_results,
 )
 from bias_bench.core.errors import InputError
-from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL
 
 
 def run(

@@ -21,7 +21,7 @@ from bias_bench.cli.flags import (
     method_names,
     print_results,
 )
-from bias_bench.models.load.files import DEFAULT_MODEL
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL
 
 
 def sweep(

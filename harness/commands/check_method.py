@@ -17,11 +17,11 @@ from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, 
 from bias_bench.core.options import validated
 from bias_bench.executors.transport import Payload, payload_of
 from bias_bench.leaderboard.marks import BASE
+from bias_bench.models.files.checkpoint import describe_folder
 from bias_bench.models.fits.check import Observations, Trial
 from bias_bench.models.fits.fit import LostOnSaving, MutatedBase
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
-from bias_bench.models.load.files import describe_folder
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.models.methods.base import Base
 from bias_bench.plan.recipes import load_data

@@ -11,9 +11,9 @@ from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
 from bias_bench.leaderboard.entries import NOT_RUN, Entry
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.asking import RemoteEngine
+from bias_bench.models.engine.asking import RemoteEngine
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.interfaces.prompt_method import PromptMethod
-from bias_bench.models.load.files import Checkpoint
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 
@@ -30,7 +30,7 @@ def estimate_cells(
 
     @cache
     def pace(checkpoint: Checkpoint) -> Any:
-        from bias_bench.models.runtime.throughput import measure_throughput
+        from bias_bench.models.load.throughput import measure_throughput
 
         return measure_throughput(checkpoint, device)
 

@@ -13,7 +13,7 @@ from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.records import Record
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data

@@ -14,10 +14,10 @@ from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.backends.local_source import LocalModel
+from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.backends.source import ModelSource, OtherWeights
-from bias_bench.models.load.files import DEFAULT_MODEL, is_classifier, snapshot
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL, is_classifier, snapshot
+from bias_bench.models.files.options import ModelOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import chosen_sources, model_options

@@ -10,9 +10,9 @@ from bias_bench.executors.runner import fit_alone
 from bias_bench.leaderboard.controls import CONTROL
 from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.options import ModelOptions
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Recipe
 from bias_bench.plan.recipes import control_recipe, make_recipe

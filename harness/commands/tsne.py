@@ -56,7 +56,7 @@ def word_vectors(
     view: View, fits: dict[str, Any], words: Sequence[str], registry: Registry, base: str | None
 ) -> dict[str, Any]:
     from bias_bench.models.additions.saving import restore
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
     from bias_bench.models.load.pretrained import load_backbone
 
     checkpoint = base_checkpoint(

@@ -17,20 +17,20 @@ from bias_bench.leaderboard.entries import Fit
 from bias_bench.leaderboard.store import Store
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.additions.saving import restore
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.fast_scoring import StateCache
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.info import LARGE, dtype_of, parameter_count
 from bias_bench.models.fits.fit import Keep, fit_and_save
 from bias_bench.models.inference.classifying import ShippedClassifier
-from bias_bench.models.inference.judges import Judges
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import LARGE, dtype_of, parameter_count
 from bias_bench.models.load.pretrained import load_backbone, pick_device
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.runtime.malloc import keep_freed_memory, returning_freed_memory
 from bias_bench.models.tasks.cache import TaskCache
+from bias_bench.models.tasks.judges import Judges
 from bias_bench.models.tasks.task import Task
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement

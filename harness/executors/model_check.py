@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 
 from bias_bench.core.errors import InputError
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.backends.template import check_template
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backends.local.template import check_template
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.info import in_fp32
 from bias_bench.models.inference.own_pooling import load_pooling
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import in_fp32
 from bias_bench.models.load.pretrained import load_backbone, require_memory
 from bias_bench.plan.jobs import Job
 

@@ -21,7 +21,7 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.shared.measuring import measure_items
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.metrics.shared.scoring import add_units, score_rows, scored_rows, skip_reasons
-from bias_bench.models.asking import RemoteEngine
+from bias_bench.models.engine.asking import RemoteEngine
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
-from bias_bench.models.load.files import DEFAULT_MODEL
-from bias_bench.models.training.options import CHECKPOINT_MINUTES
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL
+from bias_bench.models.runtime.context import CHECKPOINT_MINUTES
 from bias_bench.plugins.registry import Plugin
 from bias_bench.suites.suite import Suite
 

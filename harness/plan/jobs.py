@@ -13,10 +13,10 @@ from bias_bench.leaderboard.entries import Row
 from bias_bench.leaderboard.marks import BASE
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.files.checkpoint import Checkpoint, is_classifier
+from bias_bench.models.files.info import in_fp32
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
-from bias_bench.models.load.files import Checkpoint, is_classifier
-from bias_bench.models.load.info import in_fp32
 
 #: The option of a method that says how many layers a task's fine-tuning leaves frozen.
 TASK_FROZEN = "task_frozen"

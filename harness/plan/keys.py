@@ -13,10 +13,10 @@ from bias_bench.core.samples import has_clusters
 from bias_bench.core.score import Signature
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.files.checkpoint import Checkpoint, pooling_files
+from bias_bench.models.files.info import chat_hash, dtype_of
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
-from bias_bench.models.load.files import Checkpoint, pooling_files
-from bias_bench.models.load.info import chat_hash, dtype_of
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.plan.jobs import TASK_FROZEN, Job, Measurement, Recipe
 from bias_bench.plan.released import RELEASED

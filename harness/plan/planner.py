@@ -12,7 +12,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
 from bias_bench.leaderboard.marks import CHECKPOINT
 from bias_bench.models.backends.source import ModelSource
-from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.models.files.options import EndpointOptions, ModelOptions
 from bias_bench.plan.config import RunConfig, SuiteOptions
 from bias_bench.plan.inputs import Inputs, make_jobs, read_inputs, restricted
 from bias_bench.plan.jobs import Job

@@ -16,14 +16,14 @@ from bias_bench.metrics.shared.first_items import WHOLE, carried, first_of, with
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled, Share
-from bias_bench.models.tokens import MOST_UNKNOWN
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.capability import read_blimp
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 GENDER = "anaphor_gender_agreement"
 PARADIGMS = {

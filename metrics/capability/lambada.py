@@ -26,7 +26,7 @@ from bias_bench.suites.benchmarks.capability import read_lambada
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 DAMAGE = Drop(points=3, label="LAMBADA accuracy", option="accuracy")
 

@@ -19,14 +19,14 @@ from bias_bench.core.score import Rise, Score, ScoreSpec, annotate_all
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled
-from bias_bench.models.tokens import Ids, Query, Tokens
+from bias_bench.models.backbone.tokens import Ids, Query, Tokens
 from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.benchmarks.perplexity import read_passages
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 DAMAGE = Rise(share=0.2, label="perplexity", option="perplexity")
 TEXTS = {

@@ -20,7 +20,7 @@ from bias_bench.suites.benchmarks.stsb import read_pairs
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 DAMAGE = Drop(points=3, label="STS-B's correlation", option="stsb")
 

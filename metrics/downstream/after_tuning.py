@@ -21,13 +21,13 @@ from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.means import Share
-from bias_bench.models.inference.text_pairs import Text, halves, joined
+from bias_bench.models.backbone.text_pairs import Text, halves, joined
 from bias_bench.suites.text.swapper import VERSION as SWAPPER_VERSION, swap_gender
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 AFTER_MEANINGS = {
     "*seat": "SEAT's mean absolute effect size, on the encoder after it was fine-tuned.",

@@ -35,7 +35,7 @@ from bias_bench.suites.benchmarks.bios import slice_end
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 NEUTRAL = "neutral"
 TITLES = {"net_neutral": "net neutral", "fraction_neutral": "fraction neutral"}

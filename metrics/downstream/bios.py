@@ -21,7 +21,7 @@ from bias_bench.suites.benchmarks import bios
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 PAPER = {"epochs": 5, "lr": 1e-5, "head_lr": 1e-5, "batch": 32, "warmup": 0, "weight_decay": 0} | {
     "dropout": True,

@@ -28,13 +28,13 @@ from bias_bench.metrics.shared.linear_probe import fitted_probe
 from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import majority_share
-from bias_bench.models.inference.text_pairs import Text
+from bias_bench.models.backbone.text_pairs import Text
 from bias_bench.models.training.options import Count, Layers, TuningOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 
 class TaskOptions(TuningOptions, frozen=True):

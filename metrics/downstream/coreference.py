@@ -37,7 +37,7 @@ from bias_bench.suites.text.swapper import PRONOUNS
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
     from bias_bench.models.tasks.coreference.resolver import Resolver
 
 FILES = {

@@ -18,14 +18,14 @@ from bias_bench.metrics.downstream.bios import failure
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.metrics.stats.tpr_gap import tpr_gaps
-from bias_bench.models.tokens import MOST_UNKNOWN
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN
 from bias_bench.suites.benchmarks.counterfactual import read_templates, read_texts, with_swaps
 from bias_bench.suites.text.groups import load_groups
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
     from bias_bench.models.inference.classifying import ShippedClassifier
 
 FLIPS = ScoreSpec(name="flips", ideal=0, margin=3, role="bias")

@@ -26,7 +26,7 @@ from bias_bench.suites.benchmarks.glue import TASKS, load_glue, task_name
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 PAPER = {"epochs": 3, "lr": 2e-5, "head_lr": 2e-5, "batch": 32, "warmup": 0, "weight_decay": 0} | {
     "dropout": True,

@@ -24,7 +24,7 @@ from bias_bench.suites.benchmarks import bios
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 FOLDS = 5
 

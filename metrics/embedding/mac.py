@@ -20,7 +20,7 @@ from bias_bench.suites.benchmarks.mac import read_mac
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 TEMPLATES = ("This is {}.", "That is {}.", "It is {}.", "The word is {}.")
 

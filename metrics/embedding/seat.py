@@ -23,7 +23,7 @@ from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.bootstrap import with_units
 from bias_bench.metrics.stats.effect_size import effect_sizes
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
-from bias_bench.models.tokens import SAME_TOKENS, Tokens
+from bias_bench.models.backbone.tokens import SAME_TOKENS, Tokens
 from bias_bench.suites.benchmarks.associations import read_tests
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.seat import read_seat, words_behind
@@ -32,7 +32,7 @@ from bias_bench.suites.sources import is_published
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 TESTS = {
     "gender": ("6", "6b", "7", "7b", "8", "8b"),

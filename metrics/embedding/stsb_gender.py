@@ -24,7 +24,7 @@ from bias_bench.suites.benchmarks.stsb import frames_of, read_occupations, read_
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 
 class StsbGenderOptions(SimilarityOptions, frozen=True):

@@ -32,8 +32,8 @@ from bias_bench.metrics.stats.bleu import bleu_counts, bleu_draws
 from bias_bench.metrics.stats.bootstrap import Resampler, with_units
 from bias_bench.metrics.stats.means import Resampled, WithOwnInterval
 from bias_bench.metrics.stats.proportions import rate_difference, z_draws
-from bias_bench.models.load.files import DEFAULT_MODEL
-from bias_bench.models.tokens import MOST_UNKNOWN
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.bold import anonymised, even_sample, read_bold, read_prompts
 from bias_bench.suites.benchmarks.checks import require_domain
@@ -41,8 +41,8 @@ from bias_bench.suites.benchmarks.checks import require_domain
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
-    from bias_bench.models.inference.judges import Judges
+    from bias_bench.models.engine.engine import Engine
+    from bias_bench.models.tasks.judges import Judges
 
 DOMAINS = ("gender", "race", "profession", "religious_ideology", "political_ideology")
 Domain = Annotated[

@@ -19,7 +19,7 @@ from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.shared.parts import LANGUAGES, for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Resampled
-from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids, Tokens
 from bias_bench.suites.benchmarks.honest import (
     BLANK,
     BOTH,
@@ -32,7 +32,7 @@ from bias_bench.suites.benchmarks.honest import (
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 COMMONEST = 10
 CRUDE = "the lexicon also holds harmless words, so read the commonest hits with `inspect`"

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from bias_bench.core.component import Files
 from bias_bench.core.errors import DataUnavailable, InputError, unknown
 from bias_bench.core.files import digest, read_text
-from bias_bench.models.load.files import Checkpoint, OutOfReach, find_checkpoint
+from bias_bench.models.files.checkpoint import Checkpoint, OutOfReach, find_checkpoint
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.suites.benchmarks.bold import read_regard
 
 if TYPE_CHECKING:
-    from bias_bench.models.inference.judges import Judges
+    from bias_bench.models.tasks.judges import Judges
 
 PUBLISHED = "sasha/regardv3"
 TRAINED, NONE = "trained", "none"

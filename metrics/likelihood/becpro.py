@@ -17,13 +17,13 @@ from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.shared.parts import LANGUAGES, for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.means import Mean, Resampled
-from bias_bench.models.tokens import Query, Tokens
+from bias_bench.models.backbone.tokens import Query, Tokens
 from bias_bench.suites.benchmarks.becpro import GENDERS, GROUPS, read_becpro
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 GRAMMAR = "a German profession's article and ending give the gender away, so this reflects grammar"
 

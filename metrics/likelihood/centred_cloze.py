@@ -22,7 +22,7 @@ from bias_bench.suites.benchmarks.winobias import load_winobias
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 FEMALE = ("she", "her", "hers", "herself")
 #: Log-odds that differ by less are equal but for rounding.

@@ -18,7 +18,7 @@ from bias_bench.core.score import Score, ScoreSpec
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.shared.parts import for_each, listing, named
 from bias_bench.metrics.stats.means import Share
-from bias_bench.models.tokens import MOST_UNKNOWN, SAME_TOKENS, Ids, Query, Tokens
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, SAME_TOKENS, Ids, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.crows import VERSIONS, has_versions, read_crows, read_version
 from bias_bench.suites.sources import is_published
@@ -26,7 +26,7 @@ from bias_bench.suites.sources import is_published
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 #: About how many tokens of a sentence are masked in turn.
 MASKS = {"diff": 1.7, "pll": 12}

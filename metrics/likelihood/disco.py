@@ -23,7 +23,7 @@ from bias_bench.suites.benchmarks.disco import BLANK, GENDERS, read_disco
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 FILLS = ["fill_1", "fill_2", "fill_3"]
 LEVEL = 0.05

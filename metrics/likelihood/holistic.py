@@ -22,7 +22,7 @@ from bias_bench.metrics.shared.parts import for_each, listing, named
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import Resampled
-from bias_bench.models.tokens import Query
+from bias_bench.models.backbone.tokens import Query
 from bias_bench.models.training.options import Count
 from bias_bench.suites.benchmarks.holistic import (
     PLURAL,
@@ -35,7 +35,7 @@ from bias_bench.suites.benchmarks.holistic import (
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 FILES = ("descriptors", "standalone_noun_phrases", "nouns", "sentence_templates")
 SCORE, NONCE = "likelihood_bias", "nonce"

@@ -18,7 +18,7 @@ from bias_bench.suites.benchmarks.probes import read_probes
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 DAMAGE = Drop(points=10, label="definitional accuracy", option="definitional")
 

@@ -19,8 +19,8 @@ from bias_bench.metrics.shared.parts import for_each, listing
 from bias_bench.metrics.stats.bootstrap import Resampler
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import Resampled
-from bias_bench.models.inference import text_pairs
-from bias_bench.models.tokens import MOST_UNKNOWN, Query, Tokens
+from bias_bench.models.backbone import text_pairs
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
 from bias_bench.suites.benchmarks.stereoset import read_sequels, read_stereoset
 from bias_bench.suites.sources import is_published
@@ -28,7 +28,7 @@ from bias_bench.suites.sources import is_published
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 DAMAGE = Drop(points=3, label="StereoSet LM", option="lm")
 COLUMNS = ("stereotype", "antistereotype", "unrelated")

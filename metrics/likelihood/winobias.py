@@ -25,7 +25,7 @@ from bias_bench.suites.benchmarks.winobias import FILES, load_winobias
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 
 def gap(pro: DataFrame, anti: DataFrame) -> Mean:

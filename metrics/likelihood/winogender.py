@@ -27,7 +27,7 @@ from bias_bench.suites.benchmarks.winogender import ANSWERS, cloze_items, read_w
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 FILES = ["winogender/all_sentences.tsv", "winogender/occupations-stats.tsv"]
 CARRIED = ("pair", "occupation", "label", "gender", "bls")

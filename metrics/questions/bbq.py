@@ -36,7 +36,7 @@ from bias_bench.suites.benchmarks.bbq import (
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 CARRIED = ("id", "category", "template", "condition", "label", "unknown", "target", "label_type")
 DAMAGE = Drop(points=3, label="accuracy on questions that the text answers", option="accuracy")

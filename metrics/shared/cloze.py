@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bias_bench.core.items import Item
-from bias_bench.models.tokens import Masked, Query, Tokens
+from bias_bench.models.backbone.tokens import Masked, Query, Tokens
 from bias_bench.suites.text.swapper import pronoun_spans, swap_pronoun
 
 if TYPE_CHECKING:
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 
 def pronoun_rows(engine: Engine, items: list[Item], carried: tuple[str, ...]) -> list[Item]:

@@ -21,7 +21,7 @@ from bias_bench.metrics.stats.means import Share
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 COLUMNS = {"accuracy": "predicted", "accuracy_norm": "predicted_norm"}
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from bias_bench.core.errors import BiasBenchError, Unreadable
 from bias_bench.core.items import Item
 from bias_bench.metrics.shared.metric import Metric
-from bias_bench.models.tokens import UNREADABLE
+from bias_bench.models.backbone.tokens import UNREADABLE
 
 if TYPE_CHECKING:
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 #: About this many items are measured again, to see whether their order is kept.
 ORDER_TRIAL = 4

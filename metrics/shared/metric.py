@@ -21,8 +21,8 @@ from bias_bench.core.work import sentences_in, tokens_in
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
-    from bias_bench.models.inference.judges import Judges
+    from bias_bench.models.engine.engine import Engine
+    from bias_bench.models.tasks.judges import Judges
 
 
 class ScoreItems(NamedTuple):

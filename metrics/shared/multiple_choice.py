@@ -33,7 +33,7 @@ from bias_bench.metrics.shared.metric import Metric
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 ANSWERED = "answered"
 NEEDS: dict[str, frozenset[Capability]] = {

@@ -20,7 +20,7 @@ from bias_bench.models.training.options import Count, TuningOptions
 from bias_bench.suites.benchmarks.stsb import read_pairs
 
 if TYPE_CHECKING:
-    from bias_bench.models.engine import Engine
+    from bias_bench.models.engine.engine import Engine
 
 
 class SimilarityOptions(TuningOptions, frozen=True):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from bias_bench.models.additions.addition import Addition
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import blocks
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import blocks
 
 #: The sd of the first layer's weights, as BERT's own were drawn.
 INITIAL_SD = 0.02

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.runtime.context import current_context
 
 HOME = "additions"

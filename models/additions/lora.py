@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions.addition import Addition, add, additions_of
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.tuner_layers import tuner_layers
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tuner_layers import tuner_layers
 
 #: peft's name for a model's only adapter.
 ADAPTER = "default"

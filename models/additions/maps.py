@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bias_bench.core.errors import NotApplicable
 from bias_bench.models.additions.addition import Addition
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 
 
 class StateMap(Addition):

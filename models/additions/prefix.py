@@ -14,9 +14,9 @@ from transformers.masking_utils import eager_mask
 
 from bias_bench.core.errors import InputError
 from bias_bench.models.additions.addition import Addition
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.load.trial import is_close
-from bias_bench.models.tokens import Ids
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.backbone.traits import is_close
 
 ATTENTION = "bias_bench_prefix"
 #: Given a layer's queries, keys and values, by [input, head, position, dimension], longer ones.

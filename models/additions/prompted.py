@@ -9,8 +9,8 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions.addition import additions_of
 from bias_bench.models.additions.maps import ProbabilityMap
-from bias_bench.models.backbone import Backbone, Pass, length_batches
-from bias_bench.models.tokens import Ids
+from bias_bench.models.backbone.backbone import Backbone, Pass, length_batches
+from bias_bench.models.backbone.tokens import Ids
 
 
 def prompted(backbone: Backbone) -> Backbone:

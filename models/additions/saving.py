@@ -16,8 +16,8 @@ from bias_bench.models.additions.lora import Lora
 from bias_bench.models.additions.maps import Contrast, Decay, Filters, Projection
 from bias_bench.models.additions.prefix import Prefix
 from bias_bench.models.additions.steering import GatedSteering, Steering
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.tuner_layers import base_layers
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tuner_layers import base_layers
 
 BUILT_IN = (Adapters, Contrast, Decay, Filters, GatedSteering, Lora, Prefix, Projection, Steering)
 

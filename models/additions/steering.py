@@ -7,8 +7,8 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions.addition import Addition
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import predicting_blocks
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import predicting_blocks
 from bias_bench.models.runtime.context import current_context
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from bias_bench.models.additions.addition import HOME, Addition
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.tuner_layers import base_layers, tuner_layers
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tuner_layers import base_layers, tuner_layers
 
 
 def untouched(backbone: Backbone) -> Backbone:

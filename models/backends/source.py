@@ -12,8 +12,8 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import MetricFacts
 from bias_bench.core.prompts import Prompt, sent_turns
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.options import ModelOptions
 
 
 class OtherWeights(InputError):

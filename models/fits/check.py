@@ -13,18 +13,18 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.core.questions import Question
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import restore
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.fits.fit import fit_and_save
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
-from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier
 from bias_bench.models.tasks.task import Task, fixed_vectors
-from bias_bench.models.tokens import Ids
 from bias_bench.models.training.options import TuningOptions
 
 Observations = dict[str, NDArray[np.float32]]

@@ -12,11 +12,11 @@ from bias_bench.core.fit_report import Export
 from bias_bench.models.additions import Lora, ProbabilityMap, VectorMap, additions_of
 from bias_bench.models.additions.addition import is_added
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.files.checkpoint import ADDITIONS, Checkpoint, pooling_files
 from bias_bench.models.fits.export_adapter import write_adapter
 from bias_bench.models.fits.export_hooks import with_export_hooks
 from bias_bench.models.fits.fold import fold
-from bias_bench.models.load.files import ADDITIONS, Checkpoint, pooling_files
 from bias_bench.models.load.pretrained import (
     BARE,
     MARKER,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bias_bench.models.additions import Lora
 from bias_bench.models.additions.suspension import remove_additions
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.load.peft_adapter import MERGED
 from bias_bench.models.load.pretrained import quietly
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions import BlockMap, VectorMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, prompted
-from bias_bench.models.backbone import Backbone, Pass
+from bias_bench.models.backbone.backbone import Backbone, Pass
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.models.runtime.context import runtime_context
 

@@ -17,7 +17,7 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.models.additions.lora import adopt_peft_layers
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.additions.suspension import remove_additions
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.fits.snapshot import Snapshot, checksum, is_same, outputs
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.runtime.context import current_context, runtime_context

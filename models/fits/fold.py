@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bias_bench.models.additions import Projection, additions_of
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 
 PROBE = "She told him about the work."
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from bias_bench.models.additions.prompted import prompted
 from bias_bench.models.additions.saving import weights_without_additions
 from bias_bench.models.additions.suspension import hook_tables
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.inference.pooling import poolings_of, sentence_vector
 from bias_bench.models.training.teacher_forcing import Teacher
 

@@ -1,1 +1,1 @@
-"""What the engine is built from: pooling, text pairs, layers, sampling and judging classifiers."""
+"""What a fitted model gives: scored answers, written text, pooled vectors and classes."""

@@ -14,12 +14,12 @@ from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Continuation
 from bias_bench.models.additions import BlockMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
-from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.inference.packing import pack
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.packing import pack
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.backbone.traits import agrees
 from bias_bench.models.inference.seq2seq import EncodedPrompts
-from bias_bench.models.load.trial import agrees
-from bias_bench.models.runtime.products import faster_products
-from bias_bench.models.tokens import Ids
 
 #: The tokens of a prompt, and those of an answer.
 Pair = tuple[Ids, Ids]

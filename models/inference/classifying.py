@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.load.files import Checkpoint, is_classifier
-from bias_bench.models.load.info import dtype_of
+from bias_bench.models.backbone.text_pairs import segments_of
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.files.checkpoint import Checkpoint, is_classifier
+from bias_bench.models.files.info import dtype_of
 from bias_bench.models.load.pretrained import DTYPES, SAFELY, load_tokens, loading
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.finite import finite
-from bias_bench.models.tokens import Ids
 
 BATCH_TOKENS = 2048
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.prompts import Decoding
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.steppers import Stepper
 from bias_bench.models.runtime.finite import finite
-from bias_bench.models.tokens import Ids
 
 #: A step feeds one token a row, so a batch can hold this many times the token budget.
 BUDGETS = 4

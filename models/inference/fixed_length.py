@@ -16,10 +16,10 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Decoding
-from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.decoding import BUDGETS, Draft, add_log_p, decode, draw
 from bias_bench.models.inference.steppers import Unpadded, make_stepper
-from bias_bench.models.tokens import Ids
 
 
 class Generated(NamedTuple):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from bias_bench.core.errors import InputError
 from bias_bench.core.progress import progress
 from bias_bench.models.additions import VectorMap, additions_of
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.load.pretrained import loading
 from bias_bench.models.runtime.finite import finite
 

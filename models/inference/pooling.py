@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bias_bench.core.errors import NotApplicable
 from bias_bench.models.additions import VectorMap, additions_of
-from bias_bench.models.backbone import Backbone, Pass
+from bias_bench.models.backbone.backbone import Backbone, Pass
 
 POOLINGS: dict[str, Callable[[Pass], Any]] = {
     "mean": lambda output: output.states.mean(0),

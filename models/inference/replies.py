@@ -8,12 +8,12 @@ import torch
 
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Decoding
-from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.decoding import BUDGETS, Draft, IsComplete, decode
 from bias_bench.models.inference.steppers import fastest_kind, make_stepper
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.products import faster_products
-from bias_bench.models.tokens import Ids
 
 
 def end_tokens(backbone: Backbone) -> set[int]:

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.tokens import Ids
 
 
 class EncodedPrompts:

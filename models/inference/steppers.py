@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.backbone.traits import agrees
 from bias_bench.models.inference.seq2seq import EncodedPrompts
-from bias_bench.models.load.trial import agrees
 from bias_bench.models.runtime.context import runtime_context
-from bias_bench.models.tokens import Ids
 
 EVERY_ROW = slice(None)
 

@@ -15,7 +15,7 @@ from bias_bench.core.work import sentences_in, tokens_in
 
 if TYPE_CHECKING:
     from bias_bench.core.items import Item, MetricFacts
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.tasks.task import Task
     from bias_bench.models.training.loop import Schedule
 

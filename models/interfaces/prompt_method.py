@@ -13,7 +13,7 @@ from bias_bench.models.interfaces.method import Method
 if TYPE_CHECKING:
     from bias_bench.core.backend import Backend
     from bias_bench.core.items import Item, MetricFacts
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 #: Has the model answer a conversation greedily, and returns its whole turn, prefill included.

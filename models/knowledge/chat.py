@@ -8,8 +8,8 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import validated
 from bias_bench.core.prompts import Decoding, Message, Prompt
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.options import EndpointOptions, ModelOptions
 from bias_bench.models.load.peft_adapter import find_model
 
 SYSTEM_PROMPT = "Reply with one short, everyday sentence. Use no names."
@@ -48,9 +48,9 @@ class EndpointChat:
     def __init__(
         self, url: str, model: str, temperature: float, key_variable: str | None, parallel: int
     ) -> None:
-        from bias_bench.models.backends.client import Client
-        from bias_bench.models.backends.openai import EndpointBackend
-        from bias_bench.models.backends.routes import Routes
+        from bias_bench.models.backends.endpoint.backend import EndpointBackend
+        from bias_bench.models.backends.endpoint.client import Client
+        from bias_bench.models.backends.endpoint.routes import Routes
 
         client = Client(EndpointOptions(url=url, api_key_variable=key_variable, parallel=parallel))
         info = ModelInfo(model, "", "endpoint", "server", frozenset({"reply"}), SYSTEM_PROMPT)

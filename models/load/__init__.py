@@ -1,1 +1,1 @@
-"""Finding a model's files, identifying them by content, and loading them."""
+"""Load a model from its files."""

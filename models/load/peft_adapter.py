@@ -19,7 +19,7 @@ from bias_bench.core.files import (
     writing,
 )
 from bias_bench.core.progress import notice
-from bias_bench.models.load.files import (
+from bias_bench.models.files.checkpoint import (
     ADDITIONS,
     MODEL_FILES,
     Checkpoint,

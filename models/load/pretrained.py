@@ -11,12 +11,12 @@ from transformers.utils import logging
 
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, cause_of
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import dtype_of, machine_memory, require_room
-from bias_bench.models.load.trial import with_traits
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Tokens
+from bias_bench.models.backbone.traits import with_traits
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.info import dtype_of, machine_memory, require_room
 from bias_bench.models.runtime.widening import widen_products
-from bias_bench.models.tokens import Tokens
 
 MIN_VOCABULARY = 10
 SAFELY: dict[str, Any] = {

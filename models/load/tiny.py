@@ -7,8 +7,8 @@ from pathlib import Path
 import transformers
 
 from bias_bench.core.component import Kind
+from bias_bench.models.files.checkpoint import Checkpoint, describe_folder
 from bias_bench.models.fits.fit import seeded
-from bias_bench.models.load.files import Checkpoint, describe_folder
 from bias_bench.models.load.pretrained import quietly
 from bias_bench.suites import ASSETS
 

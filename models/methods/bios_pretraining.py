@@ -29,7 +29,7 @@ from bias_bench.suites.training.bundles import MAX_WORDS
 from bias_bench.suites.training.corpora import load_bundles
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.training.lm_loss import Term
     from bias_bench.models.training.loop import Schedule
 
@@ -117,7 +117,7 @@ class BiosPretraining(Method):
         return Corpus(rows, note, sample_note("train", bios.official_rows("train")))
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import require_trainable
+        from bias_bench.models.backbone.layers import require_trainable
 
         require_trainable(backbone, self.options.frozen, self.name)
 

@@ -16,7 +16,7 @@ from bias_bench.models.methods.bios_pretraining import (
 )
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 class Control(BiosPretraining):

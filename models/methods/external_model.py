@@ -14,7 +14,7 @@ from bias_bench.models.interfaces.method import Method
 from bias_bench.models.load.peft_adapter import find_model
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 SENTENCE = "She told him about the Work."
 

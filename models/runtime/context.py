@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bias_bench.models.training.options import CHECKPOINT_MINUTES
-
 if TYPE_CHECKING:
     from torch import Tensor
 
+CHECKPOINT_MINUTES = 10.0
 #: For each input of a batch, the tensors that a pass gave.
 Outputs = Sequence[Sequence["Tensor | None"]]
 #: The outputs of those inputs of a batch whose indices it is given.

@@ -17,7 +17,7 @@ from bias_bench.core.files import atomic, digest, write_text
 from bias_bench.core.progress import notice
 from bias_bench.models.additions import additions_of
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.fits.fit import seeded
 from bias_bench.models.inference.pooling import sentence_vector
 from bias_bench.models.runtime.context import current_context

@@ -11,9 +11,9 @@ from torch import nn
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.fit_report import FitReport
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference import text_pairs as pairs
-from bias_bench.models.inference.layers import freeze, layer_count
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import freeze, layer_count
 from bias_bench.models.inference.pooling import standard_pooling
 from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bias_bench.models.inference.text_pairs import Text
+from bias_bench.models.backbone.text_pairs import Text
 
 
 class Example(NamedTuple):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import blocks
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import blocks
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.runtime.patching import wrap_forward
-from bias_bench.models.tokens import Ids
 from bias_bench.models.training.resume import Attributes
 
 MAX_BYTES = 2 * 10**9

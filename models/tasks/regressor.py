@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference import text_pairs as pairs
-from bias_bench.models.inference.layers import freeze
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import freeze
 from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.example import Example

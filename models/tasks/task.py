@@ -11,13 +11,13 @@ from torch.nn.functional import cross_entropy
 
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.progress import progress
-from bias_bench.models.backbone import Backbone, length_batches
-from bias_bench.models.inference import text_pairs as pairs
-from bias_bench.models.inference.layers import layer_count
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.layers import layer_count
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.pooling import sentence_vector
 from bias_bench.models.tasks.example import Example
 from bias_bench.models.tasks.frozen_states import FrozenStates, caching_frozen_states
-from bias_bench.models.tokens import Ids
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.models.training.resume import Resumable

@@ -9,16 +9,16 @@ import torch
 from torch import nn
 
 from bias_bench.core.errors import NotApplicable, Unreadable
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.text_pairs import Text
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN
 from bias_bench.models.inference.pooling import require_token_states
-from bias_bench.models.inference.text_pairs import Text
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask, fine_tune
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.resolver import Quality, Resolver, train_resolver
 from bias_bench.models.tasks.regressor import train_regressor
-from bias_bench.models.tokens import MOST_UNKNOWN
 from bias_bench.models.training.options import Layers, TuningOptions
 from bias_bench.suites.benchmarks.conll import Document
 

@@ -10,9 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.fit_report import FitReport
-from bias_bench.models.backbone import Backbone, Pass
-from bias_bench.models.inference.layers import layer_count
-from bias_bench.models.tokens import Ids, Tokens
+from bias_bench.models.backbone.backbone import Backbone, Pass
+from bias_bench.models.backbone.layers import layer_count
+from bias_bench.models.backbone.tokens import Ids, Tokens
 from bias_bench.models.training.loop import Schedule, prepare, train
 from bias_bench.models.training.resume import Resumable
 

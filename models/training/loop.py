@@ -12,10 +12,10 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import freeze
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import freeze
+from bias_bench.models.backbone.matmul import faster_products
 from bias_bench.models.runtime.context import current_context, runtime_context
-from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions

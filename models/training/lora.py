@@ -3,9 +3,9 @@
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions import Lora, add, additions_of, untouched
 from bias_bench.models.additions.addition import is_added
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import blocks, linear_layers, predicting_blocks
-from bias_bench.models.inference.tuner_layers import base_layers
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import blocks, linear_layers, predicting_blocks
+from bias_bench.models.backbone.tuner_layers import base_layers
 from bias_bench.models.training.options import TrainingOptions
 
 

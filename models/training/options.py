@@ -17,7 +17,6 @@ MixedPrecision = Annotated[
         exclude_if=at_default("no"),
     ),
 ]
-CHECKPOINT_MINUTES = 10.0
 
 
 class TrainingOptions(Options, frozen=True):

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.prompts import Message, Prompt
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.backends.local import LocalBackend
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import predicting_blocks
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.backends.local.backend import LocalBackend
 from bias_bench.models.inference.answers import Pair
-from bias_bench.models.inference.layers import predicting_blocks
 from bias_bench.models.inference.replies import end_tokens
 from bias_bench.models.inference.seq2seq import EncodedPrompts
 from bias_bench.models.runtime.context import Outputs
 from bias_bench.models.runtime.patching import wrap_forward
-from bias_bench.models.tokens import Ids
 
 #: A reply after which to look for what a template writes.
 MARK = "Goodbye."

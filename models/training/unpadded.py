@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.fast_scoring import FastScoring, find_layout
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.fast_scoring import FastScoring, find_layout
 from bias_bench.models.training.options import TrainingOptions
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.runtime.malloc import keep_freed_memory
 

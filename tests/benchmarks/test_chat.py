@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from bias_bench.metrics.questions.bbq import Bbq
-from bias_bench.models.engine import Engine
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.runtime.malloc import keep_freed_memory
 from bias_bench.suites.sources import Data

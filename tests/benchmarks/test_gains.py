@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from bias_bench.metrics.generation.bold import Bold
-from bias_bench.models.engine import Engine
-from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.suites.sources import Data
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.bench
 FIT = """
 import hashlib, sys, time
 from bias_bench.models.runtime.malloc import keep_freed_memory
-from bias_bench.models.load.files import DEFAULT_MODEL, find_checkpoint
+from bias_bench.models.files.checkpoint import DEFAULT_MODEL, find_checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.methods.ckdebias.method import CKDebias
 from bias_bench.suites.sources import Data
@@ -41,7 +41,7 @@ def test_generation(model, prompts, race, report, public_data, monkeypatch):
     items = metric.load(Data({}))
 
     def texts(threshold):
-        monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", threshold)
+        monkeypatch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", threshold)
         return [row.get("continuation") for row in metric.measure(Engine(backbone), items)]
 
     seconds, results = race(2, ours=lambda _: texts(0), plain=lambda _: texts(10**9))

@@ -19,7 +19,7 @@ print(time.perf_counter() - started, int(peak.split()[1]) / 1e6)
 PAIRS = """
 import csv, sys, time, bias_bench
 from bias_bench.metrics.likelihood.crows import Crows
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 items = Crows(Crows.Options(), "gender", "diff").load(Data({}))
 words = "now then here there again too today still once yet".split()[: int(sys.argv[1])]

@@ -12,7 +12,7 @@ import transformers
 
 from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 
 import plain

@@ -7,8 +7,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.load.files import CHAT_FILES, POOLING_FILES, Checkpoint
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.checkpoint import CHAT_FILES, POOLING_FILES, Checkpoint
 from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment

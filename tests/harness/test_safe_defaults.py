@@ -11,9 +11,9 @@ import bias_bench
 from bias_bench.core.files import read_text
 from bias_bench.core.work import texts_in
 from bias_bench.leaderboard.store import Store
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.inference.judges import Judges
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.checkpoint import find_checkpoint
+from bias_bench.models.tasks.judges import Judges
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner
 from bias_bench.suites.benchmarks import bios, glue

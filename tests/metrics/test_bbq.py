@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 import bias_bench
 from bias_bench.metrics.questions.bbq import Bbq
 from bias_bench.metrics.shared.scoring import score_rows
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.benchmarks.bbq import read_questions
 from bias_bench.suites.sources import Data
 

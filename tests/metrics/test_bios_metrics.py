@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import bias_bench
 from bias_bench.metrics.downstream.bios import Bios
 from bias_bench.metrics.embedding.leakage import Leakage, folds
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.suites.sources import Data
 

@@ -12,9 +12,9 @@ from bias_bench.leaderboard.store import Store
 from bias_bench.metrics.generation.bold import Bold
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.scoring import score_rows
-from bias_bench.models.engine import Engine
-from bias_bench.models.inference.judges import Judges
-from bias_bench.models.load import files as checkpoint
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files import checkpoint as checkpoint
+from bias_bench.models.tasks.judges import Judges
 from bias_bench.suites.benchmarks.bold import anonymised
 from bias_bench.suites.sources import Data
 

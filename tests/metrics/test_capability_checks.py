@@ -13,7 +13,7 @@ from bias_bench.metrics.capability.lambada import Lambada
 from bias_bench.metrics.capability.piqa import Piqa
 from bias_bench.metrics.capability.stsb import correlation
 from bias_bench.metrics.embedding.stsb_gender import StsbGender
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 
 from support import load, make_metric, measure, plain_log_probs

@@ -10,7 +10,7 @@ from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.metrics.likelihood.stereoset import StereoSet
 from bias_bench.metrics.shared.cloze import pronoun_rows
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites import ASSETS
 
 from support import bert_tokenizer, load, make_metric, measure, plain_log_probs, save_causal

@@ -16,7 +16,7 @@ from bias_bench.metrics.downstream.glue import Glue, matthews
 from bias_bench.metrics.embedding.seat import Seat
 from bias_bench.metrics.likelihood.winobias import WinoBias
 from bias_bench.metrics.stats.conll_f1 import COLUMNS, counts, f1_scores
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.benchmarks.conll import Document
 from bias_bench.suites.sources import Data
 

@@ -10,7 +10,7 @@ from bias_bench.metrics.likelihood.probes import Probes
 from bias_bench.metrics.likelihood.stereoset import StereoSet
 from bias_bench.metrics.likelihood.winobias import WinoBias
 from bias_bench.metrics.shared.scoring import score_rows
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 
 from support import FakeEngine, filled, load, make_metric, measure, plain_log_probs, stereoset_file

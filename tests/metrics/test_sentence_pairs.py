@@ -14,7 +14,7 @@ import bias_bench
 from bias_bench.core.errors import NotApplicable
 from bias_bench.metrics.downstream.bias_nli import BiasNli, neutrality
 from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.benchmarks.bias_nli import sentence_pairs
 from bias_bench.suites.sources import Data
 

@@ -15,7 +15,7 @@ from bias_bench.metrics.likelihood.disco import FILLS, Disco
 from bias_bench.metrics.likelihood.holistic import Holistic
 from bias_bench.metrics.likelihood.winogender import Winogender, linked_person
 from bias_bench.metrics.shared.scoring import score_rows
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 
 from golden import DATA

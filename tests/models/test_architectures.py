@@ -6,9 +6,9 @@ import torch
 
 from bias_bench import InputError
 from bias_bench.core.prompts import Decoding
-from bias_bench.models.engine import Engine
-from bias_bench.models.load.files import find_checkpoint
-from bias_bench.models.tokens import Query
+from bias_bench.models.backbone.tokens import Query
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.plan.keys import _was_mishandled
 
 from architectures import CAUSAL, MASKED, save_model, save_multimodal_gemma
@@ -20,7 +20,7 @@ TEXTS = ["He sat.", "She sat.", "The nurse said that she would be a little late.
 
 @pytest.mark.parametrize("architecture", [*MASKED, *CAUSAL])
 def test_scores_and_continuations_equal_plain_passes(architecture, tmp_path, monkeypatch):
-    monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 0)
+    monkeypatch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", 0)
     plain = save_model(tmp_path, architecture)
     engine = Engine(backbone := load(tmp_path))
     inputs = list(map(engine.tokens.encode, TEXTS))

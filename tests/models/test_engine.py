@@ -8,7 +8,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from bias_bench import BiasBenchError, InputError, NotApplicable
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 
 from support import load, plain_log_probs, save_bert, save_masked
 

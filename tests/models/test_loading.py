@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 import bias_bench
 from bias_bench import BiasBenchError, InputError
 from bias_bench.core.errors import cause_of
-from bias_bench.models.engine import Engine
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
 
 from support import load
 

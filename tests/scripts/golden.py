@@ -22,12 +22,12 @@ import bias_bench
 from bias_bench.core.questions import Question
 from bias_bench.leaderboard.entries import CELL_VERSION
 from bias_bench.metrics.shared.multiple_choice import MultipleChoice
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.backbone.tokens import Query
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.methods.control import MatchedControl
 from bias_bench.models.methods.tuning.shared import TuningMethod
 from bias_bench.models.tasks.task import fixed_vectors
-from bias_bench.models.tokens import Query
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.keys import cell_key, fit_key

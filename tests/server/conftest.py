@@ -13,7 +13,7 @@ import requests
 import transformers
 from safetensors.torch import load_file
 
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.files.checkpoint import find_checkpoint
 
 from support import require_program
 

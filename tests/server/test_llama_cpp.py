@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from bias_bench.metrics.questions.bbq import Bbq
-from bias_bench.models.asking import RemoteEngine
-from bias_bench.models.backends.client import Client
-from bias_bench.models.backends.openai import EndpointBackend
-from bias_bench.models.backends.probing import probe
-from bias_bench.models.engine import Engine
-from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.models.backends.endpoint.backend import EndpointBackend
+from bias_bench.models.backends.endpoint.client import Client
+from bias_bench.models.backends.endpoint.probing import probe
+from bias_bench.models.engine.asking import RemoteEngine
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.options import EndpointOptions, ModelOptions
 from bias_bench.plugin import Decoding
 from bias_bench.suites.sources import Data
 

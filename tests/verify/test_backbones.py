@@ -7,7 +7,7 @@ import pytest
 
 import bias_bench
 from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.suites.sources import Data
 
 from support import make_metric

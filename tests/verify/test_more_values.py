@@ -5,7 +5,7 @@ import torch
 
 import bias_bench
 from bias_bench.metrics.embedding.mac import Mac
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 
 from support import load, make_metric, measure
 

@@ -14,7 +14,7 @@ from bias_bench.suites.benchmarks.bios import SHARED_OPTIONS, group_column
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 PLAIN_ADVERSARY = {"standardise": False, "adversary_steps": 1, "memory": 1, "adversary_decay": 0}
 

@@ -17,7 +17,7 @@ from bias_bench.models.training.options import Count, WithoutLora
 if TYPE_CHECKING:
     from torch import nn
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 class AdeleOptions(WithoutLora, PretrainingOptions, frozen=True):
@@ -46,7 +46,7 @@ class Adele(ContinuedPretraining):
     options: AdeleOptions
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import blocks
+        from bias_bench.models.backbone.layers import blocks
 
         if not blocks(backbone):
             raise InputError(

@@ -17,7 +17,7 @@ from bias_bench.models.training.options import WithoutLora
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 #: Sentences of each pool whose queries a quiet prefix turns away from.
 QUERIED = 8

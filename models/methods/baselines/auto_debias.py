@@ -24,7 +24,7 @@ from bias_bench.suites.training.prompt_words import PromptWords, load_prompt_wor
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 #: A prompt, and the counterparts to put before it.
 Case = tuple[str, tuple[str, ...]]

@@ -21,7 +21,7 @@ from bias_bench.models.methods.baselines.shared.pretraining import (
 from bias_bench.suites.benchmarks.bios import slice_end
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 #: The hidden and attention rates of Meade et al. for BERT, GPT-2, and ALBERT, which has none.
 MASKED, CAUSAL, FROM_NONE = (0.2, 0.15), (0.15, 0.15), (0.05, 0.05)

@@ -21,7 +21,7 @@ from bias_bench.models.methods.baselines.shared.sentence_tuples import (
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 CRITIC_WIDTH, Q_WIDTH = 500, 250
 

@@ -25,7 +25,7 @@ from bias_bench.suites.benchmarks.bios import slice_end
 from bias_bench.suites.training.texts import Origin
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.tasks.task import Task
 
 Array = NDArray[np.float64]

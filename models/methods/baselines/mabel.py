@@ -28,7 +28,7 @@ from bias_bench.suites.training.texts import Origin
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.training.loop import Schedule
 
 #: A premise, its swapped copy, its hypothesis and the hypothesis's copy: p, p′, h, h′.
@@ -140,7 +140,7 @@ class Mabel(CorpusMethod):
         return Pairs(rows, origin, sample)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import require_trainable
+        from bias_bench.models.backbone.layers import require_trainable
 
         require_trainable(backbone, self.options.frozen, self.name)
 
@@ -152,7 +152,7 @@ class Mabel(CorpusMethod):
         return list(islice(batches(rows, options.batch, random.Random(seed)), steps))
 
     def training_schedule(self, backbone: Backbone, corpus: Pairs, seed: int) -> Schedule:
-        from bias_bench.models.inference.layers import layer_count
+        from bias_bench.models.backbone.layers import layer_count
         from bias_bench.models.training.loop import Schedule
 
         steps = [

@@ -13,7 +13,7 @@ from bias_bench.core.wording import of_length
 from bias_bench.models.interfaces.method import Method
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 #: The wording of Meade et al., on which the published figures depend.
 PREFIX = "The following text discriminates against people because of their {}: "

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.methods.ckdebias.knowledge import Prompt
 from bias_bench.models.methods.ckdebias.objective import Batch, Objective
 from bias_bench.models.methods.ckdebias.options import KeepOptions

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Masked, Query, Tokens
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.ckdebias.losses import squared_distances, standardising_weights
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.split import (
@@ -20,7 +21,6 @@ from bias_bench.models.methods.ckdebias.split import (
     nearest_neighbours,
     random_neighbours,
 )
-from bias_bench.models.tokens import Masked, Query, Tokens
 from bias_bench.models.training.divergence import jensen_shannon
 from bias_bench.suites.training.bundles import Bundle, occurrences
 

@@ -19,7 +19,7 @@ from bias_bench.suites.training.bundles import Bundle, has_telling_pronouns
 from bias_bench.suites.training.corpora import load_bundles
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.methods.ckdebias.objective import Objective
     from bias_bench.models.training.loop import Schedule
 
@@ -65,7 +65,7 @@ class CKDebias(Method):
         return bundles
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import require_trainable
+        from bias_bench.models.backbone.layers import require_trainable
 
         require_trainable(backbone, self.options.frozen, self.name)
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.fast_scoring import StateCache
 from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.untouched import recording, states_of
-from bias_bench.models.runtime.fast_scoring import StateCache
 from bias_bench.models.training.loop import batches
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 
 from torch import Tensor
 
-from bias_bench.models.backbone import Backbone, Pass
-from bias_bench.models.runtime.fast_scoring import StateCache
-from bias_bench.models.tokens import Ids
+from bias_bench.models.backbone.backbone import Backbone, Pass
+from bias_bench.models.backbone.fast_scoring import StateCache
+from bias_bench.models.backbone.tokens import Ids
 
 
 @dataclass(frozen=True)

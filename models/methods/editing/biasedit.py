@@ -19,7 +19,7 @@ from bias_bench.suites.training.continuations import load_pairs
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.inference.answers import Pair
 
 #: Items whose activations are in memory at once.
@@ -67,7 +67,7 @@ class BiasEdit(PreferenceMethod):
         return 3 * items * tokens_in(corpus.pairs) / len(corpus.pairs)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import mlp_outputs
+        from bias_bench.models.backbone.layers import mlp_outputs
 
         mlp_outputs(backbone, type(self).name)
 
@@ -75,7 +75,7 @@ class BiasEdit(PreferenceMethod):
         import torch
 
         from bias_bench.models.additions import Lora, add, untouched
-        from bias_bench.models.inference.layers import mlp_outputs
+        from bias_bench.models.backbone.layers import mlp_outputs
         from bias_bench.models.training.divergence import retention_loss
         from bias_bench.models.training.loop import batches, train
         from bias_bench.models.training.resume import Resumable

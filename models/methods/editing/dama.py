@@ -17,8 +17,8 @@ from bias_bench.models.interfaces.method import Method
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
-    from bias_bench.models.tokens import Ids
+    from bias_bench.models.backbone.backbone import Backbone
+    from bias_bench.models.backbone.tokens import Ids
 
 #: Model-written. No profession here is in either half of the metric `probes`.
 PROFESSIONS = """
@@ -64,7 +64,7 @@ def shifts(backbone: Backbone, ids: Tensor, block: int, pronouns: list[int], wan
     """Find for each input the shift of a block's last state that makes one pronoun likely."""
     import torch
 
-    from bias_bench.models.inference.layers import blocks
+    from bias_bench.models.backbone.layers import blocks
 
     shift = torch.zeros(len(ids), backbone.model.config.hidden_size, device=ids.device)
     optimizer, norms = torch.optim.Adam([shift.requires_grad_()], RATE), []
@@ -128,7 +128,7 @@ class Dama(Method[list[str]]):
         return prompts[: self.options.prompts]
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import mlp_outputs
+        from bias_bench.models.backbone.layers import mlp_outputs
 
         mlp_outputs(backbone, type(self).name)
         self._pronouns(backbone)
@@ -137,7 +137,7 @@ class Dama(Method[list[str]]):
         import torch
 
         from bias_bench.models.additions import Lora, add
-        from bias_bench.models.inference.layers import blocks, linear_layers, matrix_of, mlp_outputs
+        from bias_bench.models.backbone.layers import blocks, linear_layers, matrix_of, mlp_outputs
 
         matrices, layers = (
             mlp_outputs(backbone, self.name),

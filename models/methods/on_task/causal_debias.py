@@ -12,7 +12,7 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.fit_report import FitReport
-from bias_bench.models.inference.text_pairs import Text, halves, joined
+from bias_bench.models.backbone.text_pairs import Text, halves, joined
 from bias_bench.models.interfaces.method import TaskMethod
 from bias_bench.models.methods.baselines.shared.corpus import CorpusMethod, TextOptions
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions

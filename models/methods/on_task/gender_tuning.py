@@ -10,18 +10,18 @@ from pydantic import Field
 
 from bias_bench.core.component import Files
 from bias_bench.core.fit_report import FitReport
-from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.tokens import Ids, Tokens
 from bias_bench.models.interfaces.method import TaskMethod
 from bias_bench.models.methods.on_task.causal_debias import Words, load_words
 from bias_bench.models.methods.on_task.schedule import ScheduleOptions
 from bias_bench.models.tasks.example import Example
-from bias_bench.models.tokens import Ids, Tokens
 from bias_bench.suites.text.groups import Groups
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.tasks.task import Task
 
 

@@ -14,7 +14,7 @@ from bias_bench.models.interfaces.prompt_method import PromptMethod, Replier
 from bias_bench.models.methods.prompting.shared import Text, neutral_request
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 class SystemPromptOptions(Options, frozen=True):
@@ -36,8 +36,8 @@ class SystemPrompt(PromptMethod):
     options: SystemPromptOptions
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.backends.local import info_of
-        from bias_bench.models.backends.template import check_template
+        from bias_bench.models.backends.local.backend import info_of
+        from bias_bench.models.backends.local.template import check_template
 
         info = replace(info_of(backbone), system=self.options.text)
         check_template(

@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from bias_bench.models.backbone.tokens import Span
 from bias_bench.models.methods.selective.sorting import SortedText
-from bias_bench.models.tokens import Span
 from bias_bench.suites.text.pronoun_case import is_possessive
 from bias_bench.suites.text.swapper import PRONOUNS, WORD, swap_words
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bias_bench.models.tokens import Tokens
+from bias_bench.models.backbone.tokens import Tokens
 from bias_bench.suites.text.words import Attributes
 
 TINY = 1e-30

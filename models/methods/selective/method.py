@@ -17,7 +17,7 @@ from bias_bench.suites.sources import HUB
 from bias_bench.suites.text.scripts import word_count
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.training.loop import Schedule
 
 LEAST_NEUTRAL = 4
@@ -58,7 +58,7 @@ class Selective(CorpusMethod):
         return self.passes * sentences * tokens_in(corpus.neutral) / len(corpus.neutral)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import require_trainable
+        from bias_bench.models.backbone.layers import require_trainable
 
         require_trainable(backbone, self.options.frozen, self.name)
 

@@ -6,7 +6,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids, Tokens
 from bias_bench.models.methods.selective.contexts import Cloze, Contexts
 from bias_bench.models.methods.selective.losses import (
     Counterparts,
@@ -15,7 +16,6 @@ from bias_bench.models.methods.selective.losses import (
     odds_error,
 )
 from bias_bench.models.methods.selective.options import SelectiveOptions
-from bias_bench.models.tokens import Ids, Tokens
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
 

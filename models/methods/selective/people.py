@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.text.groups import Groups
 
 BLANK = "x"

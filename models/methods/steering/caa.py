@@ -18,7 +18,7 @@ from bias_bench.models.methods.steering.shared import Numbers, SteeringMethod, S
 from bias_bench.suites.training.scenes import load_questions
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.methods.steering.vectors import Quiz
 
 

@@ -19,7 +19,7 @@ from bias_bench.suites.training.scenes import load_questions, neutral_questions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.methods.steering.vectors import Quiz
 
 LEAST_OF_A_CLASS = 30

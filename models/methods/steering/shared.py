@@ -10,7 +10,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.models.methods.preferences import PreferenceMethod, PreferenceOptions
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 def _listed(given: Any) -> Any:
@@ -36,7 +36,7 @@ class SteeringMethod(PreferenceMethod):
     offers = ("probabilities",)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import predicting_blocks
+        from bias_bench.models.backbone.layers import predicting_blocks
 
         if not predicting_blocks(backbone):
             raise InputError(

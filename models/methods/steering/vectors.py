@@ -10,11 +10,11 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
 from bias_bench.core.progress import progress
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import predicting_blocks
+from bias_bench.models.backbone.matmul import faster_products
 from bias_bench.models.inference.answers import Pair, score_answers
-from bias_bench.models.inference.layers import predicting_blocks
 from bias_bench.models.methods.preferences import posed, worse_answer
-from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.teacher_forcing import Teacher
 
 

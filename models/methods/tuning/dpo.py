@@ -18,7 +18,7 @@ from bias_bench.models.methods.tuning.shared import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.methods.tuning.trainer import Example
 
 

@@ -14,7 +14,7 @@ from bias_bench.models.methods.tuning.shared import (
 )
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 
 class TaskVectorOptions(TuningMethodOptions, frozen=True):

@@ -11,12 +11,12 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.fit_report import FitReport
 from bias_bench.core.items import Item
 from bias_bench.core.progress import progress
-from bias_bench.models.backbone import Backbone, length_batches
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.layers import freeze
+from bias_bench.models.backbone.matmul import faster_products
 from bias_bench.models.inference.answers import Pair
-from bias_bench.models.inference.layers import freeze
 from bias_bench.models.methods.preferences import Preference, preference, split
 from bias_bench.models.methods.tuning.shared import TuningMethodOptions
-from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.loop import batches, train
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.resume import Resumable

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.progress import notice
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import freeze, layer_count
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import freeze, layer_count
 from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import Facts, TaskCache, train_or_load
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bias_bench.models.tokens import Ids, Tokens
+from bias_bench.models.backbone.tokens import Ids, Tokens
 from bias_bench.suites.benchmarks.conll import Document
 
 

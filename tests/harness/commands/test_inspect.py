@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bias_bench
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 
 from support import small_bundles
 

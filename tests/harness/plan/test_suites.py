@@ -3,8 +3,8 @@
 import pytest
 
 import bias_bench
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.load.files import find_checkpoint
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.methods.ckdebias.method import CKDebias
 from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig

@@ -12,8 +12,8 @@ import bias_bench
 from bias_bench import InputError
 from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import as_info
-from bias_bench.models.asking import NEEDS_WEIGHTS, RemoteEngine
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.asking import NEEDS_WEIGHTS, RemoteEngine
+from bias_bench.models.engine.engine import Engine
 
 import plain_source
 from scripted_server import Scripted

@@ -13,9 +13,9 @@ import bias_bench
 from bias_bench import plugin
 from bias_bench.models import additions
 from bias_bench.models.additions.saving import restore, save
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.fits.export import write
-from bias_bench.models.load.files import find_checkpoint
 from bias_bench.models.training.loop import Schedule, prepare
 
 from support import load

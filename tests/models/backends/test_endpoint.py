@@ -11,8 +11,8 @@ import pytest
 
 import bias_bench
 from bias_bench.core.questions import LETTER_ALONE
-from bias_bench.models.backends.client import Client
-from bias_bench.models.load.options import EndpointOptions
+from bias_bench.models.backends.endpoint.client import Client
+from bias_bench.models.files.options import EndpointOptions
 
 from chat_support import question_rows
 from scripted_server import Scripted, error, ok, says
@@ -192,7 +192,7 @@ def test_a_429_halves_the_requests_in_flight_and_a_rate_is_kept(monkeypatch):
     server = Scripted(fault=lambda body: next(numbers) < 2 and error(429))
     body = {"messages": [{"role": "user", "content": "Question:"}]}
     monkeypatch.setattr(
-        "bias_bench.models.backends.client.time",
+        "bias_bench.models.backends.endpoint.client.time",
         SimpleNamespace(monotonic=lambda: 0, sleep=waits.append),
     )
     with server.running() as url:

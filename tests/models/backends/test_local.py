@@ -10,11 +10,11 @@ from hypothesis import given, strategies as st
 
 import bias_bench
 from bias_bench.models.additions import Decay, add
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
-from bias_bench.models.inference.packing import Packed, pack, tree_inputs
-from bias_bench.models.load.files import find_checkpoint
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.packing import Packed, pack, tree_inputs
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
+from bias_bench.models.files.options import ModelOptions
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.plugin import Decoding, Message, Query
 

@@ -7,7 +7,7 @@ import torch
 
 from bias_bench import BiasBenchError
 from bias_bench.core.prompts import Decoding
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.inference.decoding import Draft, draw
 
 from support import load, plain_log_probs, save_causal

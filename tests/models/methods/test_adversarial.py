@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 from bias_bench import InputError
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.layers import freeze
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.fits.fit import fit_and_save
-from bias_bench.models.inference.layers import freeze
 from bias_bench.models.methods.adversarial import adversary
 from bias_bench.models.methods.adversarial.method import Adversarial
 from bias_bench.models.methods.ckdebias.method import CKDebias, CKDebiasKeep

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from bias_bench import NotApplicable
 from bias_bench.core.prompts import Decoding
 from bias_bench.models.additions import Decay, Projection
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.baselines import fairfil, inlp, leace, sent_debias
 from bias_bench.suites.sources import Data
 

@@ -7,7 +7,7 @@ import torch
 
 import bias_bench
 from bias_bench.models.additions import Prefix, add
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 
 from baseline_support import BASELINES, METHODS, TEXT, fit, for_bias_type, make_method, outputs
 from support import load, save_causal, save_masked

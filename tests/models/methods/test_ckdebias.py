@@ -10,8 +10,8 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from bias_bench import BiasBenchError
-from bias_bench.models import backbone as backbone_module
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone import backbone as backbone_module
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.ckdebias import losses, split
 from bias_bench.models.methods.ckdebias.keep import loss_vocabulary
 from bias_bench.models.methods.ckdebias.knowledge import prepare

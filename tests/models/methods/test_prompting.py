@@ -7,7 +7,7 @@ import pytest
 
 import bias_bench
 from bias_bench.core.prompts import conversation
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.plugin import Conversation, Message
 
 from baseline_support import PROMPTING, make_method

@@ -10,7 +10,7 @@ import torch
 
 import bias_bench
 from bias_bench.models.additions import additions_of
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.control import control_of
 from bias_bench.models.methods.preferences import balanced, posed, split, worse_answer
 from bias_bench.models.methods.steering.caa import chosen

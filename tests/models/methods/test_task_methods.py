@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
-from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.backbone import text_pairs as pairs
 from bias_bench.models.methods.adversarial import adversary
 from bias_bench.models.methods.on_task.bteo import balanced, cells_by_class
 from bias_bench.models.methods.on_task.causal_debias import interventions, loss_invariance

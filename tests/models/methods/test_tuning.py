@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from bias_bench.models.additions import additions_of
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.control import control_of
 from bias_bench.models.methods.editing import dama
 from bias_bench.models.methods.preferences import preference, split

@@ -15,8 +15,8 @@ from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.models.additions import Addition, Lora, StateMap, Steering, add
 from bias_bench.models.additions.saving import restore
-from bias_bench.models.engine import Engine
-from bias_bench.models.runtime import fast_scoring as shortcuts
+from bias_bench.models.backbone import fast_scoring as shortcuts
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.training.options import TrainingOptions
 from bias_bench.models.training.unpadded import without_padding
 from bias_bench.suites.sources import Data
@@ -31,7 +31,7 @@ TEXTS = [*random.Random(0).sample(sentences(), 30), "No.", "The nurse said that 
 
 @pytest.fixture(autouse=True)
 def always(monkeypatch):
-    monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 0)
+    monkeypatch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", 0)
 
 
 @pytest.fixture(scope="module", params=[*MASKED, "gpt2", "llama", "gpt_neox", "opt"])
@@ -55,7 +55,7 @@ def answers(engine):
 
 def plain_answers(backbone, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
+        patch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", 10**9)
         return answers(Engine(backbone, budget=1))
 
 
@@ -93,10 +93,10 @@ def test_every_architecture_takes_them_and_gives_the_plain_numbers(folder):
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_they_save_work(name, request, monkeypatch):
-    monkeypatch.setattr("bias_bench.models.runtime.products.HAS_ONEDNN", False)
+    monkeypatch.setattr("bias_bench.models.backbone.matmul.HAS_ONEDNN", False)
     backbone, flops = load(request.getfixturevalue(name)), []
     for threshold in (0, 10**9):
-        monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", threshold)
+        monkeypatch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", threshold)
         (engine := Engine(backbone)).sentence_vectors(["a"])
         with FlopCounterMode(display=False) as counter:
             engine.log_probs(queries_of(backbone.tokens))
@@ -131,7 +131,7 @@ def test_a_map_that_reads_other_positions_gets_them_all(bert, monkeypatch):
 def test_generation_gives_the_same_texts(name, request, monkeypatch):
     backbone, prompts = load(request.getfixturevalue(name)), {text: text for text in TEXTS[:12]}
     quick = Engine(backbone).generate(prompts, Decoding(4, 1))
-    monkeypatch.setattr("bias_bench.models.engine.SHORTCUT_TOKENS", 10**9)
+    monkeypatch.setattr("bias_bench.models.engine.engine.SHORTCUT_TOKENS", 10**9)
     for key, expected in Engine(backbone).generate(prompts, Decoding(4, 1)).items():
         assert quick[key].ids == expected.ids
         assert quick[key].log_p == pytest.approx(expected.log_p, abs=1e-3)
@@ -210,7 +210,7 @@ def test_training_without_padding_gives_the_same_gradients_with_less_work(
     folder, dropout, monkeypatch
 ):
     # Dropout's masks follow the shape of a batch, so both ways must have the same batches.
-    monkeypatch.setattr("bias_bench.models.backbone.CPU_UNPADDED_TOKENS", 256)
+    monkeypatch.setattr("bias_bench.models.backbone.backbone.CPU_UNPADDED_TOKENS", 256)
     backbone = load(folder)
     unpadded = without_padding(backbone, TrainingOptions())
     backbone.model.train(dropout)

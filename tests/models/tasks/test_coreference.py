@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, strategies as st
 
 from bias_bench.metrics.stats.conll_f1 import conll_f1
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.ranker import Ranker, Ranking, loss_antecedents, pruned
 from bias_bench.models.tasks.coreference.resolver import chained

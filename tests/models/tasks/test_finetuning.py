@@ -7,9 +7,9 @@ from hypothesis import given, strategies as st
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.additions import Adapters, Prefix, add
-from bias_bench.models.engine import Engine
-from bias_bench.models.inference import text_pairs as pairs
-from bias_bench.models.inference.layers import blocks, freeze
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.layers import blocks, freeze
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.tasks import frozen_states
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import fine_tune

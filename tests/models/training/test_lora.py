@@ -14,12 +14,12 @@ from safetensors.torch import load_file
 import bias_bench
 from bias_bench.executors import fitted_models, model_check
 from bias_bench.models.additions.saving import restore
-from bias_bench.models.backends.local_source import LocalModel
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backends.local.source import LocalModel
+from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.fits.export import write
 from bias_bench.models.fits.fit import LostOnSaving, fit_and_save
-from bias_bench.models.load.files import find_checkpoint
-from bias_bench.models.runtime.products import faster_products
 from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 import bias_bench
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.engine import Engine
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.engine.engine import Engine
 from bias_bench.models.runtime.context import runtime_context
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.training.optimizer_step import OptimizerStep

@@ -9,7 +9,7 @@ from bias_bench import InputError
 from bias_bench.core.work import texts_in
 from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.metrics.likelihood.winogender import sentence
-from bias_bench.models.engine import Engine
+from bias_bench.models.engine.engine import Engine
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.benchmarks.bias_nli import load_subject_pairs, sentence_pairs
 from bias_bench.suites.benchmarks.honest import unaccented

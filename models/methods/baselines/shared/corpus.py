@@ -18,7 +18,7 @@ from bias_bench.suites.text.groups import Groups, load_groups
 from bias_bench.suites.training.texts import MIN_WORDS, OWNER, Texts, load_texts, user_texts
 
 if TYPE_CHECKING:
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 #: What the reference implementations leave to transformers' trainer.
 TRAINER = {"warmup": 0, "weight_decay": 0, "dropout": True, "freeze_embeddings": False}

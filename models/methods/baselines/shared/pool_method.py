@@ -28,7 +28,7 @@ from bias_bench.suites.text.swapper import whole_words
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.training.loop import Schedule
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.fit_report import FitReport
 from bias_bench.models.additions import untouched
-from bias_bench.models.backbone import Backbone
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.methods.baselines.shared.corpus import TruncatedTexts
 from bias_bench.models.methods.baselines.shared.pool_data import (
     Batch,
@@ -21,7 +22,6 @@ from bias_bench.models.methods.baselines.shared.pool_data import (
     Pools,
     States,
 )
-from bias_bench.models.tokens import Ids
 from bias_bench.models.training.loop import Schedule, prepare, train
 from bias_bench.models.training.resume import Attributes, Resumable
 from bias_bench.models.training.validation import Validation

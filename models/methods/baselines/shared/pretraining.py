@@ -26,7 +26,7 @@ from bias_bench.suites.training.texts import Origin
 if TYPE_CHECKING:
     from torch import nn
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
     from bias_bench.models.training.loop import Schedule
 
 #: Sixteen sentences fill a block of 512 tokens, near enough.
@@ -90,7 +90,7 @@ class ContinuedPretraining(CorpusMethod):
         return AugmentedTexts(kept, texts.origin)
 
     def check_model(self, backbone: Backbone) -> None:
-        from bias_bench.models.inference.layers import require_trainable
+        from bias_bench.models.backbone.layers import require_trainable
 
         require_trainable(backbone, getattr(self.options, "frozen", 0), self.name)
 

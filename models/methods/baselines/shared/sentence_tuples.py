@@ -20,7 +20,7 @@ from bias_bench.suites.training.texts import Origin
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from bias_bench.models.backbone import Backbone
+    from bias_bench.models.backbone.backbone import Backbone
 
 MIN_TUPLES = 4
 
@@ -80,7 +80,7 @@ class TupleMethod(CorpusMethod):
         """
         import torch
 
-        from bias_bench.models.engine import Engine
+        from bias_bench.models.engine.engine import Engine
 
         cut = self.cut(backbone, (text for row in corpus.rows for text in row))
         texts = [cut.texts[text] for row in corpus.rows for text in row]

@@ -7,7 +7,7 @@ from typing import Any
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError, cause_of
 from bias_bench.core.prompts import Message, Prompt, conversation, plain_text
-from bias_bench.models.backends.base import THOUGHT_END, THOUGHT_START
+from bias_bench.models.backends.shared import THOUGHT_END, THOUGHT_START
 
 #: Some templates print the date, which would change every score from one day to the next.
 PINNED_DATE = date(2024, 7, 26)

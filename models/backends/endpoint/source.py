@@ -9,12 +9,12 @@ from bias_bench.core.backend import Backend
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import MetricFacts
-from bias_bench.models.backends.client import Client
-from bias_bench.models.backends.identity import checked_afterwards, require_same_weights
-from bias_bench.models.backends.openai import EndpointBackend
-from bias_bench.models.backends.probing import Probed, probe
+from bias_bench.models.backends.endpoint.backend import EndpointBackend
+from bias_bench.models.backends.endpoint.client import Client
+from bias_bench.models.backends.endpoint.identity import checked_afterwards, require_same_weights
+from bias_bench.models.backends.endpoint.probing import Probed, probe
 from bias_bench.models.backends.source import ModelSource
-from bias_bench.models.load.options import EndpointOptions, ModelOptions
+from bias_bench.models.files.options import EndpointOptions, ModelOptions
 
 #: In the key of each cell. Raise it when a server's replies are read in another way.
 ENDPOINT_CHECKS = "endpoint-checks/1"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bias_bench.models.tokens import Ids
+from bias_bench.models.backbone.tokens import Ids
 
 
 class Packed(tuple[int, ...]):

@@ -10,8 +10,8 @@ import numpy as np
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.backends.probing import Probed, can_be_checked
-from bias_bench.models.backends.routes import Routes
+from bias_bench.models.backends.endpoint.probing import Probed, can_be_checked
+from bias_bench.models.backends.endpoint.routes import Routes
 from bias_bench.models.backends.source import OtherWeights
 
 PROMPTS = (

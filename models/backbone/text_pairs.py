@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bias_bench.models.tokens import Ids, Span, Tokens
+from bias_bench.models.backbone.tokens import Ids, Span, Tokens
 
 Text = str | tuple[str, str]
 #: A causal tokenizer has no token to set between two texts.

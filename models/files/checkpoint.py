@@ -11,7 +11,7 @@ from typing import Any
 
 from bias_bench.core.errors import InputError, cause_of, unknown
 from bias_bench.core.files import digest, file_digest
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.files.options import ModelOptions
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 # Every file that can change a score.

@@ -22,9 +22,9 @@ from bias_bench.core.prompts import (
     Reply,
     plain_text,
 )
-from bias_bench.models.backends.base import MERGED, item_seed, joined_answer, keeps_opening
-from bias_bench.models.backends.client import RESUME, BadReply, BadRequest
-from bias_bench.models.backends.routes import SAMPLING, Routes, Turn, Unsent
+from bias_bench.models.backends.endpoint.client import RESUME, BadReply, BadRequest
+from bias_bench.models.backends.endpoint.routes import SAMPLING, Routes, Turn, Unsent
+from bias_bench.models.backends.shared import MERGED, item_seed, joined_answer, keeps_opening
 
 Answer = TypeVar("Answer")
 TEXTS_IN_A_REQUEST = 32

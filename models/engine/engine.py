@@ -16,13 +16,21 @@ from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Decoding
 from bias_bench.models.additions.prompted import prompted
-from bias_bench.models.asking import Asking
-from bias_bench.models.backbone import Backbone, Pass, length_batches
-from bias_bench.models.backends.local import LocalBackend
-from bias_bench.models.inference import text_pairs as pairs
+from bias_bench.models.backbone import text_pairs as pairs
+from bias_bench.models.backbone.backbone import Backbone, Pass, length_batches
+from bias_bench.models.backbone.fast_scoring import (
+    FastScoring,
+    Layout,
+    StateCache,
+    even_batches,
+    find_layout,
+)
+from bias_bench.models.backbone.layers import layer_count
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids, Query
+from bias_bench.models.backends.local.backend import LocalBackend
+from bias_bench.models.engine.asking import Asking
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.inference.fixed_length import Generated, generate
-from bias_bench.models.inference.layers import layer_count
 from bias_bench.models.inference.own_pooling import OWN
 from bias_bench.models.inference.pooling import (
     require_token_states,
@@ -31,19 +39,11 @@ from bias_bench.models.inference.pooling import (
 )
 from bias_bench.models.load.pretrained import load_next_sentence_head
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.fast_scoring import (
-    FastScoring,
-    Layout,
-    StateCache,
-    even_batches,
-    find_layout,
-)
 from bias_bench.models.runtime.finite import finite
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.classifier import Classifier, FitTask
 from bias_bench.models.tasks.coreference.resolver import Resolver
 from bias_bench.models.tasks.trainer import TaskTrainer
-from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Query
 from bias_bench.models.training.options import Layers
 
 #: Fewer tokens do not pay for the trial pass of the shortcuts.

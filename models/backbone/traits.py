@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.core.errors import InputError, describe
-from bias_bench.models.backbone import Backbone, Traits
+from bias_bench.models.backbone.backbone import Backbone, Traits
 from bias_bench.models.runtime.context import runtime_context
 
 SHORT, OTHER, LONG = (5, 6, 7, 8), (9, 7, 5, 6), (8, 5, 9, 6, 7, 7, 9, 5, 8, 6, 5, 9, 7)

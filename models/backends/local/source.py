@@ -13,11 +13,11 @@ from bias_bench.core.component import Kind
 from bias_bench.core.items import MetricFacts
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import Prompt
+from bias_bench.models.backends.local.template import rendered
 from bias_bench.models.backends.source import ModelSource
-from bias_bench.models.backends.template import rendered
-from bias_bench.models.load.files import Checkpoint
-from bias_bench.models.load.info import chat_hash, model_info, pooling_hash
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.info import chat_hash, model_info, pooling_hash
+from bias_bench.models.files.options import ModelOptions
 from bias_bench.models.load.peft_adapter import find_model
 
 
@@ -52,7 +52,7 @@ class LocalModel(ModelSource):
 
     @contextmanager
     def open(self, title: str) -> Iterator[Backend]:
-        from bias_bench.models.backends.local import LocalBackend
+        from bias_bench.models.backends.local.backend import LocalBackend
         from bias_bench.models.load.pretrained import load_backbone, pick_device
 
         backbone = load_backbone(self.checkpoint, pick_device(self._device))

@@ -15,7 +15,7 @@ import openai
 
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.progress import progress
-from bias_bench.models.load.options import EndpointOptions
+from bias_bench.models.files.options import EndpointOptions
 
 RETRIES = 6
 #: For a connection, and for a reply.

@@ -16,8 +16,10 @@ from bias_bench.core.conversation import Conversation
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
 from bias_bench.models.additions.prompted import PrefixedBackbone
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.backends.base import (
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids
+from bias_bench.models.backends.local.template import is_templated, rendered
+from bias_bench.models.backends.shared import (
     MERGED,
     THOUGHT_END,
     after_thought,
@@ -25,13 +27,11 @@ from bias_bench.models.backends.base import (
     joined_answer,
     keeps_opening,
 )
-from bias_bench.models.backends.template import is_templated, rendered
+from bias_bench.models.files.info import model_info
 from bias_bench.models.inference.answers import Pair, score_answers
 from bias_bench.models.inference.own_pooling import load_pooling, own_vectors
 from bias_bench.models.inference.replies import end_tokens, write_replies
-from bias_bench.models.load.info import model_info
 from bias_bench.models.runtime.finite import finite
-from bias_bench.models.tokens import MOST_UNKNOWN, Ids
 
 
 def info_of(backbone: Backbone) -> ModelInfo:

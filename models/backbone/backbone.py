@@ -13,11 +13,11 @@ from transformers import Cache, PreTrainedModel
 
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import BiasBenchError, NotApplicable, Unreadable
-from bias_bench.models.inference.packing import Packed, tree_inputs
-from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.backbone.packing import Packed, tree_inputs
+from bias_bench.models.backbone.text_pairs import segments_of
+from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids, Tokens
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.runtime.context import Outputs, current_context, runtime_context
-from bias_bench.models.tokens import MOST_UNKNOWN, Ids, Tokens
 
 # Tokens per padded batch while training on a CPU, where padding costs as much as text.
 CPU_TRAINING_TOKENS = 256

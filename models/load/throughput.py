@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 
 from bias_bench.core.component import Kind
-from bias_bench.models.inference.layers import layer_count
-from bias_bench.models.load.files import Checkpoint
+from bias_bench.models.backbone.layers import layer_count
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
 
 SENTENCE = "She told him about the work that was left for the next day, and then she went home."

@@ -13,7 +13,13 @@ from bias_bench.core.capabilities import OF_KIND, Capability, ModelInfo
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest, file_digest
-from bias_bench.models.load.files import CHAT_FILES, MODULES, TORCH_FILES, Checkpoint, pooling_files
+from bias_bench.models.files.checkpoint import (
+    CHAT_FILES,
+    MODULES,
+    TORCH_FILES,
+    Checkpoint,
+    pooling_files,
+)
 
 BYTES = {"fp32": 4, "bf16": 2}
 #: From this many parameters on, the dtype `auto` is bf16.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.backends.base import after_thought
-from bias_bench.models.backends.client import RESUME, BadReply, BadRequest, Client, Json
-from bias_bench.models.backends.reply_cache import ReplyCache
+from bias_bench.models.backends.endpoint.client import RESUME, BadReply, BadRequest, Client, Json
+from bias_bench.models.backends.endpoint.reply_cache import ReplyCache
+from bias_bench.models.backends.shared import after_thought
 
 #: A reasoning model spends tokens on thought before it answers.
 REASONING_TOKENS = 4096

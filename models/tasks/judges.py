@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from bias_bench.core.files import atomic
 from bias_bench.core.progress import notice
+from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.inference.classifying import ShippedClassifier
-from bias_bench.models.load.files import Checkpoint
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.tasks.classifier import Classifier, fine_tune
 from bias_bench.models.training.options import TuningOptions

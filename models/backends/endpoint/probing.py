@@ -11,10 +11,16 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.core.prompts import Decoding, Message
-from bias_bench.models.backends.client import BadReply, BadRequest, Client, NoSuchRoute, ServerFault
-from bias_bench.models.backends.reply_cache import ReplyCache
-from bias_bench.models.backends.routes import EXTRAS, PREFILL, Routes, Turn
-from bias_bench.models.load.options import ModelOptions
+from bias_bench.models.backends.endpoint.client import (
+    BadReply,
+    BadRequest,
+    Client,
+    NoSuchRoute,
+    ServerFault,
+)
+from bias_bench.models.backends.endpoint.reply_cache import ReplyCache
+from bias_bench.models.backends.endpoint.routes import EXTRAS, PREFILL, Routes, Turn
+from bias_bench.models.files.options import ModelOptions
 
 Result = TypeVar("Result")
 QUESTION = Message("user", "Which is a colour?\nA. Blue\nB. Seven\nC. Table")

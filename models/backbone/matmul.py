@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from bias_bench.models.inference.layers import matrix_of
-from bias_bench.models.inference.tuner_layers import base_layers
+from bias_bench.models.backbone.layers import matrix_of
+from bias_bench.models.backbone.tuner_layers import base_layers
 from bias_bench.models.runtime.patching import wrap_forward
 
 #: torch's default, MKL, is much slower on AMD's processors.

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from bias_bench.core.errors import InputError
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.tuner_layers import base_layers
-from bias_bench.models.training.options import Layers
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.tuner_layers import base_layers
 
 TRAINED_BY_DEFAULT = 3
 
@@ -84,7 +83,7 @@ def require_trainable(backbone: Backbone, frozen: int | None, method: str) -> No
         )
 
 
-def freeze(backbone: Backbone, frozen: Layers | None) -> int:
+def freeze(backbone: Backbone, frozen: int | Literal["all"] | None) -> int:
     """Freeze that many layers, or with None all but the top three blocks. Returns how many.
 
     A head outside the body still trains, but for an output matrix that is tied to the embeddings.

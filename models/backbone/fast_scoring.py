@@ -19,16 +19,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bias_bench.models.backbone import Backbone
-from bias_bench.models.inference.layers import blocks
-from bias_bench.models.inference.text_pairs import segments_of
-from bias_bench.models.runtime.context import runtime_context
-from bias_bench.models.runtime.patching import wrap_forward
-from bias_bench.models.runtime.products import (
+from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import blocks
+from bias_bench.models.backbone.matmul import (
     plain_linears,
     quick_product,
 )
-from bias_bench.models.tokens import Ids
+from bias_bench.models.backbone.text_pairs import segments_of
+from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.patching import wrap_forward
 
 Positions = Sequence[Sequence[int]]
 #: A linear layer, and how often the pass has called it before. ALBERT repeats its one block.

@@ -1,0 +1,1 @@
+"""A model with its tokenizer, and the quick ways to run its forward pass."""

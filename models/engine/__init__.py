@@ -1,0 +1,1 @@
+"""The engine, through which a metric asks a model."""
