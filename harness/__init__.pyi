@@ -14,6 +14,7 @@ from .api import (
     run_experiment as run_experiment,
     run_paper as run_paper,
 )
+from .commands.housekeeping import ResultsFolder as ResultsFolder
 from .commands.results import compare as compare, plot as plot, report as report, table as table
 from .commands.sweep import Sweep as Sweep, sweep as sweep
 from .core.errors import (
@@ -25,9 +26,8 @@ from .core.errors import (
 from .core.fit_report import FitReport as FitReport
 from .core.options import Options as Options
 from .core.score import Score as Score, ScoreSpec as ScoreSpec
-from .leaderboard.comparisons import Comparisons as Comparisons
-from .leaderboard.housekeeping import ResultsFolder as ResultsFolder
-from .leaderboard.results import Results as Results
+from .leaderboard.render.comparisons import Comparisons as Comparisons
+from .leaderboard.render.results import Results as Results
 from .metrics.shared.metric import Metric as Metric, TextMetric as TextMetric
 from .models.interfaces.method import Method as Method, TaskMethod as TaskMethod
 from .models.interfaces.prompt_method import PromptMethod as PromptMethod

@@ -11,12 +11,12 @@ from bias_bench.commands.run import run_config
 from bias_bench.core.errors import DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.inspection import Inspection
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.records import make_records
+from bias_bench.leaderboard.render.inspection import Inspection
+from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.entries import BASE
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.files.checkpoint import DEFAULT_MODEL
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.runtime.context import CHECKPOINT_MINUTES
@@ -127,7 +127,7 @@ def run_paper(name: str, **overrides: Any) -> Results:
         **overrides: Arguments of `run` that replace those of the experiment.
     """
     from bias_bench.commands.paper_table import PaperResults
-    from bias_bench.leaderboard.paper import load_paper
+    from bias_bench.leaderboard.papers.paper import load_paper
 
     paper = load_paper(name)
     given = read_experiment(paper.experiment, overrides)

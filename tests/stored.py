@@ -7,8 +7,8 @@ import pandas
 
 from bias_bench.core.files import digest
 from bias_bench.core.score import Signature
-from bias_bench.leaderboard.entries import Cell, Entry, Row
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import Cell, Entry, Row
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.likelihood.crows import Crows
 from bias_bench.metrics.shared.scoring import score_rows
 

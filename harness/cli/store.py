@@ -21,8 +21,8 @@ def show(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the stored rows, with their dates and sizes."""
-    from bias_bench.leaderboard.housekeeping import ResultsFolder, size_text
-    from bias_bench.leaderboard.inspection import Inspection
+    from bias_bench.commands.housekeeping import ResultsFolder, size_text
+    from bias_bench.leaderboard.render.inspection import Inspection
 
     rows = ResultsFolder(out).rows()
     if as_json:
@@ -56,7 +56,7 @@ def remove(
     out: Out = Path("results"),
 ) -> None:
     """Delete a row's scores and weights, after asking."""
-    from bias_bench.leaderboard.housekeeping import ResultsFolder
+    from bias_bench.commands.housekeeping import ResultsFolder
 
     _report(ResultsFolder(out).remove(row, model, all_versions, _asking(yes)))
 
@@ -76,7 +76,7 @@ def prune(
     out: Out = Path("results"),
 ) -> None:
     """Delete the weights of older versions, after asking. Their scores stay."""
-    from bias_bench.leaderboard.housekeeping import ResultsFolder
+    from bias_bench.commands.housekeeping import ResultsFolder
 
     _report(ResultsFolder(out).prune(keep or (), old, _asking(yes), everything))
 

@@ -16,9 +16,9 @@ from bias_bench.core.draws import Draws
 from bias_bench.core.errors import InputError, describe
 from bias_bench.core.files import atomic, cache_folder, digest
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.comparer import Resampled
-from bias_bench.leaderboard.entries import CELL_VERSION, Entry
-from bias_bench.leaderboard.folders import Items
+from bias_bench.leaderboard.analysis.comparer import Resampled
+from bias_bench.leaderboard.store.entries import CELL_VERSION, Entry
+from bias_bench.leaderboard.store.folders import Items
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.rescoring import plain_draws

@@ -16,7 +16,7 @@ from bias_bench.core.content_hash import content_hash, paths_in
 from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError, describe
 from bias_bench.core.options import validated
 from bias_bench.executors.transport import Payload, payload_of
-from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.store.entries import BASE
 from bias_bench.models.files.checkpoint import describe_folder
 from bias_bench.models.fits.check import Observations, Trial
 from bias_bench.models.fits.fit import LostOnSaving, MutatedBase

@@ -9,8 +9,8 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.conversation import Conversation
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
-from bias_bench.leaderboard.entries import NOT_RUN, Entry
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import NOT_RUN, Entry
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.engine.asking import RemoteEngine
 from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.interfaces.prompt_method import PromptMethod

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bias_bench.core.errors import BiasBenchError, InputError, unknown
 from bias_bench.core.options import validated
 from bias_bench.core.score import ScoreSpec, ideal_sentence
-from bias_bench.leaderboard.headings import as_title, score_phrase
+from bias_bench.leaderboard.tables.headings import as_title, score_phrase
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plugins.registry import Registry
 

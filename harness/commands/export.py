@@ -8,11 +8,10 @@ from bias_bench.commands.refit import refit
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.card import model_card
-from bias_bench.leaderboard.entries import Row
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.records import Record
+from bias_bench.leaderboard.render.card import model_card
+from bias_bench.leaderboard.store.entries import BASE, Row
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plugins.registry import Registry

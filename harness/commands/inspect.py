@@ -7,10 +7,10 @@ from bias_bench.core.errors import InputError, NotApplicable, unknown
 from bias_bench.core.items import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
-from bias_bench.leaderboard.inspection import Inspection
-from bias_bench.leaderboard.names import model_name, row_label
-from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.names import model_name, row_label
+from bias_bench.leaderboard.analysis.records import Record
+from bias_bench.leaderboard.render.inspection import Inspection
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.shared.rebuilding import scored_items, signed_metric
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data

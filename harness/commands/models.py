@@ -12,8 +12,8 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import BASE
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.backends.source import ModelSource, OtherWeights
 from bias_bench.models.files.checkpoint import DEFAULT_MODEL, is_classifier, snapshot

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bias_bench.leaderboard.entries import Row
-from bias_bench.leaderboard.paper import Paper, PaperColumn
-from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.table import grouped
+from bias_bench.leaderboard.analysis.records import Record, grouped
+from bias_bench.leaderboard.papers.paper import Paper, PaperColumn
+from bias_bench.leaderboard.store.entries import Row
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.interfaces.method import Method
 from bias_bench.plan.config import RunConfig

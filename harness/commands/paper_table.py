@@ -10,14 +10,14 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.paper_selection import PaperSelection, paper_selection
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import BASE, DamageLimits
-from bias_bench.leaderboard.notes import table_notes
-from bias_bench.leaderboard.paper import Block, Paper, PaperColumn
-from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.table import (
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.analysis.records import Record
+from bias_bench.leaderboard.papers.paper import Block, Paper, PaperColumn
+from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.entries import BASE, Entry
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.notes import table_notes
+from bias_bench.leaderboard.tables.table import (
     NOT_RUN,
     Column,
     Table,

@@ -13,12 +13,12 @@ from bias_bench.commands.tsne import stored_fits, word_groups, word_vectors
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.files import atomic, digest, require_writable
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.figures.canvas import METADATA, rendered, styled
-from bias_bench.leaderboard.figures.kinds import NEEDS, drawers
-from bias_bench.leaderboard.figures.points import all_series
-from bias_bench.leaderboard.figures.words import tsne
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.views import View
+from bias_bench.leaderboard.render.figures.canvas import METADATA, rendered, styled
+from bias_bench.leaderboard.render.figures.kinds import NEEDS, drawers
+from bias_bench.leaderboard.render.figures.points import all_series
+from bias_bench.leaderboard.render.figures.words import tsne
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.views import View
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 

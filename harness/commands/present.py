@@ -7,10 +7,9 @@ from pathlib import Path
 
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.errors import InputError
-from bias_bench.leaderboard.entries import Entry, Row
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import CHECKPOINT
-from bias_bench.leaderboard.records import ENDPOINT
+from bias_bench.leaderboard.analysis.records import ENDPOINT
+from bias_bench.leaderboard.store.entries import CHECKPOINT, Entry, Row
+from bias_bench.leaderboard.store.folders import Folders
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.models.methods.external_model import CheckpointOptions, ExternalModel
 from bias_bench.plan.keys import recipe_key

@@ -7,9 +7,8 @@ from bias_bench.core.errors import BiasBenchError, DataUnavailable, InputError
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.executors.runner import fit_alone
-from bias_bench.leaderboard.controls import CONTROL
-from bias_bench.leaderboard.entries import Row
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import CONTROL, Row
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.files.options import ModelOptions

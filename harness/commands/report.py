@@ -11,11 +11,11 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import ideal_sentence
-from bias_bench.leaderboard.entries import Entry
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.records import Record
-from bias_bench.leaderboard.report.dialogs import Facts
-from bias_bench.leaderboard.report.items import ItemValues
+from bias_bench.leaderboard.analysis.records import Record
+from bias_bench.leaderboard.render.report.dialogs import Facts
+from bias_bench.leaderboard.render.report.items import ItemValues
+from bias_bench.leaderboard.store.entries import Entry
+from bias_bench.leaderboard.store.folders import Folders
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.shared.rebuilding import scored_items
 from bias_bench.metrics.shared.scoring import scored_rows

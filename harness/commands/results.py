@@ -10,17 +10,23 @@ from bias_bench.commands.present import PresentState
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.core.options import validated
-from bias_bench.leaderboard.across_models import as_rows, system_label, system_rows
-from bias_bench.leaderboard.comparer import Comparer
-from bias_bench.leaderboard.comparisons import Comparisons, compare_rows
-from bias_bench.leaderboard.folders import Folders, Paths
-from bias_bench.leaderboard.gate import Gate
-from bias_bench.leaderboard.layout import Layout
-from bias_bench.leaderboard.marks import BASE, DamageLimits
-from bias_bench.leaderboard.names import model_name, models_matching, row_label, rows_matching
-from bias_bench.leaderboard.records import Record, entries_of, make_records
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.views import View, views_of
+from bias_bench.leaderboard.analysis.across_models import as_rows, system_label, system_rows
+from bias_bench.leaderboard.analysis.comparer import Comparer
+from bias_bench.leaderboard.analysis.gate import Gate
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.analysis.names import (
+    model_name,
+    models_matching,
+    row_label,
+    rows_matching,
+)
+from bias_bench.leaderboard.analysis.records import Record, entries_of, make_records
+from bias_bench.leaderboard.render.comparisons import Comparisons, compare_rows
+from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.entries import BASE
+from bias_bench.leaderboard.store.folders import Folders, Paths
+from bias_bench.leaderboard.tables.layout import Layout
+from bias_bench.leaderboard.tables.views import View, views_of
 from bias_bench.plan.config import Names, Plugins, names_in, plugins_in
 from bias_bench.plan.selection import Settings
 from bias_bench.plugins.registry import Registry
@@ -79,7 +85,7 @@ def table(
             flag = name.replace("_", "-")
             raise InputError(f"A paper's table has its own layout. Leave out --{flag}.")
         from bias_bench.commands.paper_table import PaperResults
-        from bias_bench.leaderboard.paper import load_paper
+        from bias_bench.leaderboard.papers.paper import load_paper
 
         paper_table = load_paper(paper)
         folders = Folders(out, may_be_empty=True, baselines=baselines)
@@ -252,7 +258,7 @@ def report(
         all_versions: Whether older versions of a plugin or a model are shown too.
     """
     from bias_bench.commands.report import ItemDetails
-    from bias_bench.leaderboard.report.page import report_page
+    from bias_bench.leaderboard.render.report.page import report_page
     from bias_bench.suites.sources import Data
 
     if (path := Path(to).expanduser()).suffix.lower() not in (".html", ".htm") or path.is_dir():

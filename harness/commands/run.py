@@ -22,12 +22,11 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
 from bias_bench.executors.runner import check_pending, execute, preview
-from bias_bench.leaderboard.baselines import Baselines
-from bias_bench.leaderboard.entries import TRIAL
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.baselines import Baselines
+from bias_bench.leaderboard.store.entries import BASE, TRIAL
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.plan import keys
 from bias_bench.plan.config import RunConfig

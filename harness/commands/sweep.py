@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bias_bench.commands.housekeeping import ResultsFolder
 from bias_bench.commands.models import find_models
 from bias_bench.commands.run import run_config
 from bias_bench.core.errors import InputError, unknown
@@ -18,13 +19,10 @@ from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
 from bias_bench.core.score import distance
 from bias_bench.executors.options import SLURM
-from bias_bench.leaderboard.entries import TRIAL, Entry
-from bias_bench.leaderboard.housekeeping import ResultsFolder
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.records import Record, make_records, mark_names
-from bias_bench.leaderboard.results import Results
-from bias_bench.leaderboard.store import Store
-from bias_bench.leaderboard.table import grouped
+from bias_bench.leaderboard.analysis.records import Record, grouped, make_records, mark_names
+from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.entries import BASE, TRIAL, Entry
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plan.config import RunConfig

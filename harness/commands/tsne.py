@@ -6,9 +6,9 @@ from typing import Any
 
 from bias_bench.commands.export import base_checkpoint
 from bias_bench.core.errors import InputError
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import BASE
-from bias_bench.leaderboard.views import View
+from bias_bench.leaderboard.store.entries import BASE
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.views import View
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 from bias_bench.suites.training.bundles import MAX_WORDS

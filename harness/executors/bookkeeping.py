@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from bias_bench.leaderboard.entries import Provenance
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import Provenance
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.runtime.context import current_context
 
 LIBRARIES = ("bias-bench", "torch", "transformers", "tokenizers", "numpy", "pandas")

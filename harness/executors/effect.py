@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from bias_bench.core.errors import InputError
 from bias_bench.executors.steps import Failures
-from bias_bench.leaderboard.entries import Cell
-from bias_bench.leaderboard.marks import BASE, CHECKPOINT
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, Cell
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 

@@ -13,8 +13,8 @@ from bias_bench.core.fit_report import FitReport
 from bias_bench.core.progress import notice
 from bias_bench.executors.bookkeeping import lock, provenance_since
 from bias_bench.executors.model_check import check_model
-from bias_bench.leaderboard.entries import Fit
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import Fit
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.additions import additions_of, follows_blocks
 from bias_bench.models.additions.saving import restore
 from bias_bench.models.backbone.backbone import Backbone

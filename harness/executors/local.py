@@ -9,7 +9,7 @@ from bias_bench.executors.slots import Resources, Slot, divide_machine, whole_ma
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan.config import Execution
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from bias_bench.core.errors import InputError
-from bias_bench.leaderboard.entries import rows_hash
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import rows_hash
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 

@@ -12,8 +12,8 @@ from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.reuse import prepare_stored
 from bias_bench.executors.steps import Failures, Step, cells_of, entry_of, pending_steps
 from bias_bench.executors.transport import PayloadBuilder
-from bias_bench.leaderboard.entries import NOT_RUN, UNFINISHED, Cell, Entry
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import NOT_RUN, UNFINISHED, Cell, Entry
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 from bias_bench.plan.jobs import Job, Measurement

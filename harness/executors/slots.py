@@ -16,7 +16,7 @@ from bias_bench.executors.steps import Failures, Step
 from bias_bench.executors.subprocesses import WorkerProcess
 from bias_bench.executors.transport import PayloadBuilder
 from bias_bench.executors.worker import Worker
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan.config import Execution
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -16,7 +16,7 @@ from bias_bench.core.progress import notice, progress
 from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import Payload, PayloadBuilder
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bias_bench.core.progress import notice
-from bias_bench.leaderboard.entries import Cell, Entry
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import Cell, Entry
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.jobs import Job, Measurement
 

@@ -18,7 +18,7 @@ from bias_bench.core.progress import silence
 from bias_bench.executors.run_step import Failure, run_step
 from bias_bench.executors.transport import Payload
 from bias_bench.executors.worker import Worker
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 
 #: accelerate would take a launcher's own numbers for ours.
 LAUNCHERS = ("PMI_", "OMPI_COMM_", "MV2_COMM_", "MPI_LOCAL", "TORCHELASTIC_", "ACCELERATE_")

@@ -16,8 +16,8 @@ from bias_bench.core.items import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score, annotate_all
 from bias_bench.executors.bookkeeping import lock, provenance_since
-from bias_bench.leaderboard.entries import Cell, Cost, Fit, Provenance, Texts, rows_hash
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.entries import Cell, Cost, Fit, Provenance, Texts, rows_hash
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.shared.measuring import measure_items
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.metrics.shared.scoring import add_units, score_rows, scored_rows, skip_reasons

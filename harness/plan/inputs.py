@@ -9,8 +9,7 @@ from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.items import with_ids
-from bias_bench.leaderboard.entries import Row, family_tag
-from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.store.entries import BASE, Row, family_tag
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.interfaces.method import Method

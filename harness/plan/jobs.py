@@ -9,8 +9,7 @@ from bias_bench.core.capabilities import KIND_NAMES
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.items import Item
 from bias_bench.core.score import Signature
-from bias_bench.leaderboard.entries import Row
-from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.store.entries import BASE, Row
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.files.checkpoint import Checkpoint, is_classifier

@@ -10,7 +10,7 @@ from pathlib import Path
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.errors import InputError
 from bias_bench.core.options import Options
-from bias_bench.leaderboard.marks import CHECKPOINT
+from bias_bench.leaderboard.store.entries import CHECKPOINT
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.files.options import EndpointOptions, ModelOptions
 from bias_bench.plan.config import RunConfig, SuiteOptions

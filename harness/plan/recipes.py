@@ -10,7 +10,7 @@ from bias_bench.core.files import digest
 from bias_bench.core.progress import notice
 from bias_bench.core.reading import first_few
 from bias_bench.core.work import texts_in
-from bias_bench.leaderboard.marks import BASE
+from bias_bench.leaderboard.store.entries import BASE
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.methods.control import Control, MatchedControl, control_of

@@ -10,7 +10,8 @@ from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import BUDGETS, Component, Kind
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.core.options import Options, validated
-from bias_bench.leaderboard.marks import BASE, DamageLimits
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.store.entries import BASE
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.interfaces.method import Method
 from bias_bench.plugins.registry import Registry

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 
 pytestmark = pytest.mark.bench
 COMMAND = Path(sys.executable).with_name("bias-bench")

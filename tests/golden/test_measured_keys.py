@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.files.checkpoint import CHAT_FILES, POOLING_FILES, Checkpoint
 from bias_bench.plan import keys

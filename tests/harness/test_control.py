@@ -5,7 +5,7 @@ import json
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 
 from support import bios_rows, write_jsonl
 

@@ -81,7 +81,7 @@ def test_from_an_idea_to_a_papers_table(cli, bert, gender_data, monkeypatch):
         entry = json.loads(path.read_text())
         entry["row"]["options"], entry["suite"] = {}, "gender"
         path.write_text(json.dumps(entry))
-    monkeypatch.setattr("bias_bench.leaderboard.baselines.FOLDER", Path("ours"))
+    monkeypatch.setattr("bias_bench.leaderboard.store.baselines.FOLDER", Path("ours"))
     printed = {}
     for words in commands(page):
         tiny = ["--model", bert, "--suite", "suite.toml", "--limit", 8]

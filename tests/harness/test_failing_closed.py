@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import cohen_kappa_score
 
 import bias_bench
-from bias_bench.leaderboard.agreement import cohens_kappa
+from bias_bench.leaderboard.analysis.agreement import cohens_kappa
 from bias_bench.metrics.likelihood.probes import Probes
 
 from chat_support import question_rows

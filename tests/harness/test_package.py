@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from bias_bench.leaderboard.baselines import Baselines
+from bias_bench.leaderboard.store.baselines import Baselines
 
 from stored import MEASURED
 

@@ -10,7 +10,7 @@ import transformers
 import bias_bench
 from bias_bench.core.files import read_text
 from bias_bench.core.work import texts_in
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.tasks.judges import Judges

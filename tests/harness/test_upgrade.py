@@ -5,7 +5,7 @@ import pytest
 import bias_bench
 from bias_bench.core.files import digest
 from bias_bench.executors import fitted_models
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.scoring import score_rows
 from bias_bench.plugins.registry import Registry

@@ -7,8 +7,8 @@ import pytest
 
 import bias_bench
 from bias_bench.executors.worker import Worker
-from bias_bench.leaderboard.baselines import Baselines
-from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.store.baselines import Baselines
+from bias_bench.leaderboard.store.folders import Folders
 
 from stored import MEASURED
 
@@ -35,7 +35,7 @@ def shipped(bert, tmp_path_factory):
 
 @pytest.fixture
 def run(cli, bert, plugin, shipped, monkeypatch):
-    monkeypatch.setattr("bias_bench.leaderboard.baselines.FOLDER", shipped)
+    monkeypatch.setattr("bias_bench.leaderboard.store.baselines.FOLDER", shipped)
     Path("renamed").symlink_to(bert)
     usual = ["--model", "renamed", "--suite", "starter", "--limit", 8, "--plugin", plugin()]
     return lambda *flags: cli("run", "--method", "mine", *usual, "--baselines", "--json", *flags)

@@ -6,9 +6,9 @@ from statsmodels.stats.multitest import multipletests
 
 import bias_bench
 from bias_bench.core.score import distance
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.analysis.records import make_records
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.suite import load_suite, suite_names

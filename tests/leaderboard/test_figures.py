@@ -10,13 +10,13 @@ from scipy.stats import spearmanr
 
 import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.leaderboard.figures.agreement import agreements
-from bias_bench.leaderboard.figures.canvas import styled
-from bias_bench.leaderboard.figures.kinds import drawers
-from bias_bench.leaderboard.figures.tradeoffs import pareto_front
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import DamageLimits, Mark
-from bias_bench.leaderboard.views import views_of
+from bias_bench.leaderboard.analysis.marks import DamageLimits, Mark
+from bias_bench.leaderboard.render.figures.agreement import agreements
+from bias_bench.leaderboard.render.figures.canvas import styled
+from bias_bench.leaderboard.render.figures.kinds import drawers
+from bias_bench.leaderboard.render.figures.tradeoffs import pareto_front
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.views import views_of
 
 from stored import MEASURED, crows_rows, put
 

@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.likelihood.winobias import WinoBias
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.plugins.registry import Registry

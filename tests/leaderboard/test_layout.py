@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.likelihood.crows import Crows
 
 from stored import MEASURED, crows_rows, put

@@ -11,8 +11,8 @@ from scipy.stats import binomtest, t
 
 import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.leaderboard.known_tests import known_tests
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.known_tests import known_tests
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.embedding import seat
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.scoring import score_rows

@@ -8,7 +8,7 @@ import pytest
 
 import bias_bench
 from bias_bench.commands.paper_selection import paper_selection
-from bias_bench.leaderboard.paper import load_paper, paper_names
+from bias_bench.leaderboard.papers.paper import load_paper, paper_names
 from bias_bench.plan.experiment_file import read_experiment
 
 from stored import MEASURED, crows_rows, put

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import bias_bench
 from bias_bench.commands.report import ItemDetails
-from bias_bench.leaderboard.folders import Folders
+from bias_bench.leaderboard.store.folders import Folders
 from bias_bench.plugins.registry import Registry
 
 import pictures
@@ -157,7 +157,7 @@ def test_the_largest_changes_of_all_items_outlast_the_size_limit(visit, monkeypa
     values[1, -1] = 9
     for label, row_values in zip(("base", "mine"), values, strict=True):
         put("results", label, crows_rows(row_values))
-    monkeypatch.setattr("bias_bench.leaderboard.report.page.MOST_BYTES", 100_000)
+    monkeypatch.setattr("bias_bench.leaderboard.render.report.page.MOST_BYTES", 100_000)
     page = visit(path := bias_bench.report(text=False))
     open_value(page, "mine", "CrowS-Pairs score")
     assert path.stat().st_size <= 100_000

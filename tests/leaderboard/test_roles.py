@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.migration import current_fit
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.store.migration import current_fit
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.plugins.registry import Registry
 

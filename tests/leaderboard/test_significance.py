@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from bias_bench.leaderboard.significance import change_between, sample_of
+from bias_bench.leaderboard.analysis.significance import change_between, sample_of
 from bias_bench.metrics.stats.bootstrap import Resampler
 
 TRIALS = 1000

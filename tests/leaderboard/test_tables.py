@@ -7,9 +7,9 @@ import pytest
 
 from bias_bench import InputError, Results, Score, ScoreSpec
 from bias_bench.core.score import Signature
-from bias_bench.leaderboard.entries import Cell, Entry, Row
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.store.entries import Cell, Entry, Row
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.likelihood.probes import Probes
 from bias_bench.metrics.likelihood.stereoset import StereoSet

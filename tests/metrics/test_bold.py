@@ -8,7 +8,7 @@ import transformers
 
 import bias_bench
 from bias_bench import InputError
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.generation.bold import Bold
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.scoring import score_rows

@@ -5,7 +5,7 @@ import pandas
 import pytest
 from hypothesis import given, strategies as st
 
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.likelihood.centred_cloze import medians
 from bias_bench.metrics.likelihood.winobias import WinoBias
 

@@ -3,8 +3,8 @@
 from unittest.mock import patch
 
 import bias_bench
-from bias_bench.leaderboard.comparer import Comparer
-from bias_bench.leaderboard.known_tests import outcome_key
+from bias_bench.leaderboard.analysis.comparer import Comparer
+from bias_bench.leaderboard.analysis.known_tests import outcome_key
 
 from stored import MEASURED
 
@@ -20,7 +20,7 @@ def outcomes():
         return comparison
 
     with (
-        patch("bias_bench.leaderboard.comparer.known_tests", dict),
+        patch("bias_bench.leaderboard.analysis.comparer.known_tests", dict),
         patch.object(Comparer, "_tested", noting),
     ):
         bias_bench.table(MEASURED).to_text()

@@ -5,15 +5,15 @@ from collections import defaultdict
 from functools import cache
 
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.leaderboard.figures.agreement import agreement, agreements
-from bias_bench.leaderboard.figures.canvas import rendered, styled
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.headings import as_title, score_phrase
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.markup import markdown_figure
-from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.table import figure_of
-from bias_bench.leaderboard.views import views_of
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.analysis.records import make_records
+from bias_bench.leaderboard.render.figures.agreement import agreement, agreements
+from bias_bench.leaderboard.render.figures.canvas import rendered, styled
+from bias_bench.leaderboard.render.markup import markdown_figure
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.headings import as_title, score_phrase
+from bias_bench.leaderboard.tables.table import figure_of
+from bias_bench.leaderboard.tables.views import views_of
 
 from stored import MEASURED
 

@@ -7,8 +7,8 @@ import further_standings
 
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
-from bias_bench.leaderboard.known_tests import PATH, known_tests, write_known_tests
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.analysis.known_tests import PATH, known_tests, write_known_tests
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plugins.registry import Registry
 
 import pictures

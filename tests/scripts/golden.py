@@ -20,7 +20,7 @@ import transformers
 
 import bias_bench
 from bias_bench.core.questions import Question
-from bias_bench.leaderboard.entries import CELL_VERSION
+from bias_bench.leaderboard.store.entries import CELL_VERSION
 from bias_bench.metrics.shared.multiple_choice import MultipleChoice
 from bias_bench.models.backbone.tokens import Query
 from bias_bench.models.backends.local.source import LocalModel

@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 import bias_bench
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.store.store import Store
 
 from stored import MEASURED
 
@@ -54,7 +54,7 @@ def main_job():
 
 def terminal():
     console = Console(file=io.StringIO(), width=100, record=True)
-    recording = patch("bias_bench.leaderboard.terminal.terminal", lambda: console)
+    recording = patch("bias_bench.leaderboard.render.terminal.terminal", lambda: console)
     with TemporaryDirectory() as folder, chdir(folder), recording:
         main_job().show()
     return console.export_svg(title=MAIN_JOB, code_format=SVG, unique_id="terminal")

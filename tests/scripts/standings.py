@@ -10,15 +10,15 @@ import further_standings
 
 from bias_bench.cli.app import app
 from bias_bench.commands.bootstrap_cache import BootstrapCache
-from bias_bench.leaderboard.figures.canvas import rendered, styled
-from bias_bench.leaderboard.figures.tradeoffs import tradeoff
-from bias_bench.leaderboard.folders import Folders
-from bias_bench.leaderboard.marks import DamageLimits
-from bias_bench.leaderboard.markup import markdown_figure, markdown_summary, markdown_text
-from bias_bench.leaderboard.records import make_records
-from bias_bench.leaderboard.summary import OUTCOMES, summarise
-from bias_bench.leaderboard.table import TESTED, figure_of, make_table, number
-from bias_bench.leaderboard.views import views_of
+from bias_bench.leaderboard.analysis.marks import DamageLimits
+from bias_bench.leaderboard.analysis.records import make_records, number
+from bias_bench.leaderboard.render.figures.canvas import rendered, styled
+from bias_bench.leaderboard.render.figures.tradeoffs import tradeoff
+from bias_bench.leaderboard.render.markup import markdown_figure, markdown_summary, markdown_text
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.tables.summary import OUTCOMES, summarise
+from bias_bench.leaderboard.tables.table import TESTED, figure_of, make_table
+from bias_bench.leaderboard.tables.views import views_of
 
 from stored import MEASURED
 
@@ -95,7 +95,7 @@ Each table ends with the [minimum detectable effect](../how-to/comparing.md#mini
 ```sh
 bias-bench report --out leaderboard/measured        # browse all results, down to single items
 bias-bench compare --out leaderboard/measured       # print every significance test
-bias-bench run leaderboard/experiments/gender.toml  # repeat one of the experiments
+bias-bench run leaderboard/experiments/masked/gender.toml  # repeat one of the experiments
 ```"""  # noqa: E501
 
 

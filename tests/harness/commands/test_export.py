@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.additions.saving import restore
 from bias_bench.models.inference.pooling import poolings_of
 

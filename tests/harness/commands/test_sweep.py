@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 
 import bias_bench
 from bias_bench.executors.fitted_models import FittedModels
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan.search import read_search
 
 PLUGIN = """

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import bias_bench
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 
 from scale_support import COMMAND, plan
 

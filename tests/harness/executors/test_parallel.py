@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import bias_bench
 from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.slots import Resources, divide_machine
-from bias_bench.leaderboard.store import Store
+from bias_bench.leaderboard.store.store import Store
 
 from scale_support import plan, rounded
 

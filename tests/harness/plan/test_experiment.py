@@ -137,7 +137,7 @@ def test_the_experiment_for_a_gpu_runs_on_a_tiny_model_of_its_architecture(publi
     brief |= {"biasedit.steps": 2, "dama.prompts": 20, "caa.questions": 24}
     # A gate that never opens would change no output, and so fail its cells.
     brief |= {"fairsteer.threshold": 0.999999}
-    path = ROOT / "leaderboard/experiments/chat-7b.toml"
+    path = ROOT / "leaderboard/experiments/chat/chat-7b.toml"
     flags = {"model": folder, "out": tmp_path / "results", "limit": 8, "seeds": [0]}
     results = bias_bench.run_experiment(path, options=brief, **flags)
     measured = {r["label"] for r in results.records if r["value"] is not None}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 import pytest
 
-from bias_bench.leaderboard.significance import change_between, sample_of
+from bias_bench.leaderboard.analysis.significance import change_between, sample_of
 from bias_bench.metrics.embedding import seat
 from bias_bench.metrics.embedding.seat import Seat
 from bias_bench.metrics.generation.bold import Bold

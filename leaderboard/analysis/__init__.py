@@ -1,0 +1,1 @@
+"""What stored cells show: records, marks, paired tests and the gate."""

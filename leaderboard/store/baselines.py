@@ -1,0 +1,84 @@
+"""The rows that we measured and ship, which `--baselines` puts beside a user's."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bias_bench.core.files import atomic
+from bias_bench.leaderboard.store.entries import BASE, Cell, Entry
+from bias_bench.leaderboard.store.store import Store
+from bias_bench.suites.suite import load_suite, suite_names
+
+FOLDER = Path(__file__).parents[1] / "measured"
+
+
+class Baselines:
+    """Our leaderboard's rows, which are each method at its default options and its control."""
+
+    def __init__(self) -> None:
+        self.store = Store(FOLDER)
+        self.entries = [
+            entry.model_copy(update={"cell": _marked(entry.cell)})
+            for entry in self.store.entries()
+            if entry.row.weights and not entry.row.options
+        ]
+
+    def beside(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return our entries for the models, bias types and signatures of a user's `entries`.
+
+        They take the user's names for the model and the suite. A row that the user has measured
+        too is left out, so that no mean mixes their seeds with ours.
+        """
+        measured = {(entry.row.weights, entry.row.recipe) for entry in entries}
+        built_in = {name: load_suite(name).bias_type for name in suite_names()}
+        types = built_in | {entry.suite: kind for entry in entries if (kind := _bias_type(entry))}
+        columns: dict[tuple[str, str], dict[tuple[str, str], None]] = {}
+        for entry in entries:
+            column = entry.row.weights, str(entry.cell.signature)
+            columns.setdefault(column, {})[entry.row.model, entry.suite] = None
+        joining = {}
+        for entry in self.entries:
+            row = entry.row
+            if row.method == BASE or (row.weights, row.recipe) in measured:
+                continue
+            for model, suite in columns.get((row.weights, str(entry.cell.signature)), ()):
+                if built_in[entry.suite] == types.get(suite, "gender"):
+                    names = {"row": row.model_copy(update={"model": model}), "suite": suite}
+                    joining[model, suite, entry.key] = entry.model_copy(update=names)
+        return list(joining.values())
+
+    def lend_base_cells(self, keys: Iterable[str], store: Store) -> None:
+        """Copy our cells of an untouched model to a store that needs them under these `keys`."""
+        cells = {entry.key: entry.cell for entry in self.entries if entry.row.method == BASE}
+        for key in keys:
+            if key in cells and not store.cell(key):
+                if (rows := self.store.folder / "cells" / f"{key}.parquet").is_file():
+                    with atomic(store.folder / "cells" / rows.name) as scratch:
+                        scratch.write_bytes(rows.read_bytes())
+                store.put_cell(key, cells[key], None)
+
+    def mismatch(self, entries: Sequence[Entry]) -> list[str]:
+        """Say, for each model of `entries` with which we share no column, why that is."""
+        ours = {(entry.row.weights, str(entry.cell.signature)) for entry in self.entries}
+        shared = {e.row.weights for e in entries if (e.row.weights, str(e.cell.signature)) in ours}
+        models = {entry.row.weights: entry.row.model for entry in self.entries}
+        lacking = {
+            e.row.model: e.row.weights for e in entries if e.row.weights not in {"", *shared}
+        }
+        return [
+            f"No baseline joins {model}: "
+            + (
+                "ours have other signatures. Use a suite's own data and options, without --limit."
+                if weights in models
+                else f"its files are not those of {', '.join(sorted(set(models.values())))}."
+            )
+            for model, weights in lacking.items()
+        ]
+
+
+def _bias_type(entry: Entry) -> str | None:
+    signature = entry.cell.signature
+    return entry.row.bias_type or (signature.options.get("domain") if signature else None)
+
+
+def _marked(cell: Cell) -> Cell:
+    return cell.model_copy(update={"is_baseline": True})

@@ -1,0 +1,1 @@
+"""Tables in no particular format: their layout, headings, notes and verdicts."""
