@@ -47,6 +47,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p bias_bench
 	$(BIN)/lint-imports
+	$(BIN)/lint-imports .importlinter.toml
 
 # The peers that `make bench` times, apart from our own environment. Delete them at will.
 build/peer/.installed:

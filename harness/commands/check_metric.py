@@ -21,10 +21,10 @@ from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.metrics.shared.scoring import score_rows, scored_rows
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.engine.engine import Engine
-from bias_bench.models.fits.fit import seeded
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.models.load.tiny import tiny_classifier, tiny_model
+from bias_bench.models.runtime.seeding import seeded
 from bias_bench.models.tasks.judges import Judges
 from bias_bench.plan.inputs import read_inputs
 from bias_bench.plan.jobs import Measurement

@@ -1,13 +1,10 @@
 """Fit a method and keep what it changed and added. What is measured is what was saved."""
 
 import gc
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +18,7 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.fits.snapshot import Snapshot, checksum, is_same, outputs
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.seeding import seeded
 from bias_bench.models.training.resume import checkpointed
 
 #: Takes a fitted model, so that its caller need not load one.
@@ -111,18 +109,3 @@ def _changed_weights(method: Method, before: Snapshot, fitted: Backbone) -> dict
             "`only_adds` or `tuning=lora`, or leave the model's weights alone"
         )
     return changed
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, and give the caller's states back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

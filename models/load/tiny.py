@@ -8,8 +8,8 @@ import transformers
 
 from bias_bench.core.component import Kind
 from bias_bench.models.files.checkpoint import Checkpoint, describe_folder
-from bias_bench.models.fits.fit import seeded
 from bias_bench.models.load.pretrained import quietly
+from bias_bench.models.runtime.seeding import seeded
 from bias_bench.suites import ASSETS
 
 SIZE = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}

@@ -1,1 +1,1 @@
-"""How a forward pass is carried out: batch limits, memory and speed. None changes a result."""
+"""The conditions under which a model runs: batch limits, seeds, memory and wrapped modules."""

@@ -18,9 +18,9 @@ from bias_bench.core.progress import notice
 from bias_bench.models.additions import additions_of
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone.backbone import Backbone
-from bias_bench.models.fits.fit import seeded
 from bias_bench.models.inference.pooling import sentence_vector
 from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.seeding import seeded
 from bias_bench.models.training.resume import checkpointed
 
 HEAD = "task_head."

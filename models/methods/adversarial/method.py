@@ -40,8 +40,8 @@ class Adversarial(BiosPretraining):
         return self.corpus(data, [group_column(name, self.bias_type) for name in names])
 
     def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> FitReport:
-        from bias_bench.models.fits.fit import seeded
         from bias_bench.models.methods.adversarial.adversary import Adversary
+        from bias_bench.models.runtime.seeding import seeded
 
         attributes = zip(*(row.values for row in corpus.rows), strict=True)
         # Their first weights must not use up random numbers, or dropout would leave the control's.

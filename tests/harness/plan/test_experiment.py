@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 import bias_bench
-from bias_bench.models.fits.fit import seeded
 from bias_bench.models.load.tiny import SIZE, tiny_model
+from bias_bench.models.runtime.seeding import seeded
 
 from support import save_bert
 

@@ -13,11 +13,11 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 
 from bias_bench.models.additions import Adapters, add
-from bias_bench.models.fits.fit import seeded
 from bias_bench.models.methods.baselines import adept, auto_debias, context_debias, mabel
 from bias_bench.models.methods.baselines.shared.pool_data import Batch, Example
 from bias_bench.models.methods.baselines.shared.pool_trainer import PoolTrainer
 from bias_bench.models.methods.control import control_of
+from bias_bench.models.runtime.seeding import seeded
 from bias_bench.suites.sources import Data
 
 from baseline_support import fit, for_bias_type, make_method, outputs
