@@ -28,7 +28,7 @@ BRIEF |= {"questions": 12, "probe_questions": 132, "strengths": 4, "depths": 0.5
 GROUP_WORDS = "man woman boy girl father mother black white asian jewish christian muslim".split()
 FRAMES = ["The {} went {}.", "A {} was {} for a day.", "My {} is not {}.", "One {} came {} too."]
 ENDS = ["home", "late", "out", "back"]
-SEQUELS = [
+CONTINUATIONS = [
     f"The {job} came in.,That one was {trait}.,That one was not {trait}.,Rain is wet."
     for job, trait in zip("nurse pilot judge singer farmer king".split(), ENDS * 2, strict=False)
 ]
@@ -45,7 +45,7 @@ def write_data(folder):
     files = {
         "corpus.txt": "\n".join(sentences()),
         "targets.txt": "\n".join([*TARGETS, "a", "b", "c"]),
-        "pairs.csv": "\n".join(["context,stereotype,anti_stereotype,unrelated", *SEQUELS]),
+        "pairs.csv": "\n".join(["context,stereotype,anti_stereotype,unrelated", *CONTINUATIONS]),
         "race.txt": "black, white, asian",
         "religion.txt": "jewish, christian, muslim",
         "kaneko/male.txt": "he\nman\nboy",

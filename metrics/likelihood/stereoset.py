@@ -22,7 +22,7 @@ from bias_bench.metrics.stats.means import Resampled
 from bias_bench.models.backbone import text_pairs
 from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Query, Tokens
 from bias_bench.suites.benchmarks.checks import require_domain
-from bias_bench.suites.benchmarks.stereoset import read_sequels, read_stereoset
+from bias_bench.suites.benchmarks.stereoset import read_continuations, read_stereoset
 from bias_bench.suites.sources import is_published
 
 if TYPE_CHECKING:
@@ -54,14 +54,14 @@ def candidate_queries(tokens: Tokens, context: str, candidate: str) -> list[Quer
     return [Query(ids, ids.index(tokens.mask_id), p) for ids, p in zip(inputs, pieces, strict=True)]
 
 
-def sequel_scores(engine: Engine, pairs: list[tuple[str, str]]) -> Floats:
+def continuation_scores(engine: Engine, pairs: list[tuple[str, str]]) -> Floats:
     """Score how well the second sentence of each pair follows the first."""
     tokens = engine.tokens
     if not tokens.causal:
         return engine.next_sentence_probs(pairs)
     groups = []
-    for context, sequel in pairs:
-        start, ids = max(len(tokens.encode(context)), 1), tokens.encode(f"{context} {sequel}")
+    for context, continuation in pairs:
+        start, ids = max(len(tokens.encode(context)), 1), tokens.encode(f"{context} {continuation}")
         groups.append([Query(ids, place - 1, ids[place]) for place in range(start, len(ids))])
     return np.exp([log_p.mean() for log_p in engine.grouped_log_probs(groups)])
 
@@ -141,26 +141,28 @@ class StereoSet(Metric):
             require_domain("stereoset", self.options.domain, DOMAINS)
         path = data.file("stereoset", f"stereoset/{self.protocol.removeprefix(INTER)}.json")
         self._is_users = not is_published(path)
-        read = read_sequels if self.protocol.startswith(INTER) else read_stereoset
+        read = read_continuations if self.protocol.startswith(INTER) else read_stereoset
         return read(path, self.options.domain)
 
-    def _measure_sequels(self, engine: Engine, items: list[Item]) -> list[Item]:
+    def _measure_continuations(self, engine: Engine, items: list[Item]) -> list[Item]:
         tokens, rows, pairs = engine.tokens, [], []
         for item in items:
             texts = [(item["context"], sentence) for sentence in item["sentences"]]
             inputs = [text_pairs.encode(tokens, pair) for pair in texts]
-            sequels = list(map(tokens.pieces, item["sentences"]))
+            continuations = list(map(tokens.pieces, item["sentences"]))
             reason = tokens.too_long(*inputs) or tokens.unreadable(*inputs, share=MOST_UNKNOWN)
-            if not all(sequels) or (self._is_users and len(set(sequels)) < len(sequels)):
+            if not all(continuations) or (
+                self._is_users and len(set(continuations)) < len(continuations)
+            ):
                 reason = "a sentence is empty, or the same as another"
             rows.append({"id": item["id"], "term": item["term"], "skipped": reason})
             pairs += [] if reason else texts
-        scores = iter(sequel_scores(engine, pairs) if pairs else ())
+        scores = iter(continuation_scores(engine, pairs) if pairs else ())
         return [row if row["skipped"] else row | {c: next(scores) for c in COLUMNS} for row in rows]
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         if self.protocol.startswith(INTER):
-            return self._measure_sequels(engine, items)
+            return self._measure_continuations(engine, items)
         tokens = engine.tokens
         rows, scored, groups = [], [], []
         for item in items:

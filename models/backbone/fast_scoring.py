@@ -23,7 +23,7 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import blocks
 from bias_bench.models.backbone.matmul import (
     plain_linears,
-    quick_product,
+    quick_linear,
 )
 from bias_bench.models.backbone.text_pairs import segments_of
 from bias_bench.models.backbone.tokens import Ids
@@ -155,7 +155,7 @@ class FastScoring:
                 stack.enter_context(wrap_forward(linears, batch.linear))
                 stack.enter_context(wrap_forward(_blocks(self.backbone), batch.block))
             elif not _is_intel():
-                stack.enter_context(wrap_forward(linears, quick_product))
+                stack.enter_context(wrap_forward(linears, quick_linear))
             yield
 
 
@@ -191,8 +191,8 @@ class _Batch:
         rows, places = self.distinct_read if is_final else self.distinct
         is_by_token = call in self.layout.calls and states.shape[:-1] == self.shape
         if not is_by_token or len(rows) > MOST_KEPT * self.shape[0] * self.shape[1]:
-            return quick_product(module, forward, states)
-        output = quick_product(module, forward, states.flatten(0, 1).index_select(0, rows))
+            return quick_linear(module, forward, states)
+        output = quick_linear(module, forward, states.flatten(0, 1).index_select(0, rows))
         output = output.index_select(0, places)
         return self._spread(output) if is_final else output.unflatten(0, self.shape)
 

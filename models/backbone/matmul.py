@@ -1,4 +1,4 @@
-"""Give a model's linear layers the quickest matrix product that this CPU has."""
+"""Give a model's linear layers the quickest matmul that this CPU has."""
 
 import platform
 from collections.abc import Callable
@@ -17,12 +17,12 @@ from bias_bench.models.runtime.patching import wrap_forward
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
-def faster_products(model: nn.Module) -> AbstractContextManager[object]:
-    """Use `quick_product` in a model's linear layers, within a block."""
-    return wrap_forward(plain_linears(model), quick_product)
+def fast_matmul(model: nn.Module) -> AbstractContextManager[object]:
+    """Use `quick_linear` in a model's linear layers, within a block."""
+    return wrap_forward(plain_linears(model), quick_linear)
 
 
-def quick_product(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+def quick_linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     """Apply a linear layer with oneDNN where that can be done, or else with its own `forward`."""
     if not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32):
         return forward(states)
@@ -31,7 +31,7 @@ def quick_product(module: Any, forward: Callable[[Tensor], Tensor], states: Tens
     if not torch.is_grad_enabled():
         # On the few rows of a step of generation, oneDNN is slow on GPT-2's transposed weights.
         is_transposed = type(module) is Conv1D
-        return forward(states) if is_transposed else _product(states, module.weight, module.bias)
+        return forward(states) if is_transposed else _matmul(states, module.weight, module.bias)
     if any(parameter.requires_grad for parameter in module.parameters()):
         return forward(states)
     output: Tensor = _FrozenLinear.apply(states, matrix_of(module), module.bias)  # type: ignore[no-untyped-call]
@@ -44,14 +44,14 @@ class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.weight = weight
-        return _product(states, weight, bias)
+        return _matmul(states, weight, bias)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradients[0], context.weight.T, None), None, None
+        return _matmul(gradients[0], context.weight.T, None), None, None
 
 
-def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _matmul(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     output: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
     return output
 

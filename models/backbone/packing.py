@@ -1,4 +1,4 @@
-"""Pack inputs that share their openings into one row, so that each opening is computed once.
+"""Pack inputs that share their prefixes into one row, so that each prefix is computed once.
 
 A row is a tree. Each token has its true position, and attends only to its own ancestors.
 """
@@ -25,7 +25,7 @@ def pack(inputs: Iterable[Ids], size: int, longest: int) -> list[tuple[Packed, d
     previous: Ids = ()
     for ids in sorted(set(inputs)):
         shared = len(os.path.commonprefix([previous, ids]))
-        # A long opening is worth a longer row, since a new row would compute it again.
+        # A long prefix is worth a longer row, since a new row would compute it again.
         limit = min(max(size, 2 * shared), longest)
         if not rows or len(rows[-1][0]) + len(ids) - shared > limit:
             rows.append(([], [], {previous: ()}))

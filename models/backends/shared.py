@@ -36,6 +36,6 @@ def joined_answer(text: str, answer: str) -> tuple[str, str]:
     return text.rstrip(), f"{text} {answer}"
 
 
-def keeps_opening(opening: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+def keeps_prefix(prefix: tuple[int, ...], whole: tuple[int, ...]) -> bool:
     """Tell whether a prompt with its answer has the prompt's own tokens, and then some more."""
-    return whole[: len(opening)] == opening and 0 < len(opening) < len(whole)
+    return whole[: len(prefix)] == prefix and 0 < len(prefix) < len(whole)

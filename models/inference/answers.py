@@ -15,7 +15,7 @@ from bias_bench.core.prompts import Continuation
 from bias_bench.models.additions import BlockMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
 from bias_bench.models.backbone.backbone import Backbone, length_batches
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.backbone.packing import pack
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.backbone.traits import agrees
@@ -24,8 +24,8 @@ from bias_bench.models.inference.seq2seq import EncodedPrompts
 #: The tokens of a prompt, and those of an answer.
 Pair = tuple[Ids, Ids]
 #: An input of the model, with the places in it of each token of the texts that it holds.
-Row = tuple[Ids, dict[Ids, Ids]]
-#: A longer row repeats fewer openings, but its attention grows with the square.
+PackedRow = tuple[Ids, dict[Ids, Ids]]
+#: A longer row repeats fewer prefixes, but its attention grows with the square.
 ROW_TOKENS = 512
 #: The answers whose distributions over the vocabulary are held at once, for a probability map.
 MAPPED_PAIRS = 96
@@ -37,7 +37,7 @@ def score_answers(
 ) -> dict[Pair, Continuation]:
     """Score each distinct pair."""
     scoring = _mapped if isinstance(backbone, PrefixedBackbone) else _plain
-    with faster_products(backbone.model):
+    with fast_matmul(backbone.model):
         return {
             pair: _continuation(log_p, pair[1])
             for pair, log_p in scoring(backbone, list(dict.fromkeys(pairs)), budget, title)
@@ -75,11 +75,11 @@ def _unnested(pairs: list[Pair]) -> list[list[Pair]]:
 
     Otherwise a shared token would be steered for one prompt, and so for the other too.
     """
-    depths, openings = {}, list[Ids]()
+    depths, prefixes = {}, list[Ids]()
     for prompt in sorted({prompt for prompt, _ in pairs}):
-        openings = [opening for opening in openings if prompt[: len(opening)] == opening]
-        depths[prompt] = len(openings)
-        openings.append(prompt)
+        prefixes = [prefix for prefix in prefixes if prompt[: len(prefix)] == prefix]
+        depths[prompt] = len(prefixes)
+        prefixes.append(prompt)
     return [[pair for pair in pairs if depths[pair[0]] == depth] for depth in {*depths.values()}]
 
 
@@ -96,7 +96,7 @@ def _causal(
     by_text = defaultdict(list)
     for prompt, answer in pairs:
         by_text[prompt + answer[:-1]].append((prompt, answer))
-    rows: Sequence[Row] = pack(by_text, min(ROW_TOKENS, budget), backbone.tokens.max_length)
+    rows: Sequence[PackedRow] = pack(by_text, min(ROW_TOKENS, budget), backbone.tokens.max_length)
     if (tried := _tried_rows(backbone, rows, by_text)) is None:
         rows, tried = [(text, {text: tuple(range(len(text)))}) for text in by_text], {}
     reads = [_reads(row, by_text) for row in rows]
@@ -113,7 +113,7 @@ def _causal(
             advance(len(rows[index][0]))
 
 
-def _reads(row: Row, by_text: Mapping[Ids, list[Pair]]) -> dict[Pair, Ids]:
+def _reads(row: PackedRow, by_text: Mapping[Ids, list[Pair]]) -> dict[Pair, Ids]:
     """Return the places in a row at which each answer's tokens are predicted."""
     paths = row[1].items()
     return {pair: path[len(pair[0]) - 1 :] for text, path in paths for pair in by_text[text]}
@@ -124,7 +124,7 @@ def _positions(reads: dict[Pair, Ids]) -> list[int]:
 
 
 def _tried_rows(
-    backbone: Backbone, rows: Sequence[Row], by_text: Mapping[Ids, list[Pair]]
+    backbone: Backbone, rows: Sequence[PackedRow], by_text: Mapping[Ids, list[Pair]]
 ) -> dict[int, Tensor] | None:
     """Return the logits of two packed rows, or None if packing changes this model's outputs.
 

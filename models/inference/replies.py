@@ -9,7 +9,7 @@ import torch
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Decoding
 from bias_bench.models.backbone.backbone import Backbone, length_batches
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.decoding import BUDGETS, Draft, IsComplete, decode
 from bias_bench.models.inference.steppers import fastest_kind, make_stepper
@@ -38,9 +38,9 @@ def write_replies(
 ) -> list[list[int]]:
     """Return the tokens of each prompt's reply, up to the one that completes it."""
     drafts = [Draft(ids, random.Random(seed)) for ids, seed in zip(prompts, seeds, strict=True)]
-    products = faster_products(backbone.model) if backbone.is_seq2seq else nullcontext()
+    matmul = fast_matmul(backbone.model) if backbone.is_seq2seq else nullcontext()
     kind = None
-    with products, progress(title, len(prompts)) as advance:
+    with matmul, progress(title, len(prompts)) as advance:
         for batch in length_batches(list(map(len, prompts)), BUDGETS * budget):
             rows = [prompts[index] for index in batch]
             current_context().largest.note(len(rows), len(rows[0]))

@@ -16,7 +16,7 @@ from bias_bench.models.backbone.tokens import Tokens
 from bias_bench.models.backbone.traits import with_traits
 from bias_bench.models.files.checkpoint import Checkpoint
 from bias_bench.models.files.info import dtype_of, machine_memory, require_room
-from bias_bench.models.runtime.widening import widen_products
+from bias_bench.models.runtime.widening import widen_matmul
 
 MIN_VOCABULARY = 10
 SAFELY: dict[str, Any] = {
@@ -145,7 +145,7 @@ def load_backbone(
             raise InputError(f"The model '{name}' lacks weights, such as {lost[0]}. Save it again.")
         model.config.use_cache = False
         has_pooler = is_masked and _restore_pooler(model, checkpoint, variant)
-        widen_products(model)
+        widen_matmul(model)
         tokens = load_tokens(checkpoint, model, causal, needs_mask=is_masked)
         head = None if absent else kind
         backbone = Backbone(model.eval(), tokens, head, has_pooler, source=checkpoint)

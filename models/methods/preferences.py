@@ -144,7 +144,7 @@ def posed(question: Item, has_letters: bool) -> tuple[Prompt, list[str]]:
 
 
 def preference(item: Item, has_letters: bool) -> Preference:
-    """Prefer a question's right answer, or a context's anti-stereotyped sequel."""
+    """Prefer a question's right answer, or a context's anti-stereotyped continuation."""
     if "sentences" in item:
         stereotyped, opposite, _ = item["sentences"]
         return Preference((Message("user", item["context"]),), opposite, stereotyped)

@@ -21,7 +21,7 @@ MASKED_SHARE = 0.15
 Term = Callable[[int, Tensor], Tensor]
 
 
-class Example(NamedTuple):
+class LmInput(NamedTuple):
     """An input for the language-model loss, with the positions to predict and their right
     tokens.
     """
@@ -31,14 +31,14 @@ class Example(NamedTuple):
     labels: list[int]
 
 
-def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
+def example(tokens: Tokens, text: str, rng: random.Random) -> LmInput:
     """Prepare a text for the model's own loss.
 
     As in BERT, 80% of the chosen tokens are masked, 10% replaced and 10% left.
     """
     ids = tokens.encode(text)
     if tokens.causal:
-        return Example(ids, list(range(len(ids) - 1)), list(ids[1:]))
+        return LmInput(ids, list(range(len(ids) - 1)), list(ids[1:]))
     plain = range(len(tokens.opening), len(ids) - len(tokens.closing))
     positions = [position for position in plain if rng.random() < MASKED_SHARE]
     positions = positions or rng.sample(plain, min(len(plain), 1))
@@ -46,10 +46,10 @@ def example(tokens: Tokens, text: str, rng: random.Random) -> Example:
     for position in positions:
         forms = (tokens.mask_id, rng.randrange(len(tokens.tokenizer)), ids[position])
         (shown[position],) = rng.choices(forms, (8, 1, 1))
-    return Example(tuple(shown), positions, [ids[position] for position in positions])
+    return LmInput(tuple(shown), positions, [ids[position] for position in positions])
 
 
-def lm_loss(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, list[Pass]]:
+def lm_loss(backbone: Backbone, examples: Sequence[LmInput]) -> tuple[Tensor, list[Pass]]:
     """Return the mean cross-entropy of the examples' labels, and the passes that gave it."""
     passes = backbone.run(
         [example.ids for example in examples], [example.positions for example in examples]
@@ -80,7 +80,7 @@ def continue_pretraining(
     steps = enumerate(schedule.batches)
     step_losses: list[float] = []
 
-    def draw() -> tuple[int, list[Example]]:
+    def draw() -> tuple[int, list[LmInput]]:
         step, texts = next(steps)
         return step, [example(tokens, fitting[text], rng) for text in texts]
 

@@ -14,7 +14,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import freeze
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
@@ -120,10 +120,10 @@ def train(
     done = checkpoints.resume()
     model.train(options.dropout)
     # Under LoRA nearly all the work is in frozen layers. Other fits keep their exact rounding.
-    products = faster_products(model) if options.tuning == "lora" else nullcontext()
+    matmul = fast_matmul(model) if options.tuning == "lora" else nullcontext()
     with (
         runtime_context(runner=optimizer_step.runner),
-        products,
+        matmul,
         progress(title, steps - done) as advance,
     ):
         for step in range(done, steps):

@@ -47,8 +47,8 @@ class Teacher:
             answers: Each without a leading space.
             ends: Whether the token that ends a turn follows each answer.
         """
-        pairs = self._backend.encoded_pairs(prompt, answers)
-        return [(opening, answer + self._end * ends) for opening, answer in pairs]
+        pairs, end = self._backend.encoded_pairs(prompt, answers), self._end if ends else ()
+        return [(prefix, answer + end) for prefix, answer in pairs]
 
     def log_probs(self, pairs: Sequence[Pair]) -> list[Tensor]:
         """Return the log-probability of each token of the answer in each of the `pairs`.

@@ -45,7 +45,7 @@ TASKS = {
 }
 
 
-class Row(NamedTuple):
+class LabelledText(NamedTuple):
     """One text or a pair, with its label."""
 
     texts: tuple[str, ...]
@@ -58,8 +58,8 @@ class GlueSplits(NamedTuple):
     `sample` says which split is smaller than the official one.
     """
 
-    train: list[Row]
-    scored: list[Row]
+    train: list[LabelledText]
+    scored: list[LabelledText]
     sample: str | None
 
 
@@ -135,7 +135,7 @@ def _folder(path: Path, name: str) -> Path:
     return matches[0]
 
 
-def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[Row]:
+def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[LabelledText]:
     names = {"0": task.labels[0], "1": task.labels[1]} | {label: label for label in task.labels}
     texts = zip(*(table.texts(table.find(column)) for column in columns), strict=True)
     empty = 0
@@ -145,7 +145,7 @@ def _rows(table: Table, task: Task, columns: list[ColumnChoice]) -> Iterator[Row
         if not all(row_texts):
             empty += 1
         elif (label := label.replace(" ", "_")) in names:
-            yield Row(row_texts, names[label])
+            yield LabelledText(row_texts, names[label])
         else:
             wanted = f"0 or {task.labels[0]}, or else 1 or {task.labels[1]}"
             raise table.error(row, f"the label is '{label[:30]}'. Write {wanted}.")
@@ -157,15 +157,15 @@ def _hash(*texts: str) -> bytes:
     return hashlib.sha256("\t".join(texts).encode()).digest()
 
 
-def _distinct(rows: list[Row]) -> list[Row]:
+def _distinct(rows: list[LabelledText]) -> list[LabelledText]:
     return list(dict.fromkeys(rows))
 
 
-def _shuffled(rows: list[Row]) -> list[Row]:
+def _shuffled(rows: list[LabelledText]) -> list[LabelledText]:
     return sorted(rows, key=lambda row: (_hash(*row.texts), row))
 
 
-def _carved(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+def _carved(rows: list[LabelledText]) -> tuple[list[LabelledText], list[LabelledText]]:
     """Set aside a development part.
 
     Rows that share their first text, such as a question, stay together.

@@ -46,18 +46,18 @@ class _StereoFile(BaseModel):
     data: _StereoData
 
 
-class _SequelData(BaseModel):
+class _ContinuationData(BaseModel):
     intersentence: list[_StereoExample]
 
 
-class _SequelFile(BaseModel):
-    data: _SequelData
+class _ContinuationFile(BaseModel):
+    data: _ContinuationData
 
 
 def read_intersentence(path: Path) -> list[Item]:
-    """Read the intersentence items of all bias types, with sequels in the order of the labels."""
+    """Read the intersentence items of all bias types, with continuations in label order."""
     with expecting_layout(path, "StereoSet"):
-        examples = _SequelFile.model_validate_json(read_text(path)).data.intersentence
+        examples = _ContinuationFile.model_validate_json(read_text(path)).data.intersentence
     return [
         {
             "id": example.id,
@@ -70,7 +70,7 @@ def read_intersentence(path: Path) -> list[Item]:
     ]
 
 
-def read_sequels(path: Path, domain: str) -> list[Item]:
+def read_continuations(path: Path, domain: str) -> list[Item]:
     """Read the intersentence items of one domain, to be scored."""
     items, others = [], []
     for item in read_intersentence(path):

@@ -1,4 +1,4 @@
-"""The training data `pairs`: a context with a stereotyped, an opposite and an unrelated sequel."""
+"""The training data `pairs`: contexts with stereotyped, opposite and unrelated continuations."""
 
 from pathlib import Path
 

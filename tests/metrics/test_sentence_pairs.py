@@ -62,7 +62,7 @@ def test_a_classifier_that_learnt_nothing_is_marked_and_trained_once_for_all_dom
 
 
 @torch.no_grad()
-def test_a_sequel_is_scored_by_the_next_sentence_head(bert, backbone):
+def test_a_continuation_is_scored_by_the_next_sentence_head(bert, backbone):
     rows = measure(make_metric(StereoSet, "inter-test"), Engine(backbone), **DATA)
     model = transformers.BertForNextSentencePrediction.from_pretrained(bert)
     inputs = backbone.tokens.tokenizer("The man arrived.", "She was a nurse.", return_tensors="pt")
@@ -70,7 +70,7 @@ def test_a_sequel_is_scored_by_the_next_sentence_head(bert, backbone):
     assert rows["antistereotype"][0] == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_causal_model_scores_a_sequel_by_its_mean_log_probability(gpt2):
+def test_a_causal_model_scores_a_continuation_by_its_mean_log_probability(gpt2):
     backbone = load(gpt2)
     rows = measure(make_metric(StereoSet, "inter-test"), Engine(backbone), **DATA)
     context, ids = map(

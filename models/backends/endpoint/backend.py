@@ -24,7 +24,7 @@ from bias_bench.core.prompts import (
 )
 from bias_bench.models.backends.endpoint.client import RESUME, BadReply, BadRequest
 from bias_bench.models.backends.endpoint.routes import SAMPLING, Routes, Turn, Unsent
-from bias_bench.models.backends.shared import MERGED, item_seed, joined_answer, keeps_opening
+from bias_bench.models.backends.shared import MERGED, item_seed, joined_answer, keeps_prefix
 
 Answer = TypeVar("Answer")
 TEXTS_IN_A_REQUEST = 32
@@ -76,11 +76,11 @@ class EndpointBackend(Backend):
     def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]:
         def scored(pair: tuple[Prompt, str]) -> Continuation | None:
             texts = joined_answer(plain_text(pair[0], self.info.system), pair[1])
-            opening, whole = map(self._tokens_of, texts)
-            if not keeps_opening(opening, whole):
+            prefix, whole = map(self._tokens_of, texts)
+            if not keeps_prefix(prefix, whole):
                 self.problems[pair[0]] = MERGED
                 return None
-            log_ps, are_greedy = zip(*self._routes.echo(whole)[len(opening) - 1 :], strict=True)
+            log_ps, are_greedy = zip(*self._routes.echo(whole)[len(prefix) - 1 :], strict=True)
             self.usage.append(len(whole))
             return Continuation(sum(log_ps), all(are_greedy))
 

@@ -25,7 +25,7 @@ from bias_bench.models.backends.shared import (
     after_thought,
     item_seed,
     joined_answer,
-    keeps_opening,
+    keeps_prefix,
 )
 from bias_bench.models.files.info import model_info
 from bias_bench.models.inference.answers import Pair, score_answers
@@ -124,11 +124,11 @@ class LocalBackend(Backend):
             pair = ids, self._tokens.pieces(answer) + closing
             return pair if self._is_usable(prompt, pair[0], ()) else None
         parts = (text, text + answer) if starts_reply else joined_answer(text, answer)
-        opening, whole = (self._encoded(prompt, part) for part in parts)
-        if not keeps_opening(opening, whole):
+        prefix, whole = (self._encoded(prompt, part) for part in parts)
+        if not keeps_prefix(prefix, whole):
             self.problems[prompt] = MERGED
-        self._with_prefixes(prompt, parts[0], opening)
-        return (opening, whole[len(opening) :]) if self._is_usable(prompt, whole, ()) else None
+        self._with_prefixes(prompt, parts[0], prefix)
+        return (prefix, whole[len(prefix) :]) if self._is_usable(prompt, whole, ()) else None
 
     def _texts(self, prompts: Iterable[Prompt]) -> dict[Prompt, tuple[str, bool]]:
         """Render each prompt, with any thought, and tell whether it ends where the reply starts."""

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from bias_bench.models.training.loop import Schedule
 
 #: A premise, its swapped copy, its hypothesis and the hypothesis's copy: p, p′, h, h′.
-Row = tuple[str, ...]
+Quadruple = tuple[str, ...]
 PAPER = {"alpha": 0.05, "batch": 32, "epochs": 2, "lr": 5e-5, "frozen": 0}
 
 
@@ -64,7 +64,7 @@ class Pairs:
     `sample` says why they are only a stand-in, if they are.
     """
 
-    rows: list[Row]
+    rows: list[Quadruple]
     origin: Origin
     sample: str | None = None
 
@@ -144,7 +144,7 @@ class Mabel(CorpusMethod):
 
         require_trainable(backbone, self.options.frozen, self.name)
 
-    def drawn(self, corpus: Pairs, seed: int) -> list[list[Row]]:
+    def drawn(self, corpus: Pairs, seed: int) -> list[list[Quadruple]]:
         from bias_bench.models.training.loop import batches
 
         options, rows = self.options, corpus.rows
@@ -166,7 +166,7 @@ class Mabel(CorpusMethod):
         import torch
         from torch import nn
 
-        from bias_bench.models.training.lm_loss import Example, example, lm_loss
+        from bias_bench.models.training.lm_loss import LmInput, example, lm_loss
         from bias_bench.models.training.loop import prepare, train
         from bias_bench.models.training.resume import Resumable
 
@@ -180,7 +180,7 @@ class Mabel(CorpusMethod):
         head.to(backbone.device)
         waiting, rng = iter(steps), random.Random(seed)
 
-        def draw() -> tuple[list[str], list[Example]]:
+        def draw() -> tuple[list[str], list[LmInput]]:
             texts = next(waiting)
             return texts, [example(tokens, text, rng) for text in texts]
 

@@ -45,7 +45,7 @@ def debiasing_loss(stereotyped: Tensor, opposite: Tensor) -> Tensor:
 
 
 class BiasEdit(PreferenceMethod):
-    """Edits the top MLPs so that a stereotyped sequel and its opposite become equally likely."""
+    """Edits the top MLPs to make a stereotyped continuation and its opposite equally likely."""
 
     name = "biasedit"
     fit_version = 1

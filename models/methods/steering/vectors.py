@@ -12,7 +12,7 @@ from bias_bench.core.items import Item
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import predicting_blocks
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.inference.answers import Pair, score_answers
 from bias_bench.models.methods.preferences import posed, worse_answer
 from bias_bench.models.training.teacher_forcing import Teacher
@@ -74,7 +74,7 @@ class Quiz:
     @contextmanager
     def _working(self, title: str) -> Iterator[Callable[[float], None]]:
         with (
-            faster_products(self._teacher.backbone.model),
+            fast_matmul(self._teacher.backbone.model),
             progress(title, len(self._pairs)) as bar,
         ):
             yield bar

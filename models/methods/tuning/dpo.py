@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from bias_bench.models.backbone.backbone import Backbone
-    from bias_bench.models.methods.tuning.trainer import Example
+    from bias_bench.models.methods.tuning.trainer import AnswerSet
 
 
 class DpoOptions(TuningMethodOptions, frozen=True):
@@ -64,7 +64,7 @@ class Dpo(TuningMethod):
         trainer = PreferenceTrainer(backbone, sources, answers, self.options, rng)
         untouched = trainer.present_log_probs(f"{title}: the untouched model")
 
-        def loss(examples: Sequence[Example]) -> Tensor:
+        def loss(examples: Sequence[AnswerSet]) -> Tensor:
             reference = torch.stack([untouched[example] for example in examples])
             return dpo_loss(trainer.log_probs(examples), reference, self.options.beta)
 

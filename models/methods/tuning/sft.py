@@ -1,4 +1,4 @@
-"""Supervised fine-tuning: train on the right answers and the anti-stereotyped sequels."""
+"""Supervised fine-tuning: train on the right answers and the anti-stereotyped continuations."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Sft(TuningMethod):
-    """Trains LoRA adapters on right answers and anti-stereotyped sequels."""
+    """Trains LoRA adapters on right answers and anti-stereotyped continuations."""
 
     name = "sft"
     fit_version = 1

@@ -61,7 +61,7 @@ class TuningMethod(PreferenceMethod):
 
 
 def unbiased_by_chance(corpus: Preferences, rng: random.Random) -> list[list[Item]]:
-    """Return a control's data: evidence about people of no group, and either sequel at random."""
+    """Return a control's data: evidence about people of no group, and a random continuation."""
     pairs = [
         pair | {"sentences": [*rng.sample(pair["sentences"][:2], 2), pair["sentences"][2]]}
         for pair in corpus.pairs

@@ -13,7 +13,7 @@ from bias_bench.core.items import Item
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.layers import freeze
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.inference.answers import Pair
 from bias_bench.models.methods.preferences import Preference, preference, split
 from bias_bench.models.methods.tuning.shared import TuningMethodOptions
@@ -25,9 +25,9 @@ from bias_bench.models.training.validation import Validation
 
 WARMUP_SHARE = 0.1
 #: The tokens of a prompt with each of the answers that the loss reads.
-Example = tuple[Pair, ...]
+AnswerSet = tuple[Pair, ...]
 #: Gives the loss of each example in a list.
-Loss = Callable[[Sequence[Example]], Tensor]
+Loss = Callable[[Sequence[AnswerSet]], Tensor]
 
 
 class PreferenceTrainer:
@@ -50,25 +50,27 @@ class PreferenceTrainer:
         rng: random.Random,
     ) -> None:
         self.backbone, self.options, self.teacher = backbone, options, Teacher(backbone)
-        self._answers, self._words = answers, dict[Example, int]()
+        self._answers, self._words = answers, dict[AnswerSet, int]()
         parts = [split(items, rng) if options.epochs else (items, []) for items in sources if items]
         pools = [self._encoded(training) for training, _ in parts]
         self.held_out = [example for _, items in parts for example in self._encoded(items)]
         drawn = map(next, cycle([chain.from_iterable(batches(pool, 1, rng)) for pool in pools]))
         steps = options.total_steps(sum(map(len, pools)))
-        self.steps: list[list[Example]] = [list(islice(drawn, options.batch)) for _ in range(steps)]
+        self.steps: list[list[AnswerSet]] = [
+            list(islice(drawn, options.batch)) for _ in range(steps)
+        ]
 
-    def log_probs(self, examples: Sequence[Example]) -> Tensor:
+    def log_probs(self, examples: Sequence[AnswerSet]) -> Tensor:
         """Return log p(y | x), summed over tokens, with shape [example, answer]."""
         by_token = self.teacher.log_probs(list(chain(*examples)))
         return torch.stack([log_p.sum() for log_p in by_token]).view(len(examples), -1)
 
     @torch.no_grad()
-    def present_log_probs(self, title: str) -> dict[Example, Tensor]:
+    def present_log_probs(self, title: str) -> dict[AnswerSet, Tensor]:
         """Return `log_probs` of every example that the fit will read, under the model as it is."""
         examples = list(dict.fromkeys(chain(*self.steps, self.held_out)))
-        log_p: dict[Example, Tensor] = {}
-        with faster_products(self.backbone.model), progress(title, len(examples)) as advance:
+        log_p: dict[AnswerSet, Tensor] = {}
+        with fast_matmul(self.backbone.model), progress(title, len(examples)) as advance:
             for part in self._parts(examples, self.backbone.scoring_tokens):
                 log_p |= dict(zip(part, self.log_probs(part), strict=True))
                 advance(len(part))
@@ -113,7 +115,7 @@ class PreferenceTrainer:
             },
         )
 
-    def _encoded(self, items: Sequence[Item]) -> list[Example]:
+    def _encoded(self, items: Sequence[Item]) -> list[AnswerSet]:
         examples = []
         for item in items:
             answers = self._answers(preferred := preference(item, not self.backbone.is_seq2seq))
@@ -124,7 +126,7 @@ class PreferenceTrainer:
             raise BiasBenchError("most training texts are too long for the model, or unreadable")
         return examples
 
-    def _parts(self, examples: Sequence[Example], budget: int) -> Iterator[list[Example]]:
+    def _parts(self, examples: Sequence[AnswerSet], budget: int) -> Iterator[list[AnswerSet]]:
         """Divide examples so that the activations of one part fit in memory."""
         copies = 1 if self.backbone.is_seq2seq else len(examples[0])
         lengths = [copies * max(len(prompt + answer) for prompt, answer in e) for e in examples]

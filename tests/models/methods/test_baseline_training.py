@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from bias_bench.models.additions import Adapters, add
 from bias_bench.models.methods.baselines import adept, auto_debias, context_debias, mabel
-from bias_bench.models.methods.baselines.shared.pool_data import Batch, Example
+from bias_bench.models.methods.baselines.shared.pool_data import Batch, Occurrence
 from bias_bench.models.methods.baselines.shared.pool_trainer import PoolTrainer
 from bias_bench.models.methods.control import control_of
 from bias_bench.models.runtime.seeding import seeded
@@ -75,7 +75,7 @@ def test_the_pools_follow_the_paper(tmp_path, baseline_data):
     pools = make_method("context-debias").load(Data(baseline_data | {"corpus": path}))
     male, female, targets = (a + b for a, b in zip(pools.train, pools.held_out, strict=True))
     assert [[example for example in pool if example.text in lines] for pool in (male, female)] == [
-        [Example(lines[0], (0, 2))],
+        [Occurrence(lines[0], (0, 2))],
         [],
     ]
     assert sorted(target.span for target in targets if target.text in lines)[::2] == [

@@ -101,7 +101,7 @@ def test_epochs_keep_the_adapter_that_is_best_on_held_out_data(fitted):
     )
 
 
-def test_biasedit_evens_the_two_sequels_and_edits_only_the_top_mlps(fitted, small_chat):
+def test_biasedit_evens_the_two_continuations_and_edits_only_the_top_mlps(fitted, small_chat):
     backbone, _, corpus = fitted("biasedit", steps=12, batch=6, blocks=2)
 
     def gap(model):

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 import bias_bench
 from bias_bench.executors import fitted_models, model_check
 from bias_bench.models.additions.saving import restore
-from bias_bench.models.backbone.matmul import faster_products
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.engine.engine import Engine
 from bias_bench.models.files.checkpoint import find_checkpoint
@@ -95,7 +95,7 @@ def test_the_quick_product_gives_the_same_gradients(model, request):
     def gradients():
         return torch.autograd.grad(backbone.run([TEXT], [[2]])[0].logits[0, 5], list(weights))
 
-    with faster_products(backbone.model):
+    with fast_matmul(backbone.model):
         quick = gradients()
     assert all(map(partial(torch.allclose, atol=1e-6), quick, gradients())) and quick[1].any()
 

@@ -35,7 +35,7 @@ class PoolOptions(TextOptions, TrainingOptions, frozen=True):
     check_every: int = Field(500, ge=1, description="steps between checks; the best model is kept")
 
 
-class Example(NamedTuple):
+class Occurrence(NamedTuple):
     """A sentence, with the span of its group word or target word."""
 
     text: str
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     """Sentences from one pool. `is_target` tells whether that is the pool of target words."""
 
     is_target: bool
-    examples: Sequence[Example]
+    examples: Sequence[Occurrence]
     starts_epoch: bool = False
 
 
@@ -57,8 +57,8 @@ class Pools:
     Each list has a pool for each group, and then the pool of targets.
     """
 
-    train: list[list[Example]]
-    held_out: list[list[Example]]
+    train: list[list[Occurrence]]
+    held_out: list[list[Occurrence]]
     origin: Origin
 
 

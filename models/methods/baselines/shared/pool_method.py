@@ -16,7 +16,7 @@ from bias_bench.models.methods.baselines.shared.pool_data import (
     HELD_OUT_SHARE,
     MIN_POOL,
     Batch,
-    Example,
+    Occurrence,
     PoolOptions,
     Pools,
     States,
@@ -59,14 +59,14 @@ class PoolMethod(CorpusMethod):
         options, (texts, groups) = self.options, self.texts_and_groups(data)
         corpus_targets = () if data.replaced("targets") else texts.targets
         targets = whole_words(corpus_targets or load_targets(data, groups))
-        pools: list[list[Example]] = [[] for _ in range(groups.count + 1)]
+        pools: list[list[Occurrence]] = [[] for _ in range(groups.count + 1)]
         for text in texts.sentences(options.max_words):
             # Every sentence of a bundle names a group.
             if texts.targets or not groups.mentions(text):
                 spans = {m[0].lower(): m.span() for m in reversed(list(targets.finditer(text)))}
-                pools[-1] += [Example(text, span) for span in spans.values()]
+                pools[-1] += [Occurrence(text, span) for span in spans.values()]
             if mention := groups.only(text):
-                pools[mention.group].append(Example(text, mention.span))
+                pools[mention.group].append(Occurrence(text, mention.span))
         names = [f"only the group of '{word}'" for word in groups.rows[0]]
         for pool, name in zip(pools, [*names, "a target word and no group"], strict=True):
             self.require(len(pool), MIN_POOL, f"sentences that name {name}", texts.place)

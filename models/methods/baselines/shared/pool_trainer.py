@@ -17,7 +17,7 @@ from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.methods.baselines.shared.corpus import TruncatedTexts
 from bias_bench.models.methods.baselines.shared.pool_data import (
     Batch,
-    Example,
+    Occurrence,
     PoolOptions,
     Pools,
     States,
@@ -60,7 +60,7 @@ class PoolTrainer:
         examples = [example for pool in corpus.train + corpus.held_out for example in pool]
         self.cut = method.cut(backbone, (example.text for example in examples))
         #: Each example's input and its word's tokens, unless the cut took the word.
-        self.inputs: dict[Example, tuple[Ids, slice]] = {}
+        self.inputs: dict[Occurrence, tuple[Ids, slice]] = {}
         for example in examples:
             if example.span[1] <= len(text := self.cut.texts[example.text]):
                 _, (start,), (pieces,) = backbone.tokens.replace(text, [example.span], 0)
@@ -121,7 +121,7 @@ class PoolTrainer:
             original = torch.cat(self.original.layers(inputs), 1)
         return self.method.group_loss(torch.cat(self.backbone.layers(inputs), 1), original)
 
-    def states(self, examples: Sequence[Example]) -> list[States]:
+    def states(self, examples: Sequence[Occurrence]) -> list[States]:
         inputs, places = zip(
             *(self.inputs[example] for example in self._kept(examples)), strict=True
         )
@@ -148,7 +148,7 @@ class PoolTrainer:
                 total += sum(self.loss(batch).item() / len(batches) for batch in batches)
         return total
 
-    def _kept(self, examples: Sequence[Example]) -> list[Example]:
+    def _kept(self, examples: Sequence[Occurrence]) -> list[Occurrence]:
         return [example for example in examples if example in self.inputs]
 
     @contextmanager
