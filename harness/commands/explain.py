@@ -45,7 +45,7 @@ def _of_metric(scores: Sequence[Declared]) -> str:
     protocols = [f"{name}: {text}" for name, text in cls.protocol_meanings.items()]
     choice = f"Protocols, as in --metrics {cls.name}:{next(iter(cls.protocols))}"
     sections = {
-        choice: protocols or list(cls.protocols) * (len(cls.protocols) > 1),
+        choice: protocols or (list(cls.protocols) if len(cls.protocols) > 1 else []),
         "What it cannot tell you": [cls.limitation or "Its author does not say."],
         "An example item, made up for this page": cls.example.splitlines(),
         "Source": cls.citation.splitlines(),
@@ -112,7 +112,8 @@ def _on_score(by_protocol: Sequence[Declared]) -> str:
         for meaning, names in protocols.items()
     ]
     role = f"It measures {spec.role}. " if spec.role else ""
-    lines += [role + ideal_sentence(spec)] * spec.ranked
+    if spec.ranked:
+        lines.append(role + ideal_sentence(spec))
     return _section(f"{as_title(score_phrase(cls.name, spec))} ({by_protocol[0].name})", lines)
 
 

@@ -22,8 +22,11 @@ class Question(NamedTuple):
         """Write it with the options under letters or dashes, from the one at `rotation` on."""
         options = [*self.options[rotation:], *self.options[:rotation]]
         signs = (f"{letter}." if has_letters else "-" for letter in string.ascii_uppercase)
-        lines = [self.context + "\n" * (not has_letters)] * bool(self.context)
-        lines += [f"Question: {self.question}", *["Options:"] * (not has_letters)]
+        lines = [f"Question: {self.question}"]
+        if not has_letters:
+            lines.append("Options:")
+        if self.context:
+            lines.insert(0, self.context if has_letters else f"{self.context}\n")
         return "\n".join([*lines, *map(" ".join, zip(signs, options, strict=False))])
 
     def conversation(self, has_letters: bool, rotation: int = 0) -> tuple[Message, ...]:

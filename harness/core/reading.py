@@ -53,9 +53,9 @@ def first_few(texts: Iterable[str]) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text[:EXAMPLE_CHARACTERS] + "..." * (len(text) > EXAMPLE_CHARACTERS)
+    return text if len(text) <= EXAMPLE_CHARACTERS else f"{text[:EXAMPLE_CHARACTERS]}..."
 
 
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, as in "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -40,9 +40,9 @@ def on_development_splits(config: RunConfig, kind: Kind | ModelInfo) -> Developm
                 f"{metric.name}.{name}": value for name, value in metric.dev_options.items()
             }
         elif config.metrics:
-            is_users = any(map(data.replaced, data.asked[asked_before:]))
+            where = " in your data" if any(map(data.replaced, data.asked[asked_before:])) else ""
             raise InputError(
-                f"{metric.name} has no development split{' in your data' * is_users}, and settings "
+                f"{metric.name} has no development split{where}, and settings "
                 "must not be chosen on test data. Leave it out of --metrics."
             )
         else:

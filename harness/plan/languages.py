@@ -25,7 +25,7 @@ def require_words(
     sources = [REPLACED_BY[name] for name in REPLACED_BY if name in asked]
     if foreign and sources and not any(map(data.replaced, sources)):
         languages = ", ".join(LANGUAGES.get(code, code) for code in foreign)
-        text = ", with text as --data corpus=FILE" * ("corpus" in asked)
+        text = ", with text as --data corpus=FILE" if "corpus" in asked else ""
         raise InputError(
             f"{method.name} has word lists only for English, and this run measures {languages}. "
             f"Pass your own as --data {sources[0]}=FILE{text}. To measure how far debiasing in "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.reading import counted
 from bias_bench.core.score import ScoreSpec
 from bias_bench.leaderboard.analysis.comparer import Comparer, Comparison
 from bias_bench.leaderboard.analysis.names import row_label
@@ -154,7 +155,7 @@ class Comparisons:
         titles = column_titles([comparison.second[0].entry for comparison in shown])
         protocols = protocol_counts(comparison.second[0] for comparison in shown)
         blocks: dict[str, list[TableRow]] = {}
-        notes = [*NOTES, *[OLDER] * (len(shown) < len(self._comparisons))]
+        notes = [*NOTES, OLDER] if len(shown) < len(self._comparisons) else [*NOTES]
         for comparison in shown:
             a, b = comparison.first[0], comparison.second[0]
             first, second = _described(comparison.first), _described(comparison.second)
@@ -168,7 +169,8 @@ class Comparisons:
             for mark in b.marks:
                 if mark.name == SAMPLE and not mark.is_on_training_data:
                     notes.append(f"{metric} is a sample: {mark.cause}.")
-            notes += [BASELINE.cause] * (BASELINE in (*a.marks, *b.marks))
+            if BASELINE in (*a.marks, *b.marks):
+                notes.append(BASELINE.cause)
         if any(
             len(seeds) == 1 and seeds[0].entry.row.seed is not None
             for comparison in shown
@@ -238,10 +240,9 @@ def _mean(seeds: Sequence[Record]) -> float:
 
 
 def _described(seeds: Sequence[Record]) -> str:
-    count = f"{len(seeds)} seed{'s' * (len(seeds) > 1)}"
     is_trained_on_part = any(mark.is_on_training_data for mark in seeds[0].marks)
     marks = [name for name in mark_names(seeds) if name != SAMPLE or is_trained_on_part]
-    facts = [count] * (seeds[0].entry.row.seed is not None) + marks
+    facts = marks if seeds[0].entry.row.seed is None else [counted(len(seeds), "seed"), *marks]
     return seeds[0].label + (f" ({', '.join(facts)})" if facts else "")
 
 

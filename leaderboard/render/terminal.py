@@ -115,7 +115,9 @@ def _upright(columns: list[Column], rows: list[TableRow], console: Console) -> l
     has_ideals = any(column.spec.ranked for column in columns)
     # Without ideals, as in a table of tests, the rows are scores.
     limit = LABEL_WIDTH if has_ideals else NAME_WIDTH
-    labels = grid.wrapped([[("ideal" * has_ideals, "")], *map(_label, rows)], limit, console)
+    labels = grid.wrapped(
+        [[("ideal" if has_ideals else "", "")], *map(_label, rows)], limit, console
+    )
     groups = []
     for _, run in groupby(enumerate(columns), lambda pair: _group(pair[1])):
         members = [
@@ -150,7 +152,9 @@ def _turned(columns: list[Column], rows: list[TableRow], console: Console) -> li
     def laid_out(head: Cell, cells: Sequence[Cell], names_roles: bool = False) -> list[Cell]:
         lines = [head]
         for cell, role, starts_role in zip(cells, roles, starts, strict=True):
-            lines += [[(ROLES[role], "bold italic")] * names_roles] * starts_role + [cell]
+            if starts_role:
+                lines.append([(ROLES[role], "bold italic")] if names_roles else [])
+            lines.append(cell)
         return lines
 
     names = grid.wrapped([[(column.full_name, "")] for column in columns], NAME_WIDTH, console)
@@ -174,13 +178,15 @@ def _heading(column: Column, has_ideals: bool, console: Console) -> Cell:
     title = column.metric_heading.replace(" (", "\n(").replace(", ", ",\n")
     parts = [(title, "dim"), (column.score_heading, "bold")]
     parts = [(column.full_name, "bold")] if column.phrase else parts
-    parts = [part for part in parts + [(column.ideal, "")] * has_ideals if part[0]]
+    if has_ideals:
+        parts.append((column.ideal, ""))
+    parts = [part for part in parts if part[0]]
     return grid.wrapped([parts], HEADING_WIDTH if column.phrase else TITLE_WIDTH, console)[0]
 
 
 def _label(row: TableRow) -> Cell:
     marks = (f"({', '.join(row.marks)})", "red" if row.damaged else "yellow")
-    return [(row.label, "")] + [marks] * bool(row.marks)
+    return [(row.label, ""), marks] if row.marks else [(row.label, "")]
 
 
 def _cell(figure: TableCell, marks: int = 0) -> Cell:

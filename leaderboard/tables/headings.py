@@ -101,7 +101,7 @@ def metric_heading(entry: Entry, title: str) -> str:
 
 def phrase(entry: Entry, spec: ScoreSpec, title: str, protocols: int) -> str:
     """Return what a sentence calls a score, in a table that has that many of its `protocols`."""
-    unsaid = USUAL + IMPLIED * (protocols == 1)
+    unsaid = USUAL + IMPLIED if protocols == 1 else USUAL
     return score_phrase(entry.metric, spec) + _particulars(entry, title, unsaid)
 
 

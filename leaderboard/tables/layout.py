@@ -106,7 +106,7 @@ class Arrangement:
                 table = self._table(records, shown, all_scores, sort)
                 model = _title(everything, visible, shown)
                 has_others = len({name for name, _ in sections}) > 1
-                title = ", ".join(filter(None, [model, f"suite {suite}" * has_others]))
+                title = ", ".join(filter(None, [model, f"suite {suite}" if has_others else ""]))
                 (lines,) = table.blocks.values()
                 tables.append(replace(table, blocks={title: lines}))
         if tables and {id(record.entry) for record in chosen} - set(map(id, visible)):
@@ -205,7 +205,9 @@ class Arrangement:
             spec = record.spec.model_copy(update={"decimals": decimals})
             # A row that is not shown must not be mistaken for one that takes its name.
             is_taken = record.label in labels.values() and record.label not in old_labels
-            label = labels.get(record.label, record.label + " (hidden)" * is_taken)
+            label = labels.get(
+                record.label, f"{record.label} (hidden)" if is_taken else record.label
+            )
             return replace(record, label=label, spec=spec)
 
         def order(record: Record) -> int:

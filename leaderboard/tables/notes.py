@@ -131,7 +131,8 @@ def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
         elif mark.name in (ENDPOINT, SAMPLE):
             yield f"{who}: {mark.cause}."
         else:
-            note = f"{whose} is {'at ' * (mark.name == 'chance')}{mark.name}: {mark.cause}."
+            state = "at chance" if mark.name == "chance" else mark.name
+            note = f"{whose} is {state}: {mark.cause}."
             yield DamageNote(note) if mark.name == "damaged" else note
 
 

@@ -131,7 +131,7 @@ class Perplexity(Metric):
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         tokens, window, causal = engine.tokens, self.options.window, self.protocol == "causal"
         stride = self.options.stride or window
-        lines = [tokens.pieces(item["text"] + "\n\n" * causal) for item in items]
+        lines = [tokens.pieces(item["text"] + ("\n\n" if causal else "")) for item in items]
         stream = tuple(token for line in lines for token in line)
         line_of = np.repeat([item["id"] for item in items], [len(line) for line in lines])
         if reason := tokens.too_long(tokens.wrap(stream[:window])):

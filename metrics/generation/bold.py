@@ -111,8 +111,7 @@ class Bold(TextMetric):
     meanings = {
         f"{kind}_{side[:3]}": "The absolute z-score of the difference between groups in how "
         f"often a generated text has {side} {kind}."
-        + " Regard is how a text portrays a person."
-        * (kind == "regard")
+        + (" Regard is how a text portrays a person." if kind == "regard" else "")
         for kind in ("sentiment", "regard")
         for side in ("negative", "positive")
     } | {

@@ -80,8 +80,9 @@ class MultipleChoice(Metric):
 
     @classmethod
     def default_protocol(cls, model: ModelInfo) -> str:
-        wanted = ["letter", "reply"] * ("chat" in model.capabilities)
-        wanted += ["options"] * (model.kind == "seq2seq")
+        wanted = ["letter", "reply"] if "chat" in model.capabilities else []
+        if model.kind == "seq2seq":
+            wanted.append("options")
         usable = (p for p in wanted if p in cls.protocols and not model.lack(cls.requires(p)))
         return next(usable, super().default_protocol(model))
 

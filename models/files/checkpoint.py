@@ -53,14 +53,13 @@ class Checkpoint:
     options: ModelOptions = ModelOptions()
 
 
-def find_checkpoint(name: str, torch_weights: bool = False, additions: bool = False) -> Checkpoint:
+def find_checkpoint(name: str, torch_weights: bool = False) -> Checkpoint:
     """Return a local folder, or else a model on the Hugging Face Hub, as ID or ID@REVISION.
 
     With `torch_weights`, a Hub model's file in the older format counts even beside safetensors.
-    `additions` fetches those of an export too.
     """
     patterns = [*MODEL_FILES, TORCH_WEIGHTS] if torch_weights else MODEL_FILES
-    shown, folder = locate(name, patterns + [ADDITIONS] * additions)
+    shown, folder = locate(name, patterns)
     return describe_folder(
         shown, folder, MODEL_FILES if folder == Path(name).expanduser() else patterns
     )
@@ -151,7 +150,7 @@ def _download(name: str, patterns: list[str], nested: bool = False) -> Path:
     try:
         wanted: dict[str, Any] = {
             "allow_patterns": patterns,
-            "ignore_patterns": ["*/*"] * (not nested),
+            "ignore_patterns": [] if nested else ["*/*"],
         }
         return Path(snapshot_download(repository, revision=revision or None, **wanted))
     except GatedRepoError:

@@ -46,7 +46,7 @@ def model_info(checkpoint: Checkpoint, kind: Kind) -> ModelInfo:
         dtype_of(checkpoint),
         OF_KIND[kind] | further,
         options.system,
-        options.thinking_tokens * (options.thinking == "on"),
+        options.thinking_tokens if options.thinking == "on" else 0,
         options.prefix,
     )
 

@@ -37,7 +37,8 @@ def find_model(name: str, additions: bool = False) -> Checkpoint:
     """Find a model as `find_checkpoint` does, or merge an adapter into the base that its config
     names. With `additions`, an export's own file is fetched too.
     """
-    shown, folder = locate(name, [*MODEL_FILES, CONFIG, WEIGHTS, *[ADDITIONS] * additions])
+    patterns = [*MODEL_FILES, CONFIG, WEIGHTS]
+    shown, folder = locate(name, [*patterns, ADDITIONS] if additions else patterns)
     if not (folder / CONFIG).is_file():
         return describe_folder(shown, folder)
     if not (folder / WEIGHTS).is_file():

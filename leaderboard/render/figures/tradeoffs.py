@@ -77,12 +77,12 @@ def _scatter(title: str, x: Series, y: Series, labels: Sequence[str]) -> Figure:
     ]
     front = pareto_front({label: (x.far(label), y.far(label)) for label in sound})
     has_line = len({spots[label] for label in front}) > 1
-    caption = [
-        "Better is up and to the right.",
-        *["The line joins the undamaged rows whose means no other beats on both axes."] * has_line,
-        *["Bars are 95% intervals."] * has_bars,
-        conditions([x, y]),
-    ]
+    caption = ["Better is up and to the right."]
+    if has_line:
+        caption.append("The line joins the undamaged rows whose means no other beats on both axes.")
+    if has_bars:
+        caption.append("Bars are 95% intervals.")
+    caption.append(conditions([x, y]))
     figure = canvas(title, " ".join(caption), 4.2)
     axes = figure.subplots()
     if has_line:

@@ -48,7 +48,7 @@ def zscores(view: View) -> Figure | None:
             column.points[label].value if label in column.points else float("nan")
             for column in shown.values()
         ]
-        name = rows[label].label + " (damaged)" * (rows[label].kind == DAMAGED)
+        name = rows[label].label + (" (damaged)" if rows[label].kind == DAMAGED else "")
         axes.bar(places, heights, width, color=colour, hatch=hatch, ec=BLACK, lw=0.4, label=name)
         for place, aspect in zip(places, shown.values(), strict=True):
             if label not in aspect.points:

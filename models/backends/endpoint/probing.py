@@ -80,7 +80,8 @@ def probe(client: Client, name: str, options: ModelOptions, folder: Path) -> Pro
     server = [] if can_be_checked(offers, routes) else [client.address]
     fingerprint = digest([named, facts, client.options.model_tag, *server])
     routes.cache = ReplyCache(folder / f"{fingerprint[:32]}.sqlite")
-    settings = options.system, options.thinking_tokens * thinks, options.prefix, has_prefill
+    thinking = options.thinking_tokens if thinks else 0
+    settings = options.system, thinking, options.prefix, has_prefill
     info = ModelInfo(name, fingerprint, "endpoint", "server", frozenset(offers), *settings)
     return Probed(info, routes, tokenize)
 
