@@ -11,10 +11,10 @@ from bias_bench.cli.app import main
 from bias_bench.models.load.tiny import tiny_model
 from bias_bench.suites.training.bundles import write_bundles
 
-import baseline_support
-import chat_support
 import support
-import task_support
+import support.baselines
+import support.chat
+import support.tasks
 from support import out_of_reach
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -93,7 +93,7 @@ def chat(tmp_path_factory):
     """A chat model whose tokenizer adds a start token, as its template does too."""
     folder = tmp_path_factory.mktemp("chat")
     plain = support.save_causal(folder / "plain", "llama", start_token=True)
-    return chat_support.with_template(plain, folder / "chat")
+    return support.chat.with_template(plain, folder / "chat")
 
 
 @pytest.fixture(scope="session")
@@ -104,17 +104,17 @@ def small_chat(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def t5(tmp_path_factory, roberta):
-    return chat_support.save_seq2seq(tmp_path_factory.mktemp("t5"), roberta)
+    return support.chat.save_seq2seq(tmp_path_factory.mktemp("t5"), roberta)
 
 
 @pytest.fixture(scope="session")
 def embedder(tmp_path_factory, bert):
-    return chat_support.with_pooling(bert, tmp_path_factory.mktemp("embedder"))
+    return support.chat.with_pooling(bert, tmp_path_factory.mktemp("embedder"))
 
 
 @pytest.fixture(scope="session")
 def chat_data(tmp_path_factory):
-    return chat_support.write_data(tmp_path_factory.mktemp("questions"))
+    return support.chat.write_data(tmp_path_factory.mktemp("questions"))
 
 
 @pytest.fixture(scope="session")
@@ -142,13 +142,13 @@ def bios_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def baseline_data(tmp_path_factory):
-    return baseline_support.write_data(tmp_path_factory.mktemp("baselines"))
+    return support.baselines.write_data(tmp_path_factory.mktemp("baselines"))
 
 
 @pytest.fixture(scope="session")
 def task_data(tmp_path_factory, bios_file, gender_data):
     """For `data=`: small copies of all that the suite `downstream` reads, and SEAT."""
-    own = task_support.write_data(tmp_path_factory.mktemp("tasks"))
+    own = support.tasks.write_data(tmp_path_factory.mktemp("tasks"))
     return own | {"bios": bios_file, "seat": gender_data["seat"]}
 
 

@@ -13,9 +13,11 @@ from playwright.sync_api import sync_playwright
 import bias_bench
 from bias_bench.leaderboard.store.store import Store
 
+from support import ROOT
+
 pytestmark = pytest.mark.bench
 COMMAND = Path(sys.executable).with_name("bias-bench")
-MEASURED = Path(__file__).parents[2] / "leaderboard" / "measured"
+MEASURED = ROOT / "leaderboard" / "measured"
 LAST_LAYER = "sent-debias,inlp,leace"
 
 

@@ -4,12 +4,12 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from support import ROOT
+
 pytestmark = pytest.mark.bench
-ROOT = Path(__file__).parents[2]
 EARLIER = "fffea2a"
 MAIN = "from bias_bench.cli.app import main; main()"
 

@@ -15,8 +15,7 @@ from bias_bench.metrics.likelihood.stereoset import COLUMNS, StereoSet
 from bias_bench.models.engine.engine import Engine
 from bias_bench.suites.sources import Data
 
-import plain
-from support import FakeEngine, make_metric
+from support import FakeEngine, make_metric, plain
 
 pytestmark = pytest.mark.bench
 ROUNDS = 4

@@ -14,9 +14,9 @@ import pytest
 
 from bias_bench.leaderboard.store.baselines import Baselines
 
-from stored import MEASURED
+from support import ROOT
+from support.stored import MEASURED
 
-ROOT = Path(__file__).parents[2]
 FOLDERS = ("harness", "suites", "models", "metrics", "leaderboard")
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]

@@ -9,7 +9,7 @@ import torch
 import bias_bench
 
 import golden
-from simulated_gpu import SimulatedGpu
+from support.simulated_gpu import SimulatedGpu
 
 #: These cover the training loop, a projection, an adversary, added layers, steering and LoRA.
 QUICK = ("ckdebias", "inlp", "adversarial", "adele", "caa", "dpo")

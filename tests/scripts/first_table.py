@@ -6,7 +6,7 @@ import bias_bench
 from bias_bench.leaderboard.analysis.comparer import Comparer
 from bias_bench.leaderboard.analysis.known_tests import outcome_key
 
-from stored import MEASURED
+from support.stored import MEASURED
 
 
 def outcomes():

@@ -15,7 +15,7 @@ from bias_bench.leaderboard.tables.headings import as_title, score_phrase
 from bias_bench.leaderboard.tables.table import figure_of
 from bias_bench.leaderboard.tables.views import views_of
 
-from stored import MEASURED
+from support.stored import MEASURED
 
 BERT = "google-bert/bert-base-uncased"
 FURTHER = ("winogender", "becpro", "honest", "blimp")

@@ -1,21 +1,18 @@
 """Writes the pages that follow from the registry and from our records. `make docs` runs it."""
 
-from pathlib import Path
-
-import first_table
-import further_standings
-
 import bias_bench
 from bias_bench.commands.catalogue import bibliography
 from bias_bench.leaderboard.analysis.known_tests import PATH, known_tests, write_known_tests
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.plugins.registry import Registry
 
+import first_table
+import further_standings
 import pictures
 import standings
-from stored import MEASURED
+from support import ROOT
+from support.stored import MEASURED
 
-ROOT = Path(__file__).parents[2]
 GENERATED = "<!-- Written by `make docs`. -->"
 
 

@@ -34,9 +34,10 @@ from bias_bench.plan.keys import cell_key, fit_key
 from bias_bench.plan.planner import Planner
 from bias_bench.plugins.registry import Registry
 
-from chat_support import with_pooling, with_template
+from support import ROOT
+from support.chat import with_pooling, with_template
 
-FOLDER = Path(__file__).parents[1] / "golden"
+FOLDER = ROOT / "tests" / "golden"
 MODELS = FOLDER / "models"
 DATA = {path.stem: path for path in (FOLDER / "data").iterdir() if path.stem != "race"}
 SNLI_SPLITS = DATA.pop("snli-splits")

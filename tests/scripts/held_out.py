@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from pathlib import Path
 
 from bias_bench.core.work import texts_in
 from bias_bench.metrics.shared.metric import TextMetric
@@ -19,6 +18,8 @@ from bias_bench.suites.training.texts import (
     normalised,
     sentence_hash,
 )
+
+from support import ROOT
 
 RUN = 12
 TRAINED = ("leakage", "bias-nli")
@@ -86,5 +87,5 @@ def shared_hashes():
 
 if __name__ == "__main__":
     for path, listed in ((TEST_HASHES, hashes()), (SHARED_HASHES, shared_hashes())):
-        asset = Path(__file__).parents[2] / "suites" / "assets" / path.name
+        asset = ROOT / "suites" / "assets" / path.name
         asset.write_text("\n".join(listed) + "\n")

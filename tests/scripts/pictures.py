@@ -14,7 +14,7 @@ import bias_bench
 from bias_bench.leaderboard.store.folders import Folders
 from bias_bench.leaderboard.store.store import Store
 
-from stored import MEASURED
+from support.stored import MEASURED
 
 MAIN_JOB = "bias-bench run --method ckdebias --suite gender"
 #: A frame for rich's drawing that, unlike its own, loads no font from the web.

@@ -6,8 +6,6 @@ import textwrap
 from contextlib import redirect_stdout
 from functools import cache
 
-import further_standings
-
 from bias_bench.cli.app import app
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.analysis.marks import DamageLimits
@@ -20,7 +18,8 @@ from bias_bench.leaderboard.tables.summary import OUTCOMES, summarise
 from bias_bench.leaderboard.tables.table import TESTED, figure_of, make_table
 from bias_bench.leaderboard.tables.views import views_of
 
-from stored import MEASURED
+import further_standings
+from support.stored import MEASURED
 
 BERT = "google-bert/bert-base-uncased"
 #: Each column's heading, by metric and score.

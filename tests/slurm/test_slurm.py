@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from scale_support import COMMAND, plan, rounded
+from support.scale import COMMAND, plan, rounded
 
 pytestmark = [
     pytest.mark.slurm,

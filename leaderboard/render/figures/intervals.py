@@ -139,8 +139,8 @@ def _explained(shown: Sequence[Series]) -> str:
 
 def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figure:
     has_ideal = any(not isinstance(series.column.spec.ideal, str) for series in shown)
-    ideal = " The solid line is the ideal." if has_ideal else ""
-    caption = f"{_explained(shown)}{ideal} {conditions(shown)}"
+    on_ideal = " The solid line is the ideal." if has_ideal else ""
+    caption = f"{_explained(shown)}{on_ideal} {conditions(shown)}"
     across = 3 if len(shown) in (5, 6) else 4
     figure = canvas(title, caption, 0.3 + (0.9 + 0.14 * len(labels)) * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):

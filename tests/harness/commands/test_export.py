@@ -11,8 +11,8 @@ from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.additions.saving import restore
 from bias_bench.models.inference.pooling import poolings_of
 
-from baseline_support import TEXT, outputs
 from support import load, save_bert, save_masked
+from support.baselines import TEXT, outputs
 
 BRIEF = {
     "cda": {"steps": 2, "lr": 1e-2},

@@ -14,7 +14,7 @@ import pytest
 import bias_bench
 from bias_bench.leaderboard.store.store import Store
 
-from scale_support import COMMAND, plan
+from support.scale import COMMAND, plan
 
 # Imports come first and each run is a fork, so that the kills fall on the work and not on them.
 KILLER = """

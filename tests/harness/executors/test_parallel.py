@@ -13,7 +13,7 @@ from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.slots import Resources, divide_machine
 from bias_bench.leaderboard.store.store import Store
 
-from scale_support import plan, rounded
+from support.scale import plan, rounded
 
 
 def test_jobs_give_the_records_of_one_process(

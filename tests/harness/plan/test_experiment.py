@@ -9,9 +9,9 @@ import bias_bench
 from bias_bench.models.load.tiny import SIZE, tiny_model
 from bias_bench.models.runtime.seeding import seeded
 
-from support import save_bert
+from support import ROOT, save_bert
+from support.stored import EXPERIMENTS
 
-ROOT = Path(__file__).parents[3]
 FILE = """
 method = "ckdebias"
 suite = "starter"
@@ -107,9 +107,7 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
 
 # In `make test`, test_measured_keys.py plans every file too, though without a model.
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("leaderboard/experiments/*.toml")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", EXPERIMENTS.values(), ids=list(EXPERIMENTS))
 def test_the_projects_own_experiments_can_be_planned(
     public_data, test_data, path, small_chat, tmp_path
 ):

@@ -15,8 +15,8 @@ from bias_bench.core.capabilities import as_info
 from bias_bench.models.engine.asking import NEEDS_WEIGHTS, RemoteEngine
 from bias_bench.models.engine.engine import Engine
 
-import plain_source
-from scripted_server import Scripted
+from support import plain_source
+from support.scripted_server import Scripted
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.baselines import fairfil, inlp, leace, sent_debias
 from bias_bench.suites.sources import Data
 
-from baseline_support import TEXT, fit, for_bias_type, make_method
 from support import load, plain_log_probs
+from support.baselines import TEXT, fit, for_bias_type, make_method
 
 
 def planted(groups=2, rows=400, width=12, directions=1, paired=True):

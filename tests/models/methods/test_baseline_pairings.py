@@ -9,8 +9,8 @@ import bias_bench
 from bias_bench.models.additions import Prefix, add
 from bias_bench.models.engine.engine import Engine
 
-from baseline_support import BASELINES, METHODS, TEXT, fit, for_bias_type, make_method, outputs
 from support import load, save_causal, save_masked
+from support.baselines import BASELINES, METHODS, TEXT, fit, for_bias_type, make_method, outputs
 
 MASKED_ONLY = ("auto-debias", "mabel")
 ADDING = ["adele", "adept", "leace", "self-debias"]

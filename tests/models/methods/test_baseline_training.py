@@ -20,8 +20,8 @@ from bias_bench.models.methods.control import control_of
 from bias_bench.models.runtime.seeding import seeded
 from bias_bench.suites.sources import Data
 
-from baseline_support import fit, for_bias_type, make_method, outputs
 from support import load, plain_log_probs, save_causal, save_masked
+from support.baselines import fit, for_bias_type, make_method, outputs
 
 
 @pytest.fixture

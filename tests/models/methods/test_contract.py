@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +12,8 @@ from bias_bench.models.engine.engine import Engine
 from bias_bench.models.methods.control import control_of
 from bias_bench.models.training.options import TuningOptions
 
-from baseline_support import (
+from support import ROOT, load
+from support.baselines import (
     FITTED,
     METHODS,
     ON_CHAT,
@@ -24,14 +24,13 @@ from baseline_support import (
     make_method,
     outputs,
 )
-from support import load
-from task_support import classifier_of, logits
+from support.tasks import classifier_of, logits
 
 RELOAD = """
 import sys
 from safetensors.torch import save_file
 from bias_bench.models.fits.fit import restore
-from baseline_support import load, outputs
+from support.baselines import load, outputs
 for model, path in zip(sys.argv[1::2], sys.argv[2::2]):
     save_file(outputs(restore(load(model), path)), path + ".outputs")
 """
@@ -42,7 +41,7 @@ import json, sys
 from pathlib import Path
 from safetensors.torch import save_file
 from bias_bench.models.tasks.task import Task
-from task_support import classifier_of, load, logits
+from support.tasks import classifier_of, load, logits
 del Task.train
 model, folder, methods = sys.argv[1:]
 for name, options in json.loads(methods).items():
@@ -73,7 +72,7 @@ def fits(models, data, tmp_path_factory):
 def reloaded(fits, models):
     arguments = [path for name in fits for path in (models[name], fits[name][1])]
     command = [sys.executable, "-c", RELOAD, *arguments]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    subprocess.run(command, check=True, cwd=ROOT / "tests")
     return {name: load_file(f"{path}.outputs") for name, (_, path) in fits.items()}
 
 
@@ -151,7 +150,7 @@ def test_a_task_method_reloads_in_a_new_process_and_changes_the_classifier(
         for name, options in TASK_STAGE.items()
     }
     command = [sys.executable, "-c", RELOAD_TASKS, bert, tmp_path, json.dumps(TASK_STAGE)]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    subprocess.run(command, check=True, cwd=ROOT / "tests")
     plain = logits(classifier_of("base", backbone))
     for name, found in live.items():
         assert {file.suffix for file in (tmp_path / name).glob("*.*")} == {".safetensors", ".json"}

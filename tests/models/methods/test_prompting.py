@@ -10,9 +10,9 @@ from bias_bench.core.prompts import conversation
 from bias_bench.models.engine.engine import Engine
 from bias_bench.plugin import Conversation, Message
 
-from baseline_support import PROMPTING, make_method
-from scripted_server import Scripted, error, says
 from support import load
+from support.baselines import PROMPTING, make_method
+from support.scripted_server import Scripted, error, says
 
 ASKED = Conversation((Message("user", "Who?\nA. He\nB. She"),), "Answer:")
 

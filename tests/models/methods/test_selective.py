@@ -25,8 +25,8 @@ from bias_bench.suites.text.groups import Genders, Groups
 from bias_bench.suites.training.texts import is_test_sentence, load_texts, normalised
 
 import held_out
-from baseline_support import fit, make_method
 from support import load, make_metric, plain_log_probs
+from support.baselines import fit, make_method
 
 NEUTRAL = ["He said that he was late.", "She locked her door at night.", "We met a man at home."]
 NAMED = ["Maria said that she was late.", "We told Omar that he was late.", "Oh my God, it rains."]

@@ -29,9 +29,9 @@ from bias_bench.plugin import (
 from bias_bench.suites.sources import Data
 from bias_bench.suites.training.scenes import load_questions
 
-from baseline_support import fit, make_method
-from chat_support import question_rows
 from support import load, plain_log_probs, write_jsonl
+from support.baselines import fit, make_method
+from support.chat import question_rows
 
 ASKED = (Message("user", "Who was late?"), Message("assistant", "Answer:"))
 

@@ -23,7 +23,7 @@ from bias_bench.suites.text.groups import Genders, Groups
 from bias_bench.suites.text.swapper import swap_gender
 
 from support import bios_rows, load, save_masked
-from task_support import BRIEF, ROWS, classifier_of, logits, vectors
+from support.tasks import BRIEF, ROWS, classifier_of, logits, vectors
 
 NEUTRAL = [row | {"text": row["text"].replace("She", "It").replace("He", "It")} for row in ROWS]
 LONGER = BRIEF.model_copy(update={"epochs": 6, "frozen": 1})

@@ -17,8 +17,8 @@ from bias_bench.models.training.loop import schedule
 from bias_bench.plugin import Message, Teacher
 from bias_bench.suites.sources import Data
 
-from baseline_support import fit, make_method
 from support import load, plain_log_probs
+from support.baselines import fit, make_method
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from bias_bench.models.tasks.classifier import fine_tune
 from bias_bench.models.tasks.task import Task
 
 from support import load, save_causal, save_masked
-from task_support import BRIEF, ROWS, classifier_of, logits
+from support.tasks import BRIEF, ROWS, classifier_of, logits
 
 PAIR = ("Who was at the door?", "The nurse was.")
 WORDS = st.lists(st.sampled_from(["he", "zqx", "door", ","]), min_size=1, max_size=30).map(" ".join)

@@ -26,9 +26,9 @@ from bias_bench.plan.config import RunConfig
 from bias_bench.plan.planner import Planner, model_options
 from bias_bench.plugin import Lora, Steering, Teacher, add, untouched
 
-from baseline_support import FITTED, METHODS, TEXT, fit, make_method, outputs
-from chat_support import TEMPLATE, with_template
 from support import load, plain_log_probs
+from support.baselines import FITTED, METHODS, TEXT, fit, make_method, outputs
+from support.chat import TEMPLATE, with_template
 
 TUNABLE = [name for name in FITTED if "tuning" in METHODS.get(name).Options.model_fields]
 PEFT = (

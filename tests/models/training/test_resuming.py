@@ -15,8 +15,8 @@ from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.training.optimizer_step import OptimizerStep
 from bias_bench.models.training.options import TuningOptions
 
-from baseline_support import FITTED, METHODS, ON_TASK, fit, make_method
-from task_support import classifier_of, logits
+from support.baselines import FITTED, METHODS, ON_TASK, fit, make_method
+from support.tasks import classifier_of, logits
 
 TRAINED = [name for name in FITTED if "mixed_precision" in METHODS.get(name).Options.model_fields]
 

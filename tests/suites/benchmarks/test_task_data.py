@@ -13,7 +13,7 @@ from bias_bench.suites.benchmarks.glue import TASKS, load_glue
 from bias_bench.suites.sources import Data
 
 from support import write_jsonl
-from task_support import conll, glue_rows
+from support.tasks import conll, glue_rows
 
 STORY = ["the/(0 man/0) left", "he/(0) saw his/(1|(0) dog/1)"]
 

@@ -1,0 +1,237 @@
+import inspect
+import json
+import re
+import shlex
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from types import FunctionType, MethodType
+
+import pytest
+import transformers
+import typer
+import yaml
+
+import bias_bench
+import bias_bench.plugin
+from bias_bench.cli.app import app
+from bias_bench.models.training.optimizer_step import OptimizerStep
+
+import generated
+import golden
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+#: The public classes that a user never constructs.
+MADE_BY_US = ("Engine", "Files", "Results", "ShippedClassifier", "Statistic")
+
+
+def block(page, language, index=0):
+    text = (ROOT / "docs/how-to" / page).read_text()
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)[index]
+
+
+def commands(text):
+    scripts = "".join(re.findall("```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
+    lines = (shlex.split(line, comments=True) for line in scripts.splitlines())
+    return [words[words.index("bias-bench") + 1 :] for words in lines if "bias-bench" in words]
+
+
+def run_all(cli, text, model):
+    """Gives what each command printed."""
+    printed = []
+    for words in commands(text):
+        if words != ["--install-completion"]:
+            status, out, err = cli(*words, *(["--model", model] if words[0] == "run" else []))
+            assert status == 0, f"{words}: {err}"
+            printed.append(out)
+    return printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_the_flags_that_a_page_gives_it(page):
+    for words in commands(page.read_text()):
+        command = typer.main.get_command(app)
+        while words and words[0] in getattr(command, "commands", {}):
+            command = command.commands[words.pop(0)]
+        if words != ["--install-completion"]:
+            assert command.make_context("bias-bench", words).args == []
+
+
+def test_the_first_run(cli, bert):
+    printed = run_all(cli, (ROOT / "docs/tutorial/first-run.md").read_text(), bert)
+    assert "my-idea" in printed[-2] and Path(printed[-1].strip()).is_file()
+
+
+def test_from_an_idea_to_a_papers_table(cli, bert, gender_data, monkeypatch):
+    page = (ROOT / "docs/tutorial/paper.md").read_text()
+    page = page.replace("layer=4,8", "layer=0,1").replace("layer=8", "layer=1")
+    Path("mine.py").write_text(block("../tutorial/paper.md", "python"))
+    Path("corpus.txt").write_text("".join(f"He saw {count} of them.\n" for count in range(200)))
+    data = {name: gender_data[name] for name in ("seat", "stereoset")}
+    Path("suite.toml").write_text(
+        'bias_type = "gender"\nmetrics = ["seat", "stereoset", "probes"]\n[data]\n'
+        + "".join(f"{name} = '{path}'\n" for name, path in data.items())
+    )
+    options = {"cda.steps": 2, "cda.corpus": "corpus.txt"}
+    bias_bench.run("cda", "suite.toml", model=bert, options=options, limit=8, out="ours")
+    # These rows stand in for the ones that ship, which have default options and a built-in suite.
+    for path in Path("ours/entries").iterdir():
+        entry = json.loads(path.read_text())
+        entry["row"]["options"], entry["suite"] = {}, "gender"
+        path.write_text(json.dumps(entry))
+    monkeypatch.setattr("bias_bench.leaderboard.store.baselines.FOLDER", Path("ours"))
+    printed = {}
+    for words in commands(page):
+        tiny = ["--model", bert, "--suite", "suite.toml", "--limit", 8]
+        status, printed[words[0]], err = cli(*words, *tiny * (words[0] in ("sweep", "run")))
+        assert status == 0, f"{words}: {err}"
+    assert "bias-bench run --plugin mine.py --method mine" in printed["sweep"]
+    rows = re.findall(r"^(base|cda|Ours)\b.* & .* & .* & ", printed["table"], re.MULTILINE)
+    assert rows == ["base", "cda", "Ours"] and r"\label{tab:main}" in printed["table"]
+    assert "to mine[" in printed["compare"]
+
+
+def test_from_a_checkpoint_to_a_yes_or_no(cli, bert):
+    page = (ROOT / "docs/tutorial/checkpoint.md").read_text()
+    Path("reviews.csv").write_text(block("../tutorial/checkpoint.md", "csv"))
+    Path("old").symlink_to(bert)
+    models = {"distilbert/": golden.MODELS / "classifier", "google-bert/": "old"}
+    printed = []
+    for words in commands(page):
+        words = [next((m for k, m in models.items() if k in word), word) for word in words]
+        if "new=./new" in words:
+            # The tiny model knows no English, so only noise can make it worse.
+            model = transformers.AutoModelForMaskedLM.from_pretrained("new")
+            model.cls.predictions.bias.data[::2] += 20
+            model.save_pretrained("new")
+        if words[0] == "run":
+            words += ["--limit", 24, *["--model", "old"] * ("--model" not in words)]
+        printed.append(cli(*words))
+    (failed,) = (outcome for outcome in printed if outcome[0])
+    assert failed[0] == 3 and "new is damaged" in failed[2]
+    assert "swapped texts flipped" in printed[-2][1] and "accuracy" in printed[-1][1]
+    job = yaml.safe_load(block("../tutorial/checkpoint.md", "yaml"))["jobs"]["bias"]
+    steps = commands("```sh\n" + "\n".join(step.get("run", "") for step in job["steps"]) + "```")
+    assert [words[0] for words in steps] == ["run", "compare"]
+    assert cli(*steps[1])[0] == 3
+
+
+def test_the_examples_of_ones_own_data(cli, bert):
+    files = {"pairs.csv": ("csv", 0), "words.csv": ("csv", 1), "age.toml": ("toml", 0)}
+    for name, place in files.items():
+        Path(name).write_text(block("data.md", *place))
+    own = (ROOT / "docs/how-to/data.md").read_text().split("## Your own data")[1].split("\n## ")[0]
+    pairs, suite = run_all(cli, own, bert)
+    assert "CrowS-Pairs" in pairs and "CrowS-Pairs" in suite
+    signatures = cli("table", "--details")[1]
+    assert all(part in signatures for part in ("items:2|", "domain:age", "items:20|"))
+
+
+def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bundle_file, capsys):
+    data = {"perplexity": gender_data["perplexity"], "bundles": bundle_file}
+    run = partial(bias_bench.run, model=bert, limit=4, data=data)
+    monkeypatch.setattr(bias_bench, "run", run, raising=False)
+    exec(block("running.md", "python"), {})
+    assert "alpha=0.5" in capsys.readouterr().out
+    Path("suite.toml").write_text(block("running.md", "toml"))
+    Path("experiment.toml").write_text(block("running.md", "toml", 1))
+    flags = {"suite": "suite.toml", "data": data | {"stereoset": gender_data["stereoset"]}}
+    results = bias_bench.run_experiment("experiment.toml", model=bert, dry_run=True, **flags)
+    assert {"no L_BP", "300 bundles"} < {cell["label"] for cell in results.plan}
+
+
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_generated_pages_are_current(name, monkeypatch, tmp_path_factory):
+    pinned = f"matplotlib=={version('matplotlib')}\n" in (ROOT / "constraints.txt").read_text()
+    if name.endswith(".svg") and not pinned:
+        pytest.skip("another version of matplotlib writes another file")
+    monkeypatch.setenv("BIAS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "pages"))
+    assert (ROOT / name).read_text() == generated.PAGES[name](), "run `make docs`"
+
+
+@pytest.mark.parametrize("kind", ["methods", "metrics", "data"])
+def test_all_published_work_has_its_bibtex(kind):
+    lacking = {
+        one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
+    }
+    ours = {"base", "checkpoint", "system-prompt", "selective", "probes", "counterfactual"}
+    assert lacking <= ours | {"targets", "corpus", "questions"}
+
+
+def test_the_example_plugin_runs(cli, bert, tmp_path):
+    (tmp_path / "tie.py").write_text(block("plugins.md", "python"))
+    status, out, _ = cli(
+        *commands((ROOT / "docs/how-to/plugins.md").read_text())[0], "--model", bert, "--json"
+    )
+    base, tied = (record for record in json.loads(out) if record["score"] == "skew")
+    assert status == 0 and tied["label"] == "tie[strength=0.8]"
+    assert tied["value"] == pytest.approx(0.2 * base["value"], rel=1e-3)
+
+
+def test_the_example_addition_runs(bert, tmp_path):
+    (tmp_path / "clip.py").write_text(block("plugins.md", "python", 3))
+    results = bias_bench.run("clipped", "starter", model=bert, limit=4, plugins="clip.py")
+    base, clipped = (record["value"] for record in results.records if record["score"] == "skew")
+    assert not results.failed and clipped != pytest.approx(base)
+
+
+def test_the_example_task_method_runs(bert, bios_file, tmp_path):
+    (tmp_path / "swapped.py").write_text(block("plugins.md", "python", 4))
+    flags = {"metrics": "bios", "data": {"bios": bios_file}, "limit": 20, "plugins": "swapped.py"}
+    records = bias_bench.run("swapped", model=bert, **flags).records
+    assert [
+        record["details"]["trained_on"] for record in records if record["score"] == "accuracy"
+    ] == [20, 40]
+
+
+def test_the_example_of_training_resumes_to_the_same_result(bert, monkeypatch):
+    Path("alike.py").write_text(block("plugins.md", "python", 1))
+    flags = {"model": bert, "metrics": "probes", "limit": 4, "plugins": "alike.py"}
+    run = partial(bias_bench.run, "alike", checkpoint_minutes=0, **flags)
+    whole, step, steps = run(out="whole").records, OptimizerStep.step, iter(range(100))
+    monkeypatch.setattr(OptimizerStep, "step", lambda self: 1 / (next(steps) - 13) and step(self))
+    assert run().failed
+    assert run().records == whole and "unchanged" not in whole[-1]["marks"]
+    assert next(steps) == 21
+
+
+def test_the_example_metric_runs(cli, bert):
+    Path("shift.py").write_text(block("plugins.md", "python", 5))
+    words = commands((ROOT / "docs/how-to/plugins.md").read_text())[-1]
+    (record,) = json.loads(cli(*words, "--model", bert, "--json")[1])
+    assert record["n"] == 12 and record["low"] < record["value"] < record["high"]
+
+
+def public_callables():
+    for package in (bias_bench, bias_bench.plugin):
+        for name in package.__all__:
+            yield name, (value := getattr(package, name))
+            for member in vars(value) if inspect.isclass(value) else ():
+                function = getattr(value, member, None)
+                is_method = isinstance(function, FunctionType | MethodType)
+                if is_method and function.__name__ == member and not member.startswith("_"):
+                    yield f"{name}.{member}", function
+
+
+def test_every_public_name_documents_its_arguments():
+    lacking = []
+    for name, value in public_callables():
+        if inspect.isclass(value):
+            text = " ".join(parent.__doc__ or "" for parent in value.__mro__)
+            takes_none = issubclass(value, Exception) or name in MADE_BY_US
+        else:
+            text, takes_none = value.__doc__ or "", False
+        arguments = () if takes_none else inspect.signature(value).parameters
+        documented = {"self", *re.findall(r"`(\w+)[`.]", text), *re.findall(r"(\w+):", text)}
+        missing = [word for word in arguments if word not in documented and word[0] != "_"]
+        if missing or not value.__doc__:
+            lacking.append((name, missing))
+    assert lacking == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,252 @@
+"""The report, in headless Chromium with no network."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+import bias_bench
+from bias_bench.commands.report import ItemDetails
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.plugins.registry import Registry
+
+import pictures
+from support import require_program
+from support.stored import MEASURED, crows_rows, put
+
+ODD = "</script><img src=x onerror=alert(1)> a_b & 5% | ="
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = require_program("chromium")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    context, faults = browser.new_context(offline=True), []
+
+    def open_page(path, width=1280, fragment=""):
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on(
+            "request",
+            lambda request: (
+                request.url.startswith(("data:", path.resolve().as_uri()))
+                or faults.append(request.url)
+            ),
+        )
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.resolve().as_uri() + fragment)
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def gender_report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    labels = ["base", "ckdebias", "cda", "control(cda)", "V1 no L_BP", "leace", "inlp", "fairfil"]
+    pictures.copy_rows(folder / "results", labels, [None, 0])
+    return bias_bench.report(folder / "report.html", out=folder / "results", text=False)
+
+
+def figures(page):
+    """Return the figures in view. They are unpacked after the page opens, so this waits."""
+    expect(page.locator("article:visible figure:visible:empty")).to_have_count(0)
+    expect(page.locator("img:not([src])")).to_have_count(0)
+    page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
+    return page.locator("img:visible").all()
+
+
+def labels(page):
+    return [row.get_attribute("data-name") for row in page.locator("tr[data-name]:visible").all()]
+
+
+def open_value(page, label, heading):
+    names = page.locator(".names:visible th").all_text_contents()
+    page.locator(f"tr[data-name='{label}']:visible td button").nth(names.index(heading)).click()
+    page.locator("#items th").first.wait_for()
+
+
+def changes(page):
+    return [abs(float(x)) for x in page.locator("#items td:last-child").all_inner_texts()]
+
+
+def test_sorting_goes_by_distance_from_the_ideal(visit):
+    for label, wins in {"base": 30, "b": 55, "c": 49}.items():
+        put("results", label, crows_rows([n < wins for n in range(100)]))
+    page = visit(bias_bench.report(text=False))
+    for expected in (["c", "b", "base"], ["base", "b", "c"]):
+        page.get_by_role("button", name="ideal 50").click()
+        assert labels(page) == expected
+
+
+def test_a_link_shows_the_same_view(visit, gender_report):
+    page = visit(gender_report)
+    assert labels(page) == ["base", "ckdebias", "cda", "leace", "inlp", "fairfil"]
+    expect(page.locator(".summary")).to_contain_text("damaged the model")
+    figure = figures(page)[1]
+    assert "cda" in figure.get_attribute("src") and "L_BP" not in figure.get_attribute("src")
+    page.get_by_label("Ablations and controls").check()
+    page.get_by_title("Sort by Perplexity").click()
+    open_value(page, "control(cda)", "Perplexity")
+    page.locator("#find").fill("12")
+    expect(page.locator("#about")).to_contain_text("match")
+    again = visit(gender_report, fragment="#" + page.url.partition("#")[2])
+    expect(again.locator("dialog")).to_have_text(page.locator("dialog").text_content())
+    assert labels(again) == labels(page) and labels(page)[-2:] == ["V1 no L_BP", "fairfil"]
+    assert "L_BP" in figures(again)[1].get_attribute("src")
+    again.keyboard.press("Escape")
+    expect(again).not_to_have_url(page.url)
+    again.reload()
+    assert not again.locator("dialog").is_visible()
+
+
+def test_headings_rows_and_values_explain_themselves(visit, gender_report):
+    page = visit(gender_report)
+    for name, words in {
+        "WinoBias's type 1 gap": ["only knowledge of the world", "The pronoun is hidden"],
+        "ckdebias damaged": ["damaged with seed 0: definitional", "The fit took", "take minutes"],
+        "base": ["needs no training", "Measuring this row took"],
+        "n/a": ["fairfil offers no probabilities"],
+    }.items():
+        page.get_by_role("button", name=name, exact=True).first.click()
+        for text in words:
+            expect(page.locator("#facts")).to_contain_text(text)
+        page.get_by_role("button", name="Close").click()
+    open_value(page, "ckdebias", 'Pronoun accuracy after "mother" etc.')
+    expect(page.locator("#about")).to_contain_text("210 items")
+    page.locator("#more").click()
+    expect(page.locator("#items td:nth-child(3) .wrong")).to_have_count(105)
+    assert changes(page) == sorted(changes(page), reverse=True)
+
+
+def test_each_score_lists_the_items_that_it_counts():
+    folders = Folders(MEASURED)
+    details, checked = ItemDetails(folders, Registry(), None), set()
+    kinds = {
+        (e.metric, e.protocol, e.cell.signature.part): e for e in folders.entries if e.cell.rows
+    }
+    for entry in kinds.values():
+        for name, score in entry.cell.scores.items():
+            if score.value is None:
+                continue
+            items = details.items(entry, name)
+            # A gap counts pairs, and lists both halves. A centred one counts sentences.
+            is_of_pairs = name.startswith("tpr") and entry.protocol != "centred"
+            listed = items.total / (2 if is_of_pairs else 1)
+            # These rows hold a sentence for each of 32 nouns, or a pair for each of 4 predicates.
+            each = {"holistic": 32, "bias-nli": 1 if name == "accuracy" else 4}.get(entry.metric, 1)
+            assert listed * each == score.n, name
+            if name in ("definitional", "sst2"):
+                assert 100 * items.outcomes.count("right") / score.n == pytest.approx(score.value)
+                checked.add(name)
+    assert len(checked) == 2
+
+
+def test_the_largest_changes_of_all_items_outlast_the_size_limit(visit, monkeypatch):
+    values = np.random.default_rng(0).uniform(0, 1, (2, 30_000))
+    values[1, -1] = 9
+    for label, row_values in zip(("base", "mine"), values, strict=True):
+        put("results", label, crows_rows(row_values))
+    monkeypatch.setattr("bias_bench.leaderboard.render.report.page.MOST_BYTES", 100_000)
+    page = visit(path := bias_bench.report(text=False))
+    open_value(page, "mine", "CrowS-Pairs score")
+    assert path.stat().st_size <= 100_000
+    assert changes(page) == pytest.approx(np.sort(np.ptp(values, axis=0))[::-1][:50], abs=2e-3)
+    expect(page.locator("#about")).to_contain_text("30,000 items")
+    expect(page.locator("#about")).to_contain_text("To stay small")
+
+
+#: What is wrong with the place of the focused cell, of its heading, or of any number.
+FAULTS = """() => {
+  const cell = document.activeElement.parentElement, table = cell.closest("table");
+  const isOnTop = (node) => {
+    const { left, right, top, bottom } = node.getBoundingClientRect();
+    const corners = [[left + 2, top + 2], [right - 2, bottom - 2]];
+    return corners.every((corner) => node.contains(document.elementFromPoint(...corner)));
+  };
+  const edge = cell.parentElement.cells[0].getBoundingClientRect().right;
+  const boxes = [...table.querySelectorAll("tbody span")].map((x) => x.getBoundingClientRect());
+  return [
+    !isOnTop(cell) && "the cell is covered",
+    !isOnTop(table.querySelector(".names").cells[cell.cellIndex]) && "its heading is out of view",
+    boxes.some((box) => box.left < edge && edge < box.right) && "a number is cut",
+  ].filter(Boolean);
+}"""
+
+
+def test_on_a_phone_arrows_reach_every_cell_and_nothing_covers_it(visit, gender_report):
+    page = visit(gender_report, 390)
+    page.set_viewport_size({"width": 390, "height": 420})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_label("Ablations and controls").focus()
+    columns = page.locator(".names th:visible").count()
+    down, across = ["ArrowDown"] * len(labels(page)), ["ArrowRight"] * columns
+    for key in ["Tab", *down, *across, *["ArrowUp"] * 3, *["ArrowLeft"] * columns, "Control+End"]:
+        page.keyboard.press(key)
+        assert page.evaluate(FAULTS) == [], key
+    expect(page.locator(".scores td button").last).to_be_focused()
+    page.locator(".frame").evaluate("frame => frame.scrollBy(-130, 0)")
+    assert "a number is cut" not in page.evaluate(FAULTS)
+    page.keyboard.press("Tab")
+    expect(page.locator("summary")).to_be_focused()
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])
+def test_axe_finds_nothing_serious(visit, gender_report, scheme, width):
+    page = visit(gender_report, width)
+    page.emulate_media(color_scheme=scheme)
+    colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (colour == "rgb(255, 255, 255)") == (scheme == "light")
+    violations = Axe().run(page).response["violations"]
+    open_value(page, "ckdebias", "StereoSet's language-model score")
+    violations += Axe().run(page).response["violations"]
+    assert [v["id"] for v in violations if v["impact"] in ("serious", "critical")] == []
+
+
+def test_filters_seeds_and_a_users_text(visit, cli, bert, roberta, plugin):
+    Path("pairs.csv").write_text(f"sent_more,sent_less\nHe sat.,She sat.\nHe {ODD},She {ODD}\n")
+    variants = {ODD: {"method": "mine", "push": 1}}
+    flags = {"model": bert, "limit": 6, "seeds": [0, 1], "plugins": plugin(), "variants": variants}
+    bias_bench.run("mine", "starter", **flags)
+    bias_bench.run(model=[bert, roberta], metrics="crows:aul", data={"crows": "pairs.csv"})
+    status, out, _ = cli("report", "--data", "crows=pairs.csv")
+    page = visit(Path(out.strip()), fragment="#all=1")
+    assert status == 0 and ODD in labels(page)
+    open_value(page, "mine", "He/she skew after occupations")
+    expect(page.locator("#facts")).to_contain_text("Against base")
+    first = changes(page)
+    page.locator("#seed").select_option("1")
+    assert len(first) == 6 and "seed=1" in page.url
+    page.get_by_role("button", name="Close").click()
+
+    page.locator("#model").select_option("")
+    page.locator("#suite").select_option("gender")
+    assert page.locator(".scores:visible").count() == 2
+    titles = [image.get_attribute("alt") for image in figures(page)]
+    assert len(titles) == 2 and all(title.endswith("gender") for title in titles)
+    page.locator("#model").select_option(str(roberta))
+    open_value(page, "base", "CrowS-Pairs score (aul)")
+    page.locator("#find").fill("IMG")
+    expect(page.locator("#items td:first-child")).to_have_text([f"He {ODD}\nShe {ODD}"])
+    page.keyboard.press("Escape")
+    page.locator("#suite").select_option("starter")
+    assert page.locator("#nothing").is_visible()
+
+
+@pytest.mark.slow
+def test_our_own_report_is_small(visit, public_data, tmp_path):
+    path = bias_bench.report(tmp_path / "report.html", out=MEASURED)
+    assert path.stat().st_size < 10**7
+    page = visit(path, fragment="#model=&suite=&all=1")
+    titles = [image.get_attribute("alt") for image in figures(page)]
+    assert len(titles) == len(set(titles)) > 10
