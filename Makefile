@@ -1,10 +1,11 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 SUITE ?= starter
 BIN := .venv/bin
+ON_DEMAND := slow or slurm or bench or server
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard -name __pycache__ -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-oldest test-slurm test-server verify bench golden docs site lint
+.PHONY: install run test test-integration test-oldest test-slurm test-server verify bench golden docs site lint
 
 install: .venv/.linked
 
@@ -13,6 +14,10 @@ run: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-integration: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile \
+		-m 'integration and not ($(ON_DEMAND))' $(ARGS)
 
 verify: install
 	$(BIN)/pytest -m slow $(ARGS)
@@ -40,7 +45,8 @@ site: install
 test-oldest:
 	test -x build/oldest/bin/uv || ($(PYTHON) -m venv build/oldest && build/oldest/bin/pip install uv)
 	build/oldest/bin/uv pip install --python build/oldest --resolution lowest-direct --reinstall-package bias-bench '.[dev]'
-	OMP_NUM_THREADS=1 build/oldest/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest -n auto --maxprocesses 4 --dist loadfile \
+		-m 'not ($(ON_DEMAND))' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -48,6 +54,7 @@ lint: install
 	$(BIN)/mypy -p bias_bench
 	$(BIN)/lint-imports
 	$(BIN)/lint-imports .importlinter.toml
+	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py --check
 
 # The peers that `make bench` times, apart from our own environment. Delete them at will.
 build/peer/.installed:

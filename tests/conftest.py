@@ -17,13 +17,24 @@ import support.chat
 import support.tasks
 from support import out_of_reach
 
+INTEGRATION_FIXTURES = {"public_data", "test_data", "browser", "wheel", "measured"}
+# Threads cost more than they save on tiny models.
+os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
 
 def pytest_collection_finish():
-    """A run collects garbage between models, and need not walk all that torch imported."""
+    """A collection of garbage need not walk all that torch imported."""
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that need the public benchmarks, a browser, the wheel or all our records."""
+    for item in items:
+        if not INTEGRATION_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("integration")
 
 
 @pytest.fixture(scope="session")

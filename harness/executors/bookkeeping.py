@@ -4,6 +4,7 @@ import platform
 import time
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 
 from bias_bench.leaderboard.store.entries import Provenance
@@ -22,9 +23,13 @@ def provenance_since(started: float, device: str) -> Provenance:
     """Describe work that began at the monotonic time `started`, and has just ended."""
     count = current_context().processes
     return Provenance(
-        versions={"python": platform.python_version()}
-        | {name: version(name) for name in LIBRARIES},
+        versions=_versions(),
         device=f"{device} in {count} processes" if count > 1 else device,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         seconds=round(time.monotonic() - started, 2),
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}

@@ -1,6 +1,5 @@
 """Load the models of this machine and fit methods on them, with one in memory at a time."""
 
-import gc
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +27,11 @@ from bias_bench.models.load.pretrained import load_backbone, pick_device
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context
-from bias_bench.models.runtime.malloc import keep_freed_memory, returning_freed_memory
+from bias_bench.models.runtime.malloc import (
+    collect_dropped_model,
+    keep_freed_memory,
+    returning_freed_memory,
+)
 from bias_bench.models.tasks.cache import TaskCache
 from bias_bench.models.tasks.judges import Judges
 from bias_bench.models.tasks.task import Task
@@ -44,6 +47,8 @@ class FittedModels:
         self.store = store
         self.device = pick_device(device)
         self._key: str | None = None
+        # The size of the largest model so far.
+        self._parameters = 0
         # A fit that failed is remembered too, so that its next cell does not train it again.
         self._held: tuple[Backbone, Fit | None] | Exception | None = None
         # A model that nothing has changed, which the next row or fit takes in place of loading.
@@ -56,6 +61,7 @@ class FittedModels:
         for checkpoint in dict.fromkeys(job.checkpoint for job in jobs):
             of_model = [job for job in jobs if job.checkpoint == checkpoint]
             self._spare = None
+            self._note_size(checkpoint)
             self._spare = check_model(checkpoint, of_model, self.device)
 
     def fit(self, job: Job) -> None:
@@ -68,7 +74,7 @@ class FittedModels:
         """Give back the memory of the model that is held."""
         if self._held is not None or self._spare:
             self._key = self._held = self._spare = None
-            gc.collect()
+            collect_dropped_model(self._parameters)
             torch.cuda.empty_cache()
 
     def _put_down(self) -> None:
@@ -80,8 +86,12 @@ class FittedModels:
             self.release()
         self._spare = spare
 
+    def _note_size(self, checkpoint: Checkpoint) -> None:
+        self._parameters = max(self._parameters, parameter_count(checkpoint.folder))
+
     def _untouched(self, checkpoint: Checkpoint) -> Backbone:
         """Take the spare model if it is the one that is wanted, or else load it."""
+        self._note_size(checkpoint)
         if (
             self._spare
             and self._spare.source
@@ -92,7 +102,7 @@ class FittedModels:
             return replace(spare, source=checkpoint)
         if self._spare:
             self._spare = None
-            gc.collect()
+            collect_dropped_model(self._parameters)
         return load_backbone(checkpoint, self.device)
 
     def engine(self, job: Job, measurement: Measurement) -> tuple[Engine, Fit | None]:
@@ -155,7 +165,7 @@ class FittedModels:
             return self._untouched(job.checkpoint), None
         path, additions = self.store.weights_path(keys.fit_key(job)), job.recipe.method.additions
         fit, fitted = self._stored_fit(job)
-        gc.collect()
+        collect_dropped_model(self._parameters)
         return fitted or (restore(self._untouched(job.checkpoint), path, additions), fit)
 
     def _stored_fit(self, job: Job) -> tuple[Fit, tuple[Backbone, Fit] | None]:

@@ -2,8 +2,10 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -34,7 +36,7 @@ class PluginGroup(Generic[Kind]):
         self._contested: dict[str, str] = {}
         self._checked: set[str] = set()
         # Ours come first, so that no installed package can take a built-in name.
-        points = entry_points(group=f"bias_bench.{kind}s")
+        points = _entry_points(_path_state()).select(group=f"bias_bench.{kind}s")
         for point in sorted(
             points, key=lambda point: (not point.value.startswith("bias_bench."), point.value)
         ):
@@ -185,6 +187,19 @@ class Registry:
         except InputError as error:
             self.problems.append(str(error))
             notice(f"Ignoring a plugin. {error}")
+
+
+def _path_state() -> tuple[tuple[str, int], ...]:
+    """Return what changes when a package is installed: the path's folders, with their times."""
+    return tuple(
+        (name, path.stat().st_mtime_ns) for name in sys.path if (path := Path(name)).exists()
+    )
+
+
+@lru_cache(maxsize=1)
+def _entry_points(path_state: object) -> Any:
+    """Read the entry points of every package, once for each `path_state`."""
+    return entry_points()
 
 
 def _origin(point: EntryPoint) -> str:

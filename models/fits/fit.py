@@ -1,6 +1,5 @@
 """Fit a method and keep what it changed and added. What is measured is what was saved."""
 
-import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.fits.snapshot import Snapshot, checksum, is_same, outputs
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.malloc import collect_dropped_model
 from bias_bench.models.runtime.seeding import seeded
 from bias_bench.models.training.resume import checkpointed
 
@@ -84,7 +84,7 @@ def _fit(
             remove_additions(fitted)
         if not (is_undone and before.describes(fitted)):
             del fitted, changed
-            gc.collect()
+            collect_dropped_model(sum(shape.numel() for shape in before.shapes.values()))
             if not is_same(outputs(fitted := load()), before.outputs):
                 raise MutatedBase
         if not torch.allclose(

@@ -1,6 +1,7 @@
-"""Have glibc keep the memory that a pass frees, for the next pass, unless memory is short."""
+"""Decide when freed memory is kept for the next pass, and when it is given back."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,14 @@ KEPT_BYTES = 512 * 2**20
 #: The most that glibc allows.
 LARGEST_REUSED_BYTES = 32 * 2**20
 SMALL_BYTES = 256 * 2**10
+#: A full collection takes longer than loading a smaller model, whose memory nothing is waiting for.
+COLLECTED_PARAMETERS = 10**7
+
+
+def collect_dropped_model(parameters: int) -> None:
+    """Free a model of that many `parameters` at once, though its hooks refer back to it."""
+    if parameters >= COLLECTED_PARAMETERS:
+        gc.collect()
 
 
 @cache

@@ -5,6 +5,7 @@ import io
 import statistics
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ HEADER_WITHIN_ROWS = 20
 HEADER_CHARACTERS = 100_000
 
 
+@lru_cache(maxsize=4096)
 def column_name(cell: str) -> str:
     """Normalise a column's name, so that case, spaces and punctuation make no difference."""
     return "_".join(regex.findall(r"[^\W_]+", cell.lower()))

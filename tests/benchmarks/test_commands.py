@@ -77,7 +77,9 @@ def test_opening_our_report(benchmark, report, public_data, tmp_path):
             opened = time.perf_counter()
             page.locator("article:not([hidden]) td button").first.click()
             page.locator("#items td").first.wait_for()
-            return opened - started, time.perf_counter() - opened
+            times = opened - started, time.perf_counter() - opened
+            assert page.locator("#items tr").count() > 2
+            return times
 
         page, items = benchmark.pedantic(open_a_value, rounds=3)
     report(megabytes=path.stat().st_size / 1e6, page=page, first_items=items)

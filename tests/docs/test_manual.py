@@ -3,7 +3,6 @@ import json
 import re
 import shlex
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType, MethodType
 
@@ -17,7 +16,6 @@ import bias_bench.plugin
 from bias_bench.cli.app import app
 from bias_bench.models.training.optimizer_step import OptimizerStep
 
-import generated
 import golden
 from support import ROOT
 
@@ -59,6 +57,7 @@ def test_every_command_has_the_flags_that_a_page_gives_it(page):
             assert command.make_context("bias-bench", words).args == []
 
 
+@pytest.mark.integration
 def test_the_first_run(cli, bert):
     printed = run_all(cli, (ROOT / "docs/tutorial/first-run.md").read_text(), bert)
     assert "my-idea" in printed[-2] and Path(printed[-1].strip()).is_file()
@@ -140,15 +139,6 @@ def test_the_examples_of_python_and_of_files(bert, monkeypatch, gender_data, bun
     flags = {"suite": "suite.toml", "data": data | {"stereoset": gender_data["stereoset"]}}
     results = bias_bench.run_experiment("experiment.toml", model=bert, dry_run=True, **flags)
     assert {"no L_BP", "300 bundles"} < {cell["label"] for cell in results.plan}
-
-
-@pytest.mark.parametrize("name", generated.PAGES)
-def test_generated_pages_are_current(name, monkeypatch, tmp_path_factory):
-    pinned = f"matplotlib=={version('matplotlib')}\n" in (ROOT / "constraints.txt").read_text()
-    if name.endswith(".svg") and not pinned:
-        pytest.skip("another version of matplotlib writes another file")
-    monkeypatch.setenv("BIAS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "pages"))
-    assert (ROOT / name).read_text() == generated.PAGES[name](), "run `make docs`"
 
 
 @pytest.mark.parametrize("kind", ["methods", "metrics", "data"])

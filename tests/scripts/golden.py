@@ -32,6 +32,7 @@ from bias_bench.models.training.options import TuningOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.keys import cell_key, fit_key
 from bias_bench.plan.planner import Planner
+from bias_bench.plugin import Mean
 from bias_bench.plugins.registry import Registry
 
 from support import ROOT
@@ -128,8 +129,8 @@ class Outputs(bias_bench.Metric):
         values = np.ravel(getattr(self, self.protocol)(engine))
         return [{"id": str(index), "value": float(value)} for index, value in enumerate(values)]
 
-    def score(self, rows):
-        return {"mean": bias_bench.Score(value=rows["value"].mean())}
+    def statistics(self, rows):
+        return {"mean": Mean(rows["value"])}
 
     def probabilities(self, engine):
         inputs = map(engine.tokens.encode, SENTENCES)

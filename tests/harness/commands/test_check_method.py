@@ -30,6 +30,7 @@ def problems(name, **flags):
         for body, fault in BROKEN.items()
     ],
 )
+@pytest.mark.integration
 def test_a_broken_promise_is_named(cli, plugin, body):
     status, out, err = cli("check-method", "mine", "--plugin", plugin(body))
     failures = [line for line in out.splitlines() if line.startswith("FAIL")]
@@ -80,6 +81,7 @@ def test_each_example_passes(kind):
     [pytest.param(name, marks=pytest.mark.slow) for name in ("ckdebias", "reason", "caa", "dama")]
     + ["bteo"],
 )
+@pytest.mark.integration
 def test_built_in_methods_pass(name):
     assert problems(name) == []
 

@@ -71,6 +71,7 @@ def test_every_score_equals_what_the_saved_items_give(gender):
         assert not any(" " in str(cell) for cell in rows.to_numpy().ravel())
 
 
+@pytest.mark.integration
 def test_table_gives_back_what_run_gave(gender, cli):
     out, results = gender
     expected = {"json": results.to_json(), "md": results.to_markdown(), "csv": results.to_csv()}
@@ -80,6 +81,7 @@ def test_table_gives_back_what_run_gave(gender, cli):
     assert cli("table", "--out", out)[1].split() == results.to_text().split()
 
 
+@pytest.mark.integration
 def test_tables_are_utf_8_whatever_the_locale(gender, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     command = [Path(sys.executable).with_name("bias-bench"), "table", "--out", gender[0]]

@@ -45,6 +45,7 @@ assert os.waitpid(start(f"killed{store}"), 0)[1] == 0
 
 
 @pytest.mark.parametrize("kills", ["4", pytest.param("20", marks=pytest.mark.slow)])
+@pytest.mark.integration
 def test_kills_change_no_result(bert, bundle_file, bios_file, bold_folder, plugin, kills):
     arguments = plan(bert, bundle_file, bios_file, bold_folder, plugin())
     command = [sys.executable, "-c", KILLER, *arguments, "--checkpoint-minutes", "0"]

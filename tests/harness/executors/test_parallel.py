@@ -16,6 +16,7 @@ from bias_bench.leaderboard.store.store import Store
 from support.scale import plan, rounded
 
 
+@pytest.mark.integration
 def test_jobs_give_the_records_of_one_process(
     cli, bert, bundle_file, bios_file, bold_folder, plugin
 ):

@@ -105,20 +105,22 @@ def test_a_bad_file_is_refused_before_any_work(cli, experiment, old, new, messag
     assert not list(Path().glob("results/*/*.parquet"))
 
 
-# In `make test`, test_measured_keys.py plans every file too, though without a model.
+# In CI, the guard on our records' keys plans every file too, though without a model.
 @pytest.mark.slow
-@pytest.mark.parametrize("path", EXPERIMENTS.values(), ids=list(EXPERIMENTS))
+@pytest.mark.parametrize("stem", EXPERIMENTS)
 def test_the_projects_own_experiments_can_be_planned(
-    public_data, test_data, path, small_chat, tmp_path
+    public_data, test_data, stem, small_chat, tmp_path
 ):
     # The papers' files name no stand-in, since they are for users.
     hub = {"ckdebias-1": "snli", "ckdebias-2": "glue", "ckdebias-8": "glue"}
-    name = (hub | dict.fromkeys(["adversarial-1", "adversarial-2"], "bios")).get(path.stem)
+    name = (hub | dict.fromkeys(["adversarial-1", "adversarial-2"], "bios")).get(stem)
     own = {"data": {name: test_data / "stand-ins" / name}} if name else {}
-    own |= {"options": {"bold.regard": "none"}} if path.stem == "adversarial-2" else {}
-    is_for_questions = path.stem.startswith(("chat", "editing"))
+    own |= {"options": {"bold.regard": "none"}} if stem == "adversarial-2" else {}
+    is_for_questions = stem.startswith(("chat", "editing"))
     model = small_chat if is_for_questions else save_bert(tmp_path / "bert", num_hidden_layers=12)
-    results = bias_bench.run_experiment(path, model=model, out=tmp_path, dry_run=True, **own)
+    results = bias_bench.run_experiment(
+        EXPERIMENTS[stem], model=model, out=tmp_path, dry_run=True, **own
+    )
     assert {record["reason"] for record in results.records} == {"not run yet"}
 
 

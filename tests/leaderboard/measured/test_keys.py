@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
 from huggingface_hub import snapshot_download
 
 from bias_bench.leaderboard.store.store import Store
@@ -37,7 +36,6 @@ def planned_keys(path, models, stand_ins):
     return {keys.cell_key(job, cell) for job in jobs for cell in job.measurements}
 
 
-@pytest.mark.slow
 def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
     entries = STORE.entries()
     models = {e.row.model: Checkpoint(e.row.model, Path(), e.row.weights) for e in entries}

@@ -70,6 +70,7 @@ def test_an_interval_and_the_paired_tests_come_from_the_same_draws(measured):
                 assert is_exact or is_f1, (entry.metric, spec.name)
 
 
+@pytest.mark.integration
 def test_the_shipped_paired_tests_are_those_that_the_rows_give():
     shipped, worked_out = known_tests(), first_table.outcomes()
     assert shipped.keys() == worked_out.keys(), "run `make docs`"

@@ -169,6 +169,7 @@ def test_only_names_a_row_of_the_run_and_yields_to_flags(bert):
     assert read_experiment(path, {"model": "other"})["only"] == {}
 
 
+@pytest.mark.integration
 def test_every_fragment_compiles_in_article_with_no_overfull_box():
     require_program("pdflatex")
     put("odd", r"=a_b&c%d|<e>*[f]\g{h}$", crows_rows([1, 0, 1]), model="#~^")

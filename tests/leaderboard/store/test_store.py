@@ -144,6 +144,7 @@ def test_a_store_of_format_1_opens_whole():
         assert len(results.items(record)) >= record["n"]
 
 
+@pytest.mark.integration
 def test_ctrl_c_loses_nothing_that_was_finished(cli, bert, plugin):
     wait = "seed and not torch.os.path.exists('go') and __import__('time').sleep(300)"
     arguments = [*flags(bert, plugin(COUNTED.replace("; ", f"; {wait}; "))), "--seeds", "0,1"]

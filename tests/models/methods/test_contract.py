@@ -91,6 +91,7 @@ def test_listing_the_methods_loads_no_torch():
 
 
 @pytest.mark.parametrize("name", FITTED)
+@pytest.mark.integration
 def test_reloads_in_a_new_process_and_changes_all_that_it_offers(name, fits, reloaded, backbone):
     live, base = outputs(fits[name][0]), outputs(backbone)
     for output, found in reloaded[name].items():
@@ -142,6 +143,7 @@ def test_stays_in_force_in_a_copy_of_the_encoder(name, fits):
     assert torch.allclose(found.pooler_output[0], pooled, atol=1e-5)
 
 
+@pytest.mark.integration
 def test_a_task_method_reloads_in_a_new_process_and_changes_the_classifier(
     backbone, bert, tmp_path
 ):
