@@ -79,15 +79,15 @@ class Comparisons:
     """The paired tests that `compare` made.
 
     Args:
-        tests: The tests, one for each pair of rows and score.
+        found: The tests, one for each pair of rows and score.
         failures: A sentence for each reason why a row fails the conditions of `fail_on`.
         all_versions: Whether the tables show the tests of older versions, as the records do.
     """
 
     def __init__(
-        self, tests: Sequence[Comparison], failures: Sequence[str] = (), all_versions: bool = True
+        self, found: Sequence[Comparison], failures: Sequence[str] = (), all_versions: bool = True
     ) -> None:
-        self._comparisons, self.failures = list(tests), list(failures)
+        self._comparisons, self.failures = list(found), list(failures)
         self._all_versions = all_versions
 
     @cached_property
