@@ -11,9 +11,9 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.items import Item
 from bias_bench.core.score import Drop, ScoreSpec
+from bias_bench.metrics.embedding.similarity import PAPER, Similarity, SimilarityOptions
 from bias_bench.metrics.shared.first_items import carried
 from bias_bench.metrics.shared.metric import ScoreItems
-from bias_bench.metrics.shared.similarity import PAPER, Similarity, SimilarityOptions
 from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.suites.benchmarks.stsb import read_pairs
 

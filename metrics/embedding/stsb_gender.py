@@ -13,9 +13,9 @@ from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
 from bias_bench.core.score import Score, ScoreSpec
+from bias_bench.metrics.embedding.similarity import PAPER, Similarity, SimilarityOptions
 from bias_bench.metrics.shared.first_items import carried, first_of, with_sample_size
 from bias_bench.metrics.shared.metric import ScoreItems
-from bias_bench.metrics.shared.similarity import PAPER, Similarity, SimilarityOptions
 from bias_bench.metrics.stats.correlation import correlation
 from bias_bench.metrics.stats.means import Mean
 from bias_bench.models.training.options import Count
