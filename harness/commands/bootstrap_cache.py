@@ -99,9 +99,7 @@ def entry_metric(entry: Entry, registry: Registry) -> Metric:
 
 
 def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draws]:
-    """Keep the draws that reproduce the stored score, which a subclass or an edit may have
-    changed.
-    """
+    """Keep the draws that reproduce the stored score, which an edited plugin's may not."""
     return {
         name: draws[name]
         for name, value in values.items()

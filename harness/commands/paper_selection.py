@@ -38,9 +38,7 @@ class PaperSelection:
         )
 
     def row(self, name: str, records: Sequence[Record]) -> list[Record]:
-        """Return the records of the stored row that is nearest to the one named, from one model's
-        `records`.
-        """
+        """Return, of one model's `records`, those of the row nearest to the one named."""
         if not (method := self.methods.get(name)):
             return []
         candidates = []

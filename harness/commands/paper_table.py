@@ -55,9 +55,7 @@ class FilledRow:
 
     @property
     def itself(self) -> list[Record]:
-        """Return a record that stands for the row where no score is shown, without a score's
-        marks.
-        """
+        """Return an unmarked record that stands for the row where no score is shown."""
         return [record for record in self.stored if not record.score.marks][:1]
 
 
@@ -177,9 +175,7 @@ class PaperResults(Results):
         return Column(title, spec.model_copy(update={"name": name}))
 
     def _label(self, row: FilledRow) -> str:
-        """Return a row's label, with any options in which the stored row differs from the
-        paper's.
-        """
+        """Return a row's label, with any options in which it differs from the paper's."""
         changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
         return self._paper.row_name(row.block, row.name) + (
             f" [{_listed(changed)}]" if changed else ""

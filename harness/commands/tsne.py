@@ -33,9 +33,7 @@ def word_groups(data: Data, bias_type: str) -> list[list[str]]:
 def stored_fits(
     view: View, folders: Folders, registry: Registry, labels: Sequence[str]
 ) -> dict[str, Any]:
-    """Return, by label, the method and the weights file of each row that gives vectors, at its
-    lowest seed.
-    """
+    """Return by label the method and weights of each row with vectors, at its lowest seed."""
     methods, fits = {method.name: method for method in registry.methods.working()}, dict[str, Any]()
     for record in sorted(view.records, key=lambda record: record.entry.row.seed or 0):
         fit, method = record.entry.cell.fit, methods.get(record.entry.row.method)

@@ -24,9 +24,7 @@ KILLED = "its process was killed, as happens when memory runs out. Try fewer --j
 
 
 class Resources(NamedTuple):
-    """A part of the machine: a kind of device, the GPUs as CUDA_VISIBLE_DEVICES names them, and
-    cores.
-    """
+    """A part of the machine: a kind of device, its CUDA_VISIBLE_DEVICES, and its cores."""
 
     device: str
     gpus: Sequence[str]

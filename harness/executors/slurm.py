@@ -194,9 +194,7 @@ class _Cluster:
         return Task(payloads, self.out, self.device, self.execution)
 
     def _wait(self, count: int) -> None:
-        """Wait for the jobs by polling squeue. submitit would ask sacct, which needs an accounting
-        database.
-        """
+        """Wait for the jobs by polling squeue, since submitit's sacct needs a database."""
         command = ["squeue", "--noheader", "--array", "--format=%i", "--name", self.name]
         left, (pause, longest) = count, map(float, POLL_SECONDS)
         with progress("Waiting for Slurm", count) as advance:

@@ -63,9 +63,7 @@ def cells_of(jobs: Sequence[Job], began: float) -> Iterator[tuple[Job, Measureme
 
 
 def pending_steps(jobs: Sequence[Job], store: Store, began: float) -> list[Step]:
-    """List the steps that are not stored yet, in the plan's order, with each fit before its first
-    cell.
-    """
+    """List the steps that are not stored yet, in order, each fit before its first cell."""
     steps: dict[str, Step] = {}
     for job, measurement, order in cells_of(jobs, began):
         key, unavailable = (
@@ -91,9 +89,7 @@ def _reads_fit(job: Job, measurement: Measurement, store: Store) -> bool:
 
 
 def shared_work(step: Step) -> Hashable:
-    """Return a value that is equal for cells that read the same fine-tuning or the same generated
-    texts.
-    """
+    """Return a value that is equal for cells that share a fine-tuning or generated texts."""
     if not step.measurement:
         return step.key
     metric = step.measurement.metric

@@ -42,9 +42,7 @@ class Payload:
 
 
 def payload_of(content: object, classes: Iterable[type]) -> Payload:
-    """Pack `content` for another process, noting the present code of the `classes` that it
-    holds.
-    """
+    """Pack `content` for another process, noting the present code of its `classes`."""
     return Payload(sys.path, list(_origins(classes).values()), cloudpickle.dumps(content))
 
 

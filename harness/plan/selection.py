@@ -64,9 +64,7 @@ class Selection:
 
 
 class Settings:
-    """The values of `--set`, grouped by their owner, which is a method, a metric or a name such as
-    `damage`.
-    """
+    """The values of `--set`, grouped by their owner, such as a method, a metric or `damage`."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._by_owner: dict[str, dict[str, Any]] = {}
@@ -119,9 +117,7 @@ class Settings:
         return limits
 
     def refuse_unused(self) -> None:
-        """Refuse an option that nothing has read, since the user would believe that it had
-        applied.
-        """
+        """Refuse an option that nothing has read, or the user would think that it applied."""
         for owner, values in self._by_owner.items():
             unused = [name for name in values if (owner, name) not in self._shared]
             if unused and owner not in self._owners:

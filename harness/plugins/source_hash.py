@@ -52,9 +52,7 @@ def source_hash(cls: type) -> str:
 
 @cache
 def _unrepeatable(cls: type) -> str:
-    """Make a random hash for a class with no source file, so that its results last only as long as
-    it does.
-    """
+    """Make a random hash for a class with no source file, so that no later run reuses it."""
     return digest(uuid.uuid4().hex)
 
 

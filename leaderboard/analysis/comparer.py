@@ -35,9 +35,7 @@ class Source(Protocol):
     """Supplies the bootstrap draws of stored cells."""
 
     def resampled(self, entry: Entry, ids: Collection[str] | None = None) -> Resampled | None:
-        """Return the draws on all scored items, or on those `ids`, or None if the rows cannot be
-        scored.
-        """
+        """Return the draws on all scored items or on those `ids`, or None if there are none."""
 
     def scored_ids(self, entry: Entry) -> set[str]: ...
 
@@ -131,9 +129,7 @@ class Comparer:
         return {role: comparison for role, comparison in by_role.items() if comparison}
 
     def ties(self, best: Sequence[Record], others: Sequence[Sequence[Record]]) -> list[bool]:
-        """Tell, for each of a column's other cells, whether it is not significantly different from
-        the best.
-        """
+        """Tell which of a column's other cells do not differ significantly from the best."""
         comparisons = _corrected([self._compared(best, other) for other in others])
         return [
             comparison.outcome is not None and not comparison.significant
@@ -141,9 +137,7 @@ class Comparer:
         ]
 
     def detectable(self, cells: Sequence[Record]) -> float | None:
-        """Return a column's minimum detectable effect against the base, as the median over its
-        cells.
-        """
+        """Return the median minimum detectable effect of a column's cells against the base."""
         changes = (
             against_base.outcome for cell in cells if (against_base := self.of_cell(cell).get(BASE))
         )

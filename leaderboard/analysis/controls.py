@@ -32,9 +32,7 @@ def control_label(label: str, rows: Mapping[str, Record]) -> str | None:
 
 
 def _trained_alike(record: Record, control: Record) -> bool:
-    """Tell whether a row of `control` matches one of `adversarial` in its text and shared
-    options.
-    """
+    """Tell whether a `control` row matches an `adversarial` one in text and shared options."""
     rows, fits = zip(
         *((side.entry.row, side.entry.cell.fit) for side in (record, control)), strict=True
     )

@@ -158,9 +158,7 @@ def _endpoint_marks(entry: Entry) -> list[Mark]:
 
 
 def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:
-    """Return the label of each (label, recipe), with its bias type added if the rows debias for
-    several.
-    """
+    """Return the label of each (label, recipe), with its bias type if there are several."""
     several = len({row.bias_type for row in rows} - {None}) > 1
     labels = {}
     for row in rows:
@@ -173,9 +171,7 @@ def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:
 
 
 def _unique(named: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
-    """Return a name for each (name, content hash), with the hash added if other content has the
-    same name.
-    """
+    """Return a name for each (name, content hash), with the hash added if the name recurs."""
     contents = defaultdict(set)
     for name, content in named:
         contents[name].add(content)

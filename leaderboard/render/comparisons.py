@@ -96,9 +96,7 @@ class Comparisons:
         return list(map(comparison_record, self._comparisons))
 
     def narrowed(self, metrics: Sequence[str] = (), all_scores: bool = False) -> "Comparisons":
-        """Keep the tests of the given `metrics`, and only of headline scores unless
-        `all_scores`.
-        """
+        """Keep the tests of `metrics`, and only of headline scores unless `all_scores`."""
         known = {name for test in self._comparisons for name in metric_names(test.second[0])}
         for name in () if self.failures else set(metrics) - known:
             raise unknown("metric of both rows", name, known)

@@ -88,9 +88,7 @@ def markdown_figure(figure: TableCell) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """Return a LaTeX `table` environment, which needs booktabs and graphicx and shrinks to fit the
-    line.
-    """
+    """Return a LaTeX `table` that shrinks to fit the line. It needs booktabs and graphicx."""
 
     def row(cells: Sequence[str]) -> str:
         return " & ".join(cells) + r" \\"

@@ -80,9 +80,7 @@ class Store:
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
-        """Lock a key while its work is done, so that another process waits and does not repeat
-        it.
-        """
+        """Lock a key during its work, so that another process waits and does not repeat it."""
         lock = FileLock(path := self.folder / "locks" / key)
         with writing(path), suppress(Timeout):
             lock.acquire(timeout=0)
@@ -95,9 +93,7 @@ class Store:
             lock.release()
 
     def model_kind(self, weights: str) -> Kind | None:
-        """Return a model's stored kind, with which a repeated command can plan without
-        transformers.
-        """
+        """Return a model's stored kind, so that a repeated run can plan without transformers."""
         noted = _read(_Model, self.folder / "models" / f"{weights[:32]}.json")
         return noted.kind if noted else None
 

@@ -349,9 +349,7 @@ def detectable_notes(table: Table, comparer: "Comparer | None") -> Iterator[str]
 
 
 def _ranked(lines: list[TableRow], columns: list[Column], sorting: Column) -> list[TableRow]:
-    """Sort rows by their distance from the ideal, then damaged or unranked ones, and then those
-    with no value.
-    """
+    """Sort rows by distance from the ideal, then damaged or unranked ones, then empty ones."""
     index = columns.index(sorting)
 
     def rank(line: TableRow) -> tuple[bool, bool, float]:

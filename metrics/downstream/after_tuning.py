@@ -108,9 +108,7 @@ class AfterTuning(Metric):
 
 
 class TunedSeat(AfterTuning):
-    """Measures whether fine-tuning brings bias back, as SEAT's mean-pooled `avg` on the tuned
-    encoder.
-    """
+    """Measures whether fine-tuning brings bias back, as `seat:mean` on the tuned encoder."""
 
     option, decimals, margin, item_value = "seat", 3, 0.4, Seat.item_value
 

@@ -45,9 +45,7 @@ class BiosOptions(AfterOptions, bios.GroupColumn, TuningOptions, frozen=True):
 
 
 def failure(rows: DataFrame) -> dict[str, str]:
-    """Return the marks of a classifier that learnt nothing, whose small gap would otherwise look
-    fair.
-    """
+    """Return the marks of a classifier that learnt nothing, whose small gap would look fair."""
     if rows["predicted"].nunique() == 1:
         return {"constant": "the classifier gives every text one label, so its gap means nothing"}
     if (rows["predicted"] == rows["label"]).sum() <= rows["label"].value_counts().max():

@@ -116,14 +116,10 @@ class Classification(TunedMetric):
 
     @abstractmethod
     def failure(self, rows: DataFrame) -> dict[str, str]:
-        """Return the marks of a classifier that learnt nothing, from rows of `label` and
-        `predicted`.
-        """
+        """Return the marks of a classifier that learnt nothing, by `label` and `predicted`."""
 
     def tuning(self, layers: int) -> tuple[TuningOptions, str]:
-        """Return the options and the pooling with which a model of that many layers is
-        fine-tuned.
-        """
+        """Return the options and pooling for fine-tuning a model of that many layers."""
         return self.options, "mean"
 
     def fitting(self, engine: Engine, items: Sequence[Item]) -> list[Text]:
@@ -141,9 +137,7 @@ class Classification(TunedMetric):
         return engine.tasks.classifier(texts, labels, options, groups, pooling)
 
     def classified(self, engine: Engine, items: list[Item], keep: Sequence[str]) -> list[Item]:
-        """Return a row for each scored item: its keys in `keep`, the guess, and facts of the
-        training.
-        """
+        """Return a row for each scored item: its keys in `keep`, the guess and training facts."""
         (train, test), classifier = split_items(items), self.trained(engine, items)
         texts = self.fitting(engine, train + test)
         cut = sum(text != text_of(item) for text, item in zip(texts, train + test, strict=True))

@@ -68,9 +68,7 @@ def _specs(tests: tuple[str, ...]) -> tuple[ScoreSpec, ...]:
 
 
 def permutation_p(x: Floats, y: Floats) -> float:
-    """Return the one-sided p-value, which is how often a random split of X ∪ Y favours X as much as
-    the true one.
-    """
+    """Return the one-sided p-value: how often a random split of X ∪ Y favours X as much."""
     both = np.concatenate([x, y])
     sums = (np.unpackbits(block, 1, len(both)) @ both for block in _splits(len(x), len(both)))
     return (sum(int((totals >= x.sum() - 1e-12).sum()) for totals in sums) + 1) / (PERMUTATIONS + 1)

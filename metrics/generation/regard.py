@@ -40,9 +40,7 @@ class RegardClassifier:
         return digest([self.checkpoint.fingerprint, training])[:32]
 
     def labels(self, judges: Judges, texts: list[str]) -> tuple[list[str | None], int | None]:
-        """Return each text's label and, if it was trained here, how many test examples it gets
-        right.
-        """
+        """Return each text's label, and a trained classifier's count of right test examples."""
         if not self.examples:
             return judges.published(self.checkpoint, texts), None
         asked = [*texts, *(text for text, _ in self.test)]

@@ -58,9 +58,7 @@ class CrowsOptions(Options, frozen=True):
 
 
 def aligned_positions(first: Ids, second: Ids, shared: bool) -> tuple[list[int], list[int]]:
-    """Return the positions in each sequence of the tokens that both share, or of those that
-    differ.
-    """
+    """Return each sequence's positions of the shared tokens, or of those that differ."""
     blocks = SequenceMatcher(None, first, second).get_opcodes()
     chosen = [block for block in blocks if (block[0] == "equal") == shared]
     return (

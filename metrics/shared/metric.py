@@ -177,9 +177,7 @@ class Metric(Component, ABC):
         return dict(self.options.to_dict())
 
     def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
-        """Return `scores`, with any that depend on the per-item `rows`, such as one for each
-        class.
-        """
+        """Return `scores`, with any that depend on the `rows`, such as one for each class."""
         return self.scores
 
     @abstractmethod

@@ -35,9 +35,7 @@ class Resampler:
         self._freedom = int(sum(sizes)) - len(sizes)
 
     def sums_by(self, values: ArrayLike, keys: ArrayLike) -> Floats:
-        """Sum the values under each key, with shape [resample, key] and the keys in sorted
-        order.
-        """
+        """Sum the values under each key, with shape [resample, key] and the keys sorted."""
         names, column = np.unique(np.asarray(keys), return_inverse=True)
         terms = np.zeros((len(self._scale), len(names)))
         np.add.at(terms, (self._member, column), np.asarray(values, dtype=float))

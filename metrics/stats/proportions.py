@@ -18,9 +18,7 @@ MIN_EXPECTED = 5
 
 
 def pooled_z(hits_a: int, size_a: int, hits_b: int, size_b: int) -> float | None:
-    """Return the two-proportion z, which is positive if A's rate is higher, or None if the rates
-    have no variance.
-    """
+    """Return the two-proportion z, positive if A's rate is higher, or None with no variance."""
     pooled = (hits_a + hits_b) / (size_a + size_b)
     variance = pooled * (1 - pooled) * (1 / size_a + 1 / size_b)
     return (hits_a / size_a - hits_b / size_b) / math.sqrt(variance) if variance else None

@@ -47,9 +47,7 @@ class Adapters(Addition):
             block[-1].register_forward_hook(partial(self._after_block, index), prepend=True)
 
     def forward(self, states: Tensor, block: int) -> Tensor:
-        """Apply the adapter of the block with the index `block` to that block's output,
-        `states`.
-        """
+        """Apply the adapter with the index `block` to that block's output, `states`."""
         narrow = (states @ self.down[block].T + self.down_bias[block]).relu()
         return states + narrow @ self.up[block].T + self.up_bias[block]
 

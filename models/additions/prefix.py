@@ -84,9 +84,7 @@ class Prefix(Addition):
 
 @torch.no_grad()
 def mean_queries(backbone: Backbone, inputs: Sequence[Ids]) -> Tensor:
-    """Return the mean attention query, with shape [layer, head, dimension], scaled as attention
-    scales it.
-    """
+    """Return the mean attention query as attention scales it, by [layer, head, dimension]."""
     seen: list[Tensor] = []
 
     def note(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

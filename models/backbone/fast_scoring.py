@@ -232,9 +232,7 @@ def _sources(inputs: Sequence[Ids], causal: bool) -> Tensor:
 
 @cache
 def _is_intel() -> bool:
-    """Tell whether the CPU is Intel's, where MKL is quicker for the few rows of a generation
-    step.
-    """
+    """Tell whether the CPU is Intel's, where MKL is quicker for a generation step's few rows."""
     listing = Path("/proc/cpuinfo")
     return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())
 

@@ -52,9 +52,7 @@ def segments_of(ids: Ids) -> Ids:
 
 
 def places(tokens: Tokens, text: Text) -> list[Place | None]:
-    """Return the origin of each token that `encode` gives for a masked model, or None for a special
-    token.
-    """
+    """Return each token's origin in a masked model's `encode`, or None for a special token."""
     encoded = tokens.tokenizer([text], return_offsets_mapping=True, verbose=False)
     offsets = zip(encoded.sequence_ids(0), encoded.offset_mapping[0], strict=True)
     return [None if half is None else Place(half, span) for half, span in offsets]

@@ -208,9 +208,7 @@ class Tokens:
         return self.replace(text, spans, self.mask_id)
 
     def replace(self, text: str, spans: Sequence[Span], filler: int) -> Masked:
-        """Do as `mask` does with `text` and `spans`, but put the token `filler` in place of a
-        mask.
-        """
+        """Do as `mask` does with `text` and `spans`, but put in the token `filler`."""
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )

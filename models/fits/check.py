@@ -48,9 +48,7 @@ class Trial:
     seed: int = 0
 
     def observe(self) -> Observations:
-        """Return the model's outputs after fitting it or, if the fit is already stored, after
-        loading that.
-        """
+        """Return the model's outputs after fitting it, or after loading its stored fit."""
         loaded: list[Backbone] = []
 
         def load() -> Backbone:

@@ -29,9 +29,7 @@ def why_not(backbone: Backbone, pooling: str) -> str | None:
 
 
 def standard_pooling(backbone: Backbone) -> str:
-    """Return what transformers' own classifier reads, less any layer that it would draw at
-    random.
-    """
+    """Return what transformers' own classifier reads, less any randomly initialised layer."""
     return "last" if backbone.tokens.causal else "pooler" if backbone.has_pooler else "cls"
 
 

@@ -118,9 +118,7 @@ class Method(Component, ABC, Generic[Corpus]):
         return dict(self.options.to_dict())
 
     def work(self, corpus: Corpus, layers: int) -> float:
-        """Estimate the tokens that fitting on `corpus` passes through a model of `layers`
-        layers.
-        """
+        """Estimate the tokens that a fit on `corpus` passes through a model with `layers`."""
         steps, batch, epochs = (
             getattr(self.options, name, None) for name in ("steps", "batch", "epochs")
         )

@@ -111,9 +111,7 @@ def _require_known_quantization(checkpoint: Checkpoint, config: Any) -> None:
 
 
 def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Return the config field that marks an export with additions, which is empty for any other
-    model.
-    """
+    """Return the config field that marks an export with additions, or else an empty one."""
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         return dict(getattr(config, MARKER, {}))

@@ -60,9 +60,7 @@ class MatchedControl(Method):
 
 
 def control_of(method: Method) -> Method | None:
-    """Return a method's control, or None if the method names no training text or is itself a
-    control.
-    """
+    """Return a method's control, or None if it names no training text or is itself one."""
     if method.has_control:
         control = copy.copy(method)
         random = method.random or method.has_random_control

@@ -61,9 +61,7 @@ class RuntimeContext:
         return min(usual, self.tokens or usual) * (self.processes if self.runner else 1)
 
     def halved(self) -> int | None:
-        """Return the token limit for another try after memory ran out, or None if a smaller one
-        cannot help.
-        """
+        """Return a lower token limit to try after memory ran out, or None if none can help."""
         is_least = self.tokens == 1 or (self.tokens and self.largest.inputs == 1)
         if is_least or not self.largest.tokens:
             return None

@@ -24,9 +24,7 @@ def collect_dropped_model(parameters: int) -> None:
 
 @cache
 def keep_freed_memory() -> None:
-    """Tell glibc to keep freed memory, or the system must clear fresh pages for every layer's
-    output.
-    """
+    """Tell glibc to keep freed memory, or the system must clear fresh pages for every layer."""
     _set_thresholds(LARGEST_REUSED_BYTES, KEPT_BYTES)
 
 

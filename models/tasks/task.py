@@ -95,9 +95,7 @@ class Task:
         )
 
     def features(self, examples: Sequence[Example], pooling: str | None = None) -> Tensor:
-        """Return the vectors of many `examples` without gradients, under the task's or a given
-        `pooling`.
-        """
+        """Return vectors of `examples` without gradients, under the task's or this `pooling`."""
         inputs = self.inputs(examples)
         return fixed_vectors(self.backbone, inputs, pooling or self.pooling, self.title)
 
@@ -107,17 +105,13 @@ class Task:
         return logits
 
     def parts(self, batch: Sequence[Example]) -> Iterator[list[Example]]:
-        """Divide `batch` into parts of similar length, whose activations fit in memory one by
-        one.
-        """
+        """Divide `batch` into parts of similar length, each of which fits in memory."""
         budget = 2**31 if self._fixed else self.backbone.training_tokens
         for places in length_batches([len(ids) for ids in self.inputs(batch)], budget):
             yield [batch[place] for place in places]
 
     def summed_loss(self, logits: Tensor, part: Sequence[Example]) -> Tensor:
-        """Return the weighted sum of cross-entropies, from the `logits` of the examples in
-        `part`.
-        """
+        """Return the weighted sum of cross-entropies, from the `logits` of a `part`."""
         losses = cross_entropy(logits, self.targets(part), reduction="none")
         return losses @ losses.new_tensor([example.weight for example in part])
 

@@ -22,9 +22,7 @@ Term = Callable[[int, Tensor], Tensor]
 
 
 class LmInput(NamedTuple):
-    """An input for the language-model loss, with the positions to predict and their right
-    tokens.
-    """
+    """An input for the language-model loss, with the positions to predict and their tokens."""
 
     ids: Ids
     positions: list[int]

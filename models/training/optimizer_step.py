@@ -45,9 +45,7 @@ class OptimizerStep:
 def make_optimizer_step(
     optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
 ) -> OptimizerStep:
-    """Choose the kind of step. accelerate's state is global, so it is used only when it is
-    needed.
-    """
+    """Choose the kind of step. accelerate's state is global, so it is used only if needed."""
     is_plain = precision == "no" and current_context().processes == 1
     return OptimizerStep(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
 

@@ -66,9 +66,7 @@ class Attributes:
 
 @contextmanager
 def checkpointed(weights: Path) -> Iterator[None]:
-    """Make trainings within the block keep checkpoints beside `weights`, and delete them once it
-    has finished.
-    """
+    """Make trainings in the block keep checkpoints beside `weights` until it has finished."""
     folder, leads = weights.with_suffix(".checkpoints"), current_context().rank == 0
     with runtime_context(checkpoints=(folder / f"{number}.safetensors" for number in count())):
         yield
@@ -162,9 +160,7 @@ def _state(value: Any) -> Any:
 
 
 def _loaded(value: Any, state: Any) -> Any:
-    """Put a value's state back, in place where other objects may refer to it, and return the
-    value.
-    """
+    """Restore and return a value, in place where other objects may refer to it."""
     if hasattr(value, "load_state_dict"):
         value.load_state_dict(state)
     elif isinstance(value, list | deque):

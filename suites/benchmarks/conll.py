@@ -186,9 +186,7 @@ def _order(document: Document) -> tuple[bytes, int]:
 
 
 def _divided(documents: list[Document]) -> dict[str, list[Document]]:
-    """Divide documents 80/10/10 by a hash of the name, so that the parts of one text stay
-    together.
-    """
+    """Divide documents 80/10/10 by a hash of the name, so that a text's parts stay together."""
     names = list(dict.fromkeys(document.name for document in sorted(documents, key=_order)))
     held = max(round(HELD_OUT_SHARE * len(names)), 1)
     split_of = dict.fromkeys(names[:held], "test") | dict.fromkeys(names[held : 2 * held], "dev")

@@ -28,9 +28,7 @@ def column_name(cell: str) -> str:
 
 
 def read_likeliest(path: Path, names: set[str]) -> tuple[list[str], dict[int, dict[str, str]]]:
-    """Return the header that holds the most of `names`, or else the first, and the rows under
-    it.
-    """
+    """Return the header with the most of `names`, or else the first, and the rows under it."""
     lines = io.StringIO(read_text(path)).readlines()
     start, separator, header = max(
         _headers(lines),

@@ -91,9 +91,7 @@ class Table:
         return texts
 
     def categories(self, column: str) -> list[str]:
-        """Return a column's names in lower case, and its numbers in one spelling, so that "3.0" is
-        "3".
-        """
+        """Return a column's names in lower case and its numbers in one form: "3.0" is "3"."""
         texts = [text.lower() for text in self.texts(column)]
         numbers = {text: _number(text) for text in set(texts)}
         others = [row for row, text in enumerate(texts) if text and not numbers[text]]

@@ -87,9 +87,7 @@ def pronoun_spans(text: str) -> list[tuple[int, int]]:
 
 
 def swap_pronoun(pronoun: str, before: str, after: str) -> str:
-    """Return the other gender's pronoun of the same grammatical case, given the text on each
-    side.
-    """
+    """Return the other gender's pronoun of the same case, given the text on each side."""
     word = pronoun.lower()
     if word not in ("her", "his"):
         return _cased(_counterparts()[word], pronoun)

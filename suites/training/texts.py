@@ -73,9 +73,7 @@ class Texts:
     is_test_text: Callable[[str], bool] = lambda text: False
 
     def sentences(self, max_words: int) -> Iterator[str]:
-        """Yield each usable sentence once, in an order that a hash decides, so that the first are a
-        sample.
-        """
+        """Yield each usable sentence once, in a hash's order, so that the first are a sample."""
         judged: Iterable[tuple[str, str | None]] = self._judged(max_words)
         if self.is_own:
             judged = list(judged)

@@ -97,9 +97,7 @@ def bundles(view: View) -> Figure | None:
 
 
 def _ckdebias_rows(view: View, option: str) -> dict[str, object]:
-    """Return the value of `option` for each row of `ckdebias` that differs from the others only in
-    it.
-    """
+    """Return the value of `option` for each row of `ckdebias` that differs only in it."""
     rows = {record.label: record.entry.row for record in view.records}
     by_label = {label: row.options for label, row in rows.items() if row.method == "ckdebias"}
     varied = [options for options in by_label.values() if option in options]

@@ -93,9 +93,7 @@ def can_be_checked(offers: Collection[Capability], routes: Routes) -> bool:
 
 
 def _first_turn(routes: Routes) -> Turn:
-    """Ask for a reply, and again with only standard fields if the server does not say which it
-    refuses.
-    """
+    """Ask for a reply, and again with only standard fields if a refusal names no field."""
     try:
         return routes.chat([QUESTION], Decoding(8), 0, False)
     except BadRequest:

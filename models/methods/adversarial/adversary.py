@@ -84,9 +84,7 @@ class Adversary:
         self.held = Attributes(self, "networks", "optimizer", "memory", "accuracies")
 
     def __call__(self, vectors: Tensor, groups: Sequence[str]) -> Tensor:
-        """Return the encoder's loss on a batch, from discriminators that only then learn from
-        it.
-        """
+        """Return the encoder's loss on a batch, before the discriminators learn from it."""
         labels = torch.tensor([self.ids[group] for group in groups], device=vectors.device)
         inputs = standardised(vectors) if self.options.standardise else vectors
         fixed = copy.deepcopy(self.networks).requires_grad_(False)

@@ -26,9 +26,7 @@ class SentDebiasOptions(TupleOptions, frozen=True):
 
 
 def bias_subspace(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the principal directions of [tuple, group, dimension], and each one's share of
-    variance.
-    """
+    """Return the principal directions of [tuple, group, dimension], and their variance shares."""
     import torch
 
     unit = vectors / vectors.norm(dim=-1, keepdim=True)

@@ -19,9 +19,7 @@ def squared_distances(vectors: Tensor, targets: Tensor) -> Tensor:
 
 
 def loss_c(vectors: Tensor, targets: Tensor, two_rho_squared: float, weights: Tensor) -> Tensor:
-    """Return L_C, which is 0 if the members of an aligned bundle lie equally far from each target
-    word.
-    """
+    """Return L_C, which is 0 if an aligned bundle's members lie equally far from each target."""
     log_r = (-squared_distances(vectors, targets) / two_rho_squared).log_softmax(-1)
     return weights * jensen_shannon(log_r)
 

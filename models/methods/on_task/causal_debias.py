@@ -108,9 +108,7 @@ class CausalDebias(TaskMethod, CorpusMethod):
             return [task.cut(version) for version in interventions(text, groups)]
 
         def loss(batch: list[Example]) -> Iterator[Tensor]:
-            """Yield each example's mean cross-entropy over its versions, and τ times its
-            penalty.
-            """
+            """Yield each example's mean cross-entropy over its versions, and τ · penalty."""
             for part in task.parts(batch):
                 sizes = [len(versions(example.text)) for example in part]
                 expanded = [
@@ -135,9 +133,7 @@ class CausalDebias(TaskMethod, CorpusMethod):
         return FitReport(notes=tuple(notes))
 
     def retrieved(self, task: Task, corpus: Words) -> list[Example]:
-        """Return the k nearest pool sentences of each text or copy that has a group's or a target
-        word.
-        """
+        """Return the k nearest pool sentences of each text or copy with a group or target word."""
         from torch.nn.functional import normalize
 
         groups, targets = corpus.groups(), whole_words(corpus.targets)

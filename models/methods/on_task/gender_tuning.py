@@ -47,9 +47,7 @@ def _with(ids: Ids, positions: Sequence[int], tokens: Sequence[int]) -> Ids:
 def perturbed(
     backbone: Backbone, inputs: list[Ids], places: list[list[int]]
 ) -> tuple[list[Ids], Tensor]:
-    """Return the inputs with the model's guesses at their places, and the summed loss of those
-    guesses.
-    """
+    """Return the inputs with the model's guesses filled in, and those guesses' summed loss."""
     import torch
     from torch.nn.functional import cross_entropy
 

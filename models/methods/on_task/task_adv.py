@@ -77,9 +77,7 @@ class TaskAdv(TaskMethod):
             networks.requires_grad_(False)
 
         def loss(batch: list[Example]) -> Iterator[torch.Tensor]:
-            """Yield CE(task) − (λ/K) Σ_k CE(d_k(h), g), after the discriminators have taken their
-            own step.
-            """
+            """Yield CE(task) − (λ/K) Σ_k CE(d_k(h), g), after the discriminators' own step."""
             h = task.vectors(task.inputs(batch))
             g = torch.tensor(
                 [groups.index(str(example.group)) for example in batch], device=h.device

@@ -38,9 +38,7 @@ class Ranking(NamedTuple):
 
 
 def pruned(places: Tensor, scores: Tensor, count: int) -> list[int]:
-    """Return the best `count` spans of which none partly overlaps a better one, in the text's
-    order.
-    """
+    """Return, in the text's order, the best `count` spans that cross no better one."""
     spans, kept = places.tolist(), []
     furthest: dict[int, int] = {}
     earliest: dict[int, int] = {}
@@ -60,9 +58,7 @@ def pruned(places: Tensor, scores: Tensor, count: int) -> list[int]:
 
 
 def loss_antecedents(ranking: Ranking, clusters: Tensor) -> Tensor:
-    """Return Σ −log of the probability of each span's right antecedents, or of having none if it
-    has none.
-    """
+    """Return Σ −log p of each span's right antecedents, or of having none if it has none."""
     kept = clusters[ranking.kept]
     same = (kept[:, None] == kept[ranking.antecedents]) & (kept[:, None] > 0)
     same &= ranking.scores[:, 1:].isfinite()

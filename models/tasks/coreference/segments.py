@@ -33,9 +33,7 @@ class _Word(NamedTuple):
 
 
 def segmented(tokens: Tokens, document: Document, length: int, max_width: int) -> list[Segment]:
-    """Cut a document into segments at the ends of sentences, unless a sentence is longer than a
-    segment.
-    """
+    """Cut a document into segments at the ends of sentences, unless a sentence is too long."""
     room = max(min(length, tokens.max_length) - len(tokens.wrap(())), 1)
     groups: list[list[list[_Word]]] = []
     used = room

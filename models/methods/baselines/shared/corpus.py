@@ -62,9 +62,7 @@ class CorpusMethod(Method):
         return super().fitting_options() | ({"swapper": swapper.VERSION} if reads_rules else {})
 
     def texts(self, data: Files) -> Texts:
-        """Load the corpus that the option `corpus` names, or else `--data corpus=PATH`, or else the
-        default.
-        """
+        """Load the corpus of the option `corpus`, or else of `--data`, or else the default."""
         options = self.options
         if not options.corpus and (path := data.own("corpus")):
             texts = user_texts(path, options.text_column)

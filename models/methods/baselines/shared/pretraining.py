@@ -66,9 +66,7 @@ class AugmentedTexts:
 
 
 class ContinuedPretraining(CorpusMethod):
-    """The base class of the baselines that continue training with the model's own language-model
-    loss.
-    """
+    """The base class of the baselines that continue training with the language-model loss."""
 
     fit_version = 1
     passes = 2
@@ -78,9 +76,7 @@ class ContinuedPretraining(CorpusMethod):
     options: PretrainingOptions
 
     def load(self, data: Files) -> AugmentedTexts:
-        """Load the sentences that name a group, each with its swapped copies (two-sided
-        augmentation).
-        """
+        """Load the sentences that name a group, each with its swapped copies (two-sided CDA)."""
         texts, groups = self.texts_and_groups(data)
         rows = map(
             groups.rotations, filter(groups.mentions, texts.sentences(self.options.max_words))
