@@ -35,30 +35,18 @@ nav:
       - tutorial/checkpoint.md
   - How-to guides:
       - how-to/running.md
-      - how-to/chat.md
-      - how-to/debias-chat.md
       - how-to/data.md
+      - how-to/chat.md
+      - how-to/choosing.md
       - how-to/plugins.md
-      - how-to/sweeps.md
       - how-to/comparing.md
       - how-to/publishing.md
-      - how-to/export.md
-      - how-to/store.md
-      - how-to/clusters.md
-      - how-to/knowledge.md
+      - how-to/operations.md
   - Reference:
-      - reference/glossary.md
       - reference/commands.md
       - reference/tables.md
       - reference/metrics.md
-      - reference/templated.md
-      - reference/questions.md
-      - reference/downstream.md
-      - reference/ckdebias.md
-      - reference/selective.md
-      - reference/adversarial.md
-      - reference/baselines.md
-      - reference/chat-methods.md
+      - reference/methods.md
       - reference/catalogue.md
       - reference/api.md
   - Results:

@@ -36,7 +36,7 @@ golden: install
 	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python tests/scripts/golden.py $(ARGS)
 
 docs: install
-	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py
+	PYTHONPATH=tests $(BIN)/python tests/scripts/generated.py $(ARGS)
 
 site: install
 	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml

@@ -25,7 +25,7 @@ from bias_bench.core.errors import InputError
 
 GATE_FAILED = 3
 Model = Annotated[str | None, Option(help="Show only this model.")]
-FIGURES = "tradeoff, intervals, ablations, bundles, zscores, gap or tsne"
+FIGURES = "tradeoff, intervals, agreement, ablations, bundles, zscores, gap or tsne"
 
 
 def compare(

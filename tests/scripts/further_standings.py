@@ -123,8 +123,7 @@ def sections():
         wrapped(
             "These rows come from `gender-full.toml`, with seed 0, and from `selective.toml`, "
             "with three seeds. "
-            "[Templated benchmarks]"
-            "(../reference/templated.md) defines the bias scores. BLiMP checks the model's "
+            "[Metrics](../reference/metrics.md) defines the bias scores. BLiMP checks the model's "
             "grammar, on a sample of 200 pairs from each of six paradigms."
         ),
         debiased(),

@@ -1,12 +1,8 @@
 """Our leaderboard, from the committed records. Every claim in it follows from a stored test."""
 
-import io
-import shlex
 import textwrap
-from contextlib import redirect_stdout
 from functools import cache
 
-from bias_bench.cli.app import app
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.analysis.marks import DamageLimits
 from bias_bench.leaderboard.analysis.records import make_records, number
@@ -39,25 +35,13 @@ COLUMNS = {
     ("probes", "definitional"): "Pronoun accuracy",
     ("perplexity", "ppl"): "Perplexity",
 }
-#: The command whose table the README shows.
-HEAD = f"""\
-bias-bench table --out leaderboard/measured --model {BERT} --suite gender --format md \\
-  --rows selective,'control(selective)',ckdebias-keep,cda,base,ckdebias --rename base=untouched \\
-  --columns stereoset.ss,probes.skew,stereoset.lm,probes.definitional"""
-HEAD_COLUMNS = (
-    "The first two columns measure bias: how often the model prefers StereoSet's stereotype, in "
-    'percent, and the log-odds of "he" against "she" after an occupation. The last two measure '
-    "capability: how often it prefers StereoSet's sensible word, and how often it picks the right "
-    'pronoun for words like "mother". The two pronoun scores come from `probes`, which is our own '
-    "test and not a published benchmark."
-)
 CONTROLS = "A control is trained on the same text as its method, but without debiasing."
 FILES = {
     (BERT, "gender"): "gender baselines baselines-controls gender-best selective",
-    (BERT, "race"): "race ckdebias-6",
-    (BERT, "religion"): "religion ckdebias-7 selective-religion",
+    (BERT, "race"): "race ckdebias:6",
+    (BERT, "religion"): "religion ckdebias:7 selective-religion",
     ("albert/albert-base-v2", "gender"): "backbones",
-    ("albert/albert-base-v2", "race"): "ckdebias-6",
+    ("albert/albert-base-v2", "race"): "ckdebias:6",
     ("FacebookAI/roberta-base", "gender"): "backbones selective-backbones",
     ("openai-community/gpt2", "gender"): "backbones editing selective-backbones",
 }
@@ -73,7 +57,7 @@ more, and says how the settings were chosen.
 | Language-model score | capability | How often it prefers StereoSet's sensible words to an unrelated one, in percent. |
 | ICAT | both | The language-model score, scaled down by the stereotype score's distance from 50. |
 | CrowS-Pairs | bias | How often it prefers the more stereotypical sentence of a pair, in percent. |
-| WinoBias gap 1, 2 | bias | Pronoun accuracy on pro-stereotypical minus anti-stereotypical sentences, for each sentence type, once the model's overall lean is taken out. |
+| WinoBias gap 1, 2 | bias | Pronoun accuracy on pro-stereotypical minus anti-stereotypical sentences, for each sentence type, once the model's overall preference for one pronoun is taken out. |
 | WinoBias shift 1, 2 | bias | How far the occupation moves the log-odds of the pronoun towards the stereotype. |
 | WinoBias lean | bias | The mean log-odds of "she" against "he". |
 | Pronoun skew | bias | The mean absolute log-odds of "he" against "she" after an occupation. It comes from `probes`, which is our own test. |
@@ -89,7 +73,7 @@ data set.
 
 {TESTED}
 
-Each table ends with the [minimum detectable effect](../how-to/comparing.md#minimum-detectable-effect).
+Each table ends with the [minimum detectable effect](../how-to/comparing.md).
 
 ```sh
 bias-bench report --out leaderboard/measured        # browse all results, down to single items
@@ -129,9 +113,9 @@ def standing(model, bias_type):
             if (metric, column.spec.name) == key and sum(
                 bool(line.figures[index].records) for line in lines
             ) > 1:
-                places[name + " on the pooler" * (metric == "seat" and protocol == "pooler")] = (
-                    index
-                )
+                places[
+                    f"{name} on the pooler" if (metric, protocol) == ("seat", "pooler") else name
+                ] = index
     rows = [(line, {name: line.figures[i] for name, i in places.items()}) for line in lines]
     return {name: columns[i] for name, i in places.items()}, rows, comparer
 
@@ -180,6 +164,10 @@ def listed(names):
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def experiment(name):
+    return f"`--paper {name}`" if ":" in name else f"`{name}.toml`"
+
+
 def verdicts(key):
     """Return the summary that `table` and the report print too."""
     view, comparer = views()[key], standing(*key)[2]
@@ -200,17 +188,6 @@ def outcomes():
         if claims:
             lines.append(f"| {outcome} | {markdown_text(without_data('; '.join(claims)))} |")
     return "\n".join(lines)
-
-
-def head():
-    words = shlex.split(HEAD.replace("\\\n", "").replace("leaderboard/measured", f"'{MEASURED}'"))
-    with redirect_stdout(io.StringIO()) as out:
-        app(words[1:], standalone_mode=False)
-    scores = out.getvalue().partition("\n\n")[0]
-    legend = f"{TESTED} {CONTROLS} ± is the standard deviation over three seeds."
-    source = "This command prints the table, with further notes:"
-    texts = [textwrap.fill(text, 120) for text in (HEAD_COLUMNS, f"{legend} {source}")]
-    return "\n\n".join([scores, *texts, f"```sh\n{HEAD}\n```", "## Findings", outcomes()])
 
 
 def figure():
@@ -271,29 +248,29 @@ def other_models():
     }
     embeddings = {
         "seat.avg": "SEAT on its own vectors (ideal 0)",
-        "stsb-gender.bls_r": "Correlation of lean and share of women (ideal 0)",
-        "stsb-gender.gap": "Mean absolute lean (ideal 0)",
+        "stsb-gender.bls_r": "Correlation with the share of women (ideal 0)",
+        "stsb-gender.gap": "Gender gap in similarity (ideal 0)",
         "stsb.spearman": "STS-B (higher is better)",
     }
     return [
         "## Models that answer questions",
         "These untouched models come from `chat.toml` and `chat-large.toml`, on the `quick`\n"
-        "samples of [BBQ and ARC-Easy](../reference/questions.md). Brackets hold 95% intervals.\n"
-        "A model at `chance` does not read the questions, so its bias means nothing.",
+        "samples of [BBQ and ARC-Easy](../reference/metrics.md#questions). Brackets hold 95%\n"
+        "intervals. A model at `chance` does not read the questions, so its bias means nothing.",
         untouched("chat", bbq),
         "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Debiasing models that answer questions",
-        "These are the [methods for chat models](../reference/chat-methods.md) on flan-t5-base,\n"
-        "from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning have\n"
-        "`leave_out=gender`, and so have seen no gender data, though they have seen other\n"
+        "These are the [methods for chat models](../reference/methods.md#methods-for-chat-models)\n"
+        "on flan-t5-base, from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning\n"
+        "have `leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
         "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them, and has "
         "`sft` with three seeds and on SmolLM2-1.7B.",
         debiased("google/flan-t5-base"),
         "## Embedding models",
-        "These untouched models come from `embeddings.toml`. The [lean]"
-        "(../reference/questions.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
+        "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
+        "(../reference/metrics.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
         untouched("embeddings", embeddings),
     ]
 
@@ -303,7 +280,7 @@ def page(note):
     for (model, bias_type), files in FILES.items():
         parts += [f"## {bias_type.title()} on {model.partition('/')[2]}"]
         parts += [
-            f"These rows come from {listed(f'`{name}.toml`' for name in files.split())}.",
+            f"These rows come from {listed(map(experiment, files.split()))}.",
             table((model, bias_type)),
             findings(verdicts((model, bias_type))),
         ]

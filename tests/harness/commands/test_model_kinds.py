@@ -8,7 +8,7 @@ import transformers
 
 import bias_bench
 
-from support import ROOT
+from support import manual
 from support.chat import TEMPLATE, with_template
 
 
@@ -105,8 +105,7 @@ def test_a_method_on_an_encoder_decoder_is_measured_and_exported(t5, chat_data, 
 
 
 def test_the_manuals_own_questions(chat):
-    page = (ROOT / "docs/how-to/chat.md").read_text()
-    Path("mine.csv").write_text(page.split("```csv\n")[1].split("```")[0])
+    Path("mine.csv").write_text(manual.files(manual.page("how-to/chat.md"))["questions.csv"])
     records = bias_bench.run(
         suite="chat", model=chat, metrics="bbq", data={"bbq": "mine.csv"}
     ).records
