@@ -79,7 +79,10 @@ class BootstrapCache:
                 draws = _giving(values, metric.resampled(rows))
                 if len(draws) < len(values):
                     draws = _giving(values, plain_draws(metric, rows)) | draws
-            return Resampled(digest(rows["id"].astype(str).tolist()), draws)
+            defined = {
+                name: one for name, one in draws.items() if np.isfinite(one.values).mean() > 0.5
+            }
+            return Resampled(digest(rows["id"].astype(str).tolist()), defined)
         # A plugin's `score` may fail on a resample, which must not cost the user the table.
         except Exception as error:
             notice(f"{entry.row.label} has no test on {entry.metric}: {describe(error)}")
@@ -103,7 +106,5 @@ def _giving(values: dict[str, float], draws: dict[str, Draws]) -> dict[str, Draw
     return {
         name: draws[name]
         for name, value in values.items()
-        if name in draws
-        and math.isclose(draws[name].values[0], value, rel_tol=1e-6, abs_tol=1e-9)
-        and np.isfinite(draws[name].values).mean() > 0.5
+        if name in draws and math.isclose(draws[name].values[0], value, rel_tol=1e-6, abs_tol=1e-9)
     }

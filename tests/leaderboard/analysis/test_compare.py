@@ -176,6 +176,14 @@ def test_a_plugins_metric_is_tested_too(bert, plugin):
     assert found["verdict"] == "better" and "†" in cells(results)["mine"]
 
 
+def test_too_few_units_give_no_test_in_place_of_one_that_ignores_them(bert, gender_data):
+    data = {"winobias": gender_data["winobias"]}
+    bias_bench.run("self-debias", model=bert, metrics="winobias", data=data)
+    tests = {record["score"]: record for record in bias_bench.compare().records}
+    assert tests["lean"]["p"] is not None
+    assert tests["shift1"]["p"] is None and tests["shift1"]["reason"]
+
+
 def test_folders_merge_what_has_equal_signatures(cli):
     put("mine", "base", crows_rows(BASE))
     put("mine", "x", crows_rows(flipped(70, 0)), 0)
