@@ -47,12 +47,14 @@ def pinned_outputs(name):
 
 
 @pytest.mark.parametrize("name", FITTED)
+@pytest.mark.integration
 def test_a_method_fits_as_on_the_cpu(gpu, name):
     effects, pinned = golden.fit_effects(name, {"default": {}}), pinned_outputs(name)
     assert gpu.calls and not gpu.refusals
     assert effects and all(golden.is_same_effect(pinned[case], effects[case]) for case in effects)
 
 
+@pytest.mark.integration
 def test_a_control_fits_as_on_the_cpu(gpu):
     effects = golden.fit_effects("adele", {"of adele": {}}, control=True)
     pinned = pinned_outputs(golden.MATCHED_CONTROL)
@@ -61,6 +63,7 @@ def test_a_control_fits_as_on_the_cpu(gpu):
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
+@pytest.mark.integration
 def test_a_protocol_scores_as_on_the_cpu(gpu, name):
     outputs, pinned = golden.protocol_pin(name)["outputs"], pinned_outputs(name)
     assert gpu.calls and not gpu.refusals

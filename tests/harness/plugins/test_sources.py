@@ -85,6 +85,7 @@ def test_a_typo_is_an_error_and_a_need_for_weights_is_not_applicable(backbone):
     assert only_local - {"unknown_share"} == set(NEEDS_WEIGHTS)
 
 
+@pytest.mark.integration
 def test_a_run_on_an_endpoint_loads_no_torch(chat_data):
     with Scripted().running() as url:
         words = ["run", "--endpoint", url, "--model", "m", "--method", "instruct"]

@@ -231,6 +231,7 @@ def test_bad_input(store, cli, arguments, message):
     assert status == 2 and message in err
 
 
+@pytest.mark.integration
 def test_nothing_here_loads_torch(store):
     calls = "str(b.compare()); str(b.table(paper='ckdebias:2')); b.plot(formats='svg'); b.report()"
     code = f"import sys, bias_bench as b; {calls}; sys.exit('torch' in sys.modules)"

@@ -61,6 +61,7 @@ def test_a_repeat_or_a_renamed_copy_does_no_work(bert, plugin, tmp_path, capsys)
     assert Path("fits.log").read_text() == "0\n"
 
 
+@pytest.mark.integration
 def test_a_repeat_help_and_table_load_no_torch(cli, bert):
     run = f"run --method ckdebias --set ckdebias.steps=1 --suite starter --limit 4 --model {bert}"
     assert cli(*run.split())[0] == 0

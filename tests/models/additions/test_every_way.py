@@ -186,6 +186,7 @@ def is_close(first, second):
     [(m, kind, way) for m in WAYS for kind in KINDS for way in WAYS[m] if acts(kind, way)],
 )
 @torch.no_grad()
+@pytest.mark.integration
 def test_the_engine_measures_the_exported_model(request, fitted, model, kind, way):
     folder = request.getfixturevalue(model)
     engine, exported = fitted(folder, kind)

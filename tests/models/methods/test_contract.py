@@ -85,6 +85,7 @@ def test_declares_itself(name):
             assert isinstance(cls.Options(**cls.defaults(budget, bias_type)).to_dict(), dict)
 
 
+@pytest.mark.integration
 def test_listing_the_methods_loads_no_torch():
     code = "import sys, bias_bench; bias_bench.catalogue('methods'); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
@@ -101,6 +102,7 @@ def test_reloads_in_a_new_process_and_changes_all_that_it_offers(name, fits, rel
 
 
 @pytest.mark.parametrize("name", ON_CHAT)
+@pytest.mark.integration
 def test_a_fit_for_chat_models_only_adds_and_has_another_control(
     name, fits, reloaded, small_chat, data, tmp_path
 ):
@@ -116,6 +118,7 @@ def test_a_fit_for_chat_models_only_adds_and_has_another_control(
 
 
 @pytest.mark.parametrize("name", FITTED + ON_CHAT)
+@pytest.mark.integration
 def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, models, data, tmp_path):
     first = fits[name][1].read_bytes()
     for seed in (0, 1):
@@ -124,6 +127,7 @@ def test_the_seed_decides_the_fit_if_the_method_says_so(name, fits, models, data
 
 
 @pytest.mark.parametrize("name", [x for x in FITTED if "encoder" in METHODS.get(x).offers])
+@pytest.mark.integration
 def test_stays_in_force_under_a_classification_head(name, fits, backbone):
     tuned, options = fits[name][0], TuningOptions(frozen=1, lr=1e-9, epochs=1)
     classifier = Engine(tuned).tasks.classifier([TEXT, "He left."], ["a", "b"], options)
@@ -135,6 +139,7 @@ def test_stays_in_force_under_a_classification_head(name, fits, backbone):
 
 
 @pytest.mark.parametrize("name", [x for x in FITTED if x not in ("fairfil", "self-debias")])
+@pytest.mark.integration
 def test_stays_in_force_in_a_copy_of_the_encoder(name, fits):
     tuned = fits[name][0]
     found = Engine(tuned).tasks.encoder()(torch.tensor([tuned.tokens.encode(TEXT)]))

@@ -59,6 +59,7 @@ def test_an_adapter_resumes_bit_for_bit(name, options, small_chat, data, stopped
 
 
 @pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.integration
 def test_a_fit_resumes_bit_for_bit(name, bert, data, stopped, tmp_path):
     checks = {"check_every": 2} if "check_every" in METHODS.get(name).Options.model_fields else {}
     method = make_method(name, steps=6, dropout=True, **checks)
