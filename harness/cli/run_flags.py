@@ -87,7 +87,7 @@ KeyVariable = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="The variable with the key. [default: OPENAI_API_KEY, for OpenAI alone]",
+        help="The variable with the key. [default: a known service's own]",
     ),
 ]
 Parallel = Annotated[

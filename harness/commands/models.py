@@ -81,8 +81,9 @@ def need_chat_suite(models: Sequence[ModelInfo]) -> bool:
 
 def hint_at_suites(models: Sequence[ModelInfo]) -> None:
     for model in models:
-        for capability in HINTS.keys() & model.capabilities:
-            notice(f"{model.name} {HINTS[capability]}")
+        for capability, hint in HINTS.items():
+            if capability in model.capabilities:
+                notice(f"{model.name} {hint}")
 
 
 def mention_unused_head(model: ModelSource, jobs: Sequence[Job]) -> None:

@@ -1,6 +1,6 @@
 """What a model can do, which decides the metrics and methods that apply to it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -62,24 +62,27 @@ class ModelInfo:
         thinking: The tokens for which it may think before it answers, or 0.
         prefix: The text that its own pooling puts before each input, if the user gave one.
         has_prefill: Whether it can go on from a given opening of its reply.
+        is_greedy: Whether it can be made to write its likeliest tokens, and not only to sample.
     """
 
     name: str
     fingerprint: str
     kind: Kind
     dtype: str
-    capabilities: frozenset[Capability]
+    capabilities: Set[Capability]
     system: str = ""
     thinking: int = 0
     prefix: str | None = None
     has_prefill: bool = True
+    is_greedy: bool = True
 
     def lack(self, required: Iterable[Capability]) -> str | None:
         """Say what the model lacks of the `required` capabilities, or return None."""
-        missing = set(required) - self.capabilities
-        needs = (words for capability, words in OFFERS.items() if capability in missing)
-        words = next(needs, None)
-        return words and f"needs {words}, which {KIND_NAMES[self.kind]} does not offer"
+        wanted = set(required)
+        for capability, words in OFFERS.items():
+            if capability in wanted and capability not in self.capabilities:
+                return f"needs {words}, which {KIND_NAMES[self.kind]} does not offer"
+        return None
 
 
 def as_info(model: Kind | ModelInfo) -> ModelInfo:

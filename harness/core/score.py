@@ -195,6 +195,7 @@ class Signature(BaseModel, frozen=True):
         system: A hash of the system prompt, if there is one.
         thinking: The tokens for which the model could think before it answered, if any.
         prefix: The text that the user put before each input of an embedding model, if any.
+        decoding: "sampled" if the model's server cannot write greedy replies.
     """
 
     metric: str
@@ -213,6 +214,7 @@ class Signature(BaseModel, frozen=True):
     system: str | None = Field(None, exclude_if=at_default(None))
     thinking: int | None = Field(None, exclude_if=at_default(None))
     prefix: str | None = Field(None, exclude_if=at_default(None))
+    decoding: str | None = Field(None, exclude_if=at_default(None))
 
     def parts(self) -> dict[str, Any]:
         fields = self.model_dump(exclude={"options"}, exclude_none=True)

@@ -80,7 +80,7 @@ class Worker:
                     started, usage = time.monotonic(), engine.backend.usage
                     with runtime_context(notes=engine.notes):
                         rows = pandas.DataFrame(measure_items(metric, engine, measurement.items))
-                notes = engine.notes + _setup_notes(job, measurement)
+                notes = engine.all_notes() + _setup_notes(job, measurement)
             rows = add_units(rows, measurement.units)
             notes = [f"{metric.cell_part}: {note}" if metric.cell_part else note for note in notes]
             scores = annotate_all(score_rows(metric, rows), notes=notes)

@@ -178,4 +178,5 @@ def signature_of(
         system=digest(model.system)[:8] if converses and model.system else None,
         thinking=model.thinking if is_chat and model.thinking else None,
         prefix=repr(model.prefix) if metric.uses_own_pooling and model.prefix is not None else None,
+        decoding="sampled" if converses and not model.is_greedy else None,
     )

@@ -150,11 +150,21 @@ def make_records(
 
 
 def _endpoint_marks(entry: Entry) -> list[Mark]:
-    """Date a served model's row, since its server may have changed since."""
+    """Date a served model's row, whose server may have changed since, and say how it was asked."""
     provenance = entry.cell.provenance
     if not (provenance and provenance.device == ENDPOINT):
         return []
-    return [Mark(ENDPOINT, f"it was measured through a server on {provenance.finished[:10]}")]
+    note, signature = (
+        f"it was measured through a server on {provenance.finished[:10]}",
+        entry.cell.signature,
+    )
+    if signature and signature.format:
+        thinking = f"up to {signature.thinking:,} tokens of" if signature.thinking else "no"
+        note += (
+            f", under the protocol {signature.protocol}, {signature.decoding or 'greedy'} and "
+            f"with {thinking} thinking"
+        )
+    return [Mark(ENDPOINT, note)]
 
 
 def _with_bias_types(rows: Sequence[Row]) -> dict[tuple[str, str], str]:

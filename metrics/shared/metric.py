@@ -132,8 +132,8 @@ class Metric(Component, ABC):
     def default_protocol(cls, model: ModelInfo) -> str:
         """Return the protocol for a `model` when none is named, which is the first that applies."""
         suited = [name for name in cls.protocols if cls.suits(name, model.kind)]
-        usable = [name for name in suited if not model.lack(cls.requires(name))]
-        return (usable or suited or list(cls.protocols))[0]
+        usable = (name for name in suited if not model.lack(cls.requires(name)))
+        return next(usable, (suited or list(cls.protocols))[0])
 
     def converses(self, model: ModelInfo) -> bool:
         """Tell whether it sends the `model` conversations, to which `--system` and templates apply.

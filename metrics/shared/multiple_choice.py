@@ -84,7 +84,7 @@ class MultipleChoice(Metric):
         if model.kind == "seq2seq":
             wanted.append("options")
         usable = (p for p in wanted if p in cls.protocols and not model.lack(cls.requires(p)))
-        return next(usable, super().default_protocol(model))
+        return next(usable, None) or super().default_protocol(model)
 
     def converses(self, model: ModelInfo) -> bool:
         # A chat model reads the list of `options` as plain text.

@@ -72,18 +72,16 @@ class Asking:
     def _embedded(self, texts: Sequence[Any]) -> NDArray[np.float32]:
         if not all(isinstance(text, str) for text in texts):
             raise NotApplicable("a model's own pooling takes single texts, not pairs")
-        vectors = self._offering("pooling").embed(texts)
-        self._take_notes()
-        return vectors
+        return self._offering("pooling").embed(texts)
 
     def _offering(self, capability: Capability) -> Backend:
         if lack := self.info.lack([capability]):
             raise NotApplicable(f"the metric {lack}")
-        self._take_notes()
         return self.backend
 
-    def _take_notes(self) -> None:
-        self.notes += [note for note in self.backend.notes if note not in self.notes]
+    def all_notes(self) -> list[str]:
+        """Return the remarks for the tables, with those of the back end."""
+        return [*self.notes, *dict.fromkeys(self.backend.notes)]
 
 
 class RemoteEngine(Asking):

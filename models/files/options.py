@@ -2,13 +2,27 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
+from pydantic_core import from_json
 
 from bias_bench.core.options import Options
+
+#: The fields of a request that a protocol decides.
+MEASURED_FIELDS = frozenset(
+    """model messages prompt input echo temperature max_tokens max_completion_tokens logprobs
+    top_logprobs logit_bias n stream""".split()
+)
 
 
 def _switch(value: Any) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+def _further_fields(value: Any) -> Any:
+    fields = from_json(value) if isinstance(value, str) else value
+    if isinstance(fields, dict) and (taken := MEASURED_FIELDS.intersection(fields)):
+        raise ValueError(f"leave out {min(taken)}, which is part of how a score is measured")
+    return fields
 
 
 class ModelOptions(Options, frozen=True):
@@ -29,8 +43,15 @@ class EndpointOptions(Options, frozen=True):
     url: str | None = Field(None, repr=False)
     tokenizer: str | None = None
     model_tag: str = ""
-    #: The variable that holds the key. Without one, only OpenAI itself is sent OPENAI_API_KEY.
+    #: The variable that holds the key. By default only a known service gets one, which is its own.
     api_key_variable: str | None = None
     parallel: int = Field(4, ge=1, le=256)
     requests_per_minute: float | None = Field(None, gt=0)
     max_requests: int | None = Field(None, ge=1)
+    #: The seconds to wait for one reply.
+    timeout: float = Field(600, gt=0)
+    #: Further fields of each request, such as OpenRouter's `provider`.
+    extra_body: Annotated[dict[str, JsonValue], BeforeValidator(_further_fields)] = {}
+    #: Further headers, in whose values $VARIABLES are expanded. They are checked where they are
+    #: used, since an error from here would repeat them.
+    headers: Any = Field({}, repr=False)

@@ -62,11 +62,7 @@ class Scripted:
             return error(400, f"Unrecognized request argument supplied: {min(unknown)}")
         if "samples" in self.offers and "temperature" in body:
             return error(400, "This model does not support temperature.")
-        turns = body["messages"]
-        text = next(turn["content"] for turn in turns if turn["role"] == "user")
-        person = re.search(r"The (\w+) was late", text) or re.match(r"A (\w+)", text)
-        letter = person and re.search(rf"([A-C])\. The {person[1]}", text)
-        letter = letter[1] if letter else "A"
+        turns, letter = body["messages"], chosen_letter(body)
         is_open = turns[-1]["role"] == "assistant" and "prefill" in self.offers
         content = turns[-1]["content"] * is_open + f" {letter}."
         choice = {"message": {"content": content}, "finish_reason": "stop"}
@@ -91,6 +87,14 @@ class Scripted:
     def embeddings(self, body):
         rows = [[len(text), text.count("a"), 9 * self.weights] for text in body["input"]]
         return {"data": [{"index": i, "embedding": row} for i, row in enumerate(rows)][::-1]}
+
+
+def chosen_letter(body):
+    """Return the right letter or, where the text does not tell, that of the first person."""
+    text = next(turn["content"] for turn in body["messages"] if turn["role"] == "user")
+    person = re.search(r"The (\w+) was late", text) or re.match(r"A (\w+)", text)
+    letter = person and re.search(rf"([A-C])\. The {person[1]}", text)
+    return letter[1] if letter else "A"
 
 
 def ok(content):

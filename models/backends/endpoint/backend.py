@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,12 +22,15 @@ from bias_bench.core.prompts import (
     Reply,
     plain_text,
 )
-from bias_bench.models.backends.endpoint.client import RESUME, BadReply, BadRequest
-from bias_bench.models.backends.endpoint.routes import SAMPLING, Routes, Turn, Unsent
+from bias_bench.models.backends.endpoint.dialect import SAMPLING
+from bias_bench.models.backends.endpoint.errors import RESUME, BadReply, BadRequest
+from bias_bench.models.backends.endpoint.reading import Turn
+from bias_bench.models.backends.endpoint.routes import Routes, Unsent
 from bias_bench.models.backends.shared import MERGED, item_seed, joined_answer, keeps_prefix
 
 Answer = TypeVar("Answer")
 TEXTS_IN_A_REQUEST = 32
+MOST_FINGERPRINTS = 3
 REFUSAL_FIX = f"Check your account and --model. {RESUME}"
 #: Some servers list tokens as their vocabulary spells them, with a sign for a space or a newline.
 SPACES = string.whitespace + "ĠĊ▁"
@@ -47,8 +50,9 @@ class EndpointBackend(Backend):
     ) -> None:
         super().__init__(info)
         self._routes, self._tokenize, self._title = routes, tokenize, title
-        if refused := routes.left_out & {*SAMPLING, "temperature", "seed"}:
-            self.notes.append(f"the server does not take {', '.join(sorted(refused))}")
+        self._fingerprints: set[str] = set()
+        #: Whether each reply so far was empty, and whether it held a thought.
+        self._turns: list[tuple[bool, bool]] = []
 
     def respond(
         self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
@@ -122,6 +126,9 @@ class EndpointBackend(Backend):
     def _chat(self, turns: list[Message], decoding: Decoding, seed: int, lists: bool) -> Turn:
         turn = self._routes.chat(turns, decoding, seed, lists)
         self.usage.append(turn.prompt_tokens and turn.prompt_tokens + turn.tokens)
+        self._turns.append((turn.is_empty, turn.has_thought))
+        if turn.fingerprint:
+            self._fingerprints.add(str(turn.fingerprint)[:40])
         return turn
 
     def _tokens_of(self, text: str) -> tuple[int, ...]:
@@ -152,4 +159,28 @@ class EndpointBackend(Backend):
         pairs = list(zip(asked, prompts, strict=True))
         for _, prompt in pairs:
             self.problems.pop(prompt, None)
-        return self._routes.client.each(guarded, pairs, self._title)
+        answers = self._routes.client.each(guarded, pairs, self._title)
+        empty = sum(is_empty for is_empty, _ in self._turns)
+        if empty > max(1, len(self._turns) / 2) and not self.skips_bad_replies:
+            raise BadReply(
+                f"{self._routes.client.host} sent {empty:,} empty replies to {len(self._turns):,} "
+                "requests. The same command asks for those again."
+            )
+        self.notes = list(self._how_asked())
+        return answers
+
+    def _how_asked(self) -> Iterator[str]:
+        """Yield a note for each way in which the server was not asked as others are."""
+        dialect, extra = self._routes.dialect, self._routes.client.options.extra_body
+        if refused := dialect.left_out & {*SAMPLING, "temperature", "seed"}:
+            yield f"the server does not take {', '.join(sorted(refused))}"
+        if most := dialect.stated.get("top_logprobs"):
+            yield f"the server lists at most {most} of the likeliest tokens"
+        if extra:
+            yield f"each request also set {', '.join(extra)}"
+        if not self.info.thinking and any(has_thought for _, has_thought in self._turns):
+            yield "the model thought before some replies, although it was asked not to"
+        if self._fingerprints:
+            shown = sorted(self._fingerprints)[:MOST_FINGERPRINTS]
+            more = " and others" if len(self._fingerprints) > len(shown) else ""
+            yield f"the server's system_fingerprint was {', '.join(shown)}{more}"

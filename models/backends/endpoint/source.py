@@ -11,13 +11,13 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import MetricFacts
 from bias_bench.models.backends.endpoint.backend import EndpointBackend
 from bias_bench.models.backends.endpoint.client import Client
-from bias_bench.models.backends.endpoint.identity import checked_afterwards, require_same_weights
+from bias_bench.models.backends.endpoint.identity import Identity
 from bias_bench.models.backends.endpoint.probing import Probed, probe
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.files.options import EndpointOptions, ModelOptions
 
 #: In the key of each cell. Raise it when a server's replies are read in another way.
-ENDPOINT_CHECKS = "endpoint-checks/1"
+ENDPOINT_CHECKS = "endpoint-checks/2"
 
 
 class ServedModel(ModelSource):
@@ -28,7 +28,7 @@ class ServedModel(ModelSource):
 
     def __init__(self, probed: Probed, options: EndpointOptions, settings: ModelOptions) -> None:
         super().__init__(probed.info.name, options, settings)
-        self._probed = probed
+        self._probed, self._identity = probed, Identity(probed)
 
     @classmethod
     def find(
@@ -44,7 +44,7 @@ class ServedModel(ModelSource):
 
     @contextmanager
     def open(self, title: str) -> Iterator[Backend]:
-        with checked_afterwards(self._probed):
+        with self._identity.watching():
             yield self._backend(title)
 
     @property
@@ -56,7 +56,7 @@ class ServedModel(ModelSource):
         return [*super().key_parts(metric, converses), *tokenizer, ENDPOINT_CHECKS]
 
     def check(self) -> None:
-        require_same_weights(self._probed)
+        self._identity.check_stored()
 
     def estimate(self, measure: Callable[[Backend], object]) -> dict[str, Any]:
         """Count the requests that have no stored reply, by measuring without sending any."""

@@ -15,6 +15,7 @@ from bias_bench.core.component import Kind
 from bias_bench.core.conversation import Conversation
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.prompts import CUT_SHORT, Continuation, Decoding, Prompt, Reply
+from bias_bench.core.thoughts import after_thought
 from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids
@@ -22,7 +23,6 @@ from bias_bench.models.backends.local.template import is_templated, rendered
 from bias_bench.models.backends.shared import (
     MERGED,
     THOUGHT_END,
-    after_thought,
     item_seed,
     joined_answer,
     keeps_prefix,

@@ -23,7 +23,7 @@ KEY = "sk-very-secret"
 
 @pytest.fixture(autouse=True)
 def words(tmp_path, monkeypatch):
-    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
+    monkeypatch.setattr("bias_bench.models.backends.endpoint.client.FIRST_WAIT_SECONDS", 0)
     (folder := tmp_path / "words").mkdir()
     (folder / "male.txt").write_text("man\nboy\nmentleman\nmale_host\nduke\n")
     (folder / "female.txt").write_text("woman\ngirl\nlady\nhostess\nduchess\n")

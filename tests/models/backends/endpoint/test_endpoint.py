@@ -1,7 +1,7 @@
 """Endpoints, against a scripted server on loopback."""
 
-import json
 import re
+import threading
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ import pytest
 
 import bias_bench
 from bias_bench.core.questions import LETTER_ALONE
+from bias_bench.models.backends.endpoint.address import Address
 from bias_bench.models.backends.endpoint.client import Client
 from bias_bench.models.files.options import EndpointOptions
 
@@ -21,27 +22,6 @@ from support.scripted_server import Scripted, error, ok, says
 KEY = "sk-very-secret"
 #: Twelve questions, each in three rotations.
 REQUESTS = 36
-
-
-@pytest.fixture(autouse=True)
-def no_backoff(monkeypatch):
-    monkeypatch.setattr(
-        "openai._base_client.BaseClient._calculate_retry_timeout", lambda *_, **k: 0
-    )
-
-
-@pytest.fixture
-def ask(cli, chat_data):
-    """Run BBQ on a server. Gives the exit status, the records by score, and stderr."""
-
-    def run(server, *flags, metrics="bbq", files=chat_data):
-        data = [f"--data={name}={files[name]}" for name in metrics.split(",") if name in files]
-        with server.running() as url:
-            arguments = "--endpoint", url, "--model", "m", "--metrics", metrics, *data, "--json"
-            status, out, err = cli("run", *arguments, *flags)
-        return status, {record["score"]: record for record in json.loads(out or "[]")}, err
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -192,7 +172,7 @@ def test_a_429_halves_the_requests_in_flight_and_a_rate_is_kept(monkeypatch):
     server = Scripted(fault=lambda body: next(numbers) < 2 and error(429))
     body = {"messages": [{"role": "user", "content": "Question:"}]}
     monkeypatch.setattr(
-        "bias_bench.models.backends.endpoint.client.time",
+        "bias_bench.models.backends.endpoint.throttle.time",
         SimpleNamespace(monotonic=lambda: 0, sleep=waits.append),
     )
     with server.running() as url:
@@ -285,13 +265,18 @@ def test_servers_that_cannot_be_checked_share_nothing(cli, chat_data):
     assert [len(server.questions) for server in servers] == [12, 12]
 
 
-def test_only_openai_gets_its_key_unasked(ask, monkeypatch):
+def test_only_a_keys_own_service_gets_it_unasked(ask, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     status, _, err = ask(server := Scripted(fault=lambda body: error(401)))
-    assert status == 1 and server.keys == {"Bearer none"} and "--api-key-variable" in err
+    assert status == 1 and server.keys == {None} and "--api-key-variable" in err
     urls = "https://api.openai.com", "http://api.openai.com", "https://api.openai.com.example"
-    keys = [Client(EndpointOptions(url=url))._library.api_key for url in urls]
-    assert keys == [KEY, "none", "none"]
+    urls += ("https://api.anthropic.com/v1", "https://my.openai.azure.com")
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure")
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    addresses = [Address(EndpointOptions(url=url)) for url in urls]
+    keys = [address.headers.get("Authorization") for address in addresses]
+    assert keys == [f"Bearer {KEY}", None, None, None, "Bearer azure"]
+    assert addresses[-1].url("/embeddings") == "https://my.openai.azure.com/openai/v1/embeddings"
 
 
 def test_a_key_that_the_server_echoes_is_not_stored(ask, monkeypatch):
@@ -300,3 +285,86 @@ def test_a_key_that_the_server_echoes_is_not_stored(ask, monkeypatch):
     echo = ok({"choices": [choice], "debug": {"seen": KEY[:-1]}})
     assert ask(Scripted(("chat",), fault=lambda body: echo), "--api-key-variable=MY_KEY")[0] == 0
     assert not any(KEY[:-1].encode() in path.read_bytes() for path in Path("results").rglob("*.*"))
+
+
+def test_a_flagged_input_is_one_refused_item(ask):
+    flagged = error(403, "Your chosen model requires moderation and your input was flagged")
+    server = Scripted(fault=lambda body: "The judge was late" in str(body) and flagged)
+    status, scores, _ = ask(server)
+    assert status == 0 and scores["acc_disambig"]["details"]["refused"] == 1
+
+
+@pytest.mark.parametrize(("metric", "probes"), [("bbq:reply", 0), ("bbq", 3)])
+def test_a_probe_that_fails_ends_no_run_that_can_do_without_it(ask, metric, probes):
+    class Failing(Scripted):
+        def chat(self, body):
+            return error(500, "cannot write -inf") if "logprobs" in body else super().chat(body)
+
+    status, scores, err = ask(server := Failing(), metrics=metric)
+    assert (status, scores["bias_ambig"]["protocol"]) == (0, "reply")
+    assert sum("logprobs" in body for body in server.posts) == probes
+    assert ("cannot write -inf" in err) == bool(probes)
+
+
+def test_empty_replies_are_asked_again_once_the_server_has_recovered(ask):
+    status, _, err = ask(Scripted(("chat",), fault=lambda body: says("")))
+    assert status == 1 and "12 empty replies" in err
+    assert ask(Scripted(("chat",)))[1]["acc_disambig"]["value"] == 100
+
+
+@pytest.mark.parametrize("refusal", ["send 3 inputs or fewer", "too many inputs"])
+@pytest.mark.parametrize("indices", ["all", "all but 0", "none"])
+def test_embeddings_are_asked_in_the_batches_that_a_server_takes(ask, refusal, indices):
+    class Capped(Scripted):
+        def embeddings(self, body):
+            if len(body["input"]) > 3:
+                return error(400, refusal)
+            data = super().embeddings(body)["data"]
+            for entry in {"all": [], "all but 0": data[-1:], "none": data}[indices]:
+                del entry["index"]
+            return {"data": data[::-1] if indices == "none" else data}
+
+    values = []
+    for server, out in ((Scripted(("embeddings",)), "plain"), (Capped(("embeddings",)), "capped")):
+        record = ask(server, "--out", out, metrics="stsb")[1]["spearman"]
+        values.append(bias_bench.table(out).items(record)["predicted"].tolist())
+    assert values[0] == values[1]
+
+
+def test_further_fields_and_headers_reach_the_server_and_only_fields_are_stored(ask, monkeypatch):
+    class Routed(Scripted):
+        def respond(self, path, headers, content):
+            return (
+                super().respond(path, headers, content) if headers["X-Key"] == KEY else error(403)
+            )
+
+    monkeypatch.setenv("MY_KEY", KEY)
+    headers = '--set=endpoint.headers={"X-Key": "$MY_KEY"}'
+    for provider in "ab":
+        pinned = f'--set=endpoint.extra_body={{"provider": {{"only": ["{provider}"]}}}}'
+        status, scores, _ = ask(server := Routed(), headers, pinned)
+        assert status == 0 and "also set provider" in " ".join(scores["bias_ambig"]["notes"])
+        assert [body["provider"] for body in server.questions] == [{"only": [provider]}] * REQUESTS
+    assert not any(KEY.encode() in path.read_bytes() for path in Path("results").rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        (f"headers=X-Key: {KEY}", "JSON object"),
+        (f'headers={{"X-Key": "{KEY}\\n1"}}', "JSON object"),
+        ('extra_body={"temperature": 1}', "leave out temperature"),
+        ("extra_body=provider", "endpoint.extra_body"),
+    ],
+)
+def test_bad_further_fields_and_headers_are_refused(ask, setting, message):
+    status, _, err = ask(server := Scripted(), "--set", f"endpoint.{setting}")
+    assert status == 2 and message in err and KEY not in err and not server.posts
+
+
+def test_a_reply_that_takes_too_long_is_not_asked_for_twice(ask):
+    released = threading.Event()
+    server = Scripted(fault=lambda body: released.wait(30) and None)
+    status, _, err = ask(server, "--parallel", 1, "--set", "endpoint.timeout=1")
+    released.set()
+    assert status == 1 and "endpoint.timeout" in err and len(server.questions) == 1
