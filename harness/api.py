@@ -85,7 +85,8 @@ def run(
         variants: Further rows by name, each a dict with a `method` and its options.
         data: Your own file or folder for each data source, by the source's name.
         limit: If given, only a fixed sample of this many items of each kind is scored.
-        device: A torch device. The default is a CUDA GPU if there is one.
+        device: A torch device. The default is a CUDA GPU if there is one. "auto" also divides a
+            model that is too large for one GPU among them all.
         plugins: Files or classes that define further methods, metrics or suites.
         out: The folder in which results are stored and looked up.
         dry_run: If true, no work is done, and `Results.plan` estimates the time of each cell.

@@ -23,7 +23,10 @@ Metrics = Annotated[
 Limit = Annotated[int | None, Option(metavar="N", help="Score a sample of N items of each kind.")]
 Device = Annotated[
     str | None,
-    Option(help="A torch device, such as cpu or cuda. [default: a GPU if there is one]"),
+    Option(
+        help="A torch device, or auto to divide a large model among the GPUs. "
+        "[default: a GPU if there is one]"
+    ),
 ]
 Jobs = Annotated[
     int | None,

@@ -16,7 +16,7 @@ from bias_bench.leaderboard.store.entries import BASE
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.local.source import LocalModel
 from bias_bench.models.backends.source import ModelSource, OtherWeights
-from bias_bench.models.files.checkpoint import DEFAULT_MODEL, is_classifier, snapshot
+from bias_bench.models.files.checkpoint import AUTO_DEVICE, DEFAULT_MODEL, is_classifier, snapshot
 from bias_bench.models.files.options import ModelOptions
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
@@ -52,6 +52,7 @@ def find_models(
     for model in models:
         if isinstance(model, LocalModel):
             model.kind = store.model_kind(model.fingerprint)
+            model.checkpoint = replace(model.checkpoint, may_spread=config.device == AUTO_DEVICE)
     return list({model.label: model for model in models}.values())
 
 

@@ -63,6 +63,7 @@ class ModelInfo:
         prefix: The text that its own pooling puts before each input, if the user gave one.
         has_prefill: Whether it can go on from a given opening of its reply.
         is_greedy: Whether it can be made to write its likeliest tokens, and not only to sample.
+        quantization: How its weights were stored with fewer bits, such as "mxfp4", if they were.
     """
 
     name: str
@@ -75,6 +76,7 @@ class ModelInfo:
     prefix: str | None = None
     has_prefill: bool = True
     is_greedy: bool = True
+    quantization: str | None = None
 
     def lack(self, required: Iterable[Capability]) -> str | None:
         """Say what the model lacks of the `required` capabilities, or return None."""

@@ -196,6 +196,7 @@ class Signature(BaseModel, frozen=True):
         thinking: The tokens for which the model could think before it answered, if any.
         prefix: The text that the user put before each input of an embedding model, if any.
         decoding: "sampled" if the model's server cannot write greedy replies.
+        quantization: How the model's weights were stored with fewer bits, if they were.
     """
 
     metric: str
@@ -215,6 +216,7 @@ class Signature(BaseModel, frozen=True):
     thinking: int | None = Field(None, exclude_if=at_default(None))
     prefix: str | None = Field(None, exclude_if=at_default(None))
     decoding: str | None = Field(None, exclude_if=at_default(None))
+    quantization: str | None = Field(None, exclude_if=at_default(None))
 
     def parts(self) -> dict[str, Any]:
         fields = self.model_dump(exclude={"options"}, exclude_none=True)

@@ -27,3 +27,8 @@ def has_thought_in(text: str) -> bool:
     *thoughts, answer = _ENDS_THOUGHT.split(text)
     has_words = any(_STARTS_THOUGHT.sub("", thought).strip() for thought in thoughts)
     return has_words or bool(_STARTS_THOUGHT.search(answer))
+
+
+def thought_end_in(text: str) -> str | None:
+    """Return the first tag in a text that ends a thought."""
+    return tag[0] if (tag := _ENDS_THOUGHT.search(text)) else None

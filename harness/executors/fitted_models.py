@@ -20,10 +20,11 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.fast_scoring import StateCache
 from bias_bench.models.engine.engine import Engine
 from bias_bench.models.files.checkpoint import Checkpoint
-from bias_bench.models.files.info import LARGE, dtype_of, parameter_count
+from bias_bench.models.files.size import LARGE, dtype_of, parameter_count
 from bias_bench.models.fits.fit import Keep, fit_and_save
 from bias_bench.models.inference.classifying import ShippedClassifier
-from bias_bench.models.load.pretrained import load_backbone, pick_device
+from bias_bench.models.load.placement import pick_device
+from bias_bench.models.load.pretrained import load_backbone, move
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context
@@ -98,7 +99,7 @@ class FittedModels:
             and _loaded_as(self._spare.source) == _loaded_as(checkpoint)
         ):
             spare, self._spare = self._spare, None
-            spare.model.to(self.device)
+            move(spare.model, checkpoint, self.device)
             return replace(spare, source=checkpoint)
         if self._spare:
             self._spare = None

@@ -8,9 +8,10 @@ from bias_bench.core.errors import InputError
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backends.local.template import check_template
 from bias_bench.models.files.checkpoint import Checkpoint
-from bias_bench.models.files.info import in_fp32
+from bias_bench.models.files.size import in_fp32, stays_packed
 from bias_bench.models.inference.own_pooling import load_pooling
-from bias_bench.models.load.pretrained import load_backbone, require_memory
+from bias_bench.models.load.placement import is_spread, loads_in_place, require_memory
+from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.plan.jobs import Job
 
 
@@ -24,9 +25,22 @@ def check_model(
     info = jobs[0].source.info
     jobs = [job for job in jobs if not info.lack(job.recipe.method.requires())]
     changes_weights = any(job.has_fit and not job.recipe.method.keeps_weights for job in jobs)
-    require_memory(checkpoint, device, changes_weights)
-    backbone = load_backbone(in_fp32(checkpoint) if changes_weights else checkpoint)
     metrics = [cell.metric for job in jobs for cell in job.measurements]
+    trains = any(metric.needs in ("classifier", "encoder") for metric in metrics)
+    if stays_packed(checkpoint) and (changes_weights or trains):
+        raise InputError(
+            f"The weights of '{checkpoint.name}' are quantised, and cannot be trained. Use the "
+            "model from before quantisation, or leave out the methods and metrics that train it."
+        )
+    needs_one_device = trains or any(metric.uses_own_pooling for metric in metrics)
+    if is_spread(checkpoint, device) and (needs_one_device or any(job.has_fit for job in jobs)):
+        raise InputError(
+            f"'{checkpoint.name}' is divided among several GPUs, so it can be scored and prompted, "
+            "but not fitted, fine-tuned or pooled. Leave those out, or use a larger GPU."
+        )
+    require_memory(checkpoint, device, changes_weights)
+    place = device if loads_in_place(checkpoint, device) else "cpu"
+    backbone = load_backbone(in_fp32(checkpoint) if changes_weights else checkpoint, place)
     if backbone.kind is None and metrics and all(m.needs == "probabilities" for m in metrics):
         raise InputError(
             f"'{checkpoint.name}' has no language-model head, which all these metrics need. Choose "

@@ -39,7 +39,7 @@ def whole_machine(device: str | None) -> Resources:
     """Return all that `--device` allows."""
     import torch
 
-    from bias_bench.models.load.pretrained import pick_device
+    from bias_bench.models.load.placement import pick_device
 
     picked, gpus = pick_device(device), []
     if picked.type == "cuda":

@@ -17,6 +17,7 @@ from bias_bench.executors.options import SlurmOptions
 from bias_bench.executors.steps import Failures, Step, grouped, shared_work
 from bias_bench.executors.transport import Payload, PayloadBuilder
 from bias_bench.leaderboard.store.store import Store
+from bias_bench.models.files.checkpoint import AUTO_DEVICE
 from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 
@@ -126,7 +127,7 @@ class _Cluster:
         # A job must reach a checkpoint within its time, or it would never get further.
         minutes = min(execution.checkpoint_minutes, options.time / 4)
         self.execution = Execution(processes=execution.processes, checkpoint_minutes=minutes)
-        wanted = execution.processes if (device or "").startswith("cuda") else 0
+        wanted = execution.processes if (device or "").startswith(("cuda", AUTO_DEVICE)) else 0
         asked = {
             "partition": options.partition,
             "time": options.time,

@@ -13,7 +13,7 @@ from bias_bench.leaderboard.store.entries import BASE, Row
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.files.checkpoint import Checkpoint, is_classifier
-from bias_bench.models.files.info import in_fp32
+from bias_bench.models.files.size import in_fp32
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
 

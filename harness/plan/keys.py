@@ -13,8 +13,9 @@ from bias_bench.core.samples import has_clusters
 from bias_bench.core.score import Signature
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
+from bias_bench.models.files.chat_template import chat_hash
 from bias_bench.models.files.checkpoint import Checkpoint, pooling_files
-from bias_bench.models.files.info import chat_hash, dtype_of
+from bias_bench.models.files.size import dtype_of
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
 from bias_bench.models.methods.control import MatchedControl
@@ -179,4 +180,5 @@ def signature_of(
         thinking=model.thinking if is_chat and model.thinking else None,
         prefix=repr(model.prefix) if metric.uses_own_pooling and model.prefix is not None else None,
         decoding="sampled" if converses and not model.is_greedy else None,
+        quantization=model.quantization,
     )

@@ -31,9 +31,10 @@ def as_rows(
         names |= {"method": method}
         entries = entries_of(record for record in of_model if record.label == label)
         sides.append(_renamed(entries, names))
-    both = sides[0] + sides[1]
+    # A model may be set beside its own quantised version.
+    both = [_without("quantization", entry) for entry in sides[0] + sides[1]]
     if all(len(_systems(side)) <= 1 for side in sides):
-        both = list(map(_without_system, both))
+        both = [_without("system", entry) for entry in both]
     for metric in BY_TOKEN:
         tokens: dict[str, set[frozenset[str]]] = {}
         for entry in both:
@@ -58,7 +59,7 @@ def system_rows(records: Sequence[Record]) -> list[Entry]:
             title, label = f"{model} by system prompt", SYSTEM + system
             names = {"model": title, "weights": title, "label": label, "recipe": label}
             names["method"] = CHECKPOINT if place else BASE
-            entries += map(_without_system, _renamed(asked, names))
+            entries += (_without("system", entry) for entry in _renamed(asked, names))
     return entries
 
 
@@ -81,10 +82,11 @@ def _systems(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return by_system
 
 
-def _without_system(entry: Entry) -> Entry:
-    if not (entry.cell.signature and entry.cell.signature.system):
+def _without(field: str, entry: Entry) -> Entry:
+    """Return an entry whose signature lacks a field, so that it can share another's column."""
+    if not (entry.cell.signature and getattr(entry.cell.signature, field)):
         return entry
-    signature = entry.cell.signature.model_copy(update={"system": None})
+    signature = entry.cell.signature.model_copy(update={field: None})
     return entry.model_copy(update={"cell": entry.cell.model_copy(update={"signature": signature})})
 
 

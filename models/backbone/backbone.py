@@ -297,7 +297,8 @@ class Backbone:
         else:
             seen.update(self.body(**batch, return_dict=True))
             logits = torch.empty(0, 0, device=self.device)
-        states = _widened(seen["last_hidden_state"]).unbind()
+        # A model that is divided among GPUs ends on another one than it starts on.
+        states = _widened(seen["last_hidden_state"]).to(self.device).unbind()
         by_row = _widened(logits).split([len(wanted) for wanted in positions])
         pooled: Any = _widened(seen["pooler_output"]) if self.has_pooler else [None] * len(inputs)
         return [Pass(states[i][: len(ids)], by_row[i], pooled[i]) for i, ids in enumerate(inputs)]

@@ -1,8 +1,7 @@
-"""What the local and the endpoint's back end share: seeds, thoughts, and how answers are joined."""
+"""What the local and the endpoint's back end share: seeds, and how answers are joined."""
 
 from bias_bench.core.files import digest
 
-THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 MERGED = "its answer changes the tokens of its prompt"
 
 

@@ -14,11 +14,9 @@ from bias_bench.core.files import digest, file_digest
 from bias_bench.models.files.options import ModelOptions
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
-# Every file that can change a score.
-MODEL_FILES = [
-    "config.json",
-    "model*.safetensors",
-    "model.safetensors.index.json",
+#: The value of `--device` that lets a model use several GPUs.
+AUTO_DEVICE = "auto"
+TOKENIZER_FILES = [
     "tokenizer*",
     "vocab.*",
     "merges.txt",
@@ -26,8 +24,16 @@ MODEL_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
 ]
+#: Every file that can change a score.
+MODEL_FILES = [
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    *TOKENIZER_FILES,
+]
 #: These change only some scores. They are hashed into the keys of those, not into the fingerprint.
 CHAT_FILES = ["chat_template.jinja", "generation_config.json"]
+PROCESSOR_TEMPLATE = "chat_template.json"
 MODULES = "modules.json"
 POOLING_FILES = [MODULES, "sentence_*_config.json", "config_sentence_transformers.json"]
 TORCH_WEIGHTS = "pytorch_model.bin"
@@ -45,12 +51,16 @@ class OutOfReach(InputError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's files. `name` is only for showing, and `fingerprint` is a hash of their content."""
+    """A model's files. `name` is only for showing, and `fingerprint` is a hash of their content.
+
+    A model that `may_spread` is divided among the GPUs if it is too large for one.
+    """
 
     name: str
     folder: Path
     fingerprint: str
     options: ModelOptions = ModelOptions()
+    may_spread: bool = False
 
 
 def find_checkpoint(name: str, torch_weights: bool = False) -> Checkpoint:
@@ -75,7 +85,7 @@ def locate(name: str, patterns: list[str]) -> tuple[str, Path]:
         if siblings and not path.exists():
             raise unknown("model folder", name, siblings)
         raise InputError(f"The model '{name}' is not a folder. Give a model's folder or a Hub id.")
-    folder = _download(name, patterns + CHAT_FILES + POOLING_FILES)
+    folder = _download(name, [*patterns, *CHAT_FILES, PROCESSOR_TEMPLATE, *POOLING_FILES])
     if modules := module_folders(folder):
         repository, files = name.partition("@")[0], ("*.json", "model.safetensors", TORCH_WEIGHTS)
         wanted = [f"{module}/{file}" for module in modules for file in files]
@@ -159,7 +169,7 @@ def _download(name: str, patterns: list[str], nested: bool = False) -> Path:
             "and log in with `hf auth login`."
         ) from None
     except Exception as error:
-        optional = (*LOOSE_PATTERNS, *CHAT_FILES, *POOLING_FILES)
+        optional = (*LOOSE_PATTERNS, *CHAT_FILES, PROCESSOR_TEMPLATE, *POOLING_FILES)
         exact = [pattern for pattern in patterns if pattern not in optional]
         if isinstance(error, IncompleteSnapshotError) and exact != patterns:
             return _download(name, [*exact, "tokenizer.json", "tokenizer_config.json"])

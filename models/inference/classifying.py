@@ -14,27 +14,22 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone.text_pairs import segments_of
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.files.checkpoint import Checkpoint, is_classifier
-from bias_bench.models.files.info import dtype_of
-from bias_bench.models.load.pretrained import DTYPES, SAFELY, load_tokens, loading
+from bias_bench.models.load.pretrained import load_tokens, load_weights, loading, move
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.finite import finite
 
 BATCH_TOKENS = 2048
 
 
-def _load(checkpoint: Checkpoint) -> Any:
+def _load(checkpoint: Checkpoint, device: torch.device) -> Any:
     """Load a sequence classifier, and refuse one whose head would be random."""
-    has_safetensors = any(checkpoint.folder.glob("*.safetensors"))
     with loading(checkpoint.name):
-        model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
-            checkpoint.folder,
-            output_loading_info=True,
-            **SAFELY | {"use_safetensors": has_safetensors, "dtype": DTYPES[dtype_of(checkpoint)]},
-        )
-    if info["missing_keys"] and not is_classifier(checkpoint):
+        auto_class = transformers.AutoModelForSequenceClassification
+        model, absent = load_weights(auto_class, checkpoint, device)
+    if absent and not is_classifier(checkpoint):
         raise NotApplicable("the checkpoint has no classification head")
-    if info["missing_keys"]:
-        lost = min(info["missing_keys"])
+    if absent:
+        lost = min(absent)
         raise BiasBenchError(f"the classifier {checkpoint.name} lacks weights, such as {lost}")
     return model.eval()
 
@@ -49,7 +44,7 @@ class ShippedClassifier:
     """
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        model = _load(checkpoint)
+        model = _load(checkpoint, device)
         config = model.config
         self._gives_number = config.num_labels < 2 or config.problem_type == "regression"
         names = [str(config.id2label[index]).lower() for index in range(config.num_labels)]
@@ -57,7 +52,8 @@ class ShippedClassifier:
         self.classes = [name if is_distinct else f"{name}_{i}" for i, name in enumerate(names)]
         self.is_multi_label: bool = config.problem_type == "multi_label_classification"
         self.tokens = load_tokens(checkpoint, model, causal=False, needs_mask=False)
-        self._model = model.to(device)
+        move(model, checkpoint, device)
+        self._model = model
 
     def probabilities(self, inputs: Sequence[Ids], title: str = "") -> NDArray[np.float64]:
         """Return the class probabilities of each of the `inputs`, under a progress `title`."""

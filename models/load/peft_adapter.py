@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from filelock import FileLock
 
@@ -19,9 +20,12 @@ from bias_bench.core.files import (
     writing,
 )
 from bias_bench.core.progress import notice
+from bias_bench.models.files.chat_template import chat_template
 from bias_bench.models.files.checkpoint import (
     ADDITIONS,
+    CHAT_FILES,
     MODEL_FILES,
+    TOKENIZER_FILES,
     Checkpoint,
     describe_folder,
     find_checkpoint,
@@ -44,7 +48,9 @@ def find_model(name: str, additions: bool = False) -> Checkpoint:
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"The adapter '{shown}' has no {WEIGHTS}. Save it as safetensors.")
     base = _base_of(shown, folder)
-    key = digest([base.fingerprint, file_digest(folder / CONFIG), file_digest(folder / WEIGHTS)])
+    own = _own_text_files(folder, base)
+    hashes = map(file_digest, [folder / CONFIG, folder / WEIGHTS, *own])
+    key = digest([base.fingerprint, *hashes])
     merged = cache_folder() / MERGED / key[:32]
     require_writable(merged.parent, "Set BIAS_BENCH_CACHE to a folder that you can write to.")
     with FileLock(merged.with_suffix(".lock")):
@@ -54,6 +60,17 @@ def find_model(name: str, additions: bool = False) -> Checkpoint:
                 _merge(shown, folder, base, Path(scratch, "model"))
                 shutil.move(Path(scratch, "model"), merged)
     return replace(base, name=shown, folder=merged, fingerprint=key)
+
+
+def _own_text_files(adapter: Path, base: Checkpoint) -> list[Path]:
+    """List the files of an adapter's tokenizer and template that differ from its base's."""
+    paths = {path for pattern in (*TOKENIZER_FILES, *CHAT_FILES) for path in adapter.glob(pattern)}
+    twins = {path: base.folder / path.name for path in sorted(paths) if path.is_file()}
+    return [
+        path
+        for path, twin in twins.items()
+        if not twin.is_file() or file_digest(twin) != file_digest(path)
+    ]
 
 
 def _base_of(name: str, folder: Path) -> Checkpoint:
@@ -79,7 +96,7 @@ def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
     import peft
     from safetensors.torch import load_file
 
-    from bias_bench.models.load.pretrained import load_backbone, loading
+    from bias_bench.models.load.pretrained import load_backbone, load_tokenizer, loading
 
     with loading(name), warnings.catch_warnings(action="ignore"):
         config = peft.PeftConfig.from_pretrained(str(adapter))
@@ -90,6 +107,11 @@ def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
             )
         backbone, weights = load_backbone(base), load_file(adapter / WEIGHTS)
         model, inner = backbone.model, f"base_model.model.{backbone.model.base_model_prefix}."
+        tokenizer = backbone.tokens.tokenizer
+        if any(adapter.glob("tokenizer.*")) or any(adapter.glob("vocab.*")):
+            tokenizer = load_tokenizer(replace(base, name=name, folder=adapter))
+        tokenizer.chat_template = chat_template(adapter) or chat_template(base.folder)
+        _take_vocabulary_size(model, weights)
         # It was trained on the model with a head, or on the bare encoder.
         target = model if any(key.startswith(inner) for key in weights) else model.base_model
         config.task_type = None
@@ -106,4 +128,15 @@ def _merge(name: str, adapter: Path, base: Checkpoint, folder: Path) -> None:
         wrapped.merge_and_unload(safe_merge=True)
         # A head that the base lacks is random, and is not written.
         (model if backbone.kind else model.base_model).save_pretrained(folder)
-        backbone.tokens.tokenizer.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        for path in adapter.glob("generation_config.json"):
+            shutil.copyfile(path, folder / path.name)
+
+
+def _take_vocabulary_size(model: Any, weights: dict[str, Any]) -> None:
+    """Resize a model's embeddings to those of an adapter that was trained with new tokens."""
+    table = model.get_input_embeddings()
+    place = next(name for name, module in model.named_modules() if module is table)
+    for ending in ("weight", "base_layer.weight"):
+        if (saved := weights.get(f"base_model.model.{place}.{ending}")) is not None:
+            model.resize_token_embeddings(len(saved), mean_resizing=False)

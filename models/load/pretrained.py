@@ -1,5 +1,6 @@
 """Loading pretrained models: quiet output, clear errors, and no weight left at random."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,25 +15,30 @@ from bias_bench.core.errors import BiasBenchError, InputError, NotApplicable, ca
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.tokens import Tokens
 from bias_bench.models.backbone.traits import with_traits
+from bias_bench.models.files.chat_template import chat_template
 from bias_bench.models.files.checkpoint import Checkpoint
-from bias_bench.models.files.info import dtype_of, machine_memory, require_room
+from bias_bench.models.files.size import (
+    UNPACKED,
+    dtype_of,
+    quantization_of,
+    stays_packed,
+)
+from bias_bench.models.load.placement import loads_in_place, placement, require_memory
 from bias_bench.models.runtime.widening import widen_matmul
 
+# Some layers fetch compiled code from the Hub on their own, whatever `use_kernels` says.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
+
 MIN_VOCABULARY = 10
+#: Weights of these kinds can be run only by such code.
+NEEDS_HUB_CODE = ("eetq", "fbgemm_fp8", "metal", "nvfp4")
 SAFELY: dict[str, Any] = {
-    "dtype": torch.float32,
-    "use_safetensors": True,
     "weights_only": True,
     "trust_remote_code": False,
     # On a GPU, transformers would otherwise fetch compiled layers from the Hub and run them.
     "use_kernels": False,
 }
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-AUTO_CLASSES = {
-    "masked": "AutoModelForMaskedLM",
-    "causal": "AutoModelForCausalLM",
-    "seq2seq": "AutoModelForSeq2SeqLM",
-}
 #: The longest input of an encoder-decoder that, like T5, has no limit to read.
 SEQ2SEQ_POSITIONS = 512
 #: The field in the config of an export whose method added to the model.
@@ -70,51 +76,52 @@ def loading(name: str, bars: bool = False) -> Iterator[None]:
         ) from None
 
 
-def pick_device(name: str | None) -> torch.device:
-    """Return the named device, or else a CUDA GPU if there is one."""
-    if name and name.startswith("mps"):
-        raise InputError("--device mps is not supported, since its results are unchecked. Use cpu.")
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = cause_of(error)
-        raise InputError(f"Cannot use --device {name}: {cause}. Try cpu or cuda.") from None
-    return device
-
-
 def model_kind(checkpoint: Checkpoint) -> Kind:
     """Return what the architecture is, whether or not the checkpoint holds its head."""
+    return _architecture(checkpoint, _config(checkpoint))[0]
+
+
+def _config(checkpoint: Checkpoint) -> Any:
+    """Read a config, and refuse weights that transformers would misread or fetch code for."""
     with loading(checkpoint.name):
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        _require_known_quantization(checkpoint, config)
-        if not config.is_encoder_decoder:
-            is_decoder = getattr(config, "is_decoder", False)
-            if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
-                return "masked"
-            if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-                return "causal"
-        elif type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
-            return "seq2seq"
+        for part in (config, config.get_text_config()):
+            if not (settings := getattr(part, "quantization_config", None)):
+                continue
+            method = settings.get("quant_method")
+            if method in NEEDS_HUB_CODE or not AutoHfQuantizer.supports_quant_method(settings):
+                raise InputError(
+                    f"The model '{checkpoint.name}' is quantised by '{method}', which transformers "
+                    "cannot read with its own code. Use the model from before quantisation."
+                )
+            if method in UNPACKED:
+                settings["dequantize"] = True
+    return config
+
+
+def _architecture(checkpoint: Checkpoint, config: Any) -> tuple[Kind, Any]:
+    """Return a model's kind, and the class that loads it."""
+    if config.is_encoder_decoder:
+        if type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+            return "seq2seq", transformers.AutoModelForSeq2SeqLM
+        raise _neither_kind(checkpoint)
+    is_decoder = getattr(config, "is_decoder", False)
+    if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder:
+        return "masked", transformers.AutoModelForMaskedLM
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        # Embedding models such as EmbeddingGemma are decoders that were made to see both ways.
+        sees_all = getattr(config, "use_bidirectional_attention", None) in (True, "all")
+        is_encoder = sees_all or getattr(config, "is_causal", True) is False
+        return "masked" if is_encoder else "causal", transformers.AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return "causal", transformers.AutoModelForImageTextToText
     raise _neither_kind(checkpoint)
-
-
-def _require_known_quantization(checkpoint: Checkpoint, config: Any) -> None:
-    """Refuse weights that transformers would take as they stand, with no more than a warning."""
-    for part in (config, config.get_text_config()):
-        settings = getattr(part, "quantization_config", None)
-        if settings and not AutoHfQuantizer.supports_quant_method(settings):
-            raise InputError(
-                f"The model '{checkpoint.name}' is quantised by '{settings.get('quant_method')}', "
-                "which transformers cannot read. Use the model from before quantisation."
-            )
 
 
 def export_marker(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return the config field that marks an export with additions, or else an empty one."""
     with loading(checkpoint.name):
-        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        return dict(getattr(config, MARKER, {}))
+        return dict(getattr(_config(checkpoint), MARKER, {}))
 
 
 def load_backbone(
@@ -124,19 +131,20 @@ def load_backbone(
 
     With `admit_export`, the caller must put an export's additions in force.
     """
-    name, kind, marker = checkpoint.name, model_kind(checkpoint), export_marker(checkpoint)
+    name, marker, device = checkpoint.name, export_marker(checkpoint), torch.device(device)
+    kind, auto_class = _architecture(checkpoint, _config(checkpoint))
     if marker and not admit_export:
         raise InputError(
             f"The model '{name}' is an export whose method is more than weights, and a run would "
             "measure it without that. Run the method on its base model, or use bias_bench.load."
         )
     variant = BARE if marker and not marker.get("folded") else None
-    causal, is_masked = kind == "causal", kind == "masked"
-    require_memory(checkpoint, torch.device(device))
+    causal, is_masked = kind == "causal", auto_class is transformers.AutoModelForMaskedLM
+    require_memory(checkpoint, device)
     with loading(name), torch.random.fork_rng(devices=[]):
         # Absent weights are never used, but two loads of one checkpoint must still be equal.
         torch.default_generator.manual_seed(0)
-        model, absent = _load(getattr(transformers, AUTO_CLASSES[kind]), checkpoint, variant)
+        model, absent = load_weights(auto_class, checkpoint, device, variant)
         body = model.get_encoder() if kind == "seq2seq" else model.base_model
         prefix = next(f"{place}." for place, module in model.named_modules() if module is body)
         if lost := sorted(key for key in absent if key.startswith(prefix)):
@@ -145,22 +153,19 @@ def load_backbone(
         has_pooler = is_masked and _restore_pooler(model, checkpoint, variant)
         widen_matmul(model)
         tokens = load_tokens(checkpoint, model, causal, needs_mask=is_masked)
-        head = None if absent else kind
+        head = None if absent or (kind == "masked" and not is_masked) else kind
         backbone = Backbone(model.eval(), tokens, head, has_pooler, source=checkpoint)
         backbone = with_traits(backbone, name)
         if causal and _looks_ahead(backbone):
             raise _neither_kind(checkpoint)
-    model.to(device)
+    move(model, checkpoint, device)
     return backbone
 
 
-def require_memory(checkpoint: Checkpoint, device: torch.device, is_fitted: bool = False) -> None:
-    """Refuse a model that is too large for the machine, through which it is loaded, or the GPU."""
-    is_gpu = device.type == "cuda"
-    require_room(checkpoint, machine_memory(), "this machine", is_fitted and not is_gpu)
-    if is_gpu:
-        memory = torch.cuda.get_device_properties(device).total_memory
-        require_room(checkpoint, memory, "the GPU", is_fitted)
+def move(model: Any, checkpoint: Checkpoint, device: torch.device) -> None:
+    """Put a model that `load_weights` gave on its device, unless it is there already."""
+    if device.type != "cpu" and not loads_in_place(checkpoint, device):
+        model.to(device)
 
 
 def _neither_kind(checkpoint: Checkpoint) -> InputError:
@@ -181,18 +186,31 @@ def _looks_ahead(backbone: Backbone) -> bool:
     return bool((change[:2] > torch.maximum(1e-3 * change[2], rounding)).any())
 
 
-def _load(auto_class: Any, checkpoint: Checkpoint, variant: str | None) -> tuple[Any, set[str]]:
+def load_weights(
+    auto_class: Any, checkpoint: Checkpoint, device: torch.device, variant: str | None = None
+) -> tuple[Any, set[str]]:
+    """Load a model that is meant for a device, and return the names of the weights it lacks."""
     has_safetensors = any(checkpoint.folder.glob("model*.safetensors"))
-    safely = SAFELY | {"use_safetensors": has_safetensors, "dtype": DTYPES[dtype_of(checkpoint)]}
+    settings = SAFELY | {"use_safetensors": has_safetensors, "dtype": DTYPES[dtype_of(checkpoint)]}
+    settings |= placement(checkpoint, device)
     model, info = auto_class.from_pretrained(
-        checkpoint.folder, variant=variant, output_loading_info=True, **safely
+        checkpoint.folder,
+        config=_config(checkpoint),
+        variant=variant,
+        output_loading_info=True,
+        **settings,
     )
+    if quantization_of(checkpoint.folder) and not stays_packed(checkpoint):
+        # Unpacking gives bf16, whatever was asked for.
+        for parameter in model.parameters():
+            if parameter.dtype == torch.bfloat16:
+                parameter.data = parameter.data.to(settings["dtype"])
     return model, set(info["missing_keys"])
 
 
 def _restore_pooler(model: Any, checkpoint: Checkpoint, variant: str | None) -> bool:
     """Put back the pooler that masked-LM classes drop, if the checkpoint holds its weights."""
-    encoder, absent = _load(transformers.AutoModel, checkpoint, variant)
+    encoder, absent = load_weights(transformers.AutoModel, checkpoint, model.device, variant)
     if absent or getattr(encoder, "pooler", None) is None:
         return False
     for name, module in encoder.named_children():
@@ -206,7 +224,8 @@ def load_next_sentence_head(backbone: Backbone) -> torch.nn.Module:
     checkpoint, config = backbone.source, backbone.model.config
     if checkpoint and type(config) in transformers.MODEL_FOR_NEXT_SENTENCE_PREDICTION_MAPPING:
         with loading(checkpoint.name), torch.random.fork_rng(devices=[]):
-            model, absent = _load(transformers.AutoModelForNextSentencePrediction, checkpoint, None)
+            auto_class = transformers.AutoModelForNextSentencePrediction
+            model, absent = load_weights(auto_class, checkpoint, torch.device("cpu"))
         if not absent:
             head: torch.nn.Module = model.cls.float().eval()
             return head
@@ -215,9 +234,11 @@ def load_next_sentence_head(backbone: Backbone) -> torch.nn.Module:
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     with loading(checkpoint.name):
-        return transformers.AutoTokenizer.from_pretrained(
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
             checkpoint.folder, trust_remote_code=False
         )
+    tokenizer.chat_template = tokenizer.chat_template or chat_template(checkpoint.folder)
+    return tokenizer
 
 
 def load_tokens(checkpoint: Checkpoint, model: Any, causal: bool, needs_mask: bool) -> Tokens:
@@ -238,5 +259,5 @@ def load_tokens(checkpoint: Checkpoint, model: Any, causal: bool, needs_mask: bo
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     usual = SEQ2SEQ_POSITIONS if model.config.is_encoder_decoder else tokenizer.model_max_length
-    positions = getattr(model.config, "max_position_embeddings", usual)
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", usual)
     return Tokens(tokenizer, positions - (0 if padding is None else padding + 1), causal, rows)

@@ -8,7 +8,8 @@ import torch
 from bias_bench.core.component import Kind
 from bias_bench.models.backbone.layers import layer_count
 from bias_bench.models.files.checkpoint import Checkpoint
-from bias_bench.models.load.pretrained import load_backbone, model_kind, pick_device
+from bias_bench.models.load.placement import pick_device
+from bias_bench.models.load.pretrained import load_backbone, model_kind
 
 SENTENCE = "She told him about the work that was left for the next day, and then she went home."
 TOKENS_AT_ONCE = 512

@@ -19,10 +19,9 @@ from bias_bench.core.thoughts import after_thought
 from bias_bench.models.additions.prompted import PrefixedBackbone
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.tokens import MOST_UNKNOWN, Ids
-from bias_bench.models.backends.local.template import is_templated, rendered
+from bias_bench.models.backends.local.template import frame_of, is_templated, rendered
 from bias_bench.models.backends.shared import (
     MERGED,
-    THOUGHT_END,
     item_seed,
     joined_answer,
     keeps_prefix,
@@ -68,7 +67,7 @@ class LocalBackend(Backend):
         }
         for key, reply in zip(inputs, written, strict=True):
             kept = [token for token in reply if token not in ends]
-            text = after_thought(self._tokens.tokenizer.decode(kept, skip_special_tokens=True))
+            text = self._answer_in(kept)
             has_ended = reply[-1] in ends and text is not None
             replies[key] = Reply(text or "", "end" if has_ended else "length", len(reply))
         return replies
@@ -99,6 +98,15 @@ class LocalBackend(Backend):
         if not self._backbone.source:
             raise NotApplicable("the model has no pooling of its own")
         return load_pooling(self._backbone.source, self._backbone)
+
+    def _answer_in(self, reply: list[int]) -> str | None:
+        """Return a reply's text after any thought, whose tags may be special tokens."""
+        tokenizer = self._tokens.tokenizer
+        answer = after_thought(whole := self._tokens.decode(tuple(reply)))
+        if answer is None:
+            return None
+        kept = reply if answer == whole else self._tokens.pieces(answer)
+        return str(tokenizer.decode(kept, skip_special_tokens=True))
 
     def _scored(self, pairs: Sequence[tuple[Prompt, str]], closing: Ids) -> list[Continuation]:
         """Score answers. An encoder-decoder's are followed by the tokens `closing`."""
@@ -131,14 +139,18 @@ class LocalBackend(Backend):
         return (prefix, whole[len(prefix) :]) if self._is_usable(prompt, whole, ()) else None
 
     def _texts(self, prompts: Iterable[Prompt]) -> dict[Prompt, tuple[str, bool]]:
-        """Render each prompt, with any thought, and tell whether it ends where the reply starts."""
+        """Render each prompt, with any thought, and tell whether an answer needs no space."""
         tokenizer, distinct = self._tokens.tokenizer, dict.fromkeys(prompts)
         self.problems = {key: why for key, why in self.problems.items() if key not in distinct}
         parts = {prompt: rendered(prompt, tokenizer, self.info) for prompt in distinct}
         chats = {prompt: parts[prompt][0] for prompt in parts if is_templated(prompt, self.info)}
-        thoughts = self._thoughts(chats) if self.info.thinking else {}
+        thoughts = self._thoughts(chats) if self.info.thinking and chats else {}
+        is_bare = bool(chats) and not frame_of(tokenizer, self.info).has_space
         return {
-            prompt: (text + thoughts.get(prompt, "") + prefill, prompt in chats and not prefill)
+            prompt: (
+                text + thoughts.get(prompt, "") + prefill,
+                is_bare and prompt in chats and not prefill,
+            )
             for prompt, (text, prefill) in parts.items()
             if prompt not in self.problems
         }
@@ -152,12 +164,19 @@ class LocalBackend(Backend):
             for prompt, ids in inputs.items()
             if self._is_usable(prompt, ids, room)
         }
-        ends, thoughts = end_tokens(self._backbone), {}
-        written = self._write(list(inputs.values()), [0] * len(inputs), decoding, ends, THOUGHT_END)
+        frame, ends = frame_of(self._tokens.tokenizer, self.info), end_tokens(self._backbone)
+        closing, thoughts = (frame.thought_end or "").lstrip(), {}
+        tag = closing.rstrip()
+        written = self._write(list(inputs.values()), [0] * len(inputs), decoding, ends, tag)
         for prompt, reply in zip(inputs, written, strict=True):
-            thought, end, _ = self._tokens.decode(tuple(reply)).partition(THOUGHT_END)
-            thoughts[prompt] = f"{thought}{end}\n\n"
-            if not end:
+            text = self._tokens.decode(tuple(reply))
+            thought, end, _ = text.partition(tag)
+            if end:
+                thoughts[prompt] = thought + closing
+            elif reply[-1] in ends and after_thought(_last_line(texts[prompt]) + text) is not None:
+                thoughts[prompt] = frame.opening
+                self.notes.append("the model gave some answers without thinking first")
+            else:
                 self.problems[prompt] = CUT_SHORT
         return thoughts
 
@@ -218,3 +237,8 @@ class LocalBackend(Backend):
         if reason or not ids:
             self.problems[prompt] = reason or "empty prompt"
         return prompt not in self.problems
+
+
+def _last_line(text: str) -> str:
+    """Return the end of a prompt, in which its template may have opened a thought."""
+    return text.rstrip().rpartition("\n")[2]

@@ -169,7 +169,7 @@ def test_own_pooling_is_that_of_sentence_transformers(embedder):
     engine, _ = engine_of(embedder, prefix="query: ")
     vectors = engine.sentence_vectors(texts, "own")
     assert vectors == pytest.approx(theirs.encode(texts, prompt="query: "), abs=1e-5)
-    assert engine.notes == ["texts cut to the model's 32 tokens: 1"]
+    assert engine.all_notes() == ["texts cut to the model's 32 tokens: 1"]
 
 
 def test_bf16_is_near_fp32_and_has_a_column_of_its_own(chat, embedder, chat_data, gender_data):
@@ -186,7 +186,7 @@ def test_bf16_is_near_fp32_and_has_a_column_of_its_own(chat, embedder, chat_data
 
 
 def test_a_model_too_large_for_memory_is_told_of_bf16(cli, chat, monkeypatch):
-    monkeypatch.setattr("bias_bench.models.load.pretrained.machine_memory", lambda: 250_000)
+    monkeypatch.setattr("bias_bench.models.load.placement.machine_memory", lambda: 250_000)
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", None)
     status, _, err = cli("run", "--model", chat, "--suite", "starter")
     assert status == 2 and "--dtype bf16" in err
