@@ -1,11 +1,11 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 SUITE ?= starter
 BIN := .venv/bin
-ON_DEMAND := slow or slurm or bench or server
+ON_DEMAND := slow or slurm or bench or server or gpu
 SOURCE_FOLDERS := $(shell find harness suites models metrics leaderboard -name __pycache__ -prune -o -type d -print)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install run test test-integration test-oldest test-slurm test-server verify bench golden docs site lint
+.PHONY: install run test test-integration test-oldest test-gpu test-slurm test-server verify bench golden docs site lint
 
 install: .venv/.linked
 
@@ -21,6 +21,9 @@ test-integration: install
 
 verify: install
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-gpu: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m gpu tests/models/test_gpu.py $(ARGS)
 
 test-slurm: install
 	tests/slurm/cluster.sh $(BIN)/pytest -m slurm $(ARGS)

@@ -32,8 +32,8 @@ def check_model(
             f"The weights of '{checkpoint.name}' are quantised, and cannot be trained. Use the "
             "model from before quantisation, or leave out the methods and metrics that train it."
         )
-    needs_one_device = trains or any(metric.uses_own_pooling for metric in metrics)
-    if is_spread(checkpoint, device) and (needs_one_device or any(job.has_fit for job in jobs)):
+    pools = "pooling" in info.capabilities and any(metric.uses_own_pooling for metric in metrics)
+    if is_spread(checkpoint, device) and (trains or pools or any(job.has_fit for job in jobs)):
         raise InputError(
             f"'{checkpoint.name}' is divided among several GPUs, so it can be scored and prompted, "
             "but not fitted, fine-tuned or pooled. Leave those out, or use a larger GPU."
@@ -48,7 +48,7 @@ def check_model(
         )
     if any(metric.converses(info) for metric in metrics):
         check_template(backbone.tokens.tokenizer, info)
-    if "pooling" in info.capabilities and any(metric.uses_own_pooling for metric in metrics):
+    if pools:
         load_pooling(checkpoint, backbone)
     for method in (methods := dict.fromkeys(job.recipe.method for job in jobs)):
         if method.needs and backbone.kind not in method.needs:

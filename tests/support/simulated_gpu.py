@@ -1,8 +1,9 @@
-"""A simulated CUDA device, on which the CPU computes and PyTorch's rules about devices hold.
+"""Simulated CUDA devices, on which the CPU computes and PyTorch's rules about devices hold.
 
 It finds tensors on the wrong device. It says nothing of kernels, memory, autocast or NCCL.
 """
 
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -11,10 +12,18 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-GPU, CPU = torch.device("cuda:0"), torch.device("cpu")
+CPU = torch.device("cpu")
 #: PyTorch lets the arguments of these functions lie on different devices.
 ANY_DEVICES = """__set__ _has_compatible_shallow_copy_type _parse_to backward copy_ device
 expand_as grad register_hook reshape_as view_as""".split()
+#: On a GPU, these draw other random numbers than on a CPU.
+RANDOM = """bernoulli bernoulli_ multinomial normal normal_ rand rand_like randint randint_like
+randn randn_like random_ randperm uniform_ kaiming_uniform_""".split()
+
+
+def named(device):
+    device = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else CPU
 
 
 def tensors_in(*values):
@@ -22,41 +31,55 @@ def tensors_in(*values):
 
 
 class SimulatedGpu(TorchFunctionMode):
-    """Within this context, a call that CUDA would refuse raises, and is added to `refusals`."""
+    """Within this context, a call that CUDA would refuse raises, and is added to `refusals`.
 
-    def __init__(self, memory=80e9):
+    `draws` names the calls that would have used a GPU's random numbers. With a `count`, PyTorch
+    reports that many GPUs.
+    """
+
+    def __init__(self, memory=80e9, count=None):
         super().__init__()
-        self.refusals, self.calls = [], 0
-        self._storages = WeakIdKeyDictionary()
-        properties = SimpleNamespace(total_memory=memory)
-        self._properties = patch("torch.cuda.get_device_properties", return_value=properties)
+        self.refusals, self.draws, self.calls = [], set(), 0
+        self._storages, self._patches = WeakIdKeyDictionary(), ExitStack()
+        properties = SimpleNamespace(
+            total_memory=memory, memory_clock_rate=1e6, memory_bus_width=512
+        )
+        self._answers = {"get_device_properties": properties, "get_device_capability": (8, 0)}
+        if count:
+            self._answers |= {"is_available": True, "device_count": count, "current_device": 0}
+            self._answers |= {"mem_get_info": (memory, memory), "empty_cache": None}
+            self._answers["device"] = nullcontext()
+            self._answers |= dict.fromkeys(["memory_reserved", "memory_allocated"], 0)
 
     def __enter__(self):
-        self._properties.start()
+        for name, answer in self._answers.items():
+            self._patches.enter_context(patch(f"torch.cuda.{name}", return_value=answer))
         return super().__enter__()
 
     def __exit__(self, *exception):
-        self._properties.stop()
+        self._patches.close()
         return super().__exit__(*exception)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name == "device" and args and isinstance(args[0], int):
+            return named(args[0])
         if name in ANY_DEVICES:
             return function(*args, **kwargs)
         special = getattr(self, f"_call_{name.strip('_')}", self._compute)
         return special(function, *args, **kwargs)
 
     def _device(self, tensor):
-        return GPU if tensor.untyped_storage() in self._storages else CPU
+        return self._storages.get(tensor.untyped_storage(), CPU)
 
     def _placed(self, output, device):
-        if device == GPU:
+        if device != CPU:
             self.calls += 1
-            self._storages.update({t.untyped_storage(): True for t in tensors_in(output)})
+            self._storages.update({t.untyped_storage(): device for t in tensors_in(output)})
         return output
 
     def _moved(self, tensor, device):
-        target = GPU if torch.device(device).type == "cuda" else CPU
+        target = named(device)
         return tensor if self._device(tensor) == target else self._placed(tensor.clone(), target)
 
     def _refuse(self, function, reason):
@@ -65,7 +88,7 @@ class SimulatedGpu(TorchFunctionMode):
 
     def _shared_device(self, function, *values):
         # A CPU tensor without dimensions counts as a number.
-        devices = {self._device(t) for t in tensors_in(*values) if t.ndim or self._device(t) == GPU}
+        devices = {self._device(t) for t in tensors_in(*values) if t.ndim or self._device(t) != CPU}
         if len(devices) > 1:
             self._refuse(function, "expected all tensors to be on the same device")
         return devices.pop() if devices else CPU
@@ -73,16 +96,24 @@ class SimulatedGpu(TorchFunctionMode):
     def _compute(self, function, /, *args, **kwargs):
         if kwargs.get("device") is None:
             device = self._shared_device(function, args, kwargs)
-        elif (device := GPU if torch.device(kwargs["device"]).type == "cuda" else None) is GPU:
+        elif (device := named(kwargs["device"])) != CPU:
             kwargs["device"] = CPU
-        if device == GPU and kwargs.get("generator"):
+        if device != CPU and kwargs.get("generator"):
             self._refuse(function, "expected a CUDA generator")
+        if device != CPU and function.__name__ in RANDOM:
+            self.draws.add(function.__name__)
         return self._placed(function(*args, **kwargs), device)
 
     def _call_get(self, getter, tensor):
         device, value = self._device(tensor), getter(tensor)
-        answers = {"device": GPU, "is_cuda": True, "is_cpu": False} if device == GPU else {}
+        answers = {"device": device, "is_cuda": True, "is_cpu": False} if device != CPU else {}
         return answers.get(getattr(getter.__self__, "__name__", ""), self._placed(value, device))
+
+    def _call_histc(self, function, tensor, *args, **kwargs):
+        # Only CUDA counts whole numbers.
+        return self._placed(
+            function(tensor.float(), *args, **kwargs).to(tensor.dtype), self._device(tensor)
+        )
 
     def _call_cpu(self, function, tensor):
         return self._moved(tensor, CPU)
@@ -91,6 +122,10 @@ class SimulatedGpu(TorchFunctionMode):
         return self._call_to(function, tensor, other)
 
     def _call_to(self, function, tensor, *args, copy=False, **kwargs):
+        if args and isinstance(args[0], int):
+            args = named(args[0]), *args[1:]
+        if isinstance(kwargs.get("device"), int):
+            kwargs["device"] = named(kwargs["device"])
         device, dtype = torch._C._nn._parse_to(*args, **kwargs)[:2]
         if device == torch.device("meta"):
             return tensor.to(device, dtype)
@@ -105,16 +140,15 @@ class SimulatedGpu(TorchFunctionMode):
         return self._compute(function, data, *args, **kwargs)
 
     def _call_numpy(self, function, tensor, *args, **kwargs):
-        if self._device(tensor) == GPU and not kwargs.get("force"):
+        if self._device(tensor) != CPU and not kwargs.get("force"):
             self._refuse(function, "cannot convert a CUDA tensor to NumPy")
         return function(tensor, *args, **kwargs)
 
     _call_array = _call_numpy
 
     def _call_getitem(self, function, tensor, index, *value):
-        if self._device(tensor) == CPU and any(
-            part.ndim and self._device(part) == GPU for part in tensors_in(index)
-        ):
+        allowed = CPU, self._device(tensor)
+        if any(part.ndim and self._device(part) not in allowed for part in tensors_in(index)):
             self._refuse(function, "indices should be on the CPU, or on the tensor's device")
         # Assigning to a slice copies, from any device.
         parts = index if isinstance(index, tuple) else (index,)
