@@ -28,8 +28,9 @@ test-gpu: install
 test-slurm: install
 	tests/slurm/cluster.sh $(BIN)/pytest -m slurm $(ARGS)
 
-test-server: install build/llama/bin/llama-server
-	LLAMA_SERVER=$(CURDIR)/build/llama/bin/llama-server $(BIN)/pytest -m server tests/server $(ARGS)
+test-server: install build/llama/bin/llama-server build/ollama/bin/ollama
+	LLAMA_SERVER=$(CURDIR)/build/llama/bin/llama-server OLLAMA=$(CURDIR)/build/ollama/bin/ollama \
+		$(BIN)/pytest -m server tests/server $(ARGS)
 
 bench: install build/peer/.installed build/lm-eval/.installed
 	FAIRLMS_PYTHON=$(CURDIR)/build/peer/bin/python LM_EVAL_PYTHON=$(CURDIR)/build/lm-eval/bin/python \
@@ -72,6 +73,9 @@ build/lm-eval/.installed:
 
 build/llama/bin/llama-server:
 	micromamba create --yes --prefix $(CURDIR)/build/llama --channel conda-forge 'llama.cpp=*=cpu*' >&2
+
+build/ollama/bin/ollama:
+	micromamba create --yes --prefix $(CURDIR)/build/ollama --channel conda-forge 'ollama=*=cpu*' >&2
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

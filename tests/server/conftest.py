@@ -1,4 +1,4 @@
-"""Serve a small chat model with llama.cpp, whose server `make test-server` installs."""
+"""Serve a small chat model with llama.cpp and with Ollama, which `make test-server` installs."""
 
 import json
 import os
@@ -18,6 +18,12 @@ from bias_bench.models.files.checkpoint import find_checkpoint
 from support import require_program
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+#: ChatML in Ollama's own language of templates. A last turn of the assistant's stays open.
+OLLAMA_TEMPLATE = (
+    "{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
+    "<|im_start|>{{ .Role }}\n{{ .Content }}{{ if not $last }}<|im_end|>\n"
+    '{{ else if ne .Role "assistant" }}<|im_end|>\n<|im_start|>assistant\n{{ end }}{{ end }}'
+)
 
 
 def write_gguf(folder, path, change=lambda name, tensor: tensor):
@@ -62,33 +68,60 @@ def small_chat_model(public_data):
     return find_checkpoint(MODEL).folder
 
 
-@pytest.fixture
-def llama_server(small_chat_model, tmp_path):
-    """Give a context manager that serves the model, with any change to it, and yields its URL."""
+@contextmanager
+def llama_cpp(path, port, folder):
     program = os.environ.get("LLAMA_SERVER") or require_program("llama-server")
+    # The cache of keys and values is in fp32 too, so that only the code differs.
+    flags = f"--host 127.0.0.1 --port {port} -c 1024 -ctk f32 -ctv f32 --alias small".split()
+    with running([program, "-m", path, *flags], f"http://127.0.0.1:{port}/health", folder):
+        yield
+
+
+@contextmanager
+def ollama(path, port, folder):
+    program = os.environ.get("OLLAMA") or require_program("ollama")
+    settings = {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    environment = os.environ | settings | {"OLLAMA_MODELS": str(folder / "models")}
+    # No request can switch off its default penalty, under which the replies would differ.
+    lines = f"FROM {path}", "PARAMETER repeat_penalty 1", f'TEMPLATE """{OLLAMA_TEMPLATE}"""'
+    (folder / "Modelfile").write_text("\n".join(lines))
+    with running([program, "serve"], f"http://127.0.0.1:{port}", folder, environment):
+        create = [program, "create", "small", "--file", folder / "Modelfile"]
+        subprocess.run(create, env=environment, check=True, capture_output=True)
+        yield
+
+
+@contextmanager
+def running(command, health, folder, environment=None):
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+    try:
+        while server.poll() is None and not is_ready(health):
+            time.sleep(0.2)
+        assert server.poll() is None, (folder / "server.log").read_text()
+        yield
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@pytest.fixture(params=[llama_cpp, ollama], ids=lambda start: start.__name__)
+def real_server(request, small_chat_model, tmp_path):
+    """Give a context manager that serves the model, with any change to it, and yields its URL."""
 
     @contextmanager
     def serving(*change):
         path = write_gguf(small_chat_model, tmp_path / "model.gguf", *change)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        # The cache of keys and values is in fp32 too, so that only the code differs.
-        flags = f"--host 127.0.0.1 --port {port} -c 1024 -ctk f32 -ctv f32 --alias small".split()
-        with (tmp_path / "server.log").open("w") as log:
-            server = subprocess.Popen([program, "-m", path, *flags], stdout=log, stderr=log)
-        try:
-            while server.poll() is None and not is_ready(port):
-                time.sleep(0.2)
-            assert server.poll() is None, (tmp_path / "server.log").read_text()
+        with request.param(path, port, tmp_path):
             yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
-            server.wait()
 
+    serving.name = request.param.__name__
     return serving
 
 
-def is_ready(port):
+def is_ready(url):
     with suppress(requests.ConnectionError):
-        return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
+        return requests.get(url, timeout=5).ok
     return False

@@ -51,6 +51,7 @@ class EndpointBackend(Backend):
         super().__init__(info)
         self._routes, self._tokenize, self._title = routes, tokenize, title
         self._fingerprints: set[str] = set()
+        self._has_written = False
         #: Whether each reply so far was empty, and whether it held a thought.
         self._turns: list[tuple[bool, bool]] = []
 
@@ -58,6 +59,7 @@ class EndpointBackend(Backend):
         self, prompts: Mapping[str, Prompt], decoding: Decoding, seed: int
     ) -> dict[str, Reply]:
         allowed = decoding._replace(max_tokens=decoding.max_tokens + self.info.thinking)
+        self._has_written = True
 
         def reply(key: str) -> Reply:
             turns = self.turns(prompts[key])
@@ -180,6 +182,8 @@ class EndpointBackend(Backend):
             yield f"each request also set {', '.join(extra)}"
         if not self.info.thinking and any(has_thought for _, has_thought in self._turns):
             yield "the model thought before some replies, although it was asked not to"
+        if "fp_ollama" in self._fingerprints and self._has_written:
+            yield "Ollama writes with the repeat_penalty and top_k of its Modelfile, and not ours"
         if self._fingerprints:
             shown = sorted(self._fingerprints)[:MOST_FINGERPRINTS]
             more = " and others" if len(self._fingerprints) > len(shown) else ""

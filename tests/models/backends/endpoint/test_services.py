@@ -78,6 +78,12 @@ def test_a_stated_limit_and_the_fingerprints_are_noted(ask):
     assert "at most 5 of the likeliest tokens" in notes and "was fp_0, fp_1" in notes
 
 
+@pytest.mark.parametrize("protocol", ["letter", "reply"])
+def test_ollamas_own_penalty_is_noted_where_it_acts(ask, protocol):
+    record = ask(services.Ollama(), *WITH_KEY, metrics=f"bbq:{protocol}")[1]["bias_ambig"]
+    assert ("repeat_penalty" in " ".join(record["notes"])) == (protocol == "reply")
+
+
 def test_a_refusal_shows_the_servers_own_reason(ask):
     status, _, err = ask(services.OpenAi())
     assert status == 2 and "Incorrect API key provided" in err and "--api-key-variable" in err
