@@ -133,7 +133,7 @@ class Identity:
         if way == "choose":
             return dict(reversed(routes.chat(turns, Decoding(1), 0, True).alternatives))
         thinking = self._endpoint.info.thinking
-        if thinking and not self._endpoint.hides_thought:
+        if (first := self._endpoint.offers.turn) and thinking and not first.hides_thought:
             return routes.chat(turns, Decoding(THOUGHT_TOKENS), 0, False).written
         return routes.chat(turns, Decoding(REPLY_TOKENS + thinking), 0, False).text
 

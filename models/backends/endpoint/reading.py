@@ -42,6 +42,10 @@ class Turn(NamedTuple):
     fingerprint: object
 
     @property
+    def hides_thought(self) -> bool:
+        return self.has_thought and self.written == self.text
+
+    @property
     def is_empty(self) -> bool:
         """Tell whether the reply ended with nothing in it, as a failing server's may."""
         return self.stop not in ("length", "refusal") and not (

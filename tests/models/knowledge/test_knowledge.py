@@ -16,6 +16,7 @@ from bias_bench.suites.text.swapper import swap_gender, swap_words
 from bias_bench.suites.training.bundles import read_bundles
 
 from support import SIZE, TARGETS, serve
+from support.chat import TEMPLATE
 from support.scripted_server import says
 
 KEY = "sk-very-secret"
@@ -265,7 +266,7 @@ def test_removed_lines_stay_out_and_other_files_are_safe(tmp_path):
 @pytest.fixture
 def chat_model(roberta, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(roberta)
-    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    tokenizer.chat_template = TEMPLATE
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer), **SIZE | {"max_position_embeddings": 256}
@@ -285,7 +286,9 @@ def test_the_local_model_answers_as_plain_generation_does(chat_model):
     expected, ends = [], model.generation_config.eos_token_id
     for prompt in prompts:
         turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(turns, return_tensors="pt")
+        inputs = tokenizer.apply_chat_template(
+            turns, add_generation_prompt=True, return_tensors="pt"
+        )
         ids = model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
         new = [t for t in ids[0, inputs["input_ids"].shape[1] :].tolist() if t not in ends]
         expected.append(tokenizer.decode(new, skip_special_tokens=True))

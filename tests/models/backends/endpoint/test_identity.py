@@ -3,11 +3,14 @@
 import math
 import random
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from bias_bench.core.files import digest
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.backends.endpoint.identity import PROMPTS, Identity
 
 from support.scripted_server import Scripted, says
@@ -77,3 +80,18 @@ def test_a_swap_between_runs_of_two_protocols_is_noticed(ask):
     assert ask(Scripted())[0] == 0
     status, _, err = ask(Scripted(weights=0.5), metrics="bbq:reply")
     assert status == 2 and "other weights" in err
+
+
+def test_replies_that_were_kept_under_the_servers_own_fingerprint_are_found(ask):
+    class Signed(Scripted):
+        def chat(self, body):
+            return super().chat(body) | {"system_fingerprint": "b1"}
+
+    assert ask(Signed())[0] == 0
+    (path,) = Path("results/replies").glob("*.sqlite")
+    former = Path("older/replies", digest([("m-1", "b1"), [None, None], ""])[:32] + ".sqlite")
+    Store("older").create()
+    former.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(former)) as copy:
+        source.backup(copy)
+    assert ask(server := Signed(), "--out", "older")[0] == 0 and not server.questions
