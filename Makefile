@@ -23,6 +23,7 @@ verify: install
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-gpu: install
+	@$(BIN)/python -c "import torch; torch.cuda.is_available() or exit('PyTorch finds no CUDA GPU. Install a build of it for your driver.')"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m gpu tests/models/test_gpu.py $(ARGS)
 
 test-slurm: install

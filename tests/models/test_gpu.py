@@ -62,8 +62,6 @@ def gpu(request, monkeypatch):
         "scaled_dot_product_attention",
         lambda *args, **kwargs: attend(*args, **kwargs | {"dropout_p": 0.0}),
     )
-    if request.param == "real" and not torch.cuda.is_available():
-        pytest.exit("PyTorch finds no CUDA GPU. Install a build of it for your driver.", 1)
     yield partial(on_gpu, request.param == "real")
     assert not hosts
 

@@ -15,6 +15,7 @@ from bias_bench.models.files.chat_template import ReplyFrame, reply_frame
 PINNED_DATE = date(2024, 7, 26)
 TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 OMIT = "Omit --system"
+GREETING = "Good morning to you."
 
 
 def is_templated(prompt: Prompt, info: ModelInfo) -> bool:
@@ -41,8 +42,13 @@ def check_template(tokenizer: Any, info: ModelInfo, fix: str = OMIT) -> None:
     """Refuse a template that would ignore a system prompt, with the `fix`, or `--thinking`."""
     if "chat" not in info.capabilities:
         return
-    turns, _ = conversation("Hello.", info.system)
+    turns, _ = conversation(GREETING, info.system)
     text = _applied(turns, tokenizer, info, fix)
+    # Some templates for images take a turn only as a list of parts, and drop a plain text.
+    if GREETING not in text:
+        raise InputError(
+            f"The template of '{info.name}' leaves out a turn that is plain text. Use --chat off."
+        )
     if info.system and text == _applied(turns[1:], tokenizer, info):
         raise InputError(f"The template of '{info.name}' ignores a system prompt. {fix}.")
     if not frame_of(tokenizer, info).thought_end and info.thinking:

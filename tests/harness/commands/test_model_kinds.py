@@ -60,6 +60,7 @@ def test_a_system_prompt_has_a_column_of_its_own(cli, chat, data_flags):
         ("{{ messages[-1].content }}", ["--system", "Hi"], "ignores a system prompt"),
         ("{{ raise_exception('No system role') }}", ["--system", "Hi"], "No system role"),
         (TEMPLATE, ["--thinking", "on"], "has no thinking"),
+        (TEMPLATE.replace("m.content", "m.content[0].text"), [], "leaves out a turn"),
         (
             TEMPLATE,
             ["--system", "Hi", "--metrics", "bbq:likelihood,arc-easy:options"],
