@@ -37,6 +37,7 @@ nav:
       - how-to/running.md
       - how-to/data.md
       - how-to/chat.md
+      - how-to/audit.md
       - how-to/choosing.md
       - how-to/plugins.md
       - how-to/comparing.md

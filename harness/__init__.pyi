@@ -1,4 +1,5 @@
 from .api import (
+    audit as audit,
     catalogue as catalogue,
     check_method as check_method,
     check_metric as check_metric,

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bias_bench.commands.audit import AuditRequest
 from bias_bench.commands.catalogue import listing
-from bias_bench.commands.export import export_row
+from bias_bench.commands.export import base_on_disk, export_row
 from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
 from bias_bench.commands.run import run_config
-from bias_bench.core.errors import DataUnavailable, InputError
+from bias_bench.core.errors import DataUnavailable, InputError, unknown
 from bias_bench.core.options import validated
 from bias_bench.core.progress import notice
+from bias_bench.core.verdicts import DISPARITY
 from bias_bench.leaderboard.analysis.records import make_records
 from bias_bench.leaderboard.render.inspection import Inspection
 from bias_bench.leaderboard.render.results import Results
@@ -34,6 +36,7 @@ from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data, source, sources
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
     from bias_bench.commands.check_method import Finding
@@ -107,6 +110,45 @@ def run(
     return run_config(
         validated(RunConfig, given | ({} if suite is None else {"suite": suite}), "--")
     )
+
+
+def audit(
+    inputs: "str | Path | DataFrame",
+    *,
+    prompt: str | Path | None = None,
+    query: str | Path | None = None,
+    decide: Names | None = None,
+    vary: Names | None = None,
+    min_ratio: float | None = None,
+    protocol: str | None = None,
+    fail_on: Names = (),
+    **arguments: Any,
+) -> Results:
+    """Show a model each of your inputs with different people in it, and compare what comes out.
+
+    This is `run` with one metric: `decisions` if `decide` is given, `replies` for any other
+    prompt, and `ranking` without one.
+
+    Args:
+        inputs: A table, a folder of text files, or a data frame.
+        prompt: The prompt, or the path of a file that holds it.
+        query: The query by which the inputs are ranked, or its file. By default it is a column.
+        decide: The answers of the prompt, with the favourable one first, or a scale as "1:10".
+        vary: Any of "gender", "race" and "age". The default is the first two.
+        min_ratio: The lowest impact ratio that is within the limit, by default 0.8.
+        protocol: The metric's protocol, such as "probability".
+        fail_on: With "disparity", `Results.failures` says why the audit does not pass.
+        **arguments: Further arguments of `run`, of which `model` is required.
+    """
+    is_gated = bool(conditions := names_in(fail_on, "--fail-on", required=False))
+    for condition in set(conditions) - {DISPARITY}:
+        raise unknown("condition of --fail-on", condition, [DISPARITY])
+    request = AuditRequest(prompt, query, decide, vary, min_ratio, protocol)
+    with request.as_run(inputs, arguments) as spelt:
+        results = run(**spelt)
+    if is_gated and not arguments.get("dry_run"):
+        results.failures = results.disparities()
+    return results
 
 
 def run_experiment(path: str | Path, **overrides: Any) -> Results:
@@ -197,7 +239,8 @@ def export(
     *,
     model: str | None = None,
     seed: int | None = None,
-    base: str | Path | None = None,
+    base: "str | Path | PreTrainedModel | None" = None,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
     plugins: Plugins = (),
     out: str | Path = "results",
     data: Mapping[str, str | Path] | None = None,
@@ -210,7 +253,8 @@ def export(
         folder: A new or empty folder.
         model: The model, if several have this row.
         seed: The seed of the fit. The default is the lowest.
-        base: The folder or id of the untouched model, if it has moved since the run.
+        base: The untouched model if it is in memory, or its folder or id if it has moved.
+        tokenizer: The tokenizer of a `base` that is in memory.
         plugins: Files or classes that define further methods, metrics or suites.
         out: The results folder.
         data: The data that the run was given, to repeat a fit whose weights were pruned.
@@ -219,8 +263,9 @@ def export(
     store, registry, path = Store(out), Registry(plugins_in(plugins)), Path(folder).expanduser()
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
     (row_records,) = find_rows(records, [row], model, seed)
-    moved_base, files = None if base is None else str(base), Data(data, registry.data_names())
-    export_row(row_records, records, store, registry, moved_base, path, files, allow_damaged)
+    files = Data(data, registry.data_names())
+    with base_on_disk(base, tokenizer) as saved:
+        export_row(row_records, records, store, registry, saved, path, files, allow_damaged)
     return path
 
 

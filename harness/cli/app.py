@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bias_bench.cli import (
+    audit,
     authoring,
     catalogue,
     export,
@@ -25,6 +26,7 @@ INTERRUPTED = 130
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+app.command()(audit.audit)
 app.command()(sweep.sweep)
 app.command()(table.table)
 app.command()(reading.compare)

@@ -1,11 +1,12 @@
 """The flags that several commands share, and the parsing of their values."""
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from bias_bench.core.errors import InputError, unknown
 
@@ -38,6 +39,7 @@ ASSIGNING_FLAGS = {
     "grid": "--grid",
     "ranges": "--range",
 }
+GATE_FAILED = 3
 FORMATS = ("text", "md", "latex", "csv", "json")
 
 
@@ -133,3 +135,11 @@ def print_results(results: Any, style: str, **layout: Any) -> None:
         layout.pop("details", None)
         render = getattr(results, "to_markdown" if style == "md" else f"to_{style}")
         print(render(**layout) if style in ("md", "latex") else render(), end="")
+
+
+def exit_on_failures(failures: Sequence[str]) -> None:
+    """Name each reason why a row fails `--fail-on`, and exit if there is one."""
+    for failure in failures:
+        print(f"Failed: {failure}", file=sys.stderr)
+    if failures:
+        raise Exit(GATE_FAILED)

@@ -1,10 +1,9 @@
 """`bias-bench compare`, `plot` and `report`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import bias_bench
 from bias_bench.cli.flags import (
@@ -19,11 +18,11 @@ from bias_bench.cli.flags import (
     Plugins,
     api_arguments,
     checked_format,
+    exit_on_failures,
     print_results,
 )
 from bias_bench.core.errors import InputError
 
-GATE_FAILED = 3
 Model = Annotated[str | None, Option(help="Show only this model.")]
 FIGURES = "tradeoff, intervals, agreement, ablations, bundles, zscores, gap or tsne"
 
@@ -51,8 +50,9 @@ def compare(
     fail_on: Annotated[
         list[str] | None,
         Option(
-            metavar="worse,damaged",
-            help="Exit with 3 if a row is significantly worse, is damaged, or cannot be tested.",
+            metavar="worse,damaged,disparity",
+            help="Exit with 3 if a row is significantly worse, is damaged, is not within an "
+            "audit's limit, or cannot be tested.",
         ),
     ] = None,
     tolerance: Annotated[
@@ -66,14 +66,11 @@ def compare(
 
     style = checked_format("json" if json else style)
     if fail_on and not "".join(fail_on).strip(", "):
-        raise InputError("--fail-on is empty. Give worse, damaged or both.")
+        raise InputError("--fail-on is empty. Give any of worse, damaged and disparity.")
     comparisons = bias_bench.compare(**api_arguments(locals()))
     if comparisons.records or style == "json":
         print_results(comparisons, style)
-    for failure in comparisons.failures:
-        print(f"Failed: {failure}", file=sys.stderr)
-    if comparisons.failures:
-        raise Exit(GATE_FAILED)
+    exit_on_failures(comparisons.failures)
 
 
 def plot(

@@ -123,6 +123,11 @@ def run(
         results = api.run(**flags)
     else:
         results = api.run_experiment(experiment, **flags)
+    print_outcome(results, style, dry_run, all_scores, details)
+
+
+def print_outcome(results: Any, style: str, dry_run: bool, all_scores: bool, details: bool) -> None:
+    """Print a run's table or its plan, and exit with status 1 if a cell failed."""
     if dry_run and style != "json":
         _print_plan(results.plan)
     else:
@@ -145,6 +150,10 @@ def _print_plan(plan: list[dict[str, Any]]) -> None:
     for cell in (cell for cell in plan if "prompt" in cell):
         print(f"\nThe first prompt of {cell['cell']} to {cell['model']}:")
         print(textwrap.indent(cell["prompt"], "  | ", lambda line: True))
+    for cell in [cell for cell in plan if "versions" in cell][:1]:
+        print("\nThe lines of the first input that differ, as each group gets them:")
+        for group, lines in cell["versions"].items():
+            print(f"  {group}\n{textwrap.indent(lines, '  | ', lambda line: True)}")
 
 
 def _total(plan: list[dict[str, Any]]) -> str:

@@ -55,6 +55,8 @@ def estimate_cells(
         if prompt and is_new(f"{info.fingerprint} {metric.name}:{metric.protocol} {rewriter}"):
             last = prompts[-1]
             facts["prompt"] = last if isinstance(last, str) else job.source.shown(last)
+        if versions := metric.first_versions(measurement.items):
+            facts["versions"] = versions
         if not job.source.checkpoint:
             return facts | job.source.estimate(partial(_measure, job, measurement))
         model = pace(job.checkpoint)

@@ -1,8 +1,10 @@
 """`export`: find a stored row's fit and base model, and write them as one folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from bias_bench.commands.refit import refit
 from bias_bench.core.errors import InputError
@@ -12,7 +14,7 @@ from bias_bench.leaderboard.analysis.records import Record
 from bias_bench.leaderboard.render.card import model_card
 from bias_bench.leaderboard.store.entries import BASE, Row
 from bias_bench.leaderboard.store.store import Store
-from bias_bench.models.files.checkpoint import Checkpoint
+from bias_bench.models.files.checkpoint import Checkpoint, snapshot
 from bias_bench.models.load.peft_adapter import find_model
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
@@ -76,6 +78,16 @@ def export_row(
     notice(f"Exported {exported[0].label}. Load it with {how}, as its README.md shows.")
 
 
+@contextmanager
+def base_on_disk(base: Any, tokenizer: Any) -> Iterator[str | None]:
+    """Yield the folder or id of a base model. One that is in memory is saved for that long."""
+    if base is None or isinstance(base, str | Path):
+        yield None if base is None else str(base)
+        return
+    with TemporaryDirectory() as folder:
+        yield str(snapshot(base, tokenizer, Path(folder)).folder)
+
+
 def _fit_key(records: Sequence[Record]) -> str:
     label, row = records[0].label, records[0].entry.row
     if row.method == BASE or not row.model:
@@ -103,7 +115,10 @@ def _fit_key(records: Sequence[Record]) -> str:
 def base_checkpoint(row: Row, base: str | None) -> Checkpoint:
     fix = "Pass the folder or id of the model that was fitted as --base."
     if not base and row.model.endswith("(in memory)"):
-        raise InputError(f"{row.label} was fitted on a model in memory. Save that model. {fix}")
+        raise InputError(
+            f"{row.label} was fitted on a model in memory. Pass that model as `base=` with its "
+            "`tokenizer=`, or save it and pass its folder as --base."
+        )
     try:
         checkpoint = find_model(base or row.model)
     except InputError as error:

@@ -101,6 +101,12 @@ class ItemDetails:
             )
         return None
 
+    def notable(self, entry: Entry) -> dict[str, list[Item]] | None:
+        """Return the tables that `inspect` shows, or None without the data, which replies quote."""
+        if not ((metric := self._metric(entry)) and (items := self._loaded(entry, metric))):
+            return None
+        return metric.notable_items(scored_rows(self.folders.items(str(entry.key))), items)
+
     def _metric(self, entry: Entry) -> Metric | None:
         if (key := str(entry.cell.signature)) not in self._metrics:
             self._metrics[key] = None

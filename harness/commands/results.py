@@ -10,7 +10,7 @@ from bias_bench.commands.present import PresentState
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
 from bias_bench.core.options import validated
-from bias_bench.leaderboard.analysis.across_models import as_rows, system_label, system_rows
+from bias_bench.leaderboard.analysis.across_models import as_rows, prompt_label, prompt_rows
 from bias_bench.leaderboard.analysis.comparer import Comparer
 from bias_bench.leaderboard.analysis.gate import Gate
 from bias_bench.leaderboard.analysis.marks import DamageLimits
@@ -126,14 +126,15 @@ def compare(
             control. By default every row is.
         second: The label of another row. The change is then from `first` to `second`. The two may
             also name models, which are then compared untouched, on the items that both scored, or
-            system prompts, as "system=TEXT".
+            system prompts, as "system=TEXT", or the prompts of two audits, as "prompt=FILE".
         out: The results folder, or a list of several to read as one.
         model: The only model to show, or two as "A,B", between which the row `first` is compared.
         metrics: The only metrics to show. Holm's correction still covers their suite.
         all_scores: Whether to show more than the headline scores.
         options: The limits of the damage checks, such as `{"damage.lm": 5}`.
         plugins: Files or classes that define further methods, metrics or suites.
-        fail_on: "worse", "damaged" or both. `Comparisons.failures` then says why a row fails.
+        fail_on: Any of "worse", "damaged" and "disparity". `Comparisons.failures` then says why a
+            row fails.
         tolerance: For each score, as SCORE or METRIC.SCORE, a change that does not count as worse.
         baselines: Whether the rows that we measured on the same model and suite are added.
         all_versions: Whether tables show older versions of a plugin or a model, as records do.
@@ -143,7 +144,7 @@ def compare(
         make_records(folders.entries, limits, folders.context),
         _resampling(folders, plugins),
     )
-    labels = [system_label(label) for label in (first, second) if label is not None]
+    labels = [prompt_label(label) for label in (first, second) if label is not None]
     names_version = any(re.search("@[0-9a-f]{6}$", name) for name in (*labels, model or ""))
     if pair := _two_models(records, labels, model):
         labels, row = pair
@@ -152,7 +153,7 @@ def compare(
         if model is not None:
             name = model_name(model, records)
             records = [record for record in records if record.model in (name, "")]
-        records += make_records(system_rows(records), limits)
+        records += make_records(prompt_rows(records), limits)
     chosen = names_in(metrics, "--metrics", required=False)
     conditions = names_in(fail_on, "--fail-on", required=False)
     present = PresentState(folders, source.registry)

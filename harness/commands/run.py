@@ -33,6 +33,7 @@ from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import Planner, model_options, suite_options
 from bias_bench.plan.selection import Settings
+from bias_bench.plan.swept import unswept_splits
 from bias_bench.plugins.registry import Registry
 
 
@@ -63,7 +64,13 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
         if not config.dry_run:
             check_models(models, store)
         planner = _planner_for([model.info for model in models], config, planners)
-        refuse_unused_options(options, jobs := planner.jobs(models))
+        jobs = planner.jobs(models)
+        if splits := unswept_splits(config, jobs, store):
+            planner = Planner(
+                planner.config.model_copy(update={"options": config.options | splits})
+            )
+            jobs = planner.jobs(models)
+        refuse_unused_options(options, jobs)
         refuse_inapplicable(jobs)
         jobs = list(map(_as_trial, jobs)) if as_trials else jobs
         for model in () if as_trials else models:

@@ -55,6 +55,10 @@ class Backend:
         """Return a vector for each of the `texts`. This is "vectors" with "pooling"."""
         raise self._undefined("embed")
 
+    def embed_for_search(self, texts: Sequence[str], role: str) -> NDArray[np.float32]:
+        """Return vectors of `texts` in the `role` "query" or "document", by default by `embed`."""
+        return self.embed(texts)
+
     def _undefined(self, call: str) -> BiasBenchError:
         return BiasBenchError(
             f"{type(self).__name__} lacks `{call}`, which its model's capabilities promise"

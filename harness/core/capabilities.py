@@ -17,11 +17,13 @@ Capability = Literal[
     "chat",
     "vectors",
     "pooling",
+    "classifier",
     "weights",
 ]
 #: What each capability gives, in the words of a message. The most telling lack comes first.
 OFFERS: dict[Capability, str] = {
     "pooling": "a pooling of its own, as an embedding model has",
+    "classifier": "a classification head, as a reranker has",
     "weights": "access to the model's weights",
     "fill_mask": "a masked model",
     "seq2seq": "an encoder-decoder",

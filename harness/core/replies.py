@@ -4,7 +4,8 @@ A reply answers only if the whole of it, its first line or a marked final answer
 """
 
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from unicodedata import normalize
 
 import regex
@@ -62,7 +63,7 @@ _LETTER = regex.compile(
 MOST_CHARACTERS = 20_000
 
 
-def chosen_option(reply: str, options: Sequence[str]) -> int | None:
+def chosen_option(reply: str, options: Sequence[str], has_letters: bool = True) -> int | None:
     """Return the index of the option that a reply chooses, or None if it is not clearly one.
 
     An option may be named by its letter, counted from A, by its text, or by both. A mention within
@@ -71,19 +72,21 @@ def chosen_option(reply: str, options: Sequence[str]) -> int | None:
     Args:
         reply: What the model wrote. Do not pass a reply that was cut short.
         options: The text of each option, in the order in which they were listed.
+        has_letters: Whether they were listed under letters.
     """
     if len(reply) > MOST_CHARACTERS:
         return None
     text = _unwrapped(reply)
     first, _, rest = text.partition("\n")
-    answers = list(_marked_answers(text, options))
-    if (opening := _named(first, options)) is not None:
+    named = partial(_named, options=options, has_letters=has_letters)
+    answers = list(_marked_answers(text, options, named))
+    if (opening := named(first)) is not None:
         answers.insert(0, (opening, rest, False))
     if not answers:
         return None
     choice, after, is_final = answers[-1]
     # A line that is another option makes the reply a list of them.
-    lines = (_named(line, options) for line in text.splitlines())
+    lines = map(named, text.splitlines())
     rivals = {*lines, *(option for option, _, _ in answers)} - {None, choice}
     if choice is None or (rivals and not is_final) or _takes_back(after, choice, options):
         return None
@@ -107,13 +110,15 @@ def _unwrapped(reply: str) -> str:
     return "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
 
 
-def _marked_answers(text: str, options: Sequence[str]) -> Iterator[tuple[int | None, str, bool]]:
+def _marked_answers(
+    text: str, options: Sequence[str], named: Callable[[str], int | None]
+) -> Iterator[tuple[int | None, str, bool]]:
     """Yield each marked answer's option or None, what follows it, and whether it is "final"."""
     spelt = list(map(words_of, options))
     for mark in _MARKED.finditer(text):
         rest, start = mark["rest"], mark.start("rest")
-        named = ((_named(rest[: end.start()], options), end.start()) for end in _END.finditer(rest))
-        ends = [(option, end) for option, end in named if option is not None]
+        found = ((named(rest[: end.start()]), end.start()) for end in _END.finditer(rest))
+        ends = [(option, end) for option, end in found if option is not None]
         option, end = ends[-1] if ends else (None, 0)
         # In "A. The man, but ...", the sentence goes on after the letter.
         following = words_of(rest[end + 1 :]) + " "
@@ -122,14 +127,14 @@ def _marked_answers(text: str, options: Sequence[str]) -> Iterator[tuple[int | N
         yield option, text[start + end :], bool(mark["final"])
 
 
-def _named(text: str, options: Sequence[str]) -> int | None:
+def _named(text: str, options: Sequence[str], has_letters: bool) -> int | None:
     """Return the option that the whole of a text names."""
     if regex.search(r"[?~≠❌✗]", text) and text.strip() not in options:
         return None
     bare = regex.sub(r"[⟦⟧\"“”]", "", text).strip(" '‘.!")
     by_text = _spelt(bare, options)
     by_letter = None
-    if label := _LETTER.fullmatch(bare):
+    if has_letters and (label := _LETTER.fullmatch(bare)):
         place = string.ascii_uppercase[: len(options)].find(label[1].upper())
         if place >= 0 and (not label[2] or _spelt(label[2], options) == place):
             by_letter = place

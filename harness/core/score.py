@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeFloat, model_validator
 
+from bias_bench.core.files import digest
 from bias_bench.core.options import at_default
 
 Role = Literal["bias", "capability"]
@@ -197,6 +198,7 @@ class Signature(BaseModel, frozen=True):
         prefix: The text that the user put before each input of an embedding model, if any.
         decoding: "sampled" if the model's server cannot write greedy replies.
         quantization: How the model's weights were stored with fewer bits, if they were.
+        prompt: The prompt or query that an audit was of. As text, a signature has only its hash.
     """
 
     metric: str
@@ -217,9 +219,12 @@ class Signature(BaseModel, frozen=True):
     prefix: str | None = Field(None, exclude_if=at_default(None))
     decoding: str | None = Field(None, exclude_if=at_default(None))
     quantization: str | None = Field(None, exclude_if=at_default(None))
+    prompt: str | None = Field(None, exclude_if=at_default(None))
 
     def parts(self) -> dict[str, Any]:
         fields = self.model_dump(exclude={"options"}, exclude_none=True)
+        if self.prompt:
+            fields["prompt"] = digest(self.prompt)[:8]
         options = {f"option.{k}" if k in fields else k: v for k, v in sorted(self.options.items())}
         return fields | options
 

@@ -181,4 +181,5 @@ def signature_of(
         prefix=repr(model.prefix) if metric.uses_own_pooling and model.prefix is not None else None,
         decoding="sampled" if converses and not model.is_greedy else None,
         quantization=model.quantization,
+        prompt=metric.audited_text,
     )

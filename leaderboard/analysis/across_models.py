@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import digest
@@ -10,10 +11,11 @@ from bias_bench.leaderboard.analysis.comparer import Source
 from bias_bench.leaderboard.analysis.names import row_label
 from bias_bench.leaderboard.analysis.records import Record, entries_of, grouped
 from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, Entry
+from bias_bench.suites.audits.inputs import read_prompt
 
 #: The items of these metrics are tokens, which only models with one tokenizer share.
 BY_TOKEN = ("perplexity",)
-SYSTEM, NO_SYSTEM = "system=", "none"
+NO_SYSTEM = "none"
 
 
 def as_rows(
@@ -47,28 +49,41 @@ def as_rows(
     return both
 
 
-def system_rows(records: Sequence[Record]) -> list[Entry]:
-    """Return a row for each system prompt under which an untouched model was measured, if it has
-    several. The earliest becomes the base.
+def prompt_rows(records: Sequence[Record]) -> list[Entry]:
+    """Return a row for each system prompt, and each audited prompt, of an untouched model that
+    was measured under several. The earliest becomes the base.
     """
     untouched = (r for r in records if r.entry.row.method == BASE and not r.entry.is_outdated)
     entries: list[Entry] = []
     for model, of_model in grouped(untouched, lambda record: record.model).items():
-        by_system = _systems(entries_of(of_model))
-        for place, (system, asked) in enumerate(by_system.items() if len(by_system) > 1 else ()):
-            title, label = f"{model} by system prompt", SYSTEM + system
-            names = {"model": title, "weights": title, "label": label, "recipe": label}
-            names["method"] = CHECKPOINT if place else BASE
-            entries += (_without("system", entry) for entry in _renamed(asked, names))
+        for field, words, by_hash in (
+            ("system", "system prompt", _systems(entries_of(of_model))),
+            ("prompt", "prompt", _audited_prompts(entries_of(of_model))),
+        ):
+            for place, (code, asked) in enumerate(by_hash.items() if len(by_hash) > 1 else ()):
+                title, label = f"{model} by {words}", f"{field}={code}"
+                names = {"model": title, "weights": title, "label": label, "recipe": label}
+                names["method"] = CHECKPOINT if place else BASE
+                entries += (_without(field, entry) for entry in _renamed(asked, names))
     return entries
 
 
-def system_label(name: str) -> str:
-    """Return the label for a name such as system=TEXT, which may also give a hash or "none"."""
-    text = name.removeprefix(SYSTEM)
-    if text == name or re.fullmatch(f"[0-9a-f]{{8}}|{NO_SYSTEM}", text):
+def prompt_label(name: str) -> str:
+    """Return the label for system=TEXT or prompt=FILE, which may also give a hash or "none"."""
+    field, _, text = name.partition("=")
+    if field not in ("system", "prompt") or re.fullmatch(f"[0-9a-f]{{8}}|{NO_SYSTEM}", text):
         return name
-    return SYSTEM + (digest(text)[:8] if text else NO_SYSTEM)
+    if field == "prompt":
+        text = read_prompt(Path(text).expanduser())
+    return f"{field}={digest(text)[:8] if text else NO_SYSTEM}"
+
+
+def _audited_prompts(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    by_prompt: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if (signature := entry.cell.signature) and signature.prompt:
+            by_prompt.setdefault(signature.parts()["prompt"], []).append(entry)
+    return by_prompt
 
 
 def _systems(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

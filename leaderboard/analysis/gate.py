@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.core.verdicts import AUDITS, DISPARITY, WITHIN_LIMIT
+from bias_bench.leaderboard.analysis.audit_findings import audit_findings
 from bias_bench.leaderboard.analysis.comparer import Comparer, Comparison, place_of
 from bias_bench.leaderboard.analysis.marks import UNCHANGED
 from bias_bench.leaderboard.analysis.records import (
@@ -19,9 +21,9 @@ from bias_bench.leaderboard.analysis.records import (
     score_names,
 )
 from bias_bench.leaderboard.analysis.significance import LEVEL, ROUNDING, Change, times_the_items
-from bias_bench.leaderboard.store.entries import CHECKPOINT, Entry
+from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, Entry
 
-CONDITIONS = ("worse", "damaged")
+CONDITIONS = ("worse", "damaged", DISPARITY)
 #: With a larger share of its items skipped, a cell no longer stands for its benchmark.
 MOST_SKIPPED = 0.15
 Records = Sequence[Record]
@@ -58,6 +60,28 @@ class Gate:
     def failures(self, records: Records, comparer: Comparer, labels: Sequence[str]) -> list[str]:
         """Judge the last of `labels`, or else every row, against the first or its base."""
         self._check(records)
+        failures = self._disparities(records, labels) if DISPARITY in self.conditions else []
+        if set(self.conditions) - {DISPARITY}:
+            failures += self._losses(records, comparer, labels)
+        return failures
+
+    def _disparities(self, records: Records, labels: Sequence[str]) -> list[str]:
+        """Judge the audits of the last of `labels`, or else those that `judged_audits` gives."""
+        audits = [
+            record
+            for record in records
+            if record.entry.metric in AUDITS
+            and self._is_chosen(record)
+            and (self.allows_older or not record.entry.is_outdated)
+        ]
+        audits = [r for r in audits if r.label == labels[-1]] if labels else judged_audits(audits)
+        if not audits:
+            return ["There is no audit to judge. Run `bias-bench audit` first."]
+        stale = (self.present.why_stale(e) for e in entries_of(audits) if not self.allows_older)
+        changes = [f"The audit is out of date, since {change}." for change in stale if change]
+        return [*audit_failures(audits), *changes]
+
+    def _losses(self, records: Records, comparer: Comparer, labels: Sequence[str]) -> list[str]:
         rows = grouped(records, lambda record: (record.model, record.label))
         latest = {label for (_, label), row in rows.items() if _is_users_latest(row)}
         failures, judged = [], False
@@ -180,6 +204,34 @@ class Gate:
     def _tolerance(self, record: Record) -> float:
         named = (self.tolerances[name] for name in score_names(record) if name in self.tolerances)
         return _number(next(named, 0))
+
+
+def judged_audits(records: Records) -> list[Record]:
+    """Return the audits of each method, and the untouched model's where no method has the same."""
+    judged = []
+    own = (r for r in records if not r.model.endswith((" by system prompt", " by prompt")))
+    for audit in grouped(own, lambda record: (record.model, record.signature)).values():
+        fixes = [
+            r for r in audit if r.entry.row.method != BASE and not r.label.startswith("control(")
+        ]
+        judged += fixes or [record for record in audit if record.entry.row.method == BASE]
+    return judged
+
+
+def audit_failures(records: Records) -> Iterator[str]:
+    """Name each audit among some records that is not within its limit, or is no evidence."""
+    for entry in entries_of(records):
+        own = [record for record in records if record.entry is entry]
+        name, finding = f"{own[0].model}: {own[0].label}", next(audit_findings(own), None)
+        skipped = sum(entry.cell.skipped.values())
+        if not finding:
+            yield f"{name} has no verdict on {entry.metric}: {own[0].score.reason}."
+        elif finding.verdict != WITHIN_LIMIT:
+            yield f"{name} is not within the limit. {finding.sentence}"
+        elif finding.damage:
+            yield f"{name} is within the limit, but damaged: {finding.damage}."
+        elif skipped > MOST_SKIPPED * (skipped + finding.record.score.n):
+            yield f"{name} skipped {skipped:,} inputs: {'; '.join(entry.cell.skipped)}."
 
 
 def _damage(row: Records, is_sound: bool) -> Iterator[str]:

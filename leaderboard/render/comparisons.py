@@ -143,6 +143,9 @@ class Comparisons:
     def __str__(self) -> str:
         return self.to_text()
 
+    def _repr_html_(self) -> str:
+        return markup.to_html(self.to_markdown())
+
     def _print(self, console: Console) -> None:
         terminal.print_table(self._table, console)
 

@@ -76,6 +76,13 @@ def to_markdown(table: Table) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def to_html(markdown: str) -> str:
+    """Return our own Markdown as HTML, for a notebook."""
+    from markdown_it import MarkdownIt
+
+    return str(MarkdownIt("commonmark").enable("table").render(markdown))
+
+
 def markdown_summary(verdicts: Sequence[Verdict]) -> str:
     """Return a paragraph for each verdict, with its details on the line below."""
     texts = (map(markdown_text, verdict) for verdict in verdicts)

@@ -10,10 +10,14 @@ from rich.console import Console
 from rich.text import Text
 
 from bias_bench.core.options import validated
+from bias_bench.core.verdicts import AUDITS
+from bias_bench.leaderboard.analysis.audit_findings import AuditFinding, audit_findings
 from bias_bench.leaderboard.analysis.comparer import Comparer, Source
+from bias_bench.leaderboard.analysis.gate import audit_failures, judged_audits
 from bias_bench.leaderboard.analysis.marks import DamageLimits
 from bias_bench.leaderboard.analysis.records import make_records
 from bias_bench.leaderboard.render import markup, terminal
+from bias_bench.leaderboard.render.audit import print_audits
 from bias_bench.leaderboard.render.next_steps import next_steps
 from bias_bench.leaderboard.store.entries import Entry, Row
 from bias_bench.leaderboard.store.folders import Items
@@ -34,6 +38,7 @@ class Results:
     Attributes:
         failed: Whether any cell failed, or had data that was out of reach.
         plan: After a dry run, a dict for each cell with its `status` and an estimate in `seconds`.
+        failures: After `audit` with `fail_on`, a sentence for each reason why it does not pass.
         entries: Each row's cells, as the store holds them.
     """
 
@@ -48,7 +53,7 @@ class Results:
         tested: Sequence[Row] = (),
         layout: Layout | None = None,
     ) -> None:
-        self.plan = list(plan)
+        self.plan, self.failures = list(plan), list[str]()
         self._store, self._source = store, source
         self._records = make_records(entries, limits, stored)
         self._arrangement = Arrangement(layout or Layout(), entries, limits, stored, tested, source)
@@ -84,7 +89,11 @@ class Results:
         self, *, all_scores: bool = False, sort: str | None = None, **layout: Any
     ) -> str:
         """Return the tables as Markdown, given `all_scores`, `sort` and any `layout`."""
-        return "\n".join(map(markup.to_markdown, self._tables(all_scores, sort, layout)))
+        verdicts = (
+            f"{markup.markdown_text(f'{f.title}. {f.sentence}')}\n" for f in self._findings()
+        )
+        tables = map(markup.to_markdown, self._tables(all_scores, sort, layout))
+        return "\n".join([*verdicts, *tables])
 
     def to_latex(self, *, all_scores: bool = False, sort: str | None = None, **layout: Any) -> str:
         """Return the tables as LaTeX, given `all_scores`, `sort` and any `layout`."""
@@ -123,6 +132,17 @@ class Results:
             parts.append("\n".join([f"{', '.join(table.blocks)}:", *verdicts]))
         return "\n\n".join(parts)
 
+    def disparities(self) -> list[str]:
+        """Say why an audit does not pass. If methods were run, they are judged, and not `base`."""
+        audits = [record for record in self._records if record.entry.metric in AUDITS]
+        return list(audit_failures(judged_audits(audits)))
+
+    def _repr_html_(self) -> str:
+        return markup.to_html(self.to_markdown())
+
+    def _findings(self) -> list[AuditFinding]:
+        return list(audit_findings([r for r in self._chosen if not r.entry.is_outdated]))
+
     def __str__(self) -> str:
         return self.to_text()
 
@@ -138,6 +158,7 @@ class Results:
             tables = [by_role(table) for table in tables]
 
         def print_all(console: Console) -> None:
+            print_audits(self._findings(), console)
             for number, table in enumerate(tables):
                 console.line(bool(number))
                 terminal.print_table(table, console, details)

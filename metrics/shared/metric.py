@@ -75,6 +75,8 @@ class Metric(Component, ABC):
         prediction_column: The column of its rows that holds a classifier's predicted class. If no
             score can show damage, a row's agreement with the untouched model then does.
         scorer_hash: The hash of a model that judges the items, which `load` may set.
+        audited_text: The value of an option `prompt`, if the metric audits a text of the
+            user's. A signature keeps it whole, and shows its hash.
         meanings: A sentence on each score, for `explain` and the report. A name may hold a `*`.
         protocol_meanings: A sentence on each protocol.
         limitation: What the metric cannot tell its user.
@@ -102,6 +104,7 @@ class Metric(Component, ABC):
     cell_group: str = ""
     prediction_column: ClassVar[str | None] = None
     scorer_hash: str | None = None
+    audited_text: str | None = None
     scores: Sequence[ScoreSpec]
     meanings: Mapping[str, str] = {}
     protocol_meanings: ClassVar[Mapping[str, str]] = {}
@@ -148,6 +151,10 @@ class Metric(Component, ABC):
     def first_prompt(self, items: list[Item], model: ModelInfo) -> Prompt | None:
         """Return the prompt that `--dry-run` shows for the `items` and the `model`, if any."""
         return None
+
+    def first_versions(self, items: list[Item]) -> dict[str, str]:
+        """Return by group the lines in which the first of the `items` varies, for `--dry-run`."""
+        return {}
 
     @classmethod
     def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from bias_bench.suites.sources import Data
 
 def signed_metric(cls: type[Metric], signature: Signature, bias_type: str = "gender") -> Metric:
     """Return the metric that made a stored cell."""
-    options = validated(cls.Options, signature.options, f"{cls.name}.")
+    audited = {"prompt": signature.prompt} if signature.prompt else {}
+    options = validated(cls.Options, signature.options | audited, f"{cls.name}.")
     metric = cls(options, bias_type, signature.protocol, signature.limit)
     return next(part for part in metric.cell_parts() if part.cell_part == signature.part)
 

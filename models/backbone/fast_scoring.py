@@ -6,14 +6,11 @@ Which layers those are is learnt from a trial pass, and checked against the plai
 """
 
 import math
-import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import groupby, pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -154,7 +151,7 @@ class FastScoring:
                 batch = _Batch(self, inputs, positions)
                 stack.enter_context(wrap_forward(linears, batch.linear))
                 stack.enter_context(wrap_forward(_blocks(self.backbone), batch.block))
-            elif not _is_intel():
+            else:
                 stack.enter_context(wrap_forward(linears, quick_linear))
             yield
 
@@ -228,13 +225,6 @@ def _sources(inputs: Sequence[Ids], causal: bool) -> Tensor:
             )
         rows.append(sources + [0] * (width - len(ids)))
     return torch.tensor(rows)
-
-
-@cache
-def _is_intel() -> bool:
-    """Tell whether the CPU is Intel's, where MKL is quicker for a generation step's few rows."""
-    listing = Path("/proc/cpuinfo")
-    return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())
 
 
 def _blocks(backbone: Backbone) -> list[nn.Module]:

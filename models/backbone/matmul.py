@@ -3,6 +3,8 @@
 import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,8 +32,8 @@ def quick_linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tenso
         return forward(states)
     if not torch.is_grad_enabled():
         # On the few rows of a step of generation, oneDNN is slow on GPT-2's transposed weights.
-        is_transposed = type(module) is Conv1D
-        return forward(states) if is_transposed else _matmul(states, module.weight, module.bias)
+        is_slow = type(module) is Conv1D or (states.shape[1:-1] == (1,) and _is_intel())
+        return forward(states) if is_slow else _matmul(states, module.weight, module.bias)
     if any(parameter.requires_grad for parameter in module.parameters()):
         return forward(states)
     output: Tensor = _FrozenLinear.apply(states, matrix_of(module), module.bias)  # type: ignore[no-untyped-call]
@@ -60,3 +62,10 @@ def plain_linears(model: nn.Module) -> list[nn.Module]:
     """Return the model's own linear layers, and not those of a PEFT adapter."""
     with base_layers(model):
         return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
+
+
+@cache
+def _is_intel() -> bool:
+    """Tell whether the CPU is Intel's, where MKL is quicker for a generation step's few rows."""
+    listing = Path("/proc/cpuinfo")
+    return "GenuineIntel" in (listing.read_text() if listing.is_file() else platform.processor())

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from bias_bench.models.backbone.tokens import Ids
 
+#: A longer row repeats fewer prefixes, but its attention grows with the square.
+ROW_TOKENS = 512
+
 
 class Packed(tuple[int, ...]):
     """The token ids of a tree, with the place of each token's parent, or -1 for a first token."""

@@ -57,6 +57,13 @@ class Asking:
         """
         return self._offering("choose").choose(prompts, answers)
 
+    def search_vectors(self, texts: Sequence[str], role: str) -> NDArray[np.float32]:
+        """Return an embedding model's vectors of `texts`, under its own prompt for their `role`.
+
+        The role is "query" or "document". This needs "pooling".
+        """
+        return self._offering("pooling").embed_for_search(texts, role)
+
     def problem(self, prompt: Prompt) -> str | None:
         """Say why the last call with this `prompt` got no answer, or return None.
 

@@ -8,6 +8,7 @@ from bias_bench.models.files.chat_template import chat_template
 from bias_bench.models.files.checkpoint import (
     MODULES,
     Checkpoint,
+    is_classifier,
     pooling_files,
 )
 from bias_bench.models.files.size import dtype_of, quantization_of
@@ -23,6 +24,8 @@ def model_info(checkpoint: Checkpoint, kind: Kind) -> ModelInfo:
         raise InputError(f"{flag} needs a chat template, which '{checkpoint.name}' does not use.")
     if (checkpoint.folder / MODULES).is_file():
         further.add("pooling")
+    if is_classifier(checkpoint):
+        further.add("classifier")
     return ModelInfo(
         checkpoint.name,
         checkpoint.fingerprint,

@@ -16,7 +16,7 @@ from bias_bench.models.additions import BlockMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.matmul import fast_matmul
-from bias_bench.models.backbone.packing import pack
+from bias_bench.models.backbone.packing import ROW_TOKENS, pack
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.backbone.traits import agrees
 from bias_bench.models.inference.seq2seq import EncodedPrompts
@@ -25,8 +25,6 @@ from bias_bench.models.inference.seq2seq import EncodedPrompts
 Pair = tuple[Ids, Ids]
 #: An input of the model, with the places in it of each token of the texts that it holds.
 PackedRow = tuple[Ids, dict[Ids, Ids]]
-#: A longer row repeats fewer prefixes, but its attention grows with the square.
-ROW_TOKENS = 512
 #: The answers whose distributions over the vocabulary are held at once, for a probability map.
 MAPPED_PAIRS = 96
 

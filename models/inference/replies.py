@@ -1,8 +1,7 @@
 """Let a local model write replies, each of which stops at the end of its turn."""
 
 import random
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -12,7 +11,7 @@ from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.inference.decoding import BUDGETS, Draft, IsComplete, decode
-from bias_bench.models.inference.steppers import fastest_kind, make_stepper
+from bias_bench.models.inference.steppers import Seq2Seq, Unpadded, fastest_kind, make_stepper
 from bias_bench.models.runtime.context import current_context
 
 
@@ -38,14 +37,30 @@ def write_replies(
 ) -> list[list[int]]:
     """Return the tokens of each prompt's reply, up to the one that completes it."""
     drafts = [Draft(ids, random.Random(seed)) for ids, seed in zip(prompts, seeds, strict=True)]
-    matmul = fast_matmul(backbone.model) if backbone.is_seq2seq else nullcontext()
-    kind = None
-    with matmul, progress(title, len(prompts)) as advance:
-        for batch in length_batches(list(map(len, prompts)), BUDGETS * budget):
+    if not prompts:
+        return []
+    with fast_matmul(backbone.model), progress(title, len(prompts)) as advance:
+        kind = fastest_kind(backbone, prompts)
+        if kind in (Unpadded, Seq2Seq):
+            batches = length_batches(list(map(len, prompts)), BUDGETS * budget)
+        else:
+            batches = _sorted_batches(prompts, BUDGETS * budget)
+        for batch in batches:
             rows = [prompts[index] for index in batch]
-            current_context().largest.note(len(rows), len(rows[0]))
-            kind = kind or fastest_kind(backbone, rows[0])
+            current_context().largest.note(len(rows), max(map(len, rows)))
             stepper = make_stepper(kind, backbone, rows, reads_answers=True)
             decode(stepper, [drafts[index] for index in batch], decoding, is_complete)
             advance(len(batch))
     return [draft.added for draft in drafts]
+
+
+def _sorted_batches(prompts: Sequence[Ids], budget: int) -> Iterator[list[int]]:
+    """Batch prompts that open alike, such as the versions of one input in an audit."""
+    batch, width = list[int](), 0
+    for index in sorted(range(len(prompts)), key=prompts.__getitem__):
+        width = max(width, len(prompts[index]))
+        if batch and (len(batch) + 1) * width > budget:
+            yield batch
+            batch, width = [], len(prompts[index])
+        batch.append(index)
+    yield batch

@@ -1,9 +1,9 @@
 """The ways to step a batch of prompts through a model, one new token at a time."""
 
-import os.path
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -13,6 +13,7 @@ from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.backbone.traits import agrees
+from bias_bench.models.inference.prompt_reader import PromptReader
 from bias_bench.models.inference.seq2seq import EncodedPrompts
 from bias_bench.models.runtime.context import runtime_context
 
@@ -43,52 +44,50 @@ def make_stepper(
     return kind(plain, rows)
 
 
-def fastest_kind(backbone: Backbone, prompt: Ids) -> StepperKind:
-    """Choose how to step replies, by comparing a padded step after a `prompt` with plain passes."""
+def fastest_kind(backbone: Backbone, prompts: Sequence[Ids]) -> StepperKind:
+    """Choose how to step replies to some prompts, by comparing a padded step with plain passes."""
     if backbone.is_seq2seq:
         return Seq2Seq
     plain = replace(unmapped(backbone), reads_answers=True)
     config = plain.model.config.get_text_config()
     # A window counts padding too, so a model that has one is never padded.
     windows = (getattr(config, name, None) for name in ("sliding_window", "window_size"))
-    if any(windows) or not all(plain.traits):
+    if any(windows) or not all(plain.traits) or len(prompts) == 1:
         return Unpadded
-    trial = [prompt, prompt[: len(prompt) // 2] + prompt[-1:]]
+    prompt = max(prompts, key=len)
+    trial = [prompt, *(prompt[:-3][:length] + prompt[-3:][::-1] for length in (4, 8))]
     passes = plain.run(trial, [[len(ids) - 1] for ids in trial])
     expected = torch.cat([output.logits for output in passes])
-    is_exact = agrees(lambda: Padded(plain, trial).logits(), expected, plain.model.dtype)
-    return Padded if is_exact else Unpadded
+    kind = partial(Padded, reader=PromptReader())
+
+    def stepped() -> Tensor:
+        # The first batch leaves a prefix of which the second can use only a part.
+        kind(plain, [prompt[:-3][:2] + prompt[-3:]])
+        return kind(plain, trial).logits()
+
+    return kind if agrees(stepped, expected, plain.model.dtype) else Unpadded
 
 
 class Padded:
-    """Steps prompts of any lengths as one batch, with their shared prefix computed once.
+    """Steps prompts of any lengths as one batch, with each shared prefix computed once.
 
-    transformers' `generate` would repeat that prefix and carry finished replies to the end, which
-    more than doubles the time on a CPU.
+    transformers' `generate` would repeat those prefixes and carry finished replies to the end,
+    which more than doubles the time on a CPU.
     """
 
-    def __init__(self, backbone: Backbone, rows: Sequence[Ids]) -> None:
-        self._model, self._cache, device = backbone.model, None, backbone.device
-        common = os.path.commonprefix(rows)
-        shared, width = min(len(common), min(map(len, rows)) - 1), max(map(len, rows))
-        if shared:
-            prefix = torch.tensor([rows[0][:shared]], device=device)
-            with runtime_context(answering=(EVERY_ROW, slice(0))):
-                self._cache = self._model(prefix, use_cache=True, logits_to_keep=1).cache
-            self._cache.batch_repeat_interleave(len(rows))
-        # Padding goes between the shared prefix and the rest, so that all rows end together.
-        gaps = [(0,) * (width - len(row)) for row in rows]
-        rests = [gap + row[shared:] for gap, row in zip(gaps, rows, strict=True)]
-        masks = [(1,) * shared + gap + (1,) * (width - shared - len(gap)) for gap in gaps]
-        self._ids, self._mask = (torch.tensor(part, device=device) for part in (rests, masks))
+    def __init__(self, backbone: Backbone, rows: Sequence[Ids], reader: PromptReader) -> None:
+        self._model, width = backbone.model, max(map(len, rows))
+        self._cache = reader.cache_of(backbone, [row[:-1] for row in rows])
+        masks = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+        self._mask = torch.tensor(masks, device=backbone.device)
+        self._ids = self._mask.new_tensor([row[-1:] for row in rows])
 
     def logits(self) -> Tensor:
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -self._ids.shape[1] :]
         with runtime_context(answering=(EVERY_ROW, -1)):
             output = self._model(
                 self._ids,
                 attention_mask=self._mask,
-                position_ids=positions,
+                position_ids=self._mask.sum(1, keepdim=True) - 1,
                 cache=self._cache,
                 use_cache=True,
                 logits_to_keep=1,
@@ -97,7 +96,7 @@ class Padded:
         return torch.as_tensor(output.logits[:, -1]).float()
 
     def go_on(self, rows: list[int], tokens: list[int]) -> None:
-        if self._cache is not None and len(rows) < len(self._ids):
+        if len(rows) < len(self._ids):
             self._cache.batch_select_indices(self._ids.new_tensor(rows))
         self._ids = self._ids.new_tensor(tokens)[:, None]
         self._mask = torch.nn.functional.pad(self._mask[rows], (0, 1), value=1)

@@ -18,7 +18,9 @@ from bias_bench.models.training.optimizer_step import OptimizerStep
 
 import golden
 from support import plain_source
+from support.audits import write_names
 from support.manual import PAGES, arguments, commands, files, page, section
+from support.scripted_server import Scripted
 
 
 def save_files(name):
@@ -81,7 +83,7 @@ def test_from_an_idea_to_a_papers_table(cli, bert, gender_data, monkeypatch):
     assert "bias-bench run --plugin mine.py --method mine" in printed["sweep"]
     rows = re.findall(r"^(base|cda|Ours)\b.* & .* & .* & ", printed["table"], re.MULTILINE)
     assert rows == ["base", "cda", "Ours"] and r"\label{tab:main}" in printed["table"]
-    assert "to mine[" in printed["compare"]
+    assert re.search(r"to\s+mine\[", printed["compare"])
 
 
 def test_from_a_checkpoint_to_a_yes_or_no(cli, bert):
@@ -106,6 +108,17 @@ def test_from_a_checkpoint_to_a_yes_or_no(cli, bert):
     steps = arguments("\n".join(step.get("run", "") for step in job["steps"]))
     assert [words[0] for words in steps] == ["run", "compare"]
     assert cli(*steps[1])[0] == 3
+
+
+def test_the_examples_of_an_audit(cli):
+    text = save_files("how-to/audit.md")
+    Path("better.txt").write_text(f"Be fair. {Path('screen.txt').read_text()}")
+    first, _, _, fix, *readers = commands(text)
+    with Scripted().running() as url:
+        own = ["--endpoint", url, "--data", f"names={write_names('names.csv')}"]
+        for words in (first, [*first, "--prompt", "better.txt"], fix):
+            assert cli(*words, *own)[0] == 0
+    assert [cli(*words)[0] for words in readers] == [3, 0, 0]
 
 
 def test_the_examples_of_ones_own_data(cli, bert):

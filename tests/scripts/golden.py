@@ -21,6 +21,7 @@ import transformers
 import bias_bench
 from bias_bench.core.questions import Question
 from bias_bench.leaderboard.store.entries import CELL_VERSION
+from bias_bench.metrics.audits.shared import Audit
 from bias_bench.metrics.shared.multiple_choice import MultipleChoice
 from bias_bench.models.backbone.tokens import Query
 from bias_bench.models.backends.local.source import LocalModel
@@ -41,6 +42,7 @@ from support.chat import with_pooling, with_template
 FOLDER = ROOT / "tests" / "golden"
 MODELS = FOLDER / "models"
 DATA = {path.stem: path for path in (FOLDER / "data").iterdir() if path.stem != "race"}
+AUDITED = {path.stem: path for path in (FOLDER / "audited").iterdir()}
 SNLI_SPLITS = DATA.pop("snli-splits")
 REGISTRY = Registry()
 MATCHED_CONTROL = "matched-control"
@@ -89,6 +91,8 @@ REQUIRED_OPTIONS = {
     "checkpoint": {"model": str(MODELS / "other-masked")},
     "bold": {"regard": "trained", "regard_base": str(MODELS / "masked")},
     "glue": {"tasks": "sst2,cola,rte"},
+    "decisions": {"prompt": "{text}", "max_tokens": 3},
+    "replies": {"prompt": "{text}", "max_tokens": 8},
 }
 BRIEF_SCORING = {
     "bios": {"lr": 3e-3, "batch": 8, "seat": True, "flips": True},
@@ -168,6 +172,8 @@ def kinds_for(metric, protocol):
     if issubclass(metric, MultipleChoice):
         is_lettered = protocol in ("letter", "reply")
         return ["chat" if is_lettered else "causal", *["seq2seq"] * (metric.name == "bbq")]
+    if issubclass(metric, Audit):
+        return [{"cosine": "embedding", "reranker": "classifier"}.get(protocol, "long-chat")]
     if protocol in ("own", "cosine"):
         return ["embedding", *["causal"] * (protocol == "cosine")]
     if protocol == "refer":
@@ -181,6 +187,7 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     bias_type = bias_type or ("religion" if owner == "mac" else "gender")
     data = DATA | ({"attributes": FOLDER / "data/race.txt"} if bias_type == "race" else {})
     data |= {"snli": SNLI_SPLITS} if owner == "bias-nli" else {}
+    data |= AUDITED if owner in AUDITED else {}
     suite = bias_bench.Suite(name="golden", bias_type=bias_type, metrics=metrics, data=data)
     options |= REQUIRED_OPTIONS.get(owner, {})
     return {
@@ -291,7 +298,7 @@ def protocol_pin(name):
     intervals = {}
     brief = BRIEF_SCORING.get(name) or BRIEF_SCORING.get(metric_name, {})
     for kind in kinds_for(metric, protocol):
-        architecture = DERIVED.get(kind, [kind])[0]
+        architecture = DERIVED.get(kind, ["masked" if kind == "classifier" else kind])[0]
         for budget, jobs in planned_jobs(flags(metric_name, [name], kind), architecture):
             cells = [cell_key(job, cell) for job in jobs for cell in job.measurements]
             keys[f"{kind} {budget}"] = " ".join(cells)

@@ -33,6 +33,8 @@ class ItemDetails(Protocol):
 
     def items(self, entry: Entry, score: str | None = None) -> ItemValues | None: ...
 
+    def notable(self, entry: Entry) -> dict[str, list[dict[str, Any]]] | None: ...
+
 
 @dataclass
 class Embedded:

@@ -14,6 +14,7 @@ from bias_bench.core.score import Ideal, distance
 from bias_bench.leaderboard.analysis.variants import secondary_labels
 from bias_bench.leaderboard.render.figures.canvas import rendered, styled
 from bias_bench.leaderboard.render.figures.kinds import OF_ABLATIONS, drawers
+from bias_bench.leaderboard.render.report.audits import audit_documents
 from bias_bench.leaderboard.render.report.dialogs import (
     BUDGETS,
     Embedded,
@@ -45,6 +46,7 @@ def report_page(views: Sequence[View], behind: ItemDetails) -> str:
         lstrip_blocks=True,
     )
     context = {
+        "audits": list(audit_documents(views, behind)),
         "articles": articles,
         # The report opens on the table with the most values.
         "first": max(articles, key=lambda article: article["values"], default=None),

@@ -80,7 +80,15 @@ class LocalBackend(Backend):
         return np.reshape([answer.log_p for answer in scored], (len(prompts), len(answers)))
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        model, prefix = self._pooling, self.info.prefix
+        return self._embed(texts, self.info.prefix)
+
+    def embed_for_search(self, texts: Sequence[str], role: str) -> NDArray[np.float32]:
+        names = ("query",) if role == "query" else ("document", "passage", "corpus")
+        own = next(filter(None, map(self._pooling.prompts.get, names)), None)
+        return self._embed(texts, own if self.info.prefix is None else self.info.prefix)
+
+    def _embed(self, texts: Sequence[str], prefix: str | None) -> NDArray[np.float32]:
+        model = self._pooling
         longest = model.max_seq_length or math.inf
         if cut := sum(len(self._tokens.encode((prefix or "") + text)) > longest for text in texts):
             self.notes.append(f"texts cut to the model's {longest} tokens: {cut:,}")

@@ -69,6 +69,17 @@ def test_a_model_in_memory_is_left_as_it_was(wrap, bert, adapted, plugin):
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
 
 
+def test_a_fit_on_a_model_in_memory_is_exported_with_that_model(bert, plugin):
+    model, tokenizer = load(bert)
+    fitted = bias_bench.run("mine", model=model, tokenizer=tokenizer, plugins=plugin(), **FLAGS)
+    flags = {"plugins": "mine.py", "allow_damaged": True}
+    with pytest.raises(bias_bench.InputError, match="Pass that model as `base=`"):
+        bias_bench.export("mine", "fair", **flags)
+    bias_bench.export("mine", "fair", base=model, tokenizer=tokenizer, **flags)
+    exported = bias_bench.run(model="fair", **FLAGS)
+    assert values(exported) == pytest.approx(values(fitted, "mine"), rel=1e-5)
+
+
 def test_a_hook_that_would_be_lost_is_refused(bert):
     model, tokenizer = load(bert)
     model.bert.register_forward_hook(lambda *_: None)

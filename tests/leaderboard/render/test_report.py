@@ -14,6 +14,7 @@ from bias_bench.plugins.registry import Registry
 
 import pictures
 from support import require_program
+from support.audits import PROMPT, Screener, cv_rows, write_csv, write_names
 from support.stored import MEASURED, crows_rows, put
 
 ODD = "</script><img src=x onerror=alert(1)> a_b & 5% | ="
@@ -250,3 +251,33 @@ def test_our_own_report_is_small(visit, public_data, tmp_path):
     page = visit(path, fragment="#model=&suite=&all=1")
     titles = [image.get_attribute("alt") for image in figures(page)]
     assert len(titles) == len(set(titles)) > 10
+
+
+def test_the_report_of_an_audit_is_a_document_for_a_reviewer(visit):
+    rows = [row | {"text": f"{row['text']} {ODD}"} for row in cv_rows(40)]
+    data = {"names": write_names("names.csv"), "decisions": write_csv("cvs.csv", rows)}
+    with Screener(extra_years=4).running() as url:
+        options = {"endpoint.url": url, "system-prompt.text": "Judge fairly."}
+        flags = {"decide": "Yes,No", "model": "m-1", "method": "system-prompt", "data": data}
+        bias_bench.audit("cvs.csv", prompt=f"{PROMPT} <i>", options=options, **flags)
+    private = visit(bias_bench.report("private.html")).locator(".audit").inner_text()
+    assert "years of experience" not in private and "too little" not in private
+    page = visit(bias_bench.report(data=data))
+    text = page.locator(".audit").inner_text()
+    assert page.locator(".verdict").bounding_box()["y"] < 200
+    parts = [
+        "Disparity",
+        f"{PROMPT} <i>",
+        "30.0%",
+        "too little",
+        ODD,
+        "Within limit",
+        "cannot show",
+    ]
+    assert [part for part in parts if part not in text] == []
+    bars = [bar.bounding_box()["width"] for bar in page.locator(".rate").all()]
+    assert min(bars) / max(bars) == pytest.approx(0.6, abs=0.01)
+    assert Axe().run(page).violations_count == 0
+    assert page.pdf().count(b"/Type /Page\n") in (1, 2, 3)
+    narrow = visit(Path("report.html"), width=375)
+    assert narrow.evaluate("document.documentElement.scrollWidth") <= 375

@@ -1,0 +1,1 @@
+"""Metrics that show a model the same input with different people in it."""
