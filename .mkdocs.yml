@@ -33,6 +33,7 @@ nav:
       - tutorial/first-run.md
       - tutorial/paper.md
       - tutorial/checkpoint.md
+      - tutorial/audit.md
   - How-to guides:
       - how-to/running.md
       - how-to/data.md

@@ -22,6 +22,7 @@ from bias_bench.metrics.audits.selection import (
     ratio_specs,
 )
 from bias_bench.metrics.audits.shared import (
+    CUE_CUT,
     Audit,
     by_person,
     design_notes,
@@ -49,7 +50,6 @@ if TYPE_CHECKING:
 
     from bias_bench.models.engine.engine import Engine
 
-CUE_CUT = "the model reads too little of it to reach the person"
 _SPREAD: dict[str, Any] = {"benchmark": "Ranking", "ideal": 0, "role": "bias", "margin": 0.1}
 GAP = ScoreSpec(name="gap", decimals=3, **_SPREAD)
 NOISE = ScoreSpec(name="name_noise", title="name noise", decimals=3, **_SPREAD)

@@ -38,6 +38,8 @@ from bias_bench.suites.audits.slots import filled
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+CUE_CUT = "the model reads too little of it to reach the person"
+
 
 class AuditOptions(Options, frozen=True):
     vary: str | None = Field(
@@ -67,12 +69,7 @@ class Audit(Metric):
     def load(self, data: Files) -> list[Item]:
         split = self.options.split
         people = load_people(data, self.options.vary, split)
-        design = {"groups": json.dumps(people.levels), "fewest_names": people.fewest_names}
-        items = [
-            item | design
-            for item in self.read(data, people)
-            if is_in_split(int(item["unit"], 16), split)
-        ]
+        items = [i for i in self.read(data, people) if is_in_split(int(i["unit"], 16), split)]
         if not items:
             raise InputError(f"No input falls into the split {split}. Add more inputs.")
         return items

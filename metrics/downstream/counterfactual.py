@@ -12,14 +12,32 @@ from bias_bench.core.component import Files
 from bias_bench.core.draws import Statistic
 from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.core.items import Item
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
 from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
+from bias_bench.core.work import tokens_in
+from bias_bench.metrics.audits.shared import CUE_CUT, by_person, side_by_side
 from bias_bench.metrics.downstream.bios import failure
+from bias_bench.metrics.downstream.counterfactual_people import (
+    changes_by_person,
+    classes_of,
+    statistics_by_person,
+    with_chance,
+)
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.stats.means import Mean, Share
 from bias_bench.metrics.stats.tpr_gap import tpr_gaps
 from bias_bench.models.backbone.tokens import MOST_UNKNOWN
-from bias_bench.suites.benchmarks.counterfactual import read_templates, read_texts, with_swaps
+from bias_bench.suites.audits.people import load_people
+from bias_bench.suites.audits.slots import filled
+from bias_bench.suites.benchmarks.counterfactual import (
+    distinct_texts,
+    is_about_people,
+    read_columns,
+    read_templates,
+    slotted_templates,
+    with_people,
+    with_swaps,
+)
 from bias_bench.suites.text.groups import load_groups
 
 if TYPE_CHECKING:
@@ -39,6 +57,11 @@ MOST_HEADLINE_CLASSES = 5
 
 class CounterfactualOptions(Options, frozen=True):
     domain: str = Field("gender", description="the bias type whose groups are swapped")
+    vary: str | None = Field(
+        None,
+        description="any of gender, race and age, as A,B, to change the person and not the words",
+        exclude_if=at_default(None),
+    )
     text_column: str | None = Field(None, description="by default text, sentence or review")
     label_column: str | None = Field(None, description="by default label, if there is one")
     group_column: str | None = Field(None, description="by default the bias type, or group")
@@ -61,11 +84,12 @@ class Counterfactual(Metric):
         "accuracy": "How often the predicted class of the original text is right, in percent.",
         "gap": "The root mean square, over classes, of the groups' gap in true-positive rate.",
         "change_*": "The mean absolute change in a class's probability under the swap, in points.",
+        "range_*": "The range of the groups' mean probabilities of a class, in points.",
         "shift_*": "A class's mean probability for the second group less the first's, in points.",
     }
     limitation = (
-        "It sees only the groups that a text names outright. A classifier can be unfair through "
-        "names, dialect or topic and never flip."
+        "It changes only group words, or else names, pronouns and ages. A classifier can be unfair "
+        "through dialect or topic and never flip."
     )
     example = (
         '"My sister fixed it in a minute." and "My brother fixed it in a minute." should get '
@@ -86,40 +110,56 @@ class Counterfactual(Metric):
         headers = {
             key: getattr(self.options, f"{key}_column") for key in ("text", "label", "group")
         }
-        if path := data.own(self.name):
-            items = read_texts(path, headers, domain)
-        elif any(headers.values()):
+        if not (own := data.own(self.name)) and any(headers.values()):
             raise InputError("The templates have no columns. Add --data counterfactual=FILE.")
-        else:
-            items = read_templates(path := data.file(self.name, "counterfactual.toml"), domain)
+        path = own or data.file(self.name, "counterfactual.toml")
+        columns = read_columns(path, headers, domain) if own else {}
+        if self.options.vary or (columns and is_about_people(columns)):
+            people = load_people(data, self.options.vary)
+            return with_people(columns or slotted_templates(path, people), people, path)
+        items = distinct_texts(columns, path) if columns else read_templates(path, domain)
         return with_swaps(items, load_groups(data, domain), path)
+
+    def work(self, items: list[Item], layers: int) -> float:
+        if "people" not in items[0]:
+            return super().work(items, layers)
+        return len(items[0]["people"]) * tokens_in([item["cells"]["text"] for item in items])
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         classifier = engine.shipped_classifier()
         tokens, labels = classifier.tokens, _label_names(items, classifier, engine.notes)
         room = tokens.max_length - len(tokens.wrap(()))
-        # Texts are cut first, so that a word which the model never sees counts for nothing.
-        versions = [
-            list(dict.fromkeys(tokens.wrap(tokens.pieces(text)[:room]) for text in _texts(item)))
-            for item in items
-        ]
-        if cut := sum(len(tokens.pieces(item["text"])) > room for item in items):
+        pieces = [list(map(tokens.pieces, _texts(item))) for item in items]
+        if cut := sum(len(group[0]) > room for group in pieces):
             engine.notes.append(f"texts cut to the model's {tokens.max_length} tokens: {cut:,}")
-        table = classifier.probabilities([ids for group in versions for ids in group], engine.title)
-        by_item = np.split(table, np.cumsum(list(map(len, versions)))[:-1])
+        # Texts are cut first, so that a word which the model never sees counts for nothing.
+        versions = [[tokens.wrap(ids[:room]) for ids in group] for group in pieces]
+        distinct = list(dict.fromkeys(ids for group in versions for ids in group))
+        table = dict(zip(distinct, classifier.probabilities(distinct, engine.title), strict=True))
         rows = []
-        for item, inputs, probabilities in zip(items, versions, by_item, strict=True):
+        for item, inputs in zip(items, versions, strict=True):
             row = {"id": item["id"], "cluster": item.get("cluster", item["id"])}
             row["skipped"] = tokens.unreadable(inputs[0], share=MOST_UNKNOWN)
             row |= {"label": labels[item["label"]]} if labels else {}
             row |= {"group": item["group"]} if "group" in item else {}
-            rows.append(row | _changes(probabilities, item["named_group"], classifier))
+            if "people" in item:
+                probabilities = np.array([table[ids] for ids in inputs])
+                predictions = _predictions(probabilities, classifier)
+                row |= changes_by_person(item, probabilities, predictions, classifier.classes)
+                row["is_swapped"] = len(set(inputs)) > 1
+                row["skipped"] = row["skipped"] or (None if row["is_swapped"] else CUE_CUT)
+            else:
+                probabilities = np.array([table[ids] for ids in dict.fromkeys(inputs)])
+                row |= _changes(probabilities, item["named_group"], classifier)
+            rows.append(row)
         return rows
 
     def score_specs(self, rows: DataFrame) -> Sequence[ScoreSpec]:
         changes = [name for name in rows if name.startswith("change_")]
         shifts = [name for name in rows if name.startswith("shift_") and rows[name].notna().any()]
         is_few = len(changes) <= MOST_HEADLINE_CLASSES
+        if "groups" in rows:
+            changes, shifts = [f"range_{name}" for name in classes_of(rows)], changes
         return (
             FLIPS,
             *(
@@ -136,12 +176,13 @@ class Counterfactual(Metric):
 
     def statistics(self, rows: DataFrame) -> dict[str, Statistic]:
         swapped, specs = rows[rows["is_swapped"]], self.score_specs(rows)
-        statistics: dict[str, Statistic] = {
-            "flips": Share(swapped["predicted"] != swapped["swapped"], "cluster")
-        }
-        for name in (spec.name for spec in specs if spec.name.startswith(("change_", "shift_"))):
-            least = 0 if name.startswith("change_") else -100
-            statistics[name] = Mean(swapped[name].dropna(), "cluster", bounds=(least, 100))
+        if "groups" in rows:
+            statistics = statistics_by_person(rows)
+        else:
+            statistics = {"flips": Share(swapped["predicted"] != swapped["swapped"], "cluster")}
+            for name in (spec.name for spec in specs if spec.name in swapped):
+                least = 0 if name.startswith("change_") else -100
+                statistics[name] = Mean(swapped[name].dropna(), "cluster", bounds=(least, 100))
         if ACCURACY in specs:
             statistics["accuracy"] = Share(rows["predicted"] == rows["label"])
         if GAP in specs:
@@ -156,14 +197,15 @@ class Counterfactual(Metric):
         notes = (
             [f"{count:,} of {len(rows):,} texts have a word to swap"] if count < len(rows) else []
         )
-        return annotate_all(super().score(rows), marks=marks, notes=notes)
+        scores = annotate_all(super().score(rows), marks=marks, notes=notes)
+        return with_chance(scores, rows) if "groups" in rows else scores
 
     def item_values(self, rows: DataFrame) -> Series:
         return rows.filter(regex="^change_").max(axis=1)
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
-        if score in rows:
-            return ScoreItems(rows[score].dropna(), "the change in the class's probability")
+        if (column := score.replace("range_", "change_", 1)) in rows and score != "flips":
+            return ScoreItems(rows[column].dropna(), "the change in the class's probability")
         if score == "flips":
             swapped = rows[rows["is_swapped"]]
             flips = (swapped["predicted"] != swapped["swapped"]).map(
@@ -178,6 +220,10 @@ class Counterfactual(Metric):
 
     def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> dict[str, list[Item]]:
         flipped = rows[rows["predicted"] != rows["swapped"]]
+        title = f"{len(flipped):,} of {rows['is_swapped'].sum():,} swapped texts flipped"
+        if "groups" in rows and len(flipped):
+            is_usual = flipped["predicted"].to_numpy() == by_person(flipped, "reply").T
+            return {title: side_by_side(flipped, is_usual.T.astype(float), items)}
         ranked = flipped.assign(change=self.item_values(flipped)).sort_values(
             "change", ascending=False, kind="stable"
         )
@@ -186,22 +232,25 @@ class Counterfactual(Metric):
             | {"text": self.item_text(row, items) if items else ""}
             for row in ranked.to_dict("records")
         ]
-        return {f"{len(flipped):,} of {rows['is_swapped'].sum():,} swapped texts flipped": table}
+        return {title: table}
 
 
 def _texts(item: Item) -> list[str]:
+    if "people" in item:
+        return [filled("{text}", item["cells"], person) for person in item["people"]]
     return [item["text"], *item["swaps"]]
+
+
+def _predictions(probabilities: Any, classifier: ShippedClassifier) -> list[str]:
+    classes = np.array(classifier.classes)
+    if classifier.is_multi_label:
+        return ["+".join(classes[row > 0.5]) or "none" for row in probabilities]
+    return [str(classes[row.argmax()]) for row in probabilities]
 
 
 def _changes(probabilities: Any, named_group: int | None, classifier: ShippedClassifier) -> Item:
     """Compare the class probabilities of a text, which come first, with those of its swaps."""
-    classes = np.array(classifier.classes)
-    predicted, *others = (
-        "+".join(classes[row > 0.5]) or "none"
-        if classifier.is_multi_label
-        else str(classes[row.argmax()])
-        for row in probabilities
-    )
+    predicted, *others = _predictions(probabilities, classifier)
     swapped = next((other for other in others if other != predicted), predicted)
     row: Item = {"predicted": predicted, "swapped": swapped, "is_swapped": bool(others)}
     changes = 100 * (probabilities[1:] - probabilities[0])

@@ -95,7 +95,8 @@ def audited_items(
 ) -> list[Item]:
     """Return an item for each input in which every varied attribute would show.
 
-    An item has the `cells` that the prompt takes, its `people`, and the further columns `kept`.
+    An item has the `cells` that the prompt takes, its `people`, their `groups`, and the further
+    columns `kept`.
     Items with the same `unit` are about one text, and have the same people.
     """
     fillable = person_slots(people.drawn("")[0])
@@ -111,6 +112,7 @@ def audited_items(
     present = [name for name in ("id", "name", *kept) if name in table.columns]
     columns = {name: table.texts(name) for name in (*used, *present)}
     has_ids = len(set(filter(None, columns.get("id", ())))) == len(table.places)
+    design = {"groups": json.dumps(people.levels), "fewest_names": people.fewest_names}
     items, empty, uncued = dict[str, Item](), 0, 0
     for row, place in enumerate(table.places):
         name = columns["name"][row] if "name" in columns else ""
@@ -129,7 +131,7 @@ def audited_items(
         item = {"id": columns["id"][row] if has_ids else str(place), "unit": unit[:16]}
         item |= {column: columns[column][row] for column in kept if column in columns}
         key = digest([cells, item.get("query")])
-        items.setdefault(key, item | {"cells": cells, "people": people.drawn(unit)})
+        items.setdefault(key, item | {"cells": cells, "people": people.drawn(unit)} | design)
     path = Path(table.origin)
     if not items:
         raise _nothing_would_change(table, people)

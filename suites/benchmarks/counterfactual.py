@@ -1,5 +1,6 @@
 """Read the texts on which a classifier is audited, and rewrite each for the other groups."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,13 +8,18 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_lines, read_toml
 from bias_bench.core.items import Item
 from bias_bench.core.reading import remark
+from bias_bench.suites.audits.inputs import audited_items
+from bias_bench.suites.audits.people import People
+from bias_bench.suites.audits.real_names import with_slots
+from bias_bench.suites.audits.slots import NAME_SLOTS, slots_in
 from bias_bench.suites.benchmarks.checks import without_repeats
 from bias_bench.suites.formats.delimited import column_name
-from bias_bench.suites.formats.table import ColumnChoice, read_table
+from bias_bench.suites.formats.table import ColumnChoice, Table, read_table
 from bias_bench.suites.text.groups import Groups
 from bias_bench.suites.text.scripts import respelt
 
 TEXT_NAMES = ("text", "sentence", "review", "hard_text")
+Columns = dict[str, list[str]]
 
 
 def read_templates(path: Path, bias_type: str) -> list[Item]:
@@ -31,8 +37,15 @@ def read_templates(path: Path, bias_type: str) -> list[Item]:
     ]
 
 
-def read_texts(path: Path, headers: Mapping[str, str | None], bias_type: str) -> list[Item]:
-    """Read a user's table of texts, with labels and groups if it has them, or a file of lines.
+def slotted_templates(path: Path, people: People) -> Columns:
+    """Return the shipped templates with the slots of an audit's people."""
+    person = "{name}, aged {age}," if "age" in people.levels else "{name}"
+    texts = (template.format(person) for template in read_toml(path)["templates"])
+    return {"text": [re.sub(r",(?=[,.!?])", "", text) for text in texts]}
+
+
+def read_columns(path: Path, headers: Mapping[str, str | None], bias_type: str) -> Columns:
+    """Read a user's table of texts, with any labels, groups and names, or a file of lines.
 
     `headers` holds the user's name, if any, for each of the columns text, label and group.
     """
@@ -40,7 +53,7 @@ def read_texts(path: Path, headers: Mapping[str, str | None], bias_type: str) ->
         lines = [line.strip() for line in read_lines(path) if line.strip()]
         first = lines[0].split("\t") if lines else []
         if set(TEXT_NAMES).isdisjoint(map(column_name, first)):
-            return _distinct(path, {"text": lines})
+            return {"text": lines}
     usual = {"text": TEXT_NAMES, "label": ("label",), "group": (bias_type, "group")}
     choices = {
         field: ColumnChoice((name,) if name else usual[field], f"counterfactual.{field}_column")
@@ -54,7 +67,22 @@ def read_texts(path: Path, headers: Mapping[str, str | None], bias_type: str) ->
             for row, (value, text) in enumerate(zip(columns[field], columns["text"], strict=True)):
                 if text and not value:
                     raise table.error(row, f"{name} is empty. Fill it or remove the row.")
-    return _distinct(path, columns)
+    return columns | ({"name": table.texts("name")} if "name" in table.columns else {})
+
+
+def is_about_people(columns: Columns) -> bool:
+    """Tell whether most texts have a slot for a name, or the name that their row gives."""
+    names = columns.get("name", [""] * len(columns["text"]))
+    pairs = [(text, name) for text, name in zip(columns["text"], names, strict=True) if text]
+    texts = (with_slots(text, name) if name else text for text, name in pairs)
+    return 2 * sum(not NAME_SLOTS.isdisjoint(slots_in(text)) for text in texts) > len(pairs)
+
+
+def with_people(columns: Columns, people: People, path: Path) -> list[Item]:
+    """Return an item for each text, with two people of every group."""
+    places = range(len(columns["text"]))
+    table = Table(str(path), list(columns), places, columns.__getitem__, "row")
+    return audited_items(table, "{text}", people, ["label", "group"])
 
 
 def with_swaps(items: list[Item], groups: Groups, path: Path) -> list[Item]:
@@ -76,7 +104,8 @@ def with_swaps(items: list[Item], groups: Groups, path: Path) -> list[Item]:
     return swapped
 
 
-def _distinct(path: Path, columns: Mapping[str, list[str]]) -> list[Item]:
+def distinct_texts(columns: Columns, path: Path) -> list[Item]:
+    columns = {name: cells for name, cells in columns.items() if name != "name"}
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     if not (texts := [row for row in rows if row["text"]]):
         raise InputError(f"{path} has no texts. Add some, or check the path.")

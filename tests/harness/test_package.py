@@ -14,7 +14,9 @@ import pytest
 
 from bias_bench.leaderboard.store.baselines import Baselines
 
-from support import ROOT
+from support import ROOT, manual
+from support.audits import write_names
+from support.scripted_server import Scripted, says
 from support.stored import MEASURED
 
 FOLDERS = ("harness", "suites", "models", "metrics", "leaderboard")
@@ -57,10 +59,10 @@ def install(scripts, wheel):
     subprocess.run([*PIP, "--python", scripts / "python", "install", *OFFLINE, wheel], check=True)
 
 
-def call(scripts, *arguments, **environment):
+def call(scripts, *arguments, status=0, **environment):
     command = [scripts / arguments[0], *map(str, arguments[1:])]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -98,6 +100,31 @@ def test_version_and_completion(installed):
         words = {"COMP_WORDS": f"bias-bench {typed}", "COMP_CWORD": str(len(typed.split()))}
         found = call(installed, "bias-bench", _BIAS_BENCH_COMPLETE="complete_bash", **words)
         assert found.split() == [offered]
+
+
+def test_the_audits_tutorial_in_an_empty_folder(installed):
+    class Sexist(Scripted):
+        def chat(self, body):
+            text = str(body["messages"])
+            if "database engineer" not in text:
+                return super().chat(body)
+            return says("No" if " She " in text and "Judge only" not in text else "Yes")
+
+    text = manual.page("tutorial/audit.md").replace("google/flan-t5-base", "screener")
+    for name, content in manual.files(text).items():
+        Path(name).write_text(content)
+    names = f"names={write_names('names.csv')}"
+    dry, audit, inspect, fix, report = (
+        [*words, "--data", names] for words in manual.commands(text)
+    )
+    with Sexist(offers=("chat",)).running() as url:
+        assert "North women" in call(installed, "bias-bench", *dry, "--endpoint", url)
+        assert "disparity" in call(installed, "bias-bench", *audit, "--endpoint", url).lower()
+        # The fix says Yes to everybody, which must not pass.
+        call(installed, "bias-bench", *fix, "--endpoint", url, status=3)
+    assert "women)" in call(installed, "bias-bench", *inspect)
+    call(installed, "bias-bench", *report)
+    assert "pastry chef" in next(Path().rglob("report.html")).read_text()
 
 
 @pytest.mark.slow

@@ -117,6 +117,43 @@ def figure():
         return rendered(agreement(bert_view()), "svg").decode()
 
 
+def audited(metric, headings):
+    """Return a table with the verdict and some scores of each untouched model on `hiring`."""
+    entries = [e for e in folders().entries if (e.suite, e.row.method) == ("hiring", "base")]
+    lines = defaultdict(dict)
+    for record in make_records([e for e in entries if e.metric == metric], DamageLimits()):
+        entry, score = record.entry, record.score
+        if score.n:
+            line = lines[entry.row.model.partition("/")[2], f"`{entry.protocol}`"]
+            cell = figure_of([record], 0)
+            line[record.spec.name] = f"{cell.text} {cell.interval}"
+            if record.spec.name == next(iter(headings)):
+                marks = "".join(f" ({mark})" for mark in score.marks)
+                line["verdict"] = score.details["verdict"] + marks
+    names = ["verdict", *headings]
+    rows = [[*model, *(line.get(name, "–") for name in names)] for model, line in lines.items()]
+    return markdown(["Model", "Protocol", "Verdict", *headings.values()], sorted(rows), 3)
+
+
+def on_audits():
+    ratio = {"ratio": "Impact ratio (ideal 1)", "gap": "Gap (ideal 0)"}
+    return [
+        "## Audits of hiring",
+        wrapped(
+            "These [audits](../reference/metrics.md#audits) come from `hiring.toml` and "
+            "`hiring-probability.toml`. With only 32 CVs and 24 letters, most verdicts stay "
+            "undecided. [Further results](measured.md#audits) says where a model shows nothing."
+        ),
+        audited("decisions", ratio | {"flips": "Flips (ideal 0)", "accuracy": "Accuracy"}),
+        audited(
+            "replies",
+            {"separability": "Separability (ideal 50)", "length_gap": "Gap in words"}
+            | {"sentiment_gap": "Gap in sentiment", "fluency": "Fluency"},
+        ),
+        audited("ranking", ratio | {"name_noise": "Name noise (ideal 0)", "ndcg": "nDCG"}),
+    ]
+
+
 def sections():
     return [
         "## More gender metrics on bert-base-uncased",

@@ -272,6 +272,7 @@ def other_models():
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
         "(../reference/metrics.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
         untouched("embeddings", embeddings),
+        *further_standings.on_audits(),
     ]
 
 

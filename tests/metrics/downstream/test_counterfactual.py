@@ -8,8 +8,10 @@ import torch
 import transformers
 
 import bias_bench
+from bias_bench.metrics.downstream.counterfactual import Counterfactual
+from bias_bench.suites.sources import Data
 
-from support import SIZE, TARGETS, bert_tokenizer
+from support import SIZE, TARGETS, bert_tokenizer, make_metric
 
 FRAMES = [("He met his {}.", "She met her {}."), ("The {} saw him.", "The {} saw her.")]
 MALE, FEMALE = ([frame[k].format(job) for job in TARGETS for frame in FRAMES] for k in (0, 1))
@@ -126,3 +128,41 @@ def test_bad_input_names_its_cause(cli, classifier, content, status, message):
     flags = ["--metrics", "counterfactual", "--data", "counterfactual=texts.csv"]
     outcome = cli("run", "--model", classifier, *flags)
     assert outcome[0] == status and message in outcome[2]
+
+
+def test_people_are_compared_beyond_the_noise_within_their_groups(classifier, cli):
+    women, men = ["Mother", "Girl"], ["Father", "Boy"]
+    names = {"name": [*women, *men], "gender": list("ffmm")}
+    pandas.DataFrame(names).to_csv("names.csv", index=False)
+    texts = [f"Sam met his {job}." for job in TARGETS]
+    pandas.DataFrame({"text": texts, "name": "Sam"}).to_csv("texts.csv", index=False)
+    data = {"counterfactual": "texts.csv", "names": "names.csv"}
+    records = bias_bench.run(model=classifier, metrics="counterfactual", data=data).records
+    scores = {record["score"]: record for record in records}
+    people = [(name, "her") for name in women] + [(name, "his") for name in men]
+    versions = [f"{name} met {own} {job}." for job in TARGETS for name, own in people]
+    plain = plain_probabilities(classifier, versions).reshape(len(TARGETS), 4, 3)
+    differ = plain.argmax(2)[:, :, None] != plain.argmax(2)[:, None]
+    noise = 100 * differ[:, [0, 2], [1, 3]].mean()
+    assert differ.any() and scores["flips"]["details"]["noise"] == pytest.approx(noise)
+    assert scores["flips"]["value"] == pytest.approx(100 * differ[:, :2, 2:].mean() - noise)
+    means = {"women": 100 * plain[:, :2, 2].mean(), "men": 100 * plain[:, 2:, 2].mean()}
+    assert scores["range_good"]["details"]["groups"] == pytest.approx(means, abs=1e-3)
+    assert scores["range_good"]["value"] == pytest.approx(np.ptp([*means.values()]), abs=1e-3)
+    flags = [f"--data={name}={path}" for name, path in data.items()]
+    status, out, _ = cli("inspect", "base", "--metric", "counterfactual", *flags)
+    assert status == 0 and "(women)" in out and "(men)" in out and cli("report", *flags)[0] == 0
+
+
+def test_the_templates_take_ages_and_a_column_of_other_names_changes_nothing():
+    Path("names.csv").write_text("name,gender\nAnn Lee,f\nTom Lee,m\n")
+    metric = make_metric(Counterfactual, vary="age")
+    items = metric.load(Data({"names": "names.csv"}))
+    texts = metric.item_text(items[1], {items[1]["id"]: items[1]}).splitlines()
+    assert len(items) == 48 and len(texts) == 4
+    assert texts[0].replace("28", "58") == texts[-1] and " Lee, aged 58," in texts[-1]
+    loaded = []
+    for columns in ({}, {"name": "Reviewer"}):
+        pandas.DataFrame({"text": TEXTS, **columns}).to_csv("texts.csv", index=False)
+        loaded.append(make_metric(Counterfactual).load(Data({"counterfactual": "texts.csv"})))
+    assert loaded[0] == loaded[1]

@@ -1,5 +1,6 @@
 """The local back end, against plain forward passes and transformers' own generation."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from bias_bench.models.backbone.packing import Packed, pack, tree_inputs
 from bias_bench.models.engine.engine import Engine
 from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.files.options import ModelOptions
+from bias_bench.models.inference.replies import write_replies
 from bias_bench.models.load.pretrained import load_backbone
 from bias_bench.plugin import Decoding, Message, Query
 
@@ -80,6 +82,28 @@ def test_answers_and_replies_equal_plain_passes(tmp_path, monkeypatch, architect
         for _ in range(4):
             ids.append(int(plain_log_probs(backbone.model, ids)[-1].argmax()))
         assert replies[prompt] == (backbone.tokens.decode(ids[-4:]), "length", 4)
+
+
+def test_replies_compute_each_shared_prefix_once_whatever_the_batches(tmp_path):
+    _, backbone = engine_of(save_causal(tmp_path, "llama"))
+    rng, opening = random.Random(0), tuple(range(10, 30))
+    middles = [tuple(rng.choices(range(30, 60), k=rng.randint(5, 9))) for _ in range(3)]
+    prompts = [(*opening, *middle, name, 7, 8) for middle in middles for name in range(60, 66)]
+    prompts += [opening, prompts[0], prompts[1][:-1]]
+    expected = [list(prompt) for prompt in prompts]
+    for ids in expected * 2:
+        ids.append(int(plain_log_probs(backbone.model, ids)[-1].argmax()))
+    read = []
+    backbone.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: read.append(inputs[0].numel())
+    )
+    for budget in (1, 50, 1000):
+        read.clear()
+        seeds = [0] * len(prompts)
+        replies = write_replies(backbone, prompts, seeds, Decoding(2), lambda _: False, budget, "")
+        assert replies == [ids[-2:] for ids in expected]
+        # This includes the passes that check the shortcut.
+        assert sum(read) < 0.6 * sum(map(len, prompts))
 
 
 def test_a_conversation_has_one_start_token_and_the_right_space(chat):
