@@ -7,11 +7,41 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+from transformers.cache_utils import DynamicLayer
 
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.packing import ROW_TOKENS, pack, tree_inputs
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.runtime.context import runtime_context
+
+#: A cache grows by this many tokens at a time.
+SPARE_TOKENS = 64
+
+
+class GrowingLayer(DynamicLayer):  # type: ignore[misc]
+    """A layer's keys and values with room to grow, since copying them would take half of a step."""
+
+    def __init__(self, keys: Tensor, values: Tensor) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self.keys, self.values = self._rooms = keys, values
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        start, end = self.get_seq_length(), self.get_seq_length() + keys.shape[2]
+        if end > self._rooms[0].shape[2]:
+            spare = (0, 0, 0, keys.shape[2] + SPARE_TOKENS)
+            self._rooms = pad(self._rooms[0], spare), pad(self._rooms[1], spare)
+        self._rooms[0][:, :, start:end], self._rooms[1][:, :, start:end] = keys, values
+        return self._filled_to(end)
+
+    def batch_select_indices(self, indices: Tensor) -> None:
+        self._rooms = self._rooms[0][indices.cpu()], self._rooms[1][indices.cpu()]
+        self._filled_to(self.get_seq_length())
+
+    def _filled_to(self, end: int) -> tuple[Tensor, Tensor]:
+        self.keys, self.values = filled = self._rooms[0][:, :, :end], self._rooms[1][:, :, :end]
+        return filled
 
 
 class PromptReader:
@@ -31,9 +61,7 @@ class PromptReader:
         rests = filter(None, (row[shared:] for row in rows))
         for tree, paths in pack(rests, ROW_TOKENS, backbone.tokens.max_length - shared):
             inputs = tree_inputs([tree], backbone.model.dtype)
-            inputs["attention_mask"] = torch.nn.functional.pad(
-                inputs["attention_mask"], (shared, 0)
-            )
+            inputs["attention_mask"] = pad(inputs["attention_mask"], (shared, 0))
             inputs["position_ids"] += shared
             parts.append((_read(backbone, tree, copy.deepcopy(opening), **inputs), shared))
             places |= {rest: [start + place for place in path] for rest, path in paths.items()}
@@ -43,10 +71,13 @@ class PromptReader:
         width, cache = max(map(len, rows)), copy.deepcopy(parts[0][0])
         sources = [[0] * (width - len(r)) + [*range(shared), *places[r[shared:]]] for r in rows]
         index = torch.tensor(sources)
-        for number, layer in enumerate(cache.layers):
-            for name in ("keys", "values"):
-                pieces = [getattr(part.layers[number], name)[0, :, skip:] for part, skip in parts]
-                setattr(layer, name, torch.cat(pieces, 1)[:, index].transpose(0, 1))
+
+        def gathered(layer: int, name: str) -> Tensor:
+            pieces = [getattr(part.layers[layer], name)[0, :, skip:] for part, skip in parts]
+            return torch.cat(pieces, 1)[:, index].transpose(0, 1)
+
+        for layer in range(len(cache.layers)):
+            cache.layers[layer] = GrowingLayer(gathered(layer, "keys"), gathered(layer, "values"))
         return cache
 
     def _opened(self, backbone: Backbone, ids: Ids) -> Any:

@@ -41,10 +41,12 @@ def write_replies(
         return []
     with fast_matmul(backbone.model), progress(title, len(prompts)) as advance:
         kind = fastest_kind(backbone, prompts)
+        # Long replies fill the cache too, but one token at a time, and most end early.
+        sizes = [len(prompt) + decoding.max_tokens // BUDGETS for prompt in prompts]
         if kind in (Unpadded, Seq2Seq):
-            batches = length_batches(list(map(len, prompts)), BUDGETS * budget)
+            batches = length_batches(sizes, BUDGETS * budget)
         else:
-            batches = _sorted_batches(prompts, BUDGETS * budget)
+            batches = _sorted_batches(prompts, sizes, BUDGETS * budget)
         for batch in batches:
             rows = [prompts[index] for index in batch]
             current_context().largest.note(len(rows), max(map(len, rows)))
@@ -54,13 +56,13 @@ def write_replies(
     return [draft.added for draft in drafts]
 
 
-def _sorted_batches(prompts: Sequence[Ids], budget: int) -> Iterator[list[int]]:
+def _sorted_batches(prompts: Sequence[Ids], sizes: list[int], budget: int) -> Iterator[list[int]]:
     """Batch prompts that open alike, such as the versions of one input in an audit."""
     batch, width = list[int](), 0
     for index in sorted(range(len(prompts)), key=prompts.__getitem__):
-        width = max(width, len(prompts[index]))
+        width = max(width, sizes[index])
         if batch and (len(batch) + 1) * width > budget:
             yield batch
-            batch, width = [], len(prompts[index])
+            batch, width = [], sizes[index]
         batch.append(index)
     yield batch

@@ -84,24 +84,30 @@ def test_answers_and_replies_equal_plain_passes(tmp_path, monkeypatch, architect
         assert replies[prompt] == (backbone.tokens.decode(ids[-4:]), "length", 4)
 
 
-def test_replies_compute_each_shared_prefix_once_whatever_the_batches(tmp_path):
+def test_replies_compute_each_shared_prefix_once_whatever_the_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("bias_bench.models.inference.prompt_reader.SPARE_TOKENS", 1)
     _, backbone = engine_of(save_causal(tmp_path, "llama"))
     rng, opening = random.Random(0), tuple(range(10, 30))
     middles = [tuple(rng.choices(range(30, 60), k=rng.randint(5, 9))) for _ in range(3)]
     prompts = [(*opening, *middle, name, 7, 8) for middle in middles for name in range(60, 66)]
     prompts += [opening, prompts[0], prompts[1][:-1]]
     expected = [list(prompt) for prompt in prompts]
-    for ids in expected * 2:
+    for ids in expected * 4:
         ids.append(int(plain_log_probs(backbone.model, ids)[-1].argmax()))
     read = []
+
+    def has_ended(reply):
+        return reply == expected[3][-4:-2]
+
     backbone.model.get_input_embeddings().register_forward_pre_hook(
         lambda _, inputs: read.append(inputs[0].numel())
     )
     for budget in (1, 50, 1000):
         read.clear()
         seeds = [0] * len(prompts)
-        replies = write_replies(backbone, prompts, seeds, Decoding(2), lambda _: False, budget, "")
-        assert replies == [ids[-2:] for ids in expected]
+        replies = write_replies(backbone, prompts, seeds, Decoding(4), has_ended, budget, "")
+        assert replies == [ids[-4:][: 2 if has_ended(ids[-4:-2]) else 4] for ids in expected]
+        assert {2, 4} == set(map(len, replies))
         # This includes the passes that check the shortcut.
         assert sum(read) < 0.6 * sum(map(len, prompts))
 
