@@ -98,7 +98,7 @@ def run(
         jobs: The number of fits and cells that run at the same time.
         executor: "local" or "slurm".
         processes: The number of processes that share each training.
-        mixed_precision: "bf16" or "fp16", for training only.
+        mixed_precision: "auto", "no", "bf16" or "fp16", for training only.
         checkpoint_minutes: The time between two checkpoints of a training.
         checkpoints: Further rows by name, each a model that was debiased elsewhere from `model`.
         only: Restricts a method or a variant, by its name, to some of the models.

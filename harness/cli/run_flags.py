@@ -47,7 +47,10 @@ Processes = Annotated[
 ]
 MixedPrecision = Annotated[
     str | None,
-    Option(metavar="bf16|fp16", help="Train in lower precision. For scoring, see --dtype."),
+    Option(
+        metavar="auto|no|bf16|fp16",
+        help="The precision of training. For scoring, see --dtype. [default: auto]",
+    ),
 ]
 CheckpointMinutes = Annotated[
     float | None,

@@ -21,10 +21,11 @@ def lock(store: Store, key: str) -> AbstractContextManager[object]:
 
 def provenance_since(started: float, device: str) -> Provenance:
     """Describe work that began at the monotonic time `started`, and has just ended."""
-    count = current_context().processes
+    count, precisions = current_context().processes, current_context().precisions
     return Provenance(
         versions=_versions(),
         device=f"{device} in {count} processes" if count > 1 else device,
+        mixed_precision=precisions.pop() if precisions else None,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         seconds=round(time.monotonic() - started, 2),
     )

@@ -25,7 +25,7 @@ class Failure(NamedTuple):
 
 
 def run_step(worker: Worker, step: Step, **conditions: Any) -> Failure | None:
-    with runtime_context(largest=LargestBatch(), **conditions) as context:
+    with runtime_context(largest=LargestBatch(), precisions=set(), **conditions) as context:
         try:
             _do(worker, step, stores=context.rank == 0)
             return None

@@ -46,7 +46,7 @@ class Step:
         return str(getattr(owner.options, "mixed_precision", "no")) if self.may_train else "no"
 
     def needs_accelerate(self, processes: int) -> bool:
-        return self.mixed_precision != "no" or (self.may_train and processes > 1)
+        return self.mixed_precision == "fp16" or (self.may_train and processes > 1)
 
     def is_stored(self, store: Store) -> bool:
         return bool(store.cell(self.key) if self.measurement else store.fit(self.key))

@@ -31,6 +31,8 @@ class Provenance(BaseModel, frozen=True):
 
     versions: dict[str, str]
     device: str
+    #: "bf16" or "fp16", if the passes of a training were in it.
+    mixed_precision: str | None = Field(None, exclude_if=lambda value: value is None)
     finished: str
     seconds: float
 

@@ -305,5 +305,5 @@ class Backbone:
 
 
 def _widened(outputs: Tensor) -> Tensor:
-    """Return a bf16 model's outputs in fp32. Under mixed precision, the training loop does that."""
+    """Return a bf16 model's outputs in fp32. Under mixed precision, the context does that."""
     return outputs if torch.is_autocast_enabled(outputs.device.type) else outputs.float()

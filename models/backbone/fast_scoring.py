@@ -114,8 +114,8 @@ def find_layout(backbone: Backbone) -> Layout | None:
         passes = model.run(inputs, TRIAL_POSITIONS if backbone.kind else None)
         return torch.cat([output.logits if backbone.kind else output.states for output in passes])
 
-    # The trial is one batch, even after memory ran out.
-    with runtime_context(tokens=None):
+    # The trial is one batch, even after memory ran out, and is exact.
+    with runtime_context(tokens=None, autocast=None):
         with (
             wrap_forward(plain_linears(backbone.body), linear),
             wrap_forward(_blocks(backbone), block),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bias_bench.core.errors import InputError, describe
 from bias_bench.models.backbone.backbone import Backbone, Traits
-from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 
 SHORT, OTHER, LONG = (5, 6, 7, 8), (9, 7, 5, 6), (8, 5, 9, 6, 7, 7, 9, 5, 8, 6, 5, 9, 7)
 #: The share of the outputs' spread by which rounding may move one.
@@ -50,7 +50,7 @@ def with_traits(backbone: Backbone, name: str) -> Backbone:
             steps.append(logits[1])
         return torch.stack(steps[::-1])
 
-    with runtime_context(tokens=None, runner=None):
+    with runtime_context(tokens=None, runner=None, autocast=None):
         ids = torch.tensor([short], device=backbone.device)
         plain = backbone.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[
             0, positions
@@ -71,8 +71,9 @@ def with_traits(backbone: Backbone, name: str) -> Backbone:
 
 def agrees(outputs: Callable[[], Tensor], plain: Tensor, dtype: torch.dtype) -> bool:
     """Tell whether a shortcut runs at all, and gives the plain pass's outputs."""
+    lowered = current_context().autocast
     try:
-        return is_close(outputs(), plain, dtype)
+        return is_close(outputs(), plain, lowered[1] if lowered else dtype)
     except torch.OutOfMemoryError:
         raise
     except Exception:

@@ -19,6 +19,7 @@ from bias_bench.models.interfaces.method import Method
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.malloc import collect_dropped_model
 from bias_bench.models.runtime.seeding import seeded
+from bias_bench.models.training.precision import mixed_precision
 from bias_bench.models.training.resume import checkpointed
 
 #: Takes a fitted model, so that its caller need not load one.
@@ -69,7 +70,9 @@ def _fit(
     fitted = load()
     before = Snapshot(fitted)
     fitting = runtime_context(notes=[], addition_classes=method.additions)
-    with seeded(seed), torch.enable_grad(), fitting as context:
+    # Passes that only choose examples, and a teacher's, round as those of the training do.
+    precision = mixed_precision(getattr(method.options, "mixed_precision", "no"), fitted.model)
+    with seeded(seed), torch.enable_grad(), fitting as context, precision:
         report = method.fit(fitted, corpus, seed) or FitReport()
     report = report.model_copy(update={"notes": (*report.notes, *context.notes)})
     fitted.model.eval().zero_grad()

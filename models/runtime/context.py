@@ -1,4 +1,4 @@
-"""The batch limits and processes of the current step, which change results only by rounding."""
+"""The batches, processes and precision of a step, which change results only by rounding."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,8 +43,12 @@ class RuntimeContext:
     #: Within a fit, a checkpoint file for each of its calls of `train`.
     checkpoints: Iterator[Path] | None = None
     checkpoint_minutes: float = CHECKPOINT_MINUTES
-    #: Within `train`, what shares a batch among the processes or lowers its precision.
+    #: Within `train`, what shares a batch among the processes.
     runner: Runner | None = None
+    #: Under mixed precision, the kind of device and the dtype in which passes multiply.
+    autocast: tuple[str, Any] | None = None
+    #: The lower precisions that have been used since work was last recorded.
+    precisions: set[str] = field(default_factory=set)
     #: Within a fit, the classes of addition that its method lists, and so can load again.
     addition_classes: Sequence[type] | None = None
     #: In a pass over prompts, the rows and columns from each one's last token on, as an index.
@@ -71,12 +75,19 @@ class RuntimeContext:
         import torch
         from torch.utils.checkpoint import checkpoint
 
+        def widened(rows: Sequence[int]) -> Outputs:
+            if not self.autocast:
+                return compute(rows)
+            with torch.autocast(*self.autocast):
+                outputs = compute(rows)
+            return [[part if part is None else part.float() for part in row] for row in outputs]
+
         def own(rows: Sequence[int]) -> Outputs:
             self.largest.note(len(rows), max(lengths[row] for row in rows))
             if not (self.tokens and torch.is_grad_enabled()):
-                return compute(rows)
+                return widened(rows)
             # A loss over a whole step holds every batch's activations, unless they are redone.
-            outputs: Outputs = checkpoint(compute, rows, use_reentrant=False)
+            outputs: Outputs = checkpoint(widened, rows, use_reentrant=False)
             return outputs
 
         return self.runner(own, lengths) if self.runner else own(range(len(lengths)))

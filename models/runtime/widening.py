@@ -17,9 +17,13 @@ LEAST_ROWS = 12
 SLICE = 2048
 
 
+def cpu_has_bf16() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+
+
 def widen_matmul(model: nn.Module) -> None:
     """Give each bf16 linear layer of a model the faster matmul, unless the CPU has its own."""
-    if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()):
+    if not cpu_has_bf16():
         linears = (module for module in model.modules() if type(module) is nn.Linear)
         wrap_forward((layer for layer in linears if layer.weight.dtype == torch.bfloat16), _widened)
 

@@ -19,6 +19,7 @@ from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
+from bias_bench.models.training.precision import chosen_precision, mixed_precision
 from bias_bench.models.training.resume import Attributes, Checkpoints, Resumable
 from bias_bench.models.training.validation import Validation
 
@@ -109,7 +110,8 @@ def train(
     decaying = zip(groups, decays, strict=False)
     param_groups = [{"params": group, "weight_decay": decay} for group, decay in decaying]
     optimizer = torch.optim.AdamW(param_groups, eps=epsilon, fused=True)
-    optimizer_step = make_optimizer_step(optimizer, options.mixed_precision, backbone.device)
+    precision = chosen_precision(options.mixed_precision, model)
+    optimizer_step = make_optimizer_step(optimizer, precision, backbone.device)
     losses: list[float] = []
     modules, trained = [module for module, _ in peaks], optimizer_step.parameters
     if resumable and validation:
@@ -123,6 +125,7 @@ def train(
     matmul = fast_matmul(model) if options.tuning == "lora" else nullcontext()
     with (
         runtime_context(runner=optimizer_step.runner),
+        mixed_precision(precision, model),
         matmul,
         progress(title, steps - done) as advance,
     ):

@@ -1,4 +1,4 @@
-"""A step of the optimiser: plain, or under accelerate for mixed precision and several processes."""
+"""A step of the optimiser: plain, or under accelerate for fp16 and for several processes."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -9,14 +9,13 @@ from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.models.runtime.context import Compute, Outputs, Runner, current_context
-from bias_bench.models.training.options import MixedPrecision
 
 #: The first process may wait long for a lock. A process that fails has the others stopped at once.
 PATIENCE = timedelta(days=7)
 
 
 class OptimizerStep:
-    """Takes the backward pass, the clipping and the optimiser's step in one process, in fp32."""
+    """Takes the backward pass, the clipping and the optimiser's step in one process."""
 
     runner: Runner | None = None
     #: The steps that were left out because their gradient overflowed.
@@ -43,10 +42,10 @@ class OptimizerStep:
 
 
 def make_optimizer_step(
-    optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
+    optimizer: torch.optim.Optimizer, precision: str, device: torch.device
 ) -> OptimizerStep:
     """Choose the kind of step. accelerate's state is global, so it is used only if needed."""
-    is_plain = precision == "no" and current_context().processes == 1
+    is_plain = precision != "fp16" and current_context().processes == 1
     return OptimizerStep(optimizer) if is_plain else _Accelerated(optimizer, precision, device)
 
 
@@ -59,7 +58,7 @@ class _Accelerated(OptimizerStep):
     """
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, precision: MixedPrecision, device: torch.device
+        self, optimizer: torch.optim.Optimizer, precision: str, device: torch.device
     ) -> None:
         from accelerate import Accelerator, InitProcessGroupKwargs
 
@@ -68,11 +67,11 @@ class _Accelerated(OptimizerStep):
         backend = "gloo" if device.type == "cpu" else "nccl"
         group = InitProcessGroupKwargs(backend=backend, timeout=PATIENCE)
         self.accelerator = Accelerator(
-            mixed_precision=precision,
+            mixed_precision="fp16" if precision == "fp16" else "no",
             cpu=device.type == "cpu",
             kwargs_handlers=[group] if self.processes > 1 else [],
         )
-        if precision != "no" and not self.accelerator.native_amp:
+        if precision == "fp16" and not self.accelerator.native_amp:
             raise BiasBenchError(f"{device} has no {precision}; use bf16 or no mixed precision")
         if (started := self.accelerator.num_processes) != self.processes:
             raise BiasBenchError(f"accelerate found {started} processes; give them as --processes")
@@ -103,23 +102,15 @@ class _Accelerated(OptimizerStep):
             parameter.grad = self.accelerator.reduce(gradient, "mean")
 
     def _run(self, compute: Compute, lengths: Sequence[int]) -> Outputs:
-        def in_fp32(rows: Sequence[int]) -> Outputs:
-            with self.accelerator.autocast():
-                outputs = compute(rows)
-            return [
-                [None if tensor is None else tensor.float() for tensor in output]
-                for output in outputs
-            ]
-
         count = self.processes
         if count == 1 or len(lengths) < count:
-            return in_fp32(range(len(lengths)))
+            return compute(range(len(lengths)))
         shares = [range(rank, len(lengths), count) for rank in range(count)]
         # Each share has its own dropout, and the processes' generators stay in step.
         seed = int(torch.randint(2**31, ())) + self.rank
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(seed)
-            local = in_fp32(shares[self.rank])
+            local = compute(shares[self.rank])
         fields = [self._gathered(field, lengths) for field in zip(*local, strict=True)]
         rows = (row for share in shares for row in share)
         by_row = dict(zip(rows, zip(*fields, strict=True), strict=True))

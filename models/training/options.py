@@ -9,12 +9,12 @@ from bias_bench.core.options import Options, at_default
 #: Layers from the bottom, of which the embeddings are the first: BERT-base has 13.
 Layers = Annotated[int, Field(ge=0)] | Literal["all"]
 Count = Annotated[int, Field(ge=1)] | Literal["all"]
-#: "no" is left out of keys and signatures.
+#: "auto" is left out of keys and signatures, as the processor that decides it is.
 MixedPrecision = Annotated[
-    Literal["no", "bf16", "fp16"],
+    Literal["auto", "no", "bf16", "fp16"],
     Field(
-        description="the precision of training passes; weights, losses and scores stay fp32",
-        exclude_if=at_default("no"),
+        description="the precision of training passes; auto is bf16 where the hardware has it",
+        exclude_if=at_default("auto"),
     ),
 ]
 
@@ -29,7 +29,8 @@ class TrainingOptions(Options, frozen=True):
         clip: The largest norm of the gradient.
         freeze_embeddings: Whether the token embeddings stay as they are.
         dropout: Whether the model's dropout is on.
-        mixed_precision: "bf16" or "fp16" to run the model's passes in that precision.
+        mixed_precision: "bf16" or "fp16" to run the model's passes in that precision, or "no".
+            "auto" is bf16 where the processor multiplies it natively.
         tuning: "lora" to train low-rank adapters on the linear layers of the blocks that are not
             frozen, in place of the weights.
         lora_rank: The rank r of each adapter.
@@ -42,7 +43,7 @@ class TrainingOptions(Options, frozen=True):
     clip: float = Field(1.0, gt=0, description="the largest gradient norm")
     freeze_embeddings: bool = Field(True, description="freeze the token embeddings")
     dropout: bool = Field(False, description="train with the model's dropout on")
-    mixed_precision: MixedPrecision = "no"
+    mixed_precision: MixedPrecision = "auto"
     tuning: Literal["full", "lora"] = Field(
         "full",
         description="train the weights, or LoRA adapters, for which lr defaults to 5e-4",

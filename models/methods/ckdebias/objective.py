@@ -40,11 +40,8 @@ class Objective:
     ) -> None:
         untouched = reference_model(backbone, options)
         self.cache = StateCache()
-        # In lower precision, L_Re must compare two passes that both round in that way.
-        in_fp32 = options.mixed_precision == "no"
-        searching = recording(untouched, self.cache) if in_fp32 else untouched
         # Other rounding could change how the bundles are divided, so this takes no shortcut.
-        self.knowledge = prepare(searching, bundles, options, rng)
+        self.knowledge = prepare(recording(untouched, self.cache), bundles, options, rng)
         self.tuned = without_padding(backbone, options)
         self.untouched = without_padding(untouched, options)
         self.options = options

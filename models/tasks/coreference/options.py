@@ -39,7 +39,7 @@ class CoreferenceOptions(Options, frozen=True):
     )
     weight_decay: float = Field(0.01, ge=0, description="the encoder's weight decay")
     dropout: bool = Field(False, description="train with the model's dropout on")
-    mixed_precision: MixedPrecision = "no"
+    mixed_precision: MixedPrecision = "auto"
     head_dropout: float = Field(0.1, ge=0, lt=1, description="the ranker's dropout")
     segment: int = Field(256, ge=8, description="tokens that are encoded together")
     segments: int = Field(3, ge=1, description="the most segments in a training step")
