@@ -1,5 +1,7 @@
 """The `bias-bench` command. Each subcommand imports what it needs when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -65,6 +67,8 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    # A last search for garbage among torch's modules would take most of a second.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="bias-bench")
     except (BiasBenchError, OSError) as error:

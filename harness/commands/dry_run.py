@@ -9,6 +9,7 @@ from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.conversation import Conversation
 from bias_bench.core.prompts import Prompt
 from bias_bench.core.work import tokens_in
+from bias_bench.executors.runner import check_pending
 from bias_bench.leaderboard.store.entries import NOT_RUN, Entry
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.models.engine.asking import RemoteEngine
@@ -27,12 +28,11 @@ def estimate_cells(
 
     A fit's time is counted with the first cell that needs it.
     """
+    worker: Any = check_pending(jobs, store, device)
 
     @cache
     def pace(checkpoint: Checkpoint) -> Any:
-        from bias_bench.models.load.throughput import measure_throughput
-
-        return measure_throughput(checkpoint, device)
+        return worker.local.throughput(checkpoint)
 
     counted: set[str] = set()
 

@@ -19,9 +19,10 @@ from bias_bench.commands.models import (
 )
 from bias_bench.core.capabilities import ModelInfo
 from bias_bench.core.errors import InputError
+from bias_bench.core.garbage import collector_paused
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
-from bias_bench.executors.runner import check_pending, execute, preview
+from bias_bench.executors.runner import execute, preview
 from bias_bench.leaderboard.render.results import Results
 from bias_bench.leaderboard.store.baselines import Baselines
 from bias_bench.leaderboard.store.entries import BASE, TRIAL
@@ -82,9 +83,8 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
                 needed = (keys.cell_key(job, cell) for job in jobs for cell in job.measurements)
                 baselines.lend_base_cells(needed, store)
         if config.dry_run:
-            check_pending(jobs, store)
             entries = preview(jobs, store)
-            plan = list(estimate_cells(jobs, entries, store, None if slurm else config.device))
+            plan = list(estimate_cells(jobs, entries, store, "cpu" if slurm else config.device))
         else:
             entries, plan = execute(jobs, store, config.device, config.execution, slurm), []
     if all(entry.key and not entry.cell.rows for entry in entries):
@@ -135,6 +135,7 @@ def _planners(config: RunConfig) -> dict[bool, Planner | InputError]:
             raise error from None
 
 
+@collector_paused()
 def _checked(config: RunConfig) -> Planner:
     planner = Planner(config)
     settings = planner.request.settings

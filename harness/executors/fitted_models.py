@@ -25,6 +25,7 @@ from bias_bench.models.fits.fit import Keep, fit_and_save
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.placement import pick_device
 from bias_bench.models.load.pretrained import load_backbone, move
+from bias_bench.models.load.throughput import Throughput, measure_throughput
 from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context
@@ -70,6 +71,10 @@ class FittedModels:
         self._put_down()
         if fitted := self._stored_fit(job)[1]:
             self._key, self._held = keys.fit_key(job), fitted
+
+    def throughput(self, checkpoint: Checkpoint) -> Throughput:
+        """Time an untouched model."""
+        return measure_throughput(self._untouched(checkpoint))
 
     def release(self) -> None:
         """Give back the memory of the model that is held."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from bias_bench.core.errors import CannotWrite, InputError
 from bias_bench.core.progress import notice
@@ -17,6 +18,9 @@ from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan import keys
 from bias_bench.plan.config import Execution
 from bias_bench.plan.jobs import Job, Measurement
+
+if TYPE_CHECKING:
+    from bias_bench.executors.worker import Worker
 
 
 def preview(jobs: Sequence[Job], store: Store) -> list[Entry]:
@@ -64,12 +68,14 @@ def _under_way(jobs: Sequence[Job], store: Store, began: float) -> Iterator[None
         raise
 
 
-def check_pending(jobs: Sequence[Job], store: Store) -> None:
-    """Refuse what the run itself would refuse once it had loaded its models."""
-    if steps := pending_steps(jobs, store, time.time()):
-        from bias_bench.executors.worker import Worker
+def check_pending(jobs: Sequence[Job], store: Store, device: str | None) -> "Worker | None":
+    """Refuse what the run would refuse once it had loaded its models, and return their worker."""
+    if not (steps := pending_steps(jobs, store, time.time())):
+        return None
+    from bias_bench.executors.worker import Worker
 
-        Worker(store, "cpu").check([_with_cell(step) for step in steps])
+    (worker := Worker(store, device)).check([_with_cell(step) for step in steps])
+    return worker
 
 
 def fit_alone(job: Job, store: Store, device: str | None) -> str | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas
 
 from bias_bench.core.errors import NotApplicable
+from bias_bench.core.garbage import collector_paused
 from bias_bench.core.items import Item
 from bias_bench.core.progress import notice
 from bias_bench.core.score import Score, annotate_all
@@ -41,7 +42,8 @@ class Worker:
     @cached_property
     def local(self) -> "FittedModels":
         """Return the models of this machine. Only they load torch."""
-        from bias_bench.executors.fitted_models import FittedModels
+        with collector_paused():
+            from bias_bench.executors.fitted_models import FittedModels
 
         return FittedModels(self.store, self._device)
 
