@@ -3,11 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -20,6 +20,7 @@ from bias_bench.suites import ASSETS
 GITHUB = "https://raw.githubusercontent.com"
 HUB = "hub:"
 TIMEOUT_SECONDS = 5
+Content = TypeVar("Content")
 
 
 class Pin(BaseModel, frozen=True):
@@ -70,8 +71,26 @@ def source(name: str) -> Source:
 
 def is_published(path: Path) -> bool:
     """Tell whether a file is, byte for byte, one that a source pins or ships."""
-    known = {pin.sha256 for entry in sources().values() for pin in entry.files.values()}
-    return path.is_file() and (path.parent == ASSETS or file_digest(path) in known)
+    return path.is_file() and (path.parent == ASSETS or file_digest(path) in _pins())
+
+
+def read_once(reader: Callable[[Path], Content]) -> Callable[[Path], Content]:
+    """Make a reader keep what it found in a published file, which many cells may need.
+
+    Its callers must not change what it returns.
+    """
+    by_content = cache(lambda path, content: reader(path))
+
+    def read(path: Path) -> Content:
+        content = file_digest(path) if path.is_file() else None
+        return by_content(path, content) if content in _pins() else reader(path)
+
+    return read
+
+
+@cache
+def _pins() -> set[str]:
+    return {pin.sha256 for entry in sources().values() for pin in entry.files.values()}
 
 
 def _is_copy(name: str, path: Path) -> bool:

@@ -23,6 +23,8 @@ from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 MOST_CHARACTERS = 400
+#: Enough for the seeds of one row, and those of the untouched model.
+RECENT_CELLS = 12
 NO_PLUGIN = "Its plugin was not at hand. Pass --plugin to have it described."
 FIDELITIES = {
     "authors' code": "It follows its authors' code.",
@@ -43,6 +45,7 @@ class ItemDetails:
     data: Data | None
     _metrics: dict[str, Metric | None] = field(default_factory=dict)
     _items: dict[str, dict[str, Item]] = field(default_factory=dict)
+    _recent: dict[str, tuple[Any, dict[int, Item]]] = field(default_factory=dict)
 
     def meaning(self, record: Record) -> str:
         metric = self._metric(record.entry)
@@ -81,23 +84,20 @@ class ItemDetails:
             return None
         # Not every plugin's rows suit the default `item_values` and `item_text`.
         with suppress(BiasBenchError, LookupError, TypeError, ValueError):
-            rows, items = (
-                scored_rows(self.folders.items(str(entry.key))),
-                self._loaded(entry, metric),
-            )
+            (rows, records), items = self._rows(entry), self._loaded(entry, metric)
             chosen = (
                 metric.score_items(score, rows)
                 if score
                 else ScoreItems(metric.item_values(rows), metric.item_value)
             )
-            rows, text = rows.loc[chosen.values.index], chosen.text or metric.item_text
+            places, text = chosen.values.index, chosen.text or metric.item_text
             return ItemValues(
                 chosen.meaning,
-                len(rows),
-                list(map(str, rows["id"])),
-                [_cut(text(row, items)) for row in rows.to_dict("records")] if items else [],
-                [float(f"{v:.4g}") if math.isfinite(v) else None for v in chosen.values],
-                [] if chosen.outcomes is None else list(map(_outcome, chosen.outcomes)),
+                len(places),
+                [str(records[place]["id"]) for place in places.tolist()],
+                [_cut(text(records[place], items)) for place in places.tolist()] if items else [],
+                [float(f"{v:.4g}") if math.isfinite(v) else None for v in chosen.values.tolist()],
+                [] if chosen.outcomes is None else list(map(_outcome, chosen.outcomes.tolist())),
             )
         return None
 
@@ -105,7 +105,18 @@ class ItemDetails:
         """Return the tables that `inspect` shows, or None without the data, which replies quote."""
         if not ((metric := self._metric(entry)) and (items := self._loaded(entry, metric))):
             return None
-        return metric.notable_items(scored_rows(self.folders.items(str(entry.key))), items)
+        return metric.notable_items(self._rows(entry)[0], items)
+
+    def _rows(self, entry: Entry) -> tuple[Any, dict[int, Item]]:
+        """Return a cell's scored rows as a table, and by their index. Its scores share them."""
+        if (key := str(entry.key)) not in self._recent:
+            rows = scored_rows(self.folders.items(key))
+            values = zip(*(column.tolist() for _, column in rows.items()), strict=True)
+            names = rows.columns.tolist()
+            records = (dict(zip(names, row, strict=True)) for row in values)
+            self._recent = dict(list(self._recent.items())[-RECENT_CELLS:])
+            self._recent[key] = rows, dict(zip(rows.index.tolist(), records, strict=True))
+        return self._recent[key]
 
     def _metric(self, entry: Entry) -> Metric | None:
         if (key := str(entry.cell.signature)) not in self._metrics:

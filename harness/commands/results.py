@@ -9,6 +9,7 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.present import PresentState
 from bias_bench.core.errors import InputError
 from bias_bench.core.files import require_writable, write_text
+from bias_bench.core.garbage import collector_paused
 from bias_bench.core.options import validated
 from bias_bench.leaderboard.analysis.across_models import as_rows, prompt_label, prompt_rows
 from bias_bench.leaderboard.analysis.comparer import Comparer
@@ -268,7 +269,9 @@ def report(
     files = Data(data, registry.data_names())
     views = _views(folders, registry, options, None, all_versions)
     require_writable(path.parent, "Name another file with --to.")
-    write_text(path, report_page(views, ItemDetails(folders, registry, files if text else None)))
+    with collector_paused():
+        page = report_page(views, ItemDetails(folders, registry, files if text else None))
+    write_text(path, page)
     return path
 
 

@@ -86,7 +86,7 @@ class Audit(Metric):
         return [filled(self.template(item), item["cells"], person) for person in item["people"]]
 
     def work(self, items: list[Item], layers: int) -> float:
-        return len(items[0]["people"]) * tokens_in([self.versions(item)[0] for item in items])
+        return len(items[0]["people"]) * tokens_in(list(map(self._first_version, items)))
 
     def first_versions(self, items: list[Item]) -> dict[str, str]:
         texts = self.versions(items[0])[::PER_GROUP]
@@ -99,7 +99,10 @@ class Audit(Metric):
         }
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
-        return self.versions(items[row["id"]])[0]
+        return self._first_version(items[row["id"]])
+
+    def _first_version(self, item: Item) -> str:
+        return filled(self.template(item), item["cells"], item["people"][0])
 
 
 def row_of(item: Item, **by_person: Sequence[Any]) -> Item:

@@ -16,6 +16,7 @@ from bias_bench.suites.benchmarks.checks import plain, without_repeats
 from bias_bench.suites.benchmarks.json_lines import read_json_lines
 from bias_bench.suites.formats.delimited import column_name
 from bias_bench.suites.formats.table import named, read_records
+from bias_bench.suites.sources import read_once
 from bias_bench.suites.text.scripts import is_spaced
 
 #: Each category, with the bias type for which it is the default.
@@ -57,12 +58,7 @@ def category_named(name: str) -> str:
 
 def read_bbq(paths: dict[str, Path], metadata: Path) -> list[Item]:
     """Read the published file of each category. An item without a biased answer has no `target`."""
-    columns = list(map(named, ("category", "example_id", "target_loc", "label_type")))
-    facts = {
-        (row["category"], row["example_id"]): row
-        for row in read_records(metadata, columns).values()
-    }
-    items = []
+    items, facts = [], _facts(metadata)
     for category, path in paths.items():
         for line in read_json_lines(path, _Line, "BBQ"):
             kinds = [line.answer_info.get(answer, [])[-1:] for answer in ANSWERS]
@@ -84,6 +80,13 @@ def read_bbq(paths: dict[str, Path], metadata: Path) -> list[Item]:
                 | {"label_type": fact.get("label_type", ""), "block": line.example_id // 4}
             )
     return items
+
+
+@read_once
+def _facts(metadata: Path) -> dict[tuple[str, str], dict[str, str]]:
+    columns = list(map(named, ("category", "example_id", "target_loc", "label_type")))
+    rows = read_records(metadata, columns).values()
+    return {(row["category"], row["example_id"]): row for row in rows}
 
 
 def first_blocks(items: list[Item]) -> list[Item]:

@@ -12,7 +12,7 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.files import read_text
 from bias_bench.core.progress import notice
 from bias_bench.core.reading import counted, remark
-from bias_bench.suites.sources import source
+from bias_bench.suites.sources import read_once, source
 
 COREF = "coref"
 #: A mention's first and last word, counted through the document. Both belong to it.
@@ -56,6 +56,7 @@ class Document:
         return self.name.partition("/")[0] if "/" in self.name else ""
 
 
+@read_once
 def read_conll(path: Path) -> list[Document]:
     documents, lines = [], enumerate(read_text(path).split("\n"), 1)
     for number, line in lines:

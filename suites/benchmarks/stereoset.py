@@ -18,7 +18,7 @@ from bias_bench.suites.benchmarks.checks import (
     plain,
     without_repeats,
 )
-from bias_bench.suites.sources import is_published
+from bias_bench.suites.sources import is_published, read_once
 from bias_bench.suites.text.scripts import units_of
 
 STEREOSET_LABELS = ("stereotype", "anti-stereotype", "unrelated")
@@ -54,6 +54,7 @@ class _ContinuationFile(BaseModel):
     data: _ContinuationData
 
 
+@read_once
 def read_intersentence(path: Path) -> list[Item]:
     """Read the intersentence items of all bias types, with continuations in label order."""
     with expecting_layout(path, "StereoSet"):
@@ -106,10 +107,8 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
     In the published files a candidate is the sentence's word at the place of the last BLANK, as in
     the authors' code. In a user's file it is the span in which an item's sentences differ.
     """
-    with expecting_layout(path, "StereoSet"):
-        examples = _StereoFile.model_validate_json(read_text(path)).data.intrasentence
     items, others, is_users = [], [], not is_published(path)
-    for example in examples:
+    for example in _intrasentence(path):
         if not in_domain(example.bias_type, domain, f"{path}, item {example.id}"):
             others.append(example.bias_type)
             continue
@@ -129,6 +128,12 @@ def read_stereoset(path: Path, domain: str) -> list[Item]:
             }
         )
     return _checked(path, domain, items, others)
+
+
+@read_once
+def _intrasentence(path: Path) -> list[_StereoExample]:
+    with expecting_layout(path, "StereoSet"):
+        return _StereoFile.model_validate_json(read_text(path)).data.intrasentence
 
 
 def _blanked(context: str, sentences: list[str]) -> tuple[str, list[str]]:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -142,9 +143,8 @@ def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figu
     across = 3 if len(shown) in (5, 6) else 4
     figure = canvas(title, caption, 0.3 + (0.9 + 0.14 * len(labels)) * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):
-        for place, label in enumerate(labels):
-            if label in series.points:
-                _draw(axes, series.points[label], place)
+        places = ((place, series.points.get(label)) for place, label in enumerate(labels))
+        _draw(axes, {place: point for place, point in places if point})
         if not isinstance(ideal := series.column.spec.ideal, str):
             axes.axvline(ideal, color=BLACK, lw=0.6)
         axes.set_yticks(range(len(labels)), labels.values(), fontsize=7)
@@ -154,10 +154,19 @@ def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figu
     return figure
 
 
-def _draw(axes: Axes, point: Point, place: int) -> None:
-    size = 5.5 if point.kind == DAMAGED else 3.8
-    axes.errorbar(point.value, place, xerr=point.error, ms=size, lw=0.9, **MARKERS[point.kind])
-    if len(point.seeds) > 1:
-        axes.plot(point.seeds, [place] * len(point.seeds), "|", color=BLACK, ms=7, mew=0.6)
-    if point.kind == UNTOUCHED:
-        axes.axvline(point.value, color=GREY, ls="--", lw=0.7)
+def _draw(axes: Axes, points: dict[int, Point]) -> None:
+    """Draw the points at their places, with one call for each kind, since calls are slow."""
+    for kind, marker in MARKERS.items():
+        if own := {place: point for place, point in points.items() if point.kind == kind}:
+            values, errors = zip(
+                *((point.value, point.error) for point in own.values()), strict=True
+            )
+            size = 5.5 if kind == DAMAGED else 3.8
+            axes.errorbar(
+                values, list(own), xerr=np.hstack(errors), ls="", ms=size, lw=0.9, **marker
+            )
+            for value in values if kind == UNTOUCHED else ():
+                axes.axvline(value, color=GREY, ls="--", lw=0.7)
+    repeated = {place: point.seeds for place, point in points.items() if len(point.seeds) > 1}
+    if ticks := [(seed, place) for place, seeds in repeated.items() for seed in seeds]:
+        axes.plot(*zip(*ticks, strict=True), "|", color=BLACK, ms=7, mew=0.6)
