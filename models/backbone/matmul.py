@@ -15,8 +15,11 @@ from bias_bench.models.backbone.layers import matrix_of
 from bias_bench.models.backbone.tuner_layers import base_layers
 from bias_bench.models.runtime.patching import wrap_forward
 
-#: torch's default, MKL, is much slower on AMD's processors.
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+#: torch's default, MKL, leaves AVX-512 unused on AMD's processors, and then takes twice as long.
+#: With AVX2 alone it is the quicker, by a fifth and in a backward pass by half, but for few rows.
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+FEW_ROWS = 48
 
 
 def fast_matmul(model: nn.Module) -> AbstractContextManager[object]:
@@ -25,10 +28,11 @@ def fast_matmul(model: nn.Module) -> AbstractContextManager[object]:
 
 
 def quick_linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    """Apply a linear layer with oneDNN where that can be done, or else with its own `forward`."""
+    """Apply a linear layer with oneDNN where that is quicker, or else with its own `forward`."""
     if not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32):
         return forward(states)
-    if torch.is_autocast_enabled("cpu"):
+    has_few_rows = states.shape[:-1].numel() <= FEW_ROWS and not torch.is_grad_enabled()
+    if torch.is_autocast_enabled("cpu") or not (HAS_AVX512 or has_few_rows):
         return forward(states)
     if not torch.is_grad_enabled():
         # On the few rows of a step of generation, oneDNN is slow on GPT-2's transposed weights.

@@ -87,7 +87,8 @@ def test_an_adapter_stays_as_it_is_under_fine_tuning(bert, data, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["chat", "gpt2"])
-def test_the_quick_product_gives_the_same_gradients(model, request):
+def test_the_quick_product_gives_the_same_gradients(model, request, monkeypatch):
+    monkeypatch.setattr("bias_bench.models.backbone.matmul.HAS_AVX512", True)
     backbone = load(request.getfixturevalue(model))
     backbone.model.requires_grad_(False)
     weights = dict(add(backbone, Lora.on(["q_proj", "c_attn"])).adapter_weights()).values()
