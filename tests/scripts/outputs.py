@@ -29,7 +29,7 @@ def printed(arguments, folder):
         [program, *arguments], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
     )
     if done.returncode == FAILED_THE_GATE:
-        return f"{done.stdout}\n{done.stderr}"
+        return f"{done.stdout}\n{done.stderr.splitlines()[-1]}"
     if done.returncode:
         sys.exit(f"bias-bench {' '.join(arguments)} failed:\n{done.stderr}")
     return done.stdout
