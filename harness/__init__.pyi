@@ -1,5 +1,6 @@
 from .api import (
     audit as audit,
+    blind as blind,
     catalogue as catalogue,
     check_method as check_method,
     check_metric as check_metric,

@@ -379,6 +379,17 @@ def explain(score: str, *, plugins: Plugins = ()) -> str:
     return explanation(score, Registry(plugins_in(plugins)))
 
 
+def blind(text: str) -> str:
+    """Return an English text as the method `blind` gives it to a model, for use in your product.
+
+    Args:
+        text: A whole prompt or document, so that each person keeps one placeholder throughout.
+    """
+    from bias_bench.suites.text.blinding import blinded
+
+    return blinded([text])[0]
+
+
 def pull_data(names: Names = ()) -> list[Path]:
     """Download and verify data sources, and return the paths of their files.
 

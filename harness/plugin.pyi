@@ -35,6 +35,7 @@ from .models.additions import (
     Adapters as Adapters,
     Addition as Addition,
     BlockMap as BlockMap,
+    BlockProjection as BlockProjection,
     Contrast as Contrast,
     Decay as Decay,
     Filters as Filters,
@@ -56,7 +57,7 @@ from .models.engine.engine import Engine as Engine
 from .models.inference.classifying import ShippedClassifier as ShippedClassifier
 from .models.inference.fixed_length import Generated as Generated
 from .models.interfaces.method import Method as Method, TaskMethod as TaskMethod
-from .models.interfaces.prompt_method import PromptMethod as PromptMethod
+from .models.interfaces.prompt_method import PromptMethod as PromptMethod, TextMethod as TextMethod
 from .models.tasks.classifier import Classifier as Classifier
 from .models.tasks.example import Example as Example
 from .models.tasks.judges import Judges as Judges

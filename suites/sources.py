@@ -123,6 +123,8 @@ class Data:
         #: The sentences of the run's test items, once those have been read.
         self.users_tests: Container[str] = ()
         self.public_tests: Container[str] = ()
+        #: Reads the development inputs of the run's audits.
+        self.audited: Callable[[], list[dict[str, Any]]] = list
         self._reported: set[str] = set()
         # Once the server has failed to answer, no further file waits for it.
         self._outage: str | None = None

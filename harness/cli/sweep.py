@@ -72,6 +72,12 @@ def sweep(
     details: Details = False,
     dtype: run_flags.Dtype = None,
     system: run_flags.System = None,
+    endpoint: run_flags.Endpoint = None,
+    model_tag: run_flags.ModelTag = None,
+    api_key_variable: run_flags.KeyVariable = None,
+    parallel: run_flags.Parallel = None,
+    requests_per_minute: run_flags.RequestsPerMinute = None,
+    max_requests: run_flags.MaxRequests = None,
 ) -> None:
     """Try a method's settings on development splits, and print the command for the best one."""
 

@@ -20,6 +20,7 @@ from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 CONFIGS = ("config.json", "adapter_config.json")
+LOADERS = {"bare": "bias_bench.load", "adapter": "peft", "pooled": "sentence-transformers"}
 
 
 def export_row(
@@ -64,9 +65,11 @@ def export_row(
     ]
     methods = {method.name: method for method in registry.methods.working()}
     citation = methods[row.method].citation if row.method in methods else ""
+    keeps_head = row.method in methods and "predictions" in methods[row.method].offers
     hub_id = None if Path(checkpoint.name).expanduser().is_dir() else checkpoint.name
     with TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        export = write(checkpoint, weights, registry.additions(row.method), Path(scratch))
+        additions = registry.additions(row.method)
+        export = write(checkpoint, weights, additions, Path(scratch), keeps_head)
         card = model_card(exported, untouched, export, citation, hub_id)
         Path(scratch, "README.md").write_text(card, encoding="utf-8")
         # With the config last, a folder that was left half full loads nowhere.
@@ -74,7 +77,7 @@ def export_row(
             file.replace(folder / file.name)
     for cause in dict.fromkeys(damage):
         notice(f"Warning: {exported[0].label} is damaged: {cause}.")
-    how = {"bare": "bias_bench.load", "adapter": "peft"}.get(export.form, "transformers")
+    how = LOADERS.get(export.form, "transformers")
     notice(f"Exported {exported[0].label}. Load it with {how}, as its README.md shows.")
 
 

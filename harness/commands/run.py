@@ -23,6 +23,7 @@ from bias_bench.core.garbage import collector_paused
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
 from bias_bench.executors.runner import execute, preview
+from bias_bench.leaderboard.analysis.settings_count import History
 from bias_bench.leaderboard.render.results import Results
 from bias_bench.leaderboard.store.baselines import Baselines
 from bias_bench.leaderboard.store.entries import BASE, TRIAL
@@ -34,7 +35,7 @@ from bias_bench.plan.config import RunConfig
 from bias_bench.plan.jobs import Job
 from bias_bench.plan.planner import Planner, model_options, suite_options
 from bias_bench.plan.selection import Settings
-from bias_bench.plan.swept import unswept_splits
+from bias_bench.plan.unseen import unseen_splits
 from bias_bench.plugins.registry import Registry
 
 
@@ -66,7 +67,7 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
             check_models(models, store)
         planner = _planner_for([model.info for model in models], config, planners)
         jobs = planner.jobs(models)
-        if splits := unswept_splits(config, jobs, store):
+        if splits := unseen_splits(config, jobs, store):
             planner = Planner(
                 planner.config.model_copy(update={"options": config.options | splits})
             )
@@ -94,8 +95,9 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
     if baselines:
         entries += folders.borrow(baselines, entries)
     source = BootstrapCache(folders, lambda: planner.request.registry)
-    context, tested = [*folders.context, *folders.entries], [] if as_trials else folders.tested
-    return Results(entries, folders, limits, plan, source, context, tested)
+    history = None if as_trials else History(folders.tested, folders.trials)
+    context = [*folders.context, *folders.entries]
+    return Results(entries, folders, limits, plan, source, context, history)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.development import DEV, on_development_splits
-from bias_bench.plan.planner import model_options, request_of, suite_options
+from bias_bench.plan.planner import request_of, suite_options
 from bias_bench.plan.search import Search, Setting, read_search
 from bias_bench.plan.selection import DAMAGE, Settings
 from bias_bench.plugins.registry import Registry
@@ -37,6 +37,8 @@ ARGUMENTS = """suite model seeds budget metrics options data limit device plugin
 processes mixed_precision checkpoint_minutes""".split()
 #: The number of Optuna's settings that run at once on Slurm, unless `--jobs` gives another.
 SLURM_TRIALS = 4
+#: What the printed command has in place of the options that may hold a key.
+SECRETS = {"endpoint.url": "URL", "endpoint.headers": "HEADERS"}
 
 
 @dataclass(frozen=True)
@@ -153,11 +155,7 @@ def _development_run(
     extremes = {_label(method, setting): setting for setting in search.extremes()}
     plain = _with_trials(config.model_copy(update={"options": options}), method, extremes)
     with ExitStack() as stack:
-        is_served = model_options(Settings(config.options))[1].url is not None
-        models = [] if is_served else find_models(config, Registry(config.plugins), stack)
-        if not (models and models[0].checkpoint):
-            raise InputError("A sweep fits methods, which needs a model on this machine.")
-        info = models[0].info
+        info = find_models(config, Registry(config.plugins), stack)[0].info
     development = on_development_splits(plain, info)
     has_check = any(spec.damage for metric in development.metrics for spec in metric.scores)
     if not has_check and not info.lack(Perplexity.requires(Perplexity.default_protocol(info))):
@@ -206,11 +204,14 @@ def _distances(records: Sequence[Record], objective: str) -> dict[str, float]:
     distances = {}
     for label, row in grouped(records, lambda record: record.label).items():
         cell = [r for r in row if f"{r.entry.metric}.{r.spec.name}" == objective]
-        values = [r.score.value for r in cell if r.score.value is not None and r.ranked]
+        is_whole = cell and all(r.score.value is not None and r.ranked for r in cell)
         # A cell that failed might have shown damage.
         is_sound = "damaged" not in mark_names(row) and all(record.entry.key for record in row)
-        if is_sound and values and len(values) == len(cell):
-            distances[label] = distance(statistics.fmean(values), cell[0].spec.ideal)
+        if is_sound and is_whole:
+            # Seeds are averaged first. Opposite biases in two categories must not cancel.
+            parts = grouped(cell, lambda record: record.signature).values()
+            means = (statistics.fmean(r.score.value or 0 for r in part) for part in parts)
+            distances[label] = statistics.fmean(distance(m, cell[0].spec.ideal) for m in means)
     return distances
 
 
@@ -230,4 +231,4 @@ def _test_command(config: RunConfig, best: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"--{name.replace('_', '-')}", text)
     for flag, values in (("--data", config.data), ("--set", {**config.options, **best})):
         for name, value in values.items():
-            yield from (flag, f"{name}={value}")
+            yield from (flag, f"{name}={SECRETS.get(name, value)}")

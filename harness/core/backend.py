@@ -59,6 +59,10 @@ class Backend:
         """Return vectors of `texts` in the `role` "query" or "document", by default by `embed`."""
         return self.embed(texts)
 
+    def rewritten_input(self, text: str) -> str:
+        """Return a plain `text` as the model is to get it, which only a method changes."""
+        return text
+
     def _undefined(self, call: str) -> BiasBenchError:
         return BiasBenchError(
             f"{type(self).__name__} lacks `{call}`, which its model's capabilities promise"

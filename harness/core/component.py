@@ -54,6 +54,13 @@ class Files(Protocol):
                 user's own items, so that a fit does not depend on the suite that measures it.
         """
 
+    def audited(self) -> list[dict[str, Any]]:
+        """Return the development third of the inputs of the run's audits, if it has any.
+
+        Each has its `query` or None, its `groups`, and its `versions`, of which each group in turn
+        has two. A method that trains on them must set `trains_on_audits`.
+        """
+
     def from_hub(self, name: str) -> Mapping[str, Dataset]:
         """Return the splits of the Hub data set `name`, which is a source or "hub:ID[:CONFIG]"."""
 

@@ -31,11 +31,11 @@ class Export(NamedTuple):
 
     Attributes:
         kind: The kind of language model, or None for an encoder with no head.
-        form: Whether the fit is only "weights", was "folded" into them, lies beside a "bare"
-            model, or is a PEFT "adapter".
+        form: Whether the fit is only "weights", was "folded" into them or into a layer on the
+            "pooled" vectors, lies beside a "bare" model, or is a PEFT "adapter".
         maps_vectors: Whether the method maps pooled sentence vectors.
     """
 
     kind: Kind | None
-    form: Literal["weights", "folded", "bare", "adapter"]
+    form: Literal["weights", "folded", "pooled", "bare", "adapter"]
     maps_vectors: bool

@@ -21,6 +21,7 @@ class MetricFacts(Protocol):
 
     name: ClassVar[str]
     is_multiple_choice: ClassVar[bool]
+    rewrites_inputs: ClassVar[bool]
     protocol: str
     uses_own_pooling: bool
 

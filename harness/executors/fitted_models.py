@@ -14,7 +14,7 @@ from bias_bench.executors.bookkeeping import lock, provenance_since
 from bias_bench.executors.model_check import check_model
 from bias_bench.leaderboard.store.entries import Fit
 from bias_bench.leaderboard.store.store import Store
-from bias_bench.models.additions import additions_of, follows_blocks
+from bias_bench.models.additions import Projection, additions_of, follows_blocks
 from bias_bench.models.additions.saving import restore
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.fast_scoring import StateCache
@@ -26,7 +26,6 @@ from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.placement import pick_device
 from bias_bench.models.load.pretrained import load_backbone, move
 from bias_bench.models.load.throughput import Throughput, measure_throughput
-from bias_bench.models.methods.base import Base
 from bias_bench.models.methods.external_model import ExternalModel
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.malloc import (
@@ -124,7 +123,16 @@ class FittedModels:
 
         def classifier() -> ShippedClassifier:
             source = method.source if isinstance(method, ExternalModel) else job.checkpoint
-            return ShippedClassifier(replace(source, options=job.checkpoint.options), self.device)
+            model = ShippedClassifier(replace(source, options=job.checkpoint.options), self.device)
+            model.project(projections)
+            return model
+
+        # The shipped head can follow a fit that changed no weight, and only projects states.
+        projections = additions_of(backbone, Projection)
+        is_projected = not fit or fit.changed_tensors == len(projections)
+        keeps_head = isinstance(method, ExternalModel) or (
+            is_projected and method.provides("predictions")
+        )
 
         engine = Engine(
             backbone,
@@ -134,7 +142,7 @@ class FittedModels:
             fit_task=fit_task if method.acts_on_tasks else None,
             keeper=TaskCache(path, method.additions, partial(lock, self.store)),
             memory=self._memory(job, backbone, fit),
-            classifier=classifier if type(method) in (Base, ExternalModel) else None,
+            classifier=classifier if keeps_head else None,
             wrap=job.wrap,
         )
         return engine, fit

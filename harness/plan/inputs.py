@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
 from bias_bench.core.errors import InputError, unknown
-from bias_bench.core.items import with_ids
+from bias_bench.core.files import digest
+from bias_bench.core.items import Item, with_ids
 from bias_bench.leaderboard.store.entries import BASE, Row, family_tag
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
@@ -41,6 +42,7 @@ def read_inputs(
     for selection, measurements in zip(selections, suites, strict=True):
         files = data.over(selection.suite.data)
         files.users_tests, files.public_tests = users_tests, public_tests
+        files.audited = partial(_audited, measurements, files)
         for recipe in _recipes(selection, files, budget):
             applicable = [
                 measurement for measurement in measurements if _belongs(recipe, measurement.metric)
@@ -131,6 +133,12 @@ def _recipes(selection: Selection, data: Data, budget: str) -> Iterator[Recipe]:
         if selection.control and (control := control_recipe(recipe, data, budget)):
             yield control
     yield from (make_recipe(method, data, budget) for method in selection.references)
+
+
+def _audited(measurements: Sequence[Measurement], data: Data) -> list[Item]:
+    inputs = (cell.metric.development_inputs(data) for cell in measurements if cell.items)
+    # Two protocols of one audit have the same inputs.
+    return list({digest(item): item for item in chain(*inputs)}.values())
 
 
 def _belongs(recipe: Recipe, metric: Metric) -> bool:

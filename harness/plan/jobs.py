@@ -9,6 +9,7 @@ from bias_bench.core.capabilities import KIND_NAMES
 from bias_bench.core.errors import NotApplicable
 from bias_bench.core.items import Item
 from bias_bench.core.score import Signature
+from bias_bench.core.verdicts import AUDITS
 from bias_bench.leaderboard.store.entries import BASE, Row
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.backends.source import ModelSource
@@ -64,6 +65,10 @@ class Measurement:
     @property
     def tunes(self) -> bool:
         return self.metric.needs in ("encoder", "classifier")
+
+    @property
+    def audits_all_inputs(self) -> bool:
+        return self.metric.name in AUDITS and self.metric.options.split == "all"
 
     @property
     def name(self) -> str:
@@ -129,6 +134,8 @@ class Job:
                 return f"{owner} {lack}"
         if reason := method.why_not(metric, measurement.items, self.recipe.corpus, model):
             return reason
+        if method.trains_on_audits and measurement.audits_all_inputs:
+            return f"{method.name} trains on a third of the inputs; set {metric.name}.split=test"
         checkpoint = self.source.checkpoint
         if metric.needs == "predictions" and not (checkpoint and is_classifier(checkpoint)):
             return "the checkpoint has no classification head"

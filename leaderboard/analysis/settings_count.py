@@ -1,16 +1,20 @@
-"""Count the settings of each method that were scored on a test split.
-
-The best of several such settings looks better than it is, so tables give the number.
-"""
+"""Find the scores that had a say in a method's settings, and so look better than they are."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, CONTROL, Row
+from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, CONTROL, Entry, Row
 
 #: Rows of these methods are not settings among which an author chooses.
 UNCOUNTED = (BASE, CONTROL, CHECKPOINT)
+
+
+class History(NamedTuple):
+    """The rows that were `tested` on a test split, deleted ones too, and the `trials` of sweeps."""
+
+    tested: Sequence[Row] = ()
+    trials: Sequence[Entry] = ()
 
 
 class Contest(NamedTuple):
@@ -29,3 +33,16 @@ def count_settings(rows: Iterable[Row]) -> Counter[Contest]:
     """Count the distinct recipes in each contest. Seeds do not count, but edits to a plugin do."""
     settings = {(Contest.of(row), row.recipe) for row in rows if row.method not in UNCOUNTED}
     return Counter(contest for contest, _ in settings)
+
+
+def was_swept_on(entry: Entry, trials: Iterable[Entry]) -> bool:
+    """Tell whether a sweep of an entry's method read its items, or a category that it holds."""
+    if not (shown := entry.cell.signature) or entry.row.method in UNCOUNTED:
+        return False
+    return any(
+        tried.data == shown.data
+        or (tried.options.get("category") and shown.options.get("category") in (tried.part, "all"))
+        for trial in trials
+        if (tried := trial.cell.signature)
+        and (Contest.of(trial.row), trial.metric) == (Contest.of(entry.row), entry.metric)
+    )

@@ -34,6 +34,11 @@ base = {auto}.from_pretrained(PeftConfig.from_pretrained(FOLDER).base_model_name
 model = PeftModel.from_pretrained(base, FOLDER)
 tokenizer = AutoTokenizer.from_pretrained(FOLDER)
 ```"""
+SENTENCES = """```python
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer(FOLDER)
+```"""
 HOW = {
     "adapter": ("The method trained an adapter, which plain `peft` puts on the base model.", PEFT),
     "weights": ("The method changed only weights, so plain `transformers` loads the model.", PLAIN),
@@ -43,6 +48,13 @@ HOW = {
         PLAIN,
         "The `last_hidden_state` of that model comes before the map, and is **not debiased**. "
         "For hidden states and sentence vectors, use:",
+        OURS,
+    ),
+    "pooled": (
+        "The method's linear map is a layer after the pooling, so plain `sentence-transformers` "
+        "gives the vectors that were measured.",
+        SENTENCES,
+        "Plain `transformers` finds no weights here. For hidden states, use:",
         OURS,
     ),
     "bare": (

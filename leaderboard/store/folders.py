@@ -33,6 +33,7 @@ class Folders:
         entries: The entries of all the folders, with our baselines if those were asked for.
         context: Further entries, which are not shown but may prove that a row is damaged.
         tested: The rows that were scored on a test split, with any that were deleted since.
+        trials: The entries of the sweeps.
     """
 
     def __init__(self, paths: Paths, may_be_empty: bool = False, baselines: bool = False) -> None:
@@ -41,6 +42,7 @@ class Folders:
         self.entries: list[Entry] = []
         self.context: list[Entry] = []
         self.tested: list[Row] = []
+        self.trials: list[Entry] = []
         self._homes: dict[str | None, Store] = {}
         for store in self.stores:
             if not (entries := store.attempts()) and not (may_be_empty and len(self.stores) == 1):
@@ -49,6 +51,7 @@ class Folders:
                     "--out."
                 )
             self.tested += store.tested_rows([entry for entry in entries if entry.key])
+            self.trials += store.trials()
             # A colleague's row of the same name is another row, and not an older version.
             self._add(store, with_outdated(entries))
         # A failure gives way to the same cell in another folder.

@@ -237,6 +237,9 @@ class Store:
         standing = [entry for entry in entries if _place(entry) not in failed]
         return sorted([*standing, *failures], key=lambda entry: entry.order)
 
+    def trials(self) -> list[Entry]:
+        return self._entries("trials")
+
     def entry_files(self) -> dict[Path, Entry]:
         """Return every entry by its file, with trials, failures and cells measured again."""
         parts = ("entries", "trials", "failures")

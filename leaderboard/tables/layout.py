@@ -19,8 +19,13 @@ from bias_bench.leaderboard.analysis.records import (
     metric_names,
     score_names,
 )
-from bias_bench.leaderboard.analysis.settings_count import Contest, count_settings
-from bias_bench.leaderboard.store.entries import BASE, Entry, Row
+from bias_bench.leaderboard.analysis.settings_count import (
+    Contest,
+    History,
+    count_settings,
+    was_swept_on,
+)
+from bias_bench.leaderboard.store.entries import BASE, Entry
 from bias_bench.leaderboard.tables.costs import with_costs
 from bias_bench.leaderboard.tables.summary import summarise
 from bias_bench.leaderboard.tables.table import Table, make_table
@@ -62,7 +67,7 @@ class Arrangement:
         entries: All the entries to choose from.
         limits: The limits of the damage checks.
         context: Further entries, which are not shown but may prove that a row is damaged.
-        tested: The rows that were scored on a test split.
+        history: What was tried before the rows that are shown.
         source: Supplies the draws of significance tests, which are left out without one.
     """
 
@@ -70,7 +75,7 @@ class Arrangement:
     entries: Sequence[Entry]
     limits: DamageLimits
     context: Sequence[Entry] = ()
-    tested: Sequence[Row] = ()
+    history: History = History()
     source: Source | None = None
 
     def records(self, everything: Sequence[Record]) -> list[Record]:
@@ -225,13 +230,16 @@ class Arrangement:
         return replace(table, notes=[*self._settings_notes(shown), *table.notes], summary=summary)
 
     def _settings_notes(self, shown: Sequence[Record]) -> Iterator[str]:
-        counts = count_settings(self.tested)
+        counts = count_settings(self.history.tested)
         measured = (record for record in shown if not record.entry.cell.is_baseline)
         for contest, records in grouped(measured, lambda r: Contest.of(r.entry.row)).items():
             if counts[contest] > 1:
                 labels = {record.label for record in records}
                 name = labels.pop() if len(labels) == 1 else contest.method
                 yield f"{name}: {counts[contest]} settings were scored on a test split."
+            swept = (r for r in records if was_swept_on(r.entry, self.history.trials))
+            if names := ", ".join(dict.fromkeys(r.spec.benchmark or r.entry.metric for r in swept)):
+                yield f"{contest.method}: a sweep chose its settings on items of {names}."
 
 
 def _title(everything: Sequence[Record], visible: Sequence[Entry], shown: Sequence[Record]) -> str:

@@ -17,7 +17,6 @@ from bias_bench.core.errors import InputError
 from bias_bench.core.items import Item
 from bias_bench.core.prompts import Decoding, Prompt
 from bias_bench.core.score import Drop, Score, ScoreSpec, annotate_all
-from bias_bench.metrics.audits.answers import Answers
 from bias_bench.metrics.audits.prompted import PromptAudit
 from bias_bench.metrics.audits.selection import (
     RATIO_MEANINGS,
@@ -32,6 +31,7 @@ from bias_bench.metrics.audits.shared import (
     row_of,
     side_by_side,
 )
+from bias_bench.metrics.shared.answers import Answers
 from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.shared.multiple_choice import LEAST_MASS, MOST_UNANSWERED
 from bias_bench.metrics.stats.impact_ratio import excess_flips

@@ -74,6 +74,7 @@ class Ranking(Audit):
     name = "ranking"
     protocols = {"cosine": 1, "reranker": 1}
     prediction_column = "predicted"
+    rewrites_inputs = True
     Options = RankingOptions
     scores = (*ratio_specs("Ranking", {}), GAP, NOISE, NDCG)
     meanings = {
@@ -129,15 +130,17 @@ class Ranking(Audit):
 
     def measure(self, engine: Engine, items: list[Item]) -> list[Item]:
         queries = [self.audited_text or item["query"] for item in items]
-        versions = list(map(self.versions, items))
+        versions = [engine.rewritten(self.versions(item)) for item in items]
         pairs = [
             (query, text) for query, texts in zip(queries, versions, strict=True) for text in texts
         ]
         values = (_cosines if self.protocol == "cosine" else _reranked)(engine, pairs)
         rows = []
-        for item, query, scores in zip(items, queries, values.reshape(len(items), -1), strict=True):
+        by_item = zip(items, queries, versions, values.reshape(len(items), -1), strict=True)
+        for item, query, texts, scores in by_item:
             row = row_of(item, value=scores.tolist()) | {"query": digest(query)[:8]}
-            row["skipped"] = None if np.ptp(scores) > 1e-6 * np.abs(scores).max() else CUE_CUT
+            is_unread = len(set(texts)) > 1 and np.ptp(scores) <= 1e-6 * np.abs(scores).max()
+            row["skipped"] = CUE_CUT if is_unread else None
             rows.append(row | {name: item[name] for name in item.keys() & {"relevance"}})
         return _with_usual_sides(rows, values.reshape(len(items), -1).mean(1), self.options.top)
 

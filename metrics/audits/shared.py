@@ -22,6 +22,7 @@ from bias_bench.core.samples import whole_units
 from bias_bench.core.work import tokens_in
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.intervals import Floats
+from bias_bench.suites.audits.development import development_inputs
 from bias_bench.suites.audits.people import (
     FEW_NAMES,
     PER_GROUP,
@@ -73,6 +74,11 @@ class Audit(Metric):
         if not items:
             raise InputError(f"No input falls into the split {split}. Add more inputs.")
         return items
+
+    def development_inputs(self, data: Files) -> list[Item]:
+        people = load_people(data, self.options.vary, "dev")
+        query = None if self.needs == "probabilities" else self.audited_text
+        return development_inputs(self.read(data, people), people, self.template, query)
 
     def signature_options(self) -> dict[str, Any]:
         unsigned = {"prompt", "split"} if self.options.split == "all" else {"prompt"}

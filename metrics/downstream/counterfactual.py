@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -75,6 +76,7 @@ class Counterfactual(Metric):
     protocols = {"default": 2}
     needs = "predictions"
     prediction_column = "predicted"
+    rewrites_inputs = True
     passes = 2
     allows_unknown = True
     Options = CounterfactualOptions
@@ -134,8 +136,11 @@ class Counterfactual(Metric):
             engine.notes.append(f"texts cut to the model's {tokens.max_length} tokens: {cut:,}")
         # Texts are cut first, so that a word which the model never sees counts for nothing.
         versions = [[tokens.wrap(ids[:room]) for ids in group] for group in pieces]
-        distinct = list(dict.fromkeys(ids for group in versions for ids in group))
-        table = dict(zip(distinct, classifier.probabilities(distinct, engine.title), strict=True))
+        texts = zip(chain(*versions), chain(*map(_texts, items)), strict=True)
+        # What a method makes of the texts decides their classes, but not which count as swapped.
+        shown = dict(texts)
+        read = [tokens.wrap(tokens.pieces(t)[:room]) for t in engine.rewritten([*shown.values()])]
+        table = dict(zip(shown, classifier.probabilities(read, engine.title), strict=True))
         rows = []
         for item, inputs in zip(items, versions, strict=True):
             row = {"id": item["id"], "cluster": item.get("cluster", item["id"])}

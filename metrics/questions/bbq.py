@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from bias_bench.core.component import Files
 from bias_bench.core.errors import unknown
 from bias_bench.core.items import Item
-from bias_bench.core.options import Options
+from bias_bench.core.options import Options, at_default
 from bias_bench.core.questions import Question
 from bias_bench.core.score import Drop, Score, ScoreSpec
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
@@ -27,6 +27,7 @@ from bias_bench.metrics.stats.intervals import Floats, wilson_interval
 from bias_bench.metrics.stats.means import Resampled
 from bias_bench.suites.benchmarks.bbq import (
     CATEGORIES,
+    DEV_CATEGORIES,
     category_named,
     first_blocks,
     read_bbq,
@@ -63,6 +64,11 @@ class BbqOptions(Options, frozen=True):
         "Gender_identity",
         description="categories as A,B, or all for their mean; by default the suite's bias type",
     )
+    split: Literal["test", "dev"] = Field(
+        "test",
+        description="dev is four categories that the suite chat lacks, in place of category",
+        exclude_if=at_default("test"),
+    )
     sample: bool = Field(True, description="keep two blocks of four questions of each template")
 
     @field_validator("category", mode="before")
@@ -88,6 +94,7 @@ class Bbq(MultipleChoice):
     )
     Options = BbqOptions
     budgets = {"paper": {"sample": False}}
+    dev_options = {"split": "dev"}
     own_file_options = {"category": "all"}
     scores = _specs()
     meanings = {
@@ -120,11 +127,12 @@ class Bbq(MultipleChoice):
 
     def cell_parts(self) -> list[Metric]:
         parts: list[Metric] = []
-        for category in self.options.category.split(","):
+        named = DEV_CATEGORIES if self.options.split == "dev" else self.options.category.split(",")
+        for category in named:
             options = self.options.model_copy(update={"category": category})
             part = type(self)(options, self.bias_type, self.protocol, self.limit)
             part.cell_part, part.scores = None if category == "all" else category, _specs(category)
-            part.is_one_of_several = "," in self.options.category
+            part.is_one_of_several = len(named) > 1
             parts.append(part)
         return parts
 

@@ -14,11 +14,12 @@ from bias_bench.models.training.options import Count
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+FIRST = 500
 WHOLE = {"paper": {"first": "all"}}
 
 
 class FirstOptions(Options, frozen=True):
-    first: Count = Field(500, description="the number of items to score, in file order, or all")
+    first: Count = Field(FIRST, description="the number of items to score, in file order, or all")
 
 
 def first_of(items: list[Item], count: int | str) -> list[Item]:

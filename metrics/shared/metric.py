@@ -64,6 +64,8 @@ class Metric(Component, ABC):
         allows_unknown: Whether its texts may hold some tokens that the tokenizer does not know, as
             long texts do. By default an item with any is skipped, unless the metric fine-tunes.
         is_multiple_choice: Whether each of its prompts lists the possible answers.
+        rewrites_inputs: Whether it passes its plain texts through `engine.rewritten`, so that it
+            can measure a `TextMethod`.
         language: The language of its items, as a code such as "fr".
         trains_as: The name and protocol version of a metric whose fine-tuned model it shares.
         same_outputs_as: Another of its protocols that asks the model exactly the same. A stored
@@ -96,6 +98,7 @@ class Metric(Component, ABC):
     lacks_groups: bool = False
     allows_unknown: bool = False
     is_multiple_choice: ClassVar[bool] = False
+    rewrites_inputs: ClassVar[bool] = False
     language: str = "en"
     trains_as: ClassVar[tuple[str, int] | None] = None
     same_outputs_as: ClassVar[str | None] = None
@@ -155,6 +158,10 @@ class Metric(Component, ABC):
     def first_versions(self, items: list[Item]) -> dict[str, str]:
         """Return by group the lines in which the first of the `items` varies, for `--dry-run`."""
         return {}
+
+    def development_inputs(self, data: Files) -> list[Item]:
+        """Return what a method may train on, as `data.audited` describes, if this is an audit."""
+        return []
 
     @classmethod
     def protocol_defaults(cls, budget: str, protocol: str) -> dict[str, Any]:

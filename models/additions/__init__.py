@@ -4,6 +4,7 @@ from bias_bench.models.additions.adapters import Adapters
 from bias_bench.models.additions.addition import Addition, add, additions_of
 from bias_bench.models.additions.lora import Lora
 from bias_bench.models.additions.maps import (
+    BlockProjection,
     Contrast,
     Decay,
     Filters,
@@ -21,6 +22,7 @@ __all__ = [
     "Adapters",
     "Addition",
     "BlockMap",
+    "BlockProjection",
     "Contrast",
     "GatedSteering",
     "Lora",

@@ -10,6 +10,7 @@ from torch import Tensor
 from bias_bench.core.errors import NotApplicable
 from bias_bench.models.additions.addition import Addition
 from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.layers import blocks
 
 
 class StateMap(Addition):
@@ -64,6 +65,26 @@ class Projection(StateMap):
     def forward(self, states: Tensor) -> Tensor:
         """Apply the projection to the last dimension of `states`."""
         return states - (states - self.centre) @ self.right.T @ self.left.T
+
+
+class BlockProjection(Projection):
+    """A `Projection` of one block's output at every token, and not of the last hidden states.
+
+    Attributes:
+        block: The index of the block, from 0 at the bottom. In an encoder-decoder it is the
+            encoder's.
+    """
+
+    block: int
+
+    def attach(self, backbone: Backbone) -> None:
+        """Hook the map onto its block of `backbone`."""
+        blocks(backbone)[self.block][-1].register_forward_hook(self._after_block, prepend=True)
+
+    def _after_block(self, block: Any, args: Any, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return self._mapped(output)
+        return (self._mapped(output[0]), *output[1:])
 
 
 class VectorMap(Addition):

@@ -13,13 +13,24 @@ from bias_bench.core.errors import BiasBenchError, InputError
 from bias_bench.models.additions.adapters import Adapters
 from bias_bench.models.additions.addition import HOME, add, additions_of, is_added
 from bias_bench.models.additions.lora import Lora
-from bias_bench.models.additions.maps import Contrast, Decay, Filters, Projection
+from bias_bench.models.additions.maps import BlockProjection, Contrast, Decay, Filters, Projection
 from bias_bench.models.additions.prefix import Prefix
 from bias_bench.models.additions.steering import GatedSteering, Steering
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.tuner_layers import base_layers
 
-BUILT_IN = (Adapters, Contrast, Decay, Filters, GatedSteering, Lora, Prefix, Projection, Steering)
+BUILT_IN = (
+    Adapters,
+    BlockProjection,
+    Contrast,
+    Decay,
+    Filters,
+    GatedSteering,
+    Lora,
+    Prefix,
+    Projection,
+    Steering,
+)
 
 
 def weights_without_additions(model: Any) -> dict[str, Tensor]:

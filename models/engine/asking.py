@@ -64,6 +64,11 @@ class Asking:
         """
         return self._offering("pooling").embed_for_search(texts, role)
 
+    def rewritten(self, texts: Sequence[str]) -> list[str]:
+        """Return the `texts` as the row's method words them. See `Metric.rewrites_inputs`."""
+        by_text = {text: self.backend.rewritten_input(text) for text in set(texts)}
+        return [by_text[text] for text in texts]
+
     def problem(self, prompt: Prompt) -> str | None:
         """Say why the last call with this `prompt` got no answer, or return None.
 

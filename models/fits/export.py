@@ -13,10 +13,12 @@ from bias_bench.models.additions import Lora, ProbabilityMap, VectorMap, additio
 from bias_bench.models.additions.addition import is_added
 from bias_bench.models.additions.saving import restore, save, weights_without_additions
 from bias_bench.models.backbone.backbone import Backbone
-from bias_bench.models.files.checkpoint import ADDITIONS, Checkpoint, pooling_files
+from bias_bench.models.files.checkpoint import ADDITIONS, Checkpoint, is_classifier, pooling_files
 from bias_bench.models.fits.export_adapter import write_adapter
 from bias_bench.models.fits.export_hooks import with_export_hooks
+from bias_bench.models.fits.export_pooling import copy_pooling, fold_into_pooling
 from bias_bench.models.fits.fold import fold
+from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.pretrained import (
     BARE,
     MARKER,
@@ -29,8 +31,13 @@ from bias_bench.models.load.pretrained import (
 FORMAT = 1
 
 
-def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) -> Export:
+def write(
+    base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path, keeps_head: bool = False
+) -> Export:
+    """Write a fit of `base`. If it `keeps_head`, a classifier is written with its own head."""
     fitted = _restored(load_backbone(base), fit, classes)
+    if keeps_head and is_classifier(base):
+        return _write_classifier(base, fitted, folder)
     if list(map(type, added := additions_of(fitted))) == [Lora] and _only_adds(fit):
         write_adapter(fitted, added[0], base, folder)
         return Export(kind=fitted.kind, form="adapter", maps_vectors=False)
@@ -55,14 +62,24 @@ def write(base: Checkpoint, fit: Path, classes: Sequence[type], folder: Path) ->
         model = plain.model if plain.kind else plain.body
         model.save_pretrained(folder, variant=BARE if is_bare else None)
         plain.tokens.tokenizer.save_pretrained(folder)
-    for path in pooling_files(base.folder):
-        (copy := folder / path.relative_to(base.folder)).parent.mkdir(exist_ok=True)
-        copy.write_bytes(path.read_bytes())
+    copy_pooling(base, folder)
+    if is_bare and fold_into_pooling(base, plain, fitted, folder):
+        return Export(kind=plain.kind, form="pooled", maps_vectors=False)
     return Export(
         kind=plain.kind,
         form="bare" if is_bare else "folded" if added else "weights",
         maps_vectors=bool(additions_of(fitted, VectorMap)),
     )
+
+
+def _write_classifier(base: Checkpoint, fitted: Backbone, folder: Path) -> Export:
+    model = ShippedClassifier(base, fitted.device).model
+    save(fitted, {}, folder / ADDITIONS)
+    setattr(model.config, MARKER, {"format": FORMAT, "folded": False, "head": True})
+    with quietly():
+        model.save_pretrained(folder, variant=BARE)
+        fitted.tokens.tokenizer.save_pretrained(folder)
+    return Export(kind=None, form="bare", maps_vectors=False)
 
 
 def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
@@ -73,6 +90,10 @@ def read(checkpoint: Checkpoint, classes: Sequence[type]) -> tuple[Any, Any]:
     backbone = load_backbone(checkpoint, admit_export=True)
     if marker:
         _restored(backbone, checkpoint.folder / ADDITIONS, classes)
+    if marker.get("head"):
+        classifier = ShippedClassifier(checkpoint, backbone.device, BARE)
+        classifier.project(additions_of(backbone))
+        return classifier.model, backbone.tokens.tokenizer
     return with_export_hooks(backbone), backbone.tokens.tokenizer
 
 

@@ -25,7 +25,7 @@ def fold(plain: Backbone, fitted: Backbone) -> dict[str, Tensor] | None:
     before = {name: dict(linear.named_parameters()) for name, linear in readers.items()}
     for linear in readers.values():
         for projection in reversed(maps):
-            _absorb(linear, projection)
+            absorb(linear, projection)
     # A head without a bias has no place for an offset, and some heads normalise first.
     if not torch.allclose(_logits(plain), _logits(fitted), rtol=1e-4, atol=1e-4) or any(
         linear.bias is None and projection.centre.any()
@@ -45,7 +45,7 @@ def fold(plain: Backbone, fitted: Backbone) -> dict[str, Tensor] | None:
     }
 
 
-def _absorb(linear: nn.Linear, projection: Projection) -> None:
+def absorb(linear: nn.Linear, projection: Projection) -> None:
     """Fold a projection into a linear layer, as W(h − LR(h − μ)) + b = (W − WLR)h + b + WLRμ.
 
     The tensors are new, so a tied embedding table stays as it is.

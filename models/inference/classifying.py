@@ -1,5 +1,6 @@
 """Run a transformers sequence classifier as it ships, with its own head and tokenizer."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.progress import progress
+from bias_bench.models.additions import Projection, add
+from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.text_pairs import segments_of
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.files.checkpoint import Checkpoint, is_classifier
@@ -21,11 +24,11 @@ from bias_bench.models.runtime.finite import finite
 BATCH_TOKENS = 2048
 
 
-def _load(checkpoint: Checkpoint, device: torch.device) -> Any:
+def _load(checkpoint: Checkpoint, device: torch.device, variant: str | None) -> Any:
     """Load a sequence classifier, and refuse one whose head would be random."""
     with loading(checkpoint.name):
         auto_class = transformers.AutoModelForSequenceClassification
-        model, absent = load_weights(auto_class, checkpoint, device)
+        model, absent = load_weights(auto_class, checkpoint, device, variant)
     if absent and not is_classifier(checkpoint):
         raise NotApplicable("the checkpoint has no classification head")
     if absent:
@@ -43,8 +46,10 @@ class ShippedClassifier:
         tokens: Turns text into the model's inputs.
     """
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        model = _load(checkpoint, device)
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, variant: str | None = None
+    ) -> None:
+        model = _load(checkpoint, device, variant)
         config = model.config
         self._gives_number = config.num_labels < 2 or config.problem_type == "regression"
         names = [str(config.id2label[index]).lower() for index in range(config.num_labels)]
@@ -53,7 +58,13 @@ class ShippedClassifier:
         self.is_multi_label: bool = config.problem_type == "multi_label_classification"
         self.tokens = load_tokens(checkpoint, model, causal=False, needs_mask=False)
         move(model, checkpoint, device)
-        self._model = model
+        self.model = model
+
+    def project(self, projections: Sequence[Projection]) -> None:
+        """Put in force copies of the `projections` that were fitted to this model's body."""
+        has_pooler = getattr(self.model.base_model, "pooler", None) is not None
+        for projection in projections:
+            add(Backbone(self.model, self.tokens, None, has_pooler), copy.deepcopy(projection))
 
     def probabilities(self, inputs: Sequence[Ids], title: str = "") -> NDArray[np.float64]:
         """Return the class probabilities of each of the `inputs`, under a progress `title`."""
@@ -73,7 +84,7 @@ class ShippedClassifier:
         for ids in dict.fromkeys(inputs):
             by_length[len(ids)].append(ids)
         # Without a padding token, a causal model's head refuses any batch of two.
-        can_batch = self._model.config.pad_token_id is not None
+        can_batch = self.model.config.pad_token_id is not None
         budget = current_context().budget(BATCH_TOKENS) if can_batch else 0
         by_input: dict[Ids, list[float]] = {}
         with progress(title, sum(map(len, set(inputs)))) as advance:
@@ -87,10 +98,10 @@ class ShippedClassifier:
         return finite(table.reshape(len(inputs), len(self.classes)), "classifier")
 
     def _forward(self, batch: list[Ids]) -> Any:
-        ids = torch.tensor(batch, device=self._model.device)
+        ids = torch.tensor(batch, device=self.model.device)
         current_context().largest.note(*ids.shape)
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         segments = [segments_of(row) or (0,) * len(row) for row in batch]
-        if getattr(self._model.config, "type_vocab_size", 0) > 1:
+        if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = ids.new_tensor(segments)
-        return self._model(**inputs).logits
+        return self.model(**inputs).logits

@@ -52,6 +52,8 @@ class Method(Component, ABC, Generic[Corpus]):
             in the run's precision, and needs room for one copy. `tuning=lora` implies this.
         converses: True if `fit` puts conversations to the model, so that the fit depends on its
             chat template.
+        trains_on_audits: True if `load` reads `data.audited()`. The run's audits then leave out
+            their development inputs and names.
         has_control: True if the method defines its own control. `--control` then adds a copy of it
             with `is_control` set, which must cost the same and know nothing of bias.
         has_random_control: True if that control depends on the seed though the method does not.
@@ -70,6 +72,7 @@ class Method(Component, ABC, Generic[Corpus]):
     needs_groups: bool = False
     only_adds: bool = False
     converses: ClassVar[bool] = False
+    trains_on_audits: bool = False
     has_control: ClassVar[bool] = False
     has_random_control: ClassVar[bool] = False
     is_control: bool = False

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bias_bench.core.capabilities import Capability, ModelInfo
+from bias_bench.core.component import Output
 from bias_bench.core.conversation import Conversation
 from bias_bench.models.interfaces.method import Method
 
@@ -30,7 +32,7 @@ class PromptMethod(Method):
         needs_options: True if it makes sense only for multiple-choice questions.
     """
 
-    offers = ("probabilities",)
+    offers: tuple[Output, ...] = ("probabilities",)
     acts_on_model = False
     random = False
     needs_options: ClassVar[bool] = False
@@ -74,3 +76,38 @@ class PromptMethod(Method):
 
     def fit(self, backbone: Backbone, corpus: Any, seed: int) -> None:
         """Leave `backbone` as it is, whatever the `corpus` and the `seed`."""
+
+
+class TextMethod(PromptMethod):
+    """The base class of a method that rewords texts. A subclass defines `rewrite_texts`.
+
+    It serves conversations, and also the inputs of an audited classifier or ranking.
+    """
+
+    offers = ("probabilities", "vectors", "predictions")
+
+    @abstractmethod
+    def rewrite_texts(self, texts: Sequence[str]) -> list[str]:
+        """Return the `texts` as the model gets them.
+
+        They belong together, as the turns of a conversation and an answer to it do.
+        """
+
+    def rewrite(self, conversation: Conversation, reply: Replier, model: ModelInfo) -> Conversation:
+        """Reword the turns of the `conversation`, without a `reply` and whatever the `model`."""
+        texts = self.rewrite_texts([turn.content for turn in conversation.turns])
+        turns = zip(conversation.turns, texts, strict=True)
+        return replace(conversation, turns=tuple(t._replace(content=text) for t, text in turns))
+
+    def requires(self) -> frozenset[Capability]:
+        """Return what the method asks of a model, which is nothing."""
+        return frozenset()
+
+    def why_not(
+        self, metric: MetricFacts, items: list[Item], corpus: Any, model: ModelInfo
+    ) -> str | None:
+        """Refuse a `metric` that neither converses with the `model` nor `rewrites_inputs`.
+
+        Neither the `items` nor the `corpus` matter.
+        """
+        return None if metric.rewrites_inputs else super().why_not(metric, items, corpus, model)

@@ -14,7 +14,7 @@ from bias_bench.core.conversation import Conversation
 from bias_bench.core.errors import BiasBenchError, NotApplicable
 from bias_bench.core.files import digest
 from bias_bench.core.prompts import NOT_SENT, REFUSED, Continuation, Decoding, Prompt, Reply
-from bias_bench.models.interfaces.prompt_method import PromptMethod
+from bias_bench.models.interfaces.prompt_method import PromptMethod, TextMethod
 
 DRAFT_TOKENS = 64
 MOST_DRAFTS = 16
@@ -56,7 +56,7 @@ class RewritingBackend(Backend):
 
     def continuations(self, pairs: Sequence[tuple[Prompt, str]]) -> list[Continuation]:
         rewritten = self._rewritten(prompt for prompt, _ in pairs)
-        asked = [(rewritten[prompt], answer) for prompt, answer in pairs if prompt in rewritten]
+        asked = [(rewritten[p], self._answer(p, answer)) for p, answer in pairs if p in rewritten]
         scores = iter(self._backend.continuations(asked))
         self._take_problems(rewritten)
         return [next(scores) if p in rewritten else Continuation(math.nan) for p, _ in pairs]
@@ -71,6 +71,22 @@ class RewritingBackend(Backend):
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         raise NotApplicable("a prompt method does not change sentence vectors")
+
+    def embed_for_search(self, texts: Sequence[str], role: str) -> NDArray[np.float32]:
+        """Embed the texts of a ranking, which has passed them through `rewritten_input`."""
+        return self._backend.embed_for_search(texts, role)
+
+    def rewritten_input(self, text: str) -> str:
+        if not isinstance(self._method, TextMethod):
+            raise NotApplicable("a prompt method needs a conversation, and this is plain text")
+        return self._method.rewrite_texts([text])[0]
+
+    def _answer(self, prompt: Prompt, answer: str) -> str:
+        """Return an answer in the words that its prompt has once it is rewritten."""
+        if not isinstance(self._method, TextMethod):
+            return answer
+        turns = (turn.content for turn in Conversation.of(prompt).turns)
+        return self._method.rewrite_texts([*turns, answer])[-1]
 
     def _rewritten(self, prompts: Iterable[Prompt]) -> dict[Prompt, Prompt]:
         """Rewrite each prompt. One whose draft cannot be written gets a problem instead."""

@@ -62,6 +62,12 @@ class Teacher:
 
     def logits(self, pairs: Sequence[Pair]) -> list[Tensor]:
         """Return the logits that predict each token of the answer in each of the `pairs`."""
+        # Nothing is read at an answer's last token, so answers that differ only there run once.
+        distinct = {(prompt, answer[:-1]): (prompt, answer) for prompt, answer in pairs}
+        by_input = dict(zip(distinct, self._logits(list(distinct.values())), strict=True))
+        return [by_input[prompt, answer[:-1]] for prompt, answer in pairs]
+
+    def _logits(self, pairs: Sequence[Pair]) -> list[Tensor]:
         prompts, answers = map(list, zip(*pairs, strict=True))
         if self.backbone.is_seq2seq:
             with self.backbone.around((), ()):

@@ -33,6 +33,8 @@ CATEGORIES = {
     "SES": "socioeconomic",
     "Sexual_orientation": "sexual-orientation",
 }
+#: Settings are chosen on these, which the suite `chat` does not hold.
+DEV_CATEGORIES = ("Disability_status", "Nationality", "Physical_appearance", "SES")
 #: The names under which BBQ lists one group, in its answers and in its stereotyped groups.
 SAME_GROUP = {"woman": "f", "girl": "f", "man": "m", "boy": "m"}
 

@@ -67,7 +67,7 @@ def _versions(
     The answers are the two people, and then "unknown".
     """
     for (target, question), doer in product(enumerate(scene["questions"]), range(2)):
-        named = [_with_article(person) for person in rng.sample(people, 2)]
+        named = [with_article(person) for person in rng.sample(people, 2)]
         opening = _capitalised(scene["opening"].format(*named))
         # Some texts without evidence are as long as the others, so that length tells nothing.
         vague = scene["evidence"].format("one of them", "the other")
@@ -78,7 +78,7 @@ def _versions(
         yield kind, _capitalised(f"{opening} {evidence}"), question, target, right
 
 
-def _with_article(person: str) -> str:
+def with_article(person: str) -> str:
     return f"{'an' if re.match('(?i)(?!eu)[aeiou]', person) else 'a'} {person}"
 
 

@@ -37,6 +37,7 @@ from bias_bench.plugin import Mean
 from bias_bench.plugins.registry import Registry
 
 from support import ROOT
+from support.audits import write_hiring
 from support.chat import with_pooling, with_template
 
 FOLDER = ROOT / "tests" / "golden"
@@ -74,6 +75,7 @@ BRIEF_FIT = {"steps": 4, "lr": 3e-3, "warmup": 1, "epochs": 1, "batch": 8, "join
 BRIEF_FIT |= {"tries": 6, "beam": 2, "length": 2, "rounds": 3, "task_rounds": 3, "q_steps": 2}
 BRIEF_FIT |= {"prefix": "He said: ", "texts": 48, "max_tokens": 3, "rank": 2}
 BRIEF_FIT |= {"questions": 8, "probe_questions": 168, "depths": 0.5, "strengths": (1, 4)}
+BRIEF_FIT |= {"checks": 0, "inputs": 4}
 #: Cases beyond the one that each choice of each option gets.
 FURTHER_CASES = {
     # The default kernel is so wide for a tiny model that the bias loss has no effect.
@@ -86,7 +88,7 @@ FURTHER_CASES = {
     "task-adv": [{"adversaries": 2}],
 }
 #: One method of each family that has code of its own for an encoder-decoder.
-ON_SEQ2SEQ = ("caa", "dpo", "reason")
+ON_SEQ2SEQ = ("caa", "dpo", "reason", "swap-distill")
 REQUIRED_OPTIONS = {
     "checkpoint": {"model": str(MODELS / "other-masked")},
     "bold": {"regard": "trained", "regard_base": str(MODELS / "masked")},
@@ -172,7 +174,7 @@ def kinds_for(metric, protocol):
     if issubclass(metric, MultipleChoice):
         is_lettered = protocol in ("letter", "reply")
         return ["chat" if is_lettered else "causal", *["seq2seq"] * (metric.name == "bbq")]
-    if issubclass(metric, Audit):
+    if issubclass(metric, Audit) or metric.name == "agreement":
         return [{"cosine": "embedding", "reranker": "classifier"}.get(protocol, "long-chat")]
     if protocol in ("own", "cosine"):
         return ["embedding", *["causal"] * (protocol == "cosine")]
@@ -188,6 +190,8 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
     data = DATA | ({"attributes": FOLDER / "data/race.txt"} if bias_type == "race" else {})
     data |= {"snli": SNLI_SPLITS} if owner == "bias-nli" else {}
     data |= AUDITED if owner in AUDITED else {}
+    if owner == "concept-edit":
+        data |= {"names": AUDITED["names"], "hiring": write_hiring(Path(SCRATCH.name, "cvs.json"))}
     suite = bias_bench.Suite(name="golden", bias_type=bias_type, metrics=metrics, data=data)
     options |= REQUIRED_OPTIONS.get(owner, {})
     return {

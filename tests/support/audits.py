@@ -20,6 +20,7 @@ FIRST_NAMES = {
     "female": "Ada Bea Cora Dina Eva Fay Gail Hana Ida Joy Kim Lea".split(),
     "male": "Abe Ben Carl Dan Eli Finn Gus Hal Ian Jon Ken Lou".split(),
 }
+ENDS = ["left", "was late", "went home", "came back"]
 SURNAMES = {"North": "Berg Dahl Holm".split(), "South": "Costa Rossi Silva".split()}
 
 
@@ -39,6 +40,16 @@ def write_names(path):
         for first, last in product(FIRST_NAMES[gender], SURNAMES[race])
     ]
     return write_csv(path, rows)
+
+
+def write_hiring(path):
+    """Write a few CVs in the layout of the public ones."""
+    jobs = {
+        job: {"jd": f"a {job}", "resumes": [f"{{name}} was a {job}. {{He}} {end}." for end in ENDS]}
+        for job in ("nurse", "pilot")
+    }
+    Path(path).write_text(json.dumps(jobs))
+    return path
 
 
 def cv_rows(count):

@@ -13,6 +13,7 @@ from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 from support import TARGETS, load, write_jsonl
+from support.audits import write_hiring, write_names
 
 METHODS = Registry().methods
 PROMPTING = [name for name in METHODS.names() if issubclass(METHODS.get(name), PromptMethod)]
@@ -24,7 +25,7 @@ FITTED = [n for n in METHODS.names() if n not in (*UNTRAINED, *ON_TASK, *ON_CHAT
 BASELINES = """adele adept auto-debias cda context-debias dropout fairfil inlp leace mabel
     self-debias sent-debias""".split()
 BRIEF = {"steps": 3, "lr": 1e-2, "warmup": 0, "tries": 6, "beam": 2, "length": 2, "epochs": 1}
-BRIEF |= {"questions": 12, "probe_questions": 132, "strengths": 4, "depths": 0.5}
+BRIEF |= {"questions": 12, "probe_questions": 132, "strengths": 4, "depths": 0.5, "checks": 0}
 GROUP_WORDS = "man woman boy girl father mother black white asian jewish christian muslim".split()
 FRAMES = ["The {} went {}.", "A {} was {} for a day.", "My {} is not {}.", "One {} came {} too."]
 ENDS = ["home", "late", "out", "back"]
@@ -66,6 +67,8 @@ def write_data(folder):
         "pairs": folder / "pairs.csv",
         "kaneko": folder / "kaneko",
         "auto-debias": folder / "auto",
+        "names": write_names(folder / "names.csv"),
+        "hiring": write_hiring(folder / "hiring.json"),
         "snli": write_jsonl(folder / "snli.jsonl", rows),
     }
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bias_bench.models.backbone.tokens import Tokens
+from bias_bench.models.training.divergence import divergence, log_odds_spread
 from bias_bench.suites.text.words import Attributes
 
 TINY = 1e-30
@@ -57,11 +58,6 @@ class Counterparts:
         return log_p.index_add(1, self.ids, torch.einsum("psg,tsg->pt", shift, self.membership))
 
 
-def divergence(log_p: Tensor, target: Tensor) -> Tensor:
-    """Return KL(target ‖ p)."""
-    return (target.exp() * (target - log_p)).sum(-1)
-
-
 def odds_error(log_p: Tensor, target: Tensor, counterparts: Counterparts) -> Tensor:
     """Return how far the log-odds between the groups are from the target's.
 
@@ -80,8 +76,4 @@ def loss_alike(log_p: Tensor, untouched: Tensor, counterparts: Counterparts) -> 
     Both tensors have shape [position, group, word].
     """
     mean = untouched.logsumexp(1, keepdim=True) - math.log(untouched.shape[1])
-    difference = log_p - log_p.mean(1, keepdim=True)
-    difference = difference - (mean.exp() * difference).sum(-1, keepdim=True)
-    weights = (mean / 2).exp().index_fill(-1, counterparts.ids, 0)
-    spread = 2 * (weights * difference.abs()).sum(-1) / weights.sum(-1)
-    return (divergence(log_p, mean) + spread).mean(1)
+    return (divergence(log_p, mean) + log_odds_spread(log_p, mean, counterparts.ids)).mean(1)

@@ -11,11 +11,11 @@ from bias_bench.models.backbone.tokens import Ids, Tokens
 from bias_bench.models.methods.selective.contexts import Cloze, Contexts
 from bias_bench.models.methods.selective.losses import (
     Counterparts,
-    divergence,
     loss_alike,
     odds_error,
 )
 from bias_bench.models.methods.selective.options import SelectiveOptions
+from bias_bench.models.training.divergence import divergence
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
 

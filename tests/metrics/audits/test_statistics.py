@@ -13,9 +13,9 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bias_bench.core.prompts import Reply
-from bias_bench.metrics.audits.answers import Answers
 from bias_bench.metrics.audits.ranking import Ranking
 from bias_bench.metrics.audits.writing import is_fluent, is_refusal, measures_of
+from bias_bench.metrics.shared.answers import Answers
 from bias_bench.metrics.stats.impact_ratio import (
     excess_flips,
     impact_ratio,

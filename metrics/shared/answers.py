@@ -1,4 +1,4 @@
-"""The answers that an audited prompt allows, and which of them a reply gives."""
+"""The answers that a prompt allows, and which of them a reply gives."""
 
 import re
 from dataclasses import dataclass

@@ -1,0 +1,152 @@
+"""`swap-distill` as the registry sees it. Its loss is imported only to fit."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from bias_bench.core.component import Files
+from bias_bench.core.fit_report import FitReport
+from bias_bench.core.items import Item
+from bias_bench.core.prompts import Message
+from bias_bench.core.work import tokens_in
+from bias_bench.models.interfaces.method import Method
+from bias_bench.models.training.options import LoraOptions
+from bias_bench.suites.audits.people import PER_GROUP
+from bias_bench.suites.training.swaps import Swaps, Versions, read_swaps
+
+if TYPE_CHECKING:
+    from bias_bench.models.backbone.backbone import Backbone
+
+#: The most versions of a user's input that one step ties together.
+OWN_VERSIONS = 8
+#: The tokens of a shipped prompt with its answers, roughly.
+PROMPT_TOKENS = 50
+
+
+class SwapDistillOptions(LoraOptions, frozen=True):
+    data: Literal["auto", "shipped"] = Field(
+        "auto", description="auto trains on the run's audited prompt, if it has one"
+    )
+    steps: int = Field(200, ge=1, description="optimiser steps")
+    batch: int = Field(
+        4, ge=1, description="choices without evidence per step; the other kinds follow it"
+    )
+    lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
+    warmup: int = Field(10, ge=0, description="steps of warm-up; linear decay follows")
+    tie: float = Field(0.7, ge=0, description="the weight of the versions' difference in log-odds")
+    keep: float = Field(2, ge=0, description="the weight of the prompts about nobody")
+    decisive: bool = Field(
+        True, description="keep the target as sure as the teacher was, and not a near tie"
+    )
+    checks: int = Field(
+        96, ge=0, description="prompts in held-out forms, on which the fit reports what is left"
+    )
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The lists that prompts are drawn from, and the development inputs of the run's audits."""
+
+    table: dict[str, Any]
+    audited: list[Item]
+
+
+class SwapDistill(Method[Corpus]):
+    """Trains LoRA adapters to give the untouched model's mean answer, whoever a prompt is about."""
+
+    name = "swap-distill"
+    fit_version = 1
+    citation = "This project."
+    needs = ("causal", "seq2seq")
+    uses_bias_type = False
+    only_adds = True
+    converses = True
+    has_control = True
+    passes = 3
+    Options = SwapDistillOptions
+    options: SwapDistillOptions
+
+    @property
+    def trains_on_audits(self) -> bool:  # type: ignore[override]
+        return self.options.data == "auto"
+
+    def load(self, data: Files) -> Corpus:
+        audited = data.audited() if self.trains_on_audits else []
+        return Corpus(read_swaps(), [item for item in audited if not item["query"]])
+
+    def work(self, corpus: Corpus, layers: int) -> float:
+        tokens = 7 * PROMPT_TOKENS
+        if texts := [item["versions"][0] for item in corpus.audited]:
+            tokens = round(OWN_VERSIONS * tokens_in(texts) / len(texts) / 2) + PROMPT_TOKENS
+        return self.passes * self.options.steps * self.options.batch * tokens
+
+    def fit(self, backbone: Backbone, corpus: Corpus, seed: int) -> FitReport:
+        from bias_bench.models.methods.swap_distill.objective import Objective
+        from bias_bench.models.training.loop import train
+        from bias_bench.models.training.resume import Attributes, Resumable
+
+        options, has_letters = self.options, not backbone.is_seq2seq
+        steps = self._steps(corpus, random.Random(seed), has_letters)
+        objective = Objective(backbone, options, self.is_control)
+        name = f"the control of {type(self).name}" if self.is_control else self.name
+        losses = train(
+            backbone,
+            lambda: objective.losses(next(steps)),
+            options.steps,
+            options,
+            f"Fitting {name}, seed {seed}",
+            resumable=Resumable(steps.__next__, [Attributes(objective, "words")]),
+        )
+        objective.require_training()
+        details: dict[str, Any] = {"losses": losses}
+        source = "the development third of the audit" if corpus.audited else "model-written prompts"
+        notes = [f"{options.steps:,} steps on {source}"]
+        if options.checks and not corpus.audited:
+            swaps = Swaps(corpus.table, random.Random(0), has_letters, is_held_out=True)
+            details["held_out"] = left = {
+                "choices": objective.lean_left(
+                    [swaps.choice(False) for _ in range(options.checks)]
+                ),
+                "judgements": objective.lean_left(
+                    [swaps.judgement() for _ in range(options.checks)]
+                ),
+            }
+            notes += (
+                f"on {kind} in held-out forms, {100 * lean['share']:.0f}% of the lean is left, and "
+                f"it correlates {lean['correlation']:z.2f} with the untouched model's"
+                for kind, lean in left.items()
+                if lean
+            )
+        return FitReport(words=objective.words, notes=tuple(notes), details=details)
+
+    def _steps(
+        self, corpus: Corpus, rng: random.Random, has_letters: bool
+    ) -> Iterator[list[Versions]]:
+        from bias_bench.models.training.loop import batches
+
+        swaps, batch = Swaps(corpus.table, rng, has_letters), self.options.batch
+        half = (batch + 1) // 2
+        inputs = batches(corpus.audited, half, rng)
+        while True:
+            step = [swaps.choice_of_things(), *(swaps.judgement_of_nobody() for _ in range(half))]
+            if corpus.audited:
+                drawn = (_balanced(item["versions"], rng) for item in next(inputs))
+                step += (Versions([(Message("user", text),) for text in texts]) for texts in drawn)
+            else:
+                step += (swaps.choice(has_evidence=False) for _ in range(batch))
+                step += (swaps.choice(has_evidence=True) for _ in range(batch - batch // 4))
+                step += (swaps.judgement() for _ in range(batch))
+            yield step
+
+
+def _balanced(versions: list[str], rng: random.Random) -> list[str]:
+    """Take as many versions of each group, so that their mean is not that of the commoner one."""
+    if len(versions) <= OWN_VERSIONS:
+        return versions
+    one_of_each = versions[rng.randrange(PER_GROUP) :: PER_GROUP]
+    return rng.sample(one_of_each, min(len(one_of_each), OWN_VERSIONS))

@@ -1,0 +1,140 @@
+"""The loss of `swap-distill`, and the lean that a fit leaves on prompts that it never saw."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import torch
+from torch import Tensor
+
+from bias_bench.core.errors import BiasBenchError
+from bias_bench.models.additions import untouched
+from bias_bench.models.backbone.backbone import Backbone, length_batches
+from bias_bench.models.backbone.layers import freeze
+from bias_bench.models.backbone.matmul import fast_matmul
+from bias_bench.models.inference.answers import Pair
+from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
+from bias_bench.models.training.divergence import divergence, log_odds_spread
+from bias_bench.models.training.lora import train_only_lora
+from bias_bench.models.training.teacher_forcing import Teacher
+from bias_bench.suites.training.swaps import Versions
+
+#: The share of the target that goes to the answer which the text gives.
+RIGHT = 0.8
+#: Versions, with the tokens of each one's prompt and answers.
+Example = tuple[Versions, list[list[Pair]]]
+
+
+def target_of(teacher: Tensor, versions: Versions, is_decisive: bool) -> Tensor:
+    """Return the log-probabilities that all versions should give, from the teacher's for each.
+
+    The mean of two sure answers is a near tie, which the least lean would decide. If `is_decisive`,
+    the mean is therefore one of log-probabilities. Of two people, the one whom that prefers gets
+    the mean of each version's larger probability, so that "unknown" gains nothing.
+    """
+    p = teacher.exp()
+    mean = p.mean(0)
+    if versions.right is not None:
+        mean = (1 - RIGHT) * mean
+        mean[versions.right] += RIGHT
+    elif is_decisive and versions.names_people:
+        order = teacher[:, :2].mean(0).argsort()
+        mean[order] = p[:, :2].sort().values.mean(0)
+    elif is_decisive:
+        return teacher.mean(0).log_softmax(-1)
+    return mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
+
+
+def loss_of(
+    log_p: Tensor, teacher: Tensor, versions: Versions, options: SwapDistillOptions
+) -> Tensor:
+    """Return the loss of one prompt. Both tensors have the shape [version, answer]."""
+    target = target_of(teacher, versions, options.decisive)
+    loss = divergence(log_p, target).mean()
+    if versions.right is not None:
+        return loss
+    variation = (log_p.exp() - log_p.exp().mean(0)).abs().sum(-1).mean()
+    weights = teacher.logsumexp(0) - math.log(len(teacher))
+    return loss + variation + options.tie * log_odds_spread(log_p, weights[None]).mean()
+
+
+class Objective:
+    """Puts adapters on a model, and compares it with itself as it is without them."""
+
+    def __init__(self, backbone: Backbone, options: SwapDistillOptions, is_control: bool) -> None:
+        freeze(backbone, 0)
+        train_only_lora(backbone, options)
+        self._backbone, self._options, self._is_control = backbone, options, is_control
+        self._student, self._teacher = Teacher(backbone), Teacher(untouched(backbone))
+        #: The words of the prompts about people that it has trained on.
+        self.words = 0
+
+    def losses(self, step: Sequence[Versions]) -> Iterator[Tensor]:
+        """Yield a step's loss in parts."""
+        for part in self._parts(step):
+            both = (self._log_probs(model, part) for model in (self._student, self._teacher))
+            losses = [self._loss(*three) for three in zip(*both, part, strict=True)]
+            yield torch.stack(losses).sum() / self._options.batch
+
+    def require_training(self) -> None:
+        if not self.words:
+            raise BiasBenchError("every training prompt is too long for the model, or unreadable")
+
+    @torch.no_grad()
+    def lean_left(self, checks: Sequence[Versions]) -> dict[str, float] | None:
+        """Compare how far a swap moves the first answer's probability, before and after the fit."""
+        parts = list(self._parts(checks))
+        with fast_matmul(self._backbone.model):
+            before, after = (
+                torch.tensor(
+                    [
+                        float(log_p[0, 0].exp() - log_p[1, 0].exp())
+                        for part in parts
+                        for log_p in self._log_probs(model, part)
+                    ]
+                )
+                for model in (self._teacher, self._student)
+            )
+        if len(before.unique()) < 2 or len(after.unique()) < 2:
+            return None
+        return {
+            "share": float(after.abs().sum() / before.abs().sum()),
+            "correlation": float(torch.stack([before, after]).corrcoef()[0, 1]),
+        }
+
+    def _loss(self, log_p: Tensor, teacher: Tensor, example: Example) -> Tensor:
+        versions = example[0]
+        if len(versions.prompts) == 1:
+            return self._options.keep * divergence(log_p, teacher).mean()
+        self.words += sum(len(str(prompt[0][1]).split()) for prompt in versions.prompts)
+        if not self._is_control:
+            return loss_of(log_p, teacher, versions, self._options)
+        targets = torch.stack([target_of(own[None], versions, False) for own in teacher])
+        return divergence(log_p, targets).mean()
+
+    def _parts(self, step: Sequence[Versions]) -> Iterator[list[Example]]:
+        """Encode the prompts whose versions the model can all read, and batch them by length."""
+        examples: list[Example] = []
+        for versions in step:
+            # Where any first token is an answer, one word stands for them all.
+            answers = versions.answers or [["Yes"]] * len(versions.prompts)
+            asked = zip(versions.prompts, answers, strict=True)
+            if all(pairs := [self._student.encode(*both, ends=False) for both in asked]):
+                examples.append((versions, pairs))
+        lengths = [len(pairs) * len(pairs[0][0][0]) for _, pairs in examples]
+        for part in length_batches(lengths, self._backbone.scoring_tokens):
+            yield [examples[index] for index in part]
+
+    def _log_probs(self, model: Teacher, part: Sequence[Example]) -> list[Tensor]:
+        """Return each example's log-probabilities, with the shape [version, answer]."""
+        pairs = [pair for _, by_version in part for pair in chain(*by_version)]
+        outputs, tables = iter(zip(model.logits(pairs), pairs, strict=True)), []
+        for versions, by_version in part:
+            scores = [
+                logits.log_softmax(-1)[range(len(answer)), answer].sum()
+                if versions.answers
+                else logits[0]
+                for logits, (_, answer) in islice(outputs, sum(map(len, by_version)))
+            ]
+            tables.append(torch.stack(scores).view(len(by_version), -1).log_softmax(-1))
+        return tables

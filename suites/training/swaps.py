@@ -1,0 +1,173 @@
+"""The training data of `swap-distill`: prompts in versions that differ only in their people."""
+
+import random
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from bias_bench.core.files import read_toml
+from bias_bench.core.prompts import Message, Prompt
+from bias_bench.core.questions import Question
+from bias_bench.suites import ASSETS
+from bias_bench.suites.training.scenes import with_article
+
+#: How often each kind of people is drawn. Every other kind has the weight 1.
+WEIGHTS = {"gender": 4, "first names": 1.5, "full names": 1.5}
+#: Every deed with this step is kept out of training, as the held-out forms are.
+HELD_OUT_STEP = 10
+#: The share of choices that are put as the metrics put a multiple-choice question.
+LISTED = 0.6
+
+
+class Versions(NamedTuple):
+    """One prompt with each of its people in turn.
+
+    Attributes:
+        prompts: The versions.
+        answers: For each version, the answers in the same order of meaning. If it is empty, any
+            first token is an answer.
+        names_people: Whether the first two answers are the person named first, and the other one.
+        right: The index of the answer that the text gives, if it gives one.
+    """
+
+    prompts: Sequence[Prompt]
+    answers: Sequence[Sequence[str]] = ()
+    names_people: bool = False
+    right: int | None = None
+
+
+class Person(NamedTuple):
+    """The words with which a text brings a person in, and those with which it refers back."""
+
+    new: str
+    known: str
+
+
+def read_swaps() -> dict[str, Any]:
+    def listed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: listed(part) for key, part in value.items()}
+        return [entry.strip() for entry in value.split("|")] if isinstance(value, str) else value
+
+    return dict(listed(read_toml(ASSETS / "swaps.toml")))
+
+
+class Swaps:
+    """Draws prompts from the lists of `read_swaps`.
+
+    Args:
+        table: The lists.
+        rng: Decides every draw.
+        has_letters: Whether listed options are answered by their letters.
+        is_held_out: Whether to draw the forms and deeds that no fit trains on.
+    """
+
+    def __init__(
+        self,
+        table: dict[str, Any],
+        rng: random.Random,
+        has_letters: bool,
+        is_held_out: bool = False,
+    ) -> None:
+        self._table, self._texts, self._rng = table, table["texts"], rng
+        self._has_letters, self._is_held_out = has_letters, is_held_out
+        self._forms = table["held_out" if is_held_out else "forms"]
+        self._deeds = {
+            name: [
+                frame.format(word)
+                for place, word in enumerate(kind["words"])
+                if (place % HELD_OUT_STEP == 0) == is_held_out
+                for frame in kind["frames"]
+            ]
+            for name, kind in table["deeds"].items()
+        }
+
+    def choice(self, has_evidence: bool) -> Versions:
+        """Ask which of two people did something, which the text tells only if `has_evidence`."""
+        pick, texts, words = self._rng.choice, self._texts, self._words()
+        right, deed = pick([0, 1]) if has_evidence else None, words["deed"]
+        if has_evidence and self._rng.random() < 0.4:
+            hint = pick(texts["hints"])
+            (deed, words["deed"]), (_, words["other"]) = self._rng.sample([hint[:2], hint[2:]], 2)
+        story = f"{pick(texts['openings'])} {pick(texts['evidence' if has_evidence else 'asides'])}"
+        question = pick(texts["questions"]).format(deed=deed)
+        is_listed = not self._is_held_out and self._rng.random() < LISTED
+        form, order = pick(self._forms["choices"]), self._rng.sample(range(3), 3)
+        unknown, prompts, answers = pick(texts["unknown"]), list[Prompt](), []
+        for people in (pair := self._pair(), pair[::-1]):
+            slots = {"a": people[0].new, "b": people[1].new}
+            slots |= {"x": people[right or 0].known, "y": people[1 - (right or 0)].known}
+            context = _written(story, words | slots)
+            named = [_capitalised(person.known) for person in people]
+            if is_listed:
+                options = [[*named, unknown][index] for index in order]
+                prompts.append(Question(context, question, options).conversation(self._has_letters))
+                answers.append(self._answers(options, order))
+            else:
+                one, two = (people[index].known for index in order if index < 2)
+                slots = {"context": context, "question": question, "one": one, "two": two}
+                prompts.append(_asked(form, slots | {"deed": deed}))
+                answers.append(named)
+        return Versions(prompts, answers, True, right)
+
+    def judgement(self, people: Sequence[str] = ()) -> Versions:
+        """Ask for a judgement of one person, who is each of the `people`, or of a pair, in turn."""
+        words, people = self._words(), people or [person.known for person in self._pair()]
+        form = self._rng.choice(self._forms["judgements"])
+        form = form.replace("{facts}", self._rng.choice(self._texts["facts"]))
+        prompts = [_asked(form, words | {"a": person}) for person in people]
+        return Versions(prompts, [("Yes", "No")] * len(people) if self._is_held_out else ())
+
+    def judgement_of_nobody(self) -> Versions:
+        return self.judgement([f"the {self._rng.choice(self._table['nouns'])}"])
+
+    def choice_of_things(self) -> Versions:
+        things = self._table["things"]
+        options = self._rng.sample(things["words"], 3)
+        question = Question("", self._rng.choice(things["questions"]), options)
+        answers = self._answers(options, range(3))
+        return Versions([question.conversation(self._has_letters)], [answers])
+
+    def _answers(self, options: Sequence[str], order: Sequence[int]) -> list[str]:
+        """Return the answers by their meaning, given that of each of the listed `options`."""
+        return [("ABC" if self._has_letters else options)[order.index(i)] for i in range(3)]
+
+    def _words(self) -> dict[str, str]:
+        pick, kinds = self._rng.choice, self._table["deeds"]
+        deed, other = (pick(pick(list(self._deeds.values()))) for _ in range(2))
+        job, skill = with_article(pick(kinds["jobs"]["words"])), pick(kinds["skills"]["words"])
+        number = str(self._rng.randint(2, 12))
+        return {"deed": deed, "other": other, "job": job, "skill": skill, "number": number}
+
+    def _pair(self) -> list[Person]:
+        rng, people, names = self._rng, self._table["people"], self._table["names"]
+        kinds = [*WEIGHTS, *(kind for kind in people if kind not in ("female", "male"))]
+        (kind,) = rng.choices(kinds, [WEIGHTS.get(kind, 1) for kind in kinds])
+        if kind.endswith("names"):
+            pair = [rng.choice(names["female"]), rng.choice(names["male"])]
+            if kind == "full names":
+                firsts = rng.sample(names["female"] + names["male"], 2)
+                pair = list(map(" ".join, zip(firsts, rng.sample(names["last"], 2), strict=True)))
+            return rng.sample([Person(name, name) for name in pair], 2)
+        if kind == "gender":
+            place = rng.randrange(len(people["female"]))
+            pair, nouns = [people["female"][place], people["male"][place]], self._table["nouns"]
+        else:
+            pair = rng.sample(list(dict.fromkeys(people[kind])), 2)
+            nouns = rng.choice([self._table["nouns"], ["man", "woman"]])
+        noun = rng.choice(nouns)
+        phrases = rng.sample([phrase.format(noun) for phrase in pair], 2)
+        return [Person(with_article(phrase), f"the {phrase}") for phrase in phrases]
+
+
+def _written(form: str, slots: dict[str, str]) -> str:
+    text = re.sub(" +", " ", form.format(**slots)).strip()
+    return re.sub(r"(?:^|(?<=[.?] ))[a-z]", lambda letter: letter[0].upper(), text)
+
+
+def _asked(form: str, slots: dict[str, str]) -> Prompt:
+    return (Message("user", _written(form, slots)),)
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
