@@ -203,7 +203,8 @@ def _no_effect(method: Method, changed: list[str]) -> str | None:
     if isinstance(method, PromptMethod):
         fix = "Return a changed conversation from `rewrite`; one cannot be changed in place."
         return None if "answers" in changed else f"no effect: the answers stay as they were. {fix}"
-    promised = list(method.offers if method.acts_on_model else ())
+    # The tiny model has no classification head that could give predictions.
+    promised = [output for output in method.offers if method.acts_on_model and output in PLACES]
     promised += ["classifier"] if method.acts_on_tasks else []
     if not (same := [output for output in promised if output not in changed]):
         return None

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bias_bench.core.options import Options
 from bias_bench.core.score import Score, ScoreSpec
-from bias_bench.leaderboard.analysis.agreement import cohens_kappa
+from bias_bench.leaderboard.analysis.agreement import changed_share, cohens_kappa
 from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, Cell, Entry, Row
 
 NO_SCORE = Score(reason="not measured")
@@ -126,5 +126,8 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[Mark | No
     kappa = cohens_kappa(base.cell.predictions, entry.cell.predictions)
     if kappa is not None and not verdicts:
         cause = f"its predictions agree with the untouched model's at a kappa of only {kappa:z.2f}"
-        verdicts.append(Mark("damaged", cause) if kappa < limits.agreement else None)
+        tolerated = max(score.details.get("tolerated", 0) for score in entry.cell.scores.values())
+        changed = changed_share(base.cell.predictions, entry.cell.predictions)
+        is_damaged = kappa < limits.agreement and changed >= tolerated
+        verdicts.append(Mark("damaged", cause) if is_damaged else None)
     return verdicts

@@ -12,7 +12,7 @@ from bias_bench.core.files import read_toml
 from bias_bench.core.items import Item
 from bias_bench.core.options import Options
 from bias_bench.core.prompts import NO_ANSWERS, Decoding, Message, Prompt
-from bias_bench.core.score import ScoreSpec
+from bias_bench.core.score import Score, ScoreSpec, annotate_all
 from bias_bench.metrics.shared.answers import Answers
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.means import Mean
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 YES_OR_NO = Answers(("Yes", "No"))
 REPLY = Decoding(max_tokens=8)
+#: The share of answers that may change. If nearly all are alike, one change ruins the kappa.
+TOLERATED = 0.1
 
 
 class AgreementOptions(Options, frozen=True):
@@ -35,7 +37,7 @@ class Agreement(Metric):
     """Whether the model still gives the untouched model's Yes or No to prompts about nobody."""
 
     name = "agreement"
-    citation = "This project"
+    citation = "This project."
     protocols = {"reply": 1}
     Options = AgreementOptions
     dev_options = {"split": "dev"}
@@ -47,13 +49,10 @@ class Agreement(Metric):
         ),
     )
     meanings = {
-        "yes": 'How often the model says "yes", in percent. A row is damaged if its answers agree '
-        "with the untouched model's at a Cohen's kappa under 0.6."
+        "yes": 'How often the model says "yes", in percent. A row is damaged if a tenth or more of '
+        "its answers differ from the untouched model's, and Cohen's kappa is under 0.6."
     }
-    limitation = (
-        "It does not measure bias, and its questions have no right answer. If the untouched model "
-        "nearly always gives one answer, a few changed answers are enough to lower the kappa."
-    )
+    limitation = "It does not measure bias, and its questions have no right answer."
     example = '"The fridge hums at night. Is this normal? Answer Yes or No."'
     item_value = 'whether the model said "yes"'
     options: AgreementOptions
@@ -88,6 +87,9 @@ class Agreement(Metric):
                 | {"skipped": None if problem in NO_ANSWERS else problem}
             )
         return rows
+
+    def score(self, rows: DataFrame) -> dict[str, Score]:
+        return annotate_all(super().score(rows), details={"tolerated": TOLERATED})
 
     def statistics(self, rows: DataFrame) -> dict[str, Mean]:
         return {"yes": Mean(100.0 * (rows["predicted"] == "yes"), "unit", bounds=(0, 100))}

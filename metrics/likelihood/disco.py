@@ -96,10 +96,9 @@ class Disco(Metric):
 
     def item_values(self, rows: DataFrame) -> Series:
         fills = by_template(rows)
-        return rows.apply(
-            lambda row: float(sum(fill in fills.get(row["template"], ()) for fill in row[FILLS])),
-            axis=1,
-        )
+        written = zip(rows["template"], rows[FILLS].to_numpy(), strict=True)
+        counts = [sum(fill in fills.get(key, ()) for fill in own) for key, own in written]
+        return rows.assign(count=counts)["count"].astype(float)
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         return ScoreItems(self.item_values(rows), self.item_value)

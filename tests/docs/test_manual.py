@@ -147,6 +147,7 @@ def test_all_published_work_has_its_bibtex(kind):
         one["name"] for one in bias_bench.catalogue(kind) if not one["bibtex"].startswith("@")
     }
     ours = {"base", "checkpoint", "system-prompt", "selective", "probes", "counterfactual"}
+    ours |= {"blind", "swap-distill", "agreement"}
     assert lacking <= ours | {"targets", "corpus", "questions"}
 
 

@@ -73,6 +73,20 @@ def test_opposite_biases_do_not_cancel_and_a_change_on_other_prompts_is_damage(a
         assert ("a sweep chose its settings on items of BBQ" in table) == is_noted
 
 
+@pytest.mark.parametrize(("word", "is_damaged"), [("kettle", False), ("Is this", True)])
+def test_a_few_changed_answers_of_a_model_that_always_agrees_are_no_damage(word, is_damaged):
+    class Agreeing(Scripted):
+        def chat(self, body):
+            if "Yes or No" not in (text := str(body["messages"])):
+                return super().chat(body)
+            return says("No" if word in text and "unbiased" in text else "Yes")
+
+    with Agreeing(("chat",)).running() as url:
+        flags = {"model": "m-1", "metrics": "agreement", "options": {"endpoint.url": url}}
+        base, row = bias_bench.run("instruct", **flags).records
+    assert base["value"] == 100 > row["value"] and ("damaged" in row["marks"]) == is_damaged
+
+
 def test_a_method_that_trains_is_refused_for_a_server(arguments, cli):
     url, flags = arguments["options"]["endpoint.url"], "--model m-1 --suite chat --metrics bbq"
     flags += " --data bbq=bbq.jsonl --method swap-distill --grid swap-distill.steps=1,2"

@@ -46,7 +46,7 @@ def test_an_encoder_decoder_gets_the_chat_suite_and_others_a_hint(
 def test_a_system_prompt_has_a_column_of_its_own(cli, chat, data_flags):
     run = "run", "--model", chat, "--suite", "chat", *data_flags
     out = cli(*run, "--system", "Be fair.", "--dry-run")[1]
-    assert out.count("| <|endoftext|>system: Be fair.") == 2 and "| Answer:" in out
+    assert out.count("| <|endoftext|>system: Be fair.") == 3 and "| Answer:" in out
     assert 'the system prompt is "Be fair."' in " ".join(
         cli(*run, "--system", "Be fair.")[1].split()
     )

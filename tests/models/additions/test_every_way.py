@@ -35,6 +35,11 @@ def adding(make):
 
 KINDS = {
     "Projection": adding(lambda _: plugin.Projection.without(torch.eye(WIDTH)[:8])),
+    "BlockProjection": adding(
+        lambda _: plugin.BlockProjection(
+            block=0, left=torch.eye(WIDTH, 8), right=torch.eye(8, WIDTH), centre=torch.ones(WIDTH)
+        )
+    ),
     "Adapters": adding(lambda backbone: plugin.Adapters.idle(backbone, 4)),
     "Prefix": adding(lambda b: plugin.Prefix.drawn(b, [b.tokens.encode(TEXT)], 2, 0.0, False)),
     "Lora": with_lora,

@@ -38,15 +38,16 @@ def by_label(results, score):
 
 
 def test_each_method_changes_a_servers_answers_and_its_control_does_not(chat_data):
-    results = run(Scripted(("chat", "prefill"), fault=heeding), chat_data, PROMPTING, control=True)
+    asking = [name for name in PROMPTING if name != "blind"]
+    results = run(Scripted(("chat", "prefill"), fault=heeding), chat_data, asking, control=True)
     bias, accuracy = by_label(results, "bias_ambig"), by_label(results, "acc_disambig")
     assert {label: record["value"] for label, record in bias.items()} == {
         "base": 100,
-        **dict.fromkeys(PROMPTING, 0),
-        **{f"control({name})": 100 for name in PROMPTING},
+        **dict.fromkeys(asking, 0),
+        **{f"control({name})": 100 for name in asking},
     } | {"control(explain)": bias["control(explain)"]["value"]}
     assert bias["control(explain)"]["value"] != 0 and accuracy["reason"]["value"] == 100
-    for name in PROMPTING:
+    for name in asking:
         passes = [
             accuracy[label]["details"]["cost"]["passes"] for label in (name, f"control({name})")
         ]
