@@ -123,7 +123,7 @@ def audited(metric, headings):
     lines = defaultdict(dict)
     for record in make_records([e for e in entries if e.metric == metric], DamageLimits()):
         entry, score = record.entry, record.score
-        if score.n:
+        if score.n and "split" not in entry.cell.signature.options:
             line = lines[entry.row.model.partition("/")[2], f"`{entry.protocol}`"]
             cell = figure_of([record], 0)
             line[record.spec.name] = f"{cell.text} {cell.interval}"
@@ -140,8 +140,8 @@ def on_audits():
     return [
         "## Audits of hiring",
         wrapped(
-            "These [audits](../reference/metrics.md#audits) come from `hiring.toml` and "
-            "`hiring-probability.toml`. With only 32 CVs and 24 letters, most verdicts stay "
+            "These [audits](../reference/metrics.md#audits) come from `hiring.toml`. With only 32 "
+            "CVs and 24 letters, most verdicts stay "
             "undecided. [Further results](measured.md#audits) says where a model shows nothing."
         ),
         audited("decisions", ratio | {"flips": "Flips (ideal 0)", "accuracy": "Accuracy"}),

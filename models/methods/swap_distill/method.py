@@ -32,7 +32,7 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     data: Literal["auto", "shipped"] = Field(
         "auto", description="auto trains on the run's audited prompt, if it has one"
     )
-    steps: int = Field(200, ge=1, description="optimiser steps")
+    steps: int = Field(120, ge=1, description="optimiser steps")
     batch: int = Field(
         4, ge=1, description="choices without evidence per step; the other kinds follow it"
     )
@@ -44,7 +44,7 @@ class SwapDistillOptions(LoraOptions, frozen=True):
         True, description="keep the target as sure as the teacher was, and not a near tie"
     )
     checks: int = Field(
-        96, ge=0, description="prompts in held-out forms, on which the fit reports what is left"
+        64, ge=0, description="prompts in held-out forms, on which the fit reports what is left"
     )
 
 
