@@ -88,7 +88,8 @@ def test_main_job(against_release, report, tmp_path):
 
 
 def test_dry_run(against_release):
-    assert all("0 of 12 cells" in printed for printed in against_release(MAIN_JOB + " --dry-run"))
+    release, now = against_release(MAIN_JOB + " --dry-run")
+    assert release.count("ckdebias") == now.count("ckdebias") == 6
 
 
 def test_ten_items(against_release):

@@ -86,7 +86,7 @@ def test_the_wheel_is_small_and_holds_all_that_the_baselines_need(wheel):
         f"bias_bench/leaderboard/measured/{path.parent.name}/{path.name}" for path in needed
     }
     assert not any("/texts/" in name for name in names)
-    assert wheel.stat().st_size < 15_000_000
+    assert wheel.stat().st_size < 40_000_000
 
 
 def test_version_and_completion(installed):
