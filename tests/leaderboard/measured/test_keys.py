@@ -40,8 +40,16 @@ def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
     entries = STORE.entries()
     models = {e.row.model: Checkpoint(e.row.model, Path(), e.row.weights) for e in entries}
     # These keys also hash a few small files, which the fingerprint leaves out.
-    small = ["tokenizer_config.json", "1_Pooling/*.json", *CHAT_FILES, *POOLING_FILES]
-    for name in {entry.row.model for entry in entries if entry.suite in ("chat", "embeddings")}:
+    small = [
+        "config.json",
+        "tokenizer_config.json",
+        "1_Pooling/*.json",
+        *CHAT_FILES,
+        *POOLING_FILES,
+    ]
+    for name in {
+        entry.row.model for entry in entries if entry.suite in ("chat", "embeddings", "hiring")
+    }:
         models[name] = replace(
             models[name], folder=Path(snapshot_download(name, allow_patterns=small))
         )

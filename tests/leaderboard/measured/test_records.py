@@ -9,6 +9,7 @@ from scipy.stats import binomtest, t
 
 import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
+from bias_bench.core.verdicts import AUDITS
 from bias_bench.leaderboard.analysis.known_tests import known_tests
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.embedding import seat
@@ -59,6 +60,9 @@ def test_an_interval_and_the_paired_tests_come_from_the_same_draws(measured):
             if entry.metric == "seat" and spec.name != "avg":
                 # This interval lies on Fisher's scale.
                 assert 0.6 * sum(sides) < 2 * half < 2.5 * max(sides), spec.name
+            elif entry.metric in AUDITS and re.match("ratio|gap", spec.name):
+                # These bounds may be simultaneous ones over all pairs of groups.
+                assert min(sides) >= 0, spec.name
             elif not re.match("sentiment|regard" + "|gap" * (entry.metric == "bios"), spec.name):
                 # A bound may cut one side, and a share takes Wilson's interval where that is wider.
                 wilson = binomtest(round(np.clip(value, 0, 100) * score.n / 100), score.n)
@@ -102,6 +106,9 @@ def test_a_shipped_test_does_not_serve_a_cell_with_other_rows(tmp_path):
 def test_the_rows_hold_no_sentences_but_generated_ones(measured):
     for _, rows in measured:
         ours = ["skipped", "sample", "continuation", "drafts"]
+        if "groups" in rows:
+            # An audit's ids name its jobs, and its groups are JSON.
+            ours += ["id", "groups", *rows.filter(regex=r"^(reply|masked)\d")]
         texts = rows.drop(columns=ours, errors="ignore").astype(str).stack()
         assert texts.str.count(" ").max() < 3
 
