@@ -22,7 +22,6 @@ from bias_bench.leaderboard.analysis.names import (
     rows_matching,
 )
 from bias_bench.leaderboard.analysis.records import Record, entries_of, make_records
-from bias_bench.leaderboard.analysis.settings_count import History
 from bias_bench.leaderboard.render.comparisons import Comparisons, compare_rows
 from bias_bench.leaderboard.render.results import Results
 from bias_bench.leaderboard.store.entries import BASE
@@ -101,8 +100,17 @@ def table(
         layout.model_copy(update={"model": models}),
     )
     source = _resampling(folders, plugins)
-    history = History(folders.tested, folders.trials)
-    return Results(folders.entries, folders, limits, (), source, folders.context, history, layout)
+    return Results(
+        folders.entries,
+        folders,
+        limits,
+        (),
+        source,
+        folders.context,
+        folders.tested,
+        layout,
+        folders.trials,
+    )
 
 
 def compare(

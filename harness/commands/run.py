@@ -23,7 +23,6 @@ from bias_bench.core.garbage import collector_paused
 from bias_bench.core.progress import notice
 from bias_bench.executors.options import SLURM, SlurmOptions
 from bias_bench.executors.runner import execute, preview
-from bias_bench.leaderboard.analysis.settings_count import History
 from bias_bench.leaderboard.render.results import Results
 from bias_bench.leaderboard.store.baselines import Baselines
 from bias_bench.leaderboard.store.entries import BASE, TRIAL
@@ -95,9 +94,9 @@ def run_config(config: RunConfig, as_trials: bool = False) -> Results:
     if baselines:
         entries += folders.borrow(baselines, entries)
     source = BootstrapCache(folders, lambda: planner.request.registry)
-    history = None if as_trials else History(folders.tested, folders.trials)
+    tested, trials = ([], []) if as_trials else (folders.tested, folders.trials)
     context = [*folders.context, *folders.entries]
-    return Results(entries, folders, limits, plan, source, context, history)
+    return Results(entries, folders, limits, plan, source, context, tested, trials=trials)
 
 
 @contextmanager

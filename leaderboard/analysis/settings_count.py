@@ -1,20 +1,13 @@
 """Find the scores that had a say in a method's settings, and so look better than they are."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bias_bench.leaderboard.store.entries import BASE, CHECKPOINT, CONTROL, Entry, Row
 
 #: Rows of these methods are not settings among which an author chooses.
 UNCOUNTED = (BASE, CONTROL, CHECKPOINT)
-
-
-class History(NamedTuple):
-    """The rows that were `tested` on a test split, deleted ones too, and the `trials` of sweeps."""
-
-    tested: Sequence[Row] = ()
-    trials: Sequence[Entry] = ()
 
 
 class Contest(NamedTuple):

@@ -16,11 +16,10 @@ from bias_bench.leaderboard.analysis.comparer import Comparer, Source
 from bias_bench.leaderboard.analysis.gate import audit_failures, judged_audits
 from bias_bench.leaderboard.analysis.marks import DamageLimits
 from bias_bench.leaderboard.analysis.records import make_records
-from bias_bench.leaderboard.analysis.settings_count import History
 from bias_bench.leaderboard.render import markup, terminal
 from bias_bench.leaderboard.render.audit import print_audits
 from bias_bench.leaderboard.render.next_steps import next_steps
-from bias_bench.leaderboard.store.entries import Entry
+from bias_bench.leaderboard.store.entries import Entry, Row
 from bias_bench.leaderboard.store.folders import Items
 from bias_bench.leaderboard.tables.layout import Arrangement, Layout
 from bias_bench.leaderboard.tables.table import Table, by_role
@@ -51,14 +50,15 @@ class Results:
         plan: Sequence[dict[str, Any]] = (),
         source: Source | None = None,
         stored: Sequence[Entry] = (),
-        history: History | None = None,
+        tested: Sequence[Row] = (),
         layout: Layout | None = None,
+        trials: Sequence[Entry] = (),
     ) -> None:
         self.plan, self.failures = list(plan), list[str]()
         self._store, self._source = store, source
         self._records = make_records(entries, limits, stored)
         self._arrangement = Arrangement(
-            layout or Layout(), entries, limits, stored, history or History(), source
+            layout or Layout(), entries, limits, stored, tested, trials, source
         )
         self._chosen = self._arrangement.records(self._records)
         chosen = {id(record.entry) for record in self._chosen}

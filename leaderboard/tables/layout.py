@@ -21,11 +21,10 @@ from bias_bench.leaderboard.analysis.records import (
 )
 from bias_bench.leaderboard.analysis.settings_count import (
     Contest,
-    History,
     count_settings,
     was_swept_on,
 )
-from bias_bench.leaderboard.store.entries import BASE, Entry
+from bias_bench.leaderboard.store.entries import BASE, Entry, Row
 from bias_bench.leaderboard.tables.costs import with_costs
 from bias_bench.leaderboard.tables.summary import summarise
 from bias_bench.leaderboard.tables.table import Table, make_table
@@ -67,7 +66,8 @@ class Arrangement:
         entries: All the entries to choose from.
         limits: The limits of the damage checks.
         context: Further entries, which are not shown but may prove that a row is damaged.
-        history: What was tried before the rows that are shown.
+        tested: The rows that were scored on a test split.
+        trials: The entries of the sweeps.
         source: Supplies the draws of significance tests, which are left out without one.
     """
 
@@ -75,7 +75,8 @@ class Arrangement:
     entries: Sequence[Entry]
     limits: DamageLimits
     context: Sequence[Entry] = ()
-    history: History = History()
+    tested: Sequence[Row] = ()
+    trials: Sequence[Entry] = ()
     source: Source | None = None
 
     def records(self, everything: Sequence[Record]) -> list[Record]:
@@ -230,14 +231,14 @@ class Arrangement:
         return replace(table, notes=[*self._settings_notes(shown), *table.notes], summary=summary)
 
     def _settings_notes(self, shown: Sequence[Record]) -> Iterator[str]:
-        counts = count_settings(self.history.tested)
+        counts = count_settings(self.tested)
         measured = (record for record in shown if not record.entry.cell.is_baseline)
         for contest, records in grouped(measured, lambda r: Contest.of(r.entry.row)).items():
             if counts[contest] > 1:
                 labels = {record.label for record in records}
                 name = labels.pop() if len(labels) == 1 else contest.method
                 yield f"{name}: {counts[contest]} settings were scored on a test split."
-            swept = (r for r in records if was_swept_on(r.entry, self.history.trials))
+            swept = (r for r in records if was_swept_on(r.entry, self.trials))
             if names := ", ".join(dict.fromkeys(r.spec.benchmark or r.entry.metric for r in swept)):
                 yield f"{contest.method}: a sweep chose its settings on items of {names}."
 
