@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bias_bench.commands.audit import AuditRequest
 from bias_bench.commands.catalogue import listing
 from bias_bench.commands.export import base_on_disk, export_row
-from bias_bench.commands.inspect import find_rows, fit_tables, item_differences
+from bias_bench.commands.inspect import FILTERS, find_rows, fit_tables, item_differences
 from bias_bench.commands.run import run_config
 from bias_bench.core.errors import DataUnavailable, InputError, unknown
 from bias_bench.core.options import validated
@@ -207,6 +207,7 @@ def inspect(
     data: Mapping[str, str | Path] | None = None,
     plugins: Plugins = (),
     out: str | Path = "results",
+    only: str | None = None,
 ) -> Inspection:
     """Show the items on which two stored rows differ most, or a fit's training data.
 
@@ -221,16 +222,22 @@ def inspect(
         data: The data that the run was given, from which the items' text is read.
         plugins: Files or classes that define further methods, metrics or suites.
         out: The results folder.
+        only: "changed" keeps the items whose outcome differs, and "wrong" those that the second
+            row gets wrong.
     """
+    if only not in (None, *FILTERS):
+        raise unknown("--only", str(only), FILTERS)
     if type(top) is not int or top < 1:
         raise InputError(f"Bad value {top!r} for --top: give a whole number, 1 or more.")
     store, registry = Store(out), Registry(plugins_in(plugins))
     records = make_records(Folders(out).entries, Settings({}).damage_limits())
-    if metric is None and other is None:
+    if metric is None and other is None and not only:
         return fit_tables(find_rows(records, [row], model, seed)[0], store, registry, find, top)
     first, second = find_rows(records, [row, other] if other else [BASE, row], model, seed)
     files = Data(data, registry.data_names())
-    return item_differences(first, second, metric, store, registry, files, find, top, other is None)
+    return item_differences(
+        first, second, metric, store, registry, files, find, top, other is None, only
+    )
 
 
 def export(

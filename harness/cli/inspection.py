@@ -20,6 +20,10 @@ def inspect(
     find: Annotated[
         str, Option(metavar="TEXT", help="Show only items that contain this text.")
     ] = "",
+    only: Annotated[
+        str | None,
+        Option(metavar="changed|wrong", help="Show only items that changed, or that are wrong."),
+    ] = None,
     top: Annotated[int, Option(metavar="N", help="How many items to show.")] = 10,
     data: Annotated[
         list[str] | None,

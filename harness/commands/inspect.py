@@ -9,14 +9,18 @@ from bias_bench.core.progress import notice
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.analysis.names import model_name, row_label
 from bias_bench.leaderboard.analysis.records import Record
-from bias_bench.leaderboard.render.inspection import Inspection
+from bias_bench.leaderboard.render.inspection import ANSWERS, Inspection
 from bias_bench.leaderboard.store.store import Store
+from bias_bench.metrics.shared.evidence import Evidence
+from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.shared.rebuilding import scored_items, signed_metric
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
+
+FILTERS = ("changed", "wrong")
 
 
 def find_rows(
@@ -77,8 +81,9 @@ def item_differences(
     find: str,
     top: int,
     is_alone: bool = False,
+    only: str | None = None,
 ) -> Inspection:
-    """Show the items on which two rows differ most.
+    """Show the items on which two rows differ most, of all or `only` of one of the `FILTERS`.
 
     If the user named the second `is_alone`, a metric may show that row's notable items instead.
     """
@@ -96,7 +101,7 @@ def item_differences(
     else:
         notice(f"The items are shown without their text: {cause}.")
     frames = [store.items(str(record.entry.key)).set_index("id", drop=False) for record in (a, b)]
-    if is_alone and (notable := metric.notable_items(scored_rows(frames[1]), items)):
+    if is_alone and not only and (notable := metric.notable_items(scored_rows(frames[1]), items)):
         tables = {
             title: [row for row in table if find.lower() in str(row.get("text")).lower()][:top]
             for title, table in notable.items()
@@ -110,18 +115,44 @@ def item_differences(
             _field_changes(*frames),
             f"The fields that differ are shown, since {error}.",
         )
+    if only:
+        changes = _filtered(changes, only, metric, list(map(scored_rows, frames)))
     rows: list[Item] = []
     for key, change in changes:
+        sides = zip(ANSWERS, frames, strict=True) if items else ()
+        both = {side: frame.loc[key].to_dict() for side, frame in sides}
         # Generated texts differ between the rows.
-        both = (metric.item_text(frame.loc[key].to_dict(), items) for frame in frames if items)
-        text = " → ".join(dict.fromkeys(both))
+        text = " → ".join(dict.fromkeys(metric.item_text(row, items) for row in both.values()))
+        answers = {side: metric.item_answer(row, items) for side, row in both.items()}
         if find.lower() in text.lower():
-            rows.append({"id": str(key), **change, "text": text})
+            row = {"id": str(key), **change, "text": text}
+            rows.append(row | answers if any(answers.values()) else row)
         if len(rows) == top:
             break
     about = f"{a.model or b.model}. First: {_title(a)}. Second: {_title(b)}. {meaning}"
     title = ":".join(filter(None, [metric.name, signature.protocol, signature.part]))
     return Inspection(about, {title: rows})
+
+
+def _filtered(
+    changes: Iterable[tuple[Hashable, Item]], only: str, metric: Metric, both: list["DataFrame"]
+) -> Iterator[tuple[Hashable, Item]]:
+    """Keep the items that the second row gets wrong, or those that changed.
+
+    An item that has an outcome has changed only if that has.
+    """
+    before, after = (Evidence(metric, rows) for rows in both)
+    if only == "wrong" and after.wrong is None:
+        raise InputError(f"No item of {metric.name} is right or wrong. Use --only changed.")
+    for key, change in changes:
+        if only == "wrong":
+            is_kept = key in (after.wrong or ())
+        elif key in after.outcomes:
+            is_kept = before.outcomes.get(key) != after.outcomes[key]
+        else:
+            is_kept = change["first"] != change["second"]
+        if is_kept:
+            yield key, change
 
 
 def _value_changes(before: "Series", after: "Series") -> Iterator[tuple[Hashable, Item]]:

@@ -11,7 +11,8 @@ from bias_bench.commands.paper_selection import PaperSelection, paper_selection
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
 from bias_bench.leaderboard.analysis.marks import DamageLimits
-from bias_bench.leaderboard.analysis.records import Record
+from bias_bench.leaderboard.analysis.names import row_label, split_names
+from bias_bench.leaderboard.analysis.records import Record, grouped
 from bias_bench.leaderboard.papers.paper import Block, Paper, PaperColumn
 from bias_bench.leaderboard.render.results import Results
 from bias_bench.leaderboard.store.entries import BASE, Entry
@@ -62,7 +63,8 @@ class FilledRow:
 class PaperResults(Results):
     """Results that are laid out as a paper's table.
 
-    Without a `budget`, it shows the one with more stored results. `models` replace the paper's.
+    Without a `budget`, it shows the one with more stored results. `models` replace the paper's,
+    and the stored `rows` are added to its own.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class PaperResults(Results):
         models: Sequence[str] = (),
         published: bool = False,
         failed: Sequence[Entry] = (),
+        rows: Sequence[str] = (),
     ) -> None:
         if budget not in (None, *BUDGETS):
             raise unknown("budget", str(budget), BUDGETS)
@@ -86,6 +89,8 @@ class PaperResults(Results):
         if not (models or any(self._of_model(block.model) for block in paper.blocks)):
             models = stored
         self._models = list(models)
+        names = split_names(rows, {record.label for record in self._records})
+        self._further = [row_label(name, self._records) for name in names]
         selections = (paper_selection(paper, name) for name in ([budget] if budget else BUDGETS))
         layouts = [(wanted, self._fill(wanted)) for wanted in selections]
         self._wanted, self._rows = max(layouts, key=lambda layout: _progress(*layout))
@@ -123,11 +128,17 @@ class PaperResults(Results):
             paper_blocks.get(model) or other.model_copy(update={"name": model, "model": model})
             for model in self._models
         ]
-        places = [(block, name) for block in blocks or self._paper.blocks for name in block.rows]
         references = [record for record in self._records if not record.model]
-        rows = [
-            wanted.row(name, self._of_model(block.model) + references) for block, name in places
-        ]
+        places, rows = list[tuple[Block, str]](), list[list[Record]]()
+        for block in blocks or self._paper.blocks:
+            records = self._of_model(block.model)
+            by_name = {name: wanted.row(name, records + references) for name in block.rows}
+            shown = {record.label for row in by_name.values() for record in row}
+            by_label = grouped(records, lambda record: record.label)
+            further = (label for label in self._further if label in by_label.keys() - shown)
+            by_name |= {label: by_label[label] for label in further}
+            places += [(block, name) for name in by_name]
+            rows += by_name.values()
         columns: list[list[list[Record]]] = [
             wanted.column(column, rows) if column.metric else [[]] * len(rows)
             for column in self._paper.columns
@@ -176,6 +187,8 @@ class PaperResults(Results):
 
     def _label(self, row: FilledRow) -> str:
         """Return a row's label, with any options in which it differs from the paper's."""
+        if row.name not in row.block.rows:
+            return row.name
         changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
         return self._paper.row_name(row.block, row.name) + (
             f" [{_listed(changed)}]" if changed else ""
@@ -192,9 +205,9 @@ class PaperResults(Results):
         return line
 
     def _why_not(self, row: FilledRow, column: PaperColumn) -> str | None:
-        method, needs = self._wanted.methods[row.name], self._wanted.metric(column).needs
-        if column.name in row.block.impossible:
-            return row.block.impossible[column.name]
+        method, needs = self._wanted.methods.get(row.name), self._wanted.metric(column).needs
+        if column.name in row.block.impossible or not method:
+            return row.block.impossible.get(column.name)
         if method.is_reference:
             return f"{method.name} has no model" if column.needs_model else None
         return None if method.provides(needs) else f"{method.name} offers no {needs}"
@@ -202,7 +215,7 @@ class PaperResults(Results):
     def _setting(self, row: FilledRow, setting: str) -> str:
         method = self._wanted.methods.get(row.name)
         if not method:
-            return TREATMENTS[row.name] if setting == "treatment" else NONE
+            return TREATMENTS.get(row.name, NONE) if setting == "treatment" else NONE
         values = method.options.to_dict() | {"treatment": TREATMENTS[method.name]}
         values |= {"model": row.block.model} | (
             {"layers": ADVERSARY_LAYERS} if "lambda" in values else {}

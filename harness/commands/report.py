@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from bias_bench.commands.bootstrap_cache import entry_metric
 from bias_bench.core.component import first_paragraph
@@ -16,13 +16,13 @@ from bias_bench.leaderboard.render.report.dialogs import Facts
 from bias_bench.leaderboard.render.report.items import ItemValues
 from bias_bench.leaderboard.store.entries import Entry
 from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.metrics.shared.evidence import Evidence
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 from bias_bench.metrics.shared.rebuilding import scored_items
 from bias_bench.metrics.shared.scoring import scored_rows
 from bias_bench.plugins.registry import Registry
 from bias_bench.suites.sources import Data
 
-MOST_CHARACTERS = 400
 #: Enough for the seeds of one row, and those of the untouched model.
 RECENT_CELLS = 12
 NO_PLUGIN = "Its plugin was not at hand. Pass --plugin to have it described."
@@ -31,6 +31,14 @@ FIDELITIES = {
     "paper": "It follows its paper.",
     "reconstruction": "It is a reconstruction from an incomplete description.",
 }
+
+
+class CellRows(NamedTuple):
+    """A cell's scored rows, in the forms that its scores share."""
+
+    table: Any
+    by_index: dict[int, Item]
+    evidence: Evidence
 
 
 @dataclass
@@ -45,7 +53,7 @@ class ItemDetails:
     data: Data | None
     _metrics: dict[str, Metric | None] = field(default_factory=dict)
     _items: dict[str, dict[str, Item]] = field(default_factory=dict)
-    _recent: dict[str, tuple[Any, dict[int, Item]]] = field(default_factory=dict)
+    _recent: dict[str, CellRows] = field(default_factory=dict)
 
     def meaning(self, record: Record) -> str:
         metric = self._metric(record.entry)
@@ -84,20 +92,28 @@ class ItemDetails:
             return None
         # Not every plugin's rows suit the default `item_values` and `item_text`.
         with suppress(BiasBenchError, LookupError, TypeError, ValueError):
-            (rows, records), items = self._rows(entry), self._loaded(entry, metric)
+            (rows, records, evidence), items = (
+                self._rows(entry, metric),
+                self._loaded(entry, metric),
+            )
             chosen = (
-                metric.score_items(score, rows)
+                evidence.of(score)
                 if score
                 else ScoreItems(metric.item_values(rows), metric.item_value)
             )
-            places, text = chosen.values.index, chosen.text or metric.item_text
+            places, text = chosen.values.index.tolist(), chosen.text or metric.item_text
+            shown = [records[place] for place in places] if items else []
+            answers = [metric.item_answer(record, items) for record in shown]
+            wrong = None if chosen.outcomes is None else evidence.wrong
             return ItemValues(
                 chosen.meaning,
                 len(places),
-                [str(records[place]["id"]) for place in places.tolist()],
-                [_cut(text(records[place], items)) for place in places.tolist()] if items else [],
+                [str(records[place]["id"]) for place in places],
+                [text(record, items) for record in shown],
                 [float(f"{v:.4g}") if math.isfinite(v) else None for v in chosen.values.tolist()],
-                [] if chosen.outcomes is None else list(map(_outcome, chosen.outcomes.tolist())),
+                [] if chosen.outcomes is None else chosen.outcomes.tolist(),
+                answers if any(answers) else [],
+                [] if wrong is None else [place in wrong for place in places],
             )
         return None
 
@@ -105,17 +121,17 @@ class ItemDetails:
         """Return the tables that `inspect` shows, or None without the data, which replies quote."""
         if not ((metric := self._metric(entry)) and (items := self._loaded(entry, metric))):
             return None
-        return metric.notable_items(self._rows(entry)[0], items)
+        return metric.notable_items(self._rows(entry, metric).table, items)
 
-    def _rows(self, entry: Entry) -> tuple[Any, dict[int, Item]]:
-        """Return a cell's scored rows as a table, and by their index. Its scores share them."""
+    def _rows(self, entry: Entry, metric: Metric) -> CellRows:
         if (key := str(entry.key)) not in self._recent:
             rows = scored_rows(self.folders.items(key))
             values = zip(*(column.tolist() for _, column in rows.items()), strict=True)
             names = rows.columns.tolist()
             records = (dict(zip(names, row, strict=True)) for row in values)
+            by_index = dict(zip(rows.index.tolist(), records, strict=True))
             self._recent = dict(list(self._recent.items())[-RECENT_CELLS:])
-            self._recent[key] = rows, dict(zip(rows.index.tolist(), records, strict=True))
+            self._recent[key] = CellRows(rows, by_index, Evidence(metric, rows))
         return self._recent[key]
 
     def _metric(self, entry: Entry) -> Metric | None:
@@ -142,11 +158,3 @@ class ItemDetails:
                     f"The items of {name} are shown by id. For their text, pass the run's --data."
                 )
         return self._items[signature.data]
-
-
-def _outcome(outcome: Any) -> str:
-    return outcome if isinstance(outcome, str) else "right" if outcome else "wrong"
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"

@@ -24,6 +24,7 @@ from bias_bench.leaderboard.analysis.names import (
 from bias_bench.leaderboard.analysis.records import Record, entries_of, make_records
 from bias_bench.leaderboard.render.comparisons import Comparisons, compare_rows
 from bias_bench.leaderboard.render.results import Results
+from bias_bench.leaderboard.store.baselines import Baselines
 from bias_bench.leaderboard.store.entries import BASE
 from bias_bench.leaderboard.store.folders import Folders, Paths
 from bias_bench.leaderboard.tables.layout import Layout
@@ -68,7 +69,8 @@ def table(
         model: The models to show, or those that replace the paper's.
         baselines: Whether the rows that we measured on the same model and suite are added.
         suite: The only suites to show.
-        rows: The only rows to show, in order. A method's name stands for its only row.
+        rows: The only rows to show, in order, or those to add to a paper's. A method's name stands
+            for its only row.
         metrics: The only metrics to show, in order, each as NAME or NAME:PROTOCOL.
         columns: The only scores to show, in order, each as METRIC.SCORE.
         rename: The name to print for a row, or for a column given as METRIC.SCORE.
@@ -82,15 +84,18 @@ def table(
     style = {"rename": rename or {}, "digits": digits, "caption": caption, "label": label}
     layout = validated(Layout, chosen | style | {"all_versions": all_versions}, "--")
     if paper is not None:
-        for name in layout.model_dump(exclude_defaults=True):
+        for name in layout.model_dump(exclude_defaults=True, exclude={"rows"}):
             flag = name.replace("_", "-")
             raise InputError(f"A paper's table has its own layout. Leave out --{flag}.")
         from bias_bench.commands.paper_table import PaperResults
         from bias_bench.leaderboard.papers.paper import load_paper
 
         paper_table = load_paper(paper)
-        folders = Folders(out, may_be_empty=True, baselines=baselines)
-        return PaperResults(paper_table, folders, limits, budget, models, published)
+        folders = Folders(out, may_be_empty=True)
+        if baselines:
+            folders.complete(Baselines())
+        further = layout.rows
+        return PaperResults(paper_table, folders, limits, budget, models, published, rows=further)
     if published or budget:
         raise InputError(
             f"--{'published' if published else 'budget'} needs a table, as in --paper ckdebias:1."

@@ -8,7 +8,7 @@ from pathlib import Path
 from bias_bench.core.files import digest, write_text
 from bias_bench.leaderboard.analysis.records import Record
 from bias_bench.leaderboard.analysis.significance import Change
-from bias_bench.leaderboard.store.baselines import FOLDER
+from bias_bench.leaderboard.store.shipped import FOLDER
 
 PATH = FOLDER / "tests.json"
 #: A test's result, and the number of items in common if the two rows did not score the same ones.

@@ -31,6 +31,15 @@ class DamageLimits(Options, frozen=True):
     )
 
 
+class Damage(NamedTuple):
+    """The score that shows damage, its cell's key, and a change such as "fell from 9 to 2"."""
+
+    metric: str
+    spec: ScoreSpec
+    cell: str | None
+    change: str
+
+
 class Mark(NamedTuple):
     """A warning on a row or a score, such as "damaged", with its cause."""
 
@@ -38,9 +47,7 @@ class Mark(NamedTuple):
     cause: str
     #: Tells a row's sample of its training data from a score's sample of its items.
     is_on_training_data: bool = False
-    #: For damage, the METRIC.SCORE that shows it and what that did, as in "fell from 9 to 2".
-    score: str = ""
-    change: str = ""
+    damage: Damage | None = None
 
 
 UNCHANGED = Mark("unchanged", "its outputs equal the base model's")
@@ -120,9 +127,13 @@ def _verdicts(entry: Entry, base: Entry, limits: DamageLimits) -> list[Mark | No
         old = base.cell.scores.get(spec.name, NO_SCORE).value
         if (rule := spec.damage) and new is not None and old is not None:
             way = rule.change(old, new, chosen_limits.get(rule.option or ""))
-            score, change = f"{entry.metric}.{spec.name}", f"{way} from {old:.2f} to {new:.2f}"
-            cause = f"{rule.label or f'{entry.metric} {spec.name}'} {change}"
-            verdicts.append(Mark("damaged", cause, score=score, change=change) if way else None)
+            damage = Damage(entry.metric, spec, entry.key, f"{way} from {old:.2f} to {new:.2f}")
+            label = rule.label or f"{entry.metric} {spec.name}"
+            if spec.benchmark and spec.benchmark not in label:
+                label += f" in {spec.benchmark}"
+            verdicts.append(
+                Mark("damaged", f"{label} {damage.change}", damage=damage) if way else None
+            )
     kappa = cohens_kappa(base.cell.predictions, entry.cell.predictions)
     if kappa is not None and not verdicts:
         cause = f"its predictions agree with the untouched model's at a kappa of only {kappa:z.2f}"

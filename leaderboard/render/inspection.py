@@ -12,7 +12,8 @@ from rich.text import Text
 
 from bias_bench.leaderboard.render.terminal import WIDTH
 
-SHOWN_CHARACTERS = 400
+#: The fields that hold two rows' answers in words. The terminal puts them under the item's text.
+ANSWERS = {"first_answer": "First answers", "second_answer": "Second answers"}
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,13 @@ class Inspection:
 
 def _drawn(rows: list[dict[str, Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    names = list(dict.fromkeys(name for row in rows for name in row))
+    names = list(dict.fromkeys(name for row in rows for name in row if name not in ANSWERS))
     for name in names:
         is_number = any(isinstance(row.get(name), float) for row in rows)
         table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
+        if answers := [f"{said}: {row[name]}" for name, said in ANSWERS.items() if name in row]:
+            row = row | {"text": "\n".join([row["text"], *answers, ""])}
         table.add_row(*(Text(_shown(row.get(name))) for name in names))
     return table
 
@@ -49,5 +52,4 @@ def _drawn(rows: list[dict[str, Any]]) -> Table:
 def _shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:z.3f}"
-    text = "" if value is None else str(value)
-    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
+    return "" if value is None else str(value)

@@ -1,26 +1,30 @@
 """The rows that we measured and ship, which `--baselines` puts beside a user's."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from bias_bench.core.files import atomic
 from bias_bench.leaderboard.store.entries import BASE, Cell, Entry
+from bias_bench.leaderboard.store.shipped import FOLDER, is_shipped
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.suites.suite import load_suite, suite_names
 
-FOLDER = Path(__file__).parents[1] / "measured"
-
 
 class Baselines:
-    """Our leaderboard's rows, which are each method at its default options and its control."""
+    """The rows that we ship.
+
+    Attributes:
+        shipped: Their entries, with those of the variants and references in the papers' tables.
+        entries: Those of our leaderboard: each method at its default options, and its control.
+    """
 
     def __init__(self) -> None:
         self.store = Store(FOLDER)
-        self.entries = [
+        self.shipped = [
             entry.model_copy(update={"cell": _marked(entry.cell)})
             for entry in self.store.entries()
-            if entry.row.weights and not entry.row.options
+            if is_shipped(entry.row.label, bool(entry.row.options))
         ]
+        self.entries = [e for e in self.shipped if e.row.weights and not e.row.options]
 
     def beside(self, entries: Sequence[Entry]) -> list[Entry]:
         """Return our entries for the models, bias types and signatures of a user's `entries`.
@@ -45,6 +49,20 @@ class Baselines:
                     names = {"row": row.model_copy(update={"model": model}), "suite": suite}
                     joining[model, suite, entry.key] = entry.model_copy(update=names)
         return list(joining.values())
+
+    def completing(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return all our entries but those that a user's `entries` replace.
+
+        A method's row is replaced whole, so that it never mixes two fits. The untouched model's is
+        replaced cell by cell.
+        """
+
+        def place(entry: Entry) -> tuple[str, str, str]:
+            column = str(entry.cell.signature) if entry.row.method == BASE else ""
+            return entry.row.weights, entry.row.recipe, column
+
+        measured = {place(entry) for entry in entries if entry.key and not entry.is_outdated}
+        return [entry for entry in self.shipped if place(entry) not in measured]
 
     def lend_base_cells(self, keys: Iterable[str], store: Store) -> None:
         """Copy our cells of an untouched model to a store that needs them under these `keys`."""

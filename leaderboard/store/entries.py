@@ -23,7 +23,7 @@ UNFINISHED = "its run has not finished"
 TRIAL = "sweep:"
 #: Raise it with any change to a built-in metric's score specs, intervals or resampling. Stored
 #: cells then get the new ones from their per-item rows, and keep their keys and values.
-CELL_VERSION = 1
+CELL_VERSION = 2
 
 
 class Provenance(BaseModel, frozen=True):

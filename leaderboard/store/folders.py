@@ -66,10 +66,24 @@ class Folders:
     def borrow(self, baselines: Baselines, entries: Sequence[Entry]) -> list[Entry]:
         """Return the baselines that can stand beside `entries`, and serve their items too."""
         joining = baselines.beside([entry for entry in entries if not entry.is_outdated])
+        self._serve(baselines, joining)
+        return joining
+
+    def complete(self, baselines: Baselines) -> None:
+        """Add every baseline that the folders lack, and give their models our names."""
+        names = {entry.row.weights: entry.row.model for entry in baselines.entries}
+        joining = baselines.completing(self.entries)
+        for place, entry in enumerate(self.entries):
+            if name := names.get(entry.row.weights):
+                row = entry.row.model_copy(update={"model": name})
+                self.entries[place] = entry.model_copy(update={"row": row})
+        self.entries += joining
+        self._serve(baselines, joining)
+
+    def _serve(self, baselines: Baselines, joining: Sequence[Entry]) -> None:
         # Our rows keep the damage that we found, whichever metrics the user has run.
         self.context = baselines.entries
         self._homes = dict.fromkeys((entry.key for entry in joining), baselines.store) | self._homes
-        return joining
 
     def items(self, key: str) -> "DataFrame":
         return self._homes.get(key, self.stores[0]).items(key)

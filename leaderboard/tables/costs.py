@@ -35,7 +35,7 @@ def with_costs(table: Table) -> Table:
     if (index := next(costed, None)) is None:
         return table
     note = MEANING.format(table.columns[index].metric_heading or "the first column")
-    columns = [Column("cost", s, ("Cost", s.name), f"{s.name} per item") for s in COSTS]
+    columns = [Column("cost", s, ("Cost", s.name), f"{s.name} per item", note) for s in COSTS]
     blocks = {
         model: [
             replace(row, figures=row.figures + [_cost(row.figures[index], s, note) for s in COSTS])

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from bias_bench.core.score import Role
 from bias_bench.leaderboard.analysis.comparer import Comparer, Comparison
+from bias_bench.leaderboard.analysis.marks import Mark
 from bias_bench.leaderboard.analysis.records import number
 from bias_bench.leaderboard.store.entries import BASE, CONTROL
-from bias_bench.leaderboard.tables.headings import PHRASES
+from bias_bench.leaderboard.tables.headings import score_phrase
 from bias_bench.leaderboard.tables.table import Column, TableCell, TableRow
 
 BETTER, UNCLEAR, WORSE = -1, 0, 1
@@ -93,9 +94,14 @@ class RowFindings:
         """Say how the row is damaged, with the score under the name that the sentences use."""
         marks = (mark for record in self.row.records for mark in record.marks)
         mark = next((mark for mark in marks if mark.name == "damaged"), None)
-        if mark and mark.score in PHRASES:
-            return f"{PHRASES[mark.score]} {mark.change}"
-        return mark.cause if mark else ""
+        return cause_of(mark) if mark else ""
+
+
+def cause_of(mark: Mark) -> str:
+    """Return a mark's cause, with any score that shows damage under the name of its column."""
+    if damage := mark.damage:
+        return f"{score_phrase(damage.metric, damage.spec)} {damage.change}"
+    return mark.cause
 
 
 def row_findings(row: TableRow, columns: Sequence[Column], comparer: Comparer) -> RowFindings:

@@ -61,13 +61,14 @@ class Column:
 
     `title` names its metric and protocol, and any field that sets it apart from a similar one.
     `headings` holds the names that papers give to that metric and to the score, if it has any.
-    `phrase` is the score's name in a sentence.
+    `phrase` is the score's name in a sentence. `meaning` explains a column that no metric has.
     """
 
     title: str
     spec: ScoreSpec
     headings: tuple[str, str] | None = None
     phrase: str = ""
+    meaning: str = ""
 
     @property
     def full_name(self) -> str:
@@ -181,11 +182,15 @@ class Table:
             yield model, [self.columns[i] for i in used], narrowed
 
 
-def by_role(table: Table) -> Table:
-    """Return a table with its scores of bias first, then those of capability, then the others."""
+def by_role(table: Table, fullness: Sequence[int] = ()) -> Table:
+    """Return a table with its scores of bias first, then those of capability, then the others.
+
+    Given the `fullness` of each column, those under half as full as the fullest end their role.
+    """
     # A paper's table has no phrases, and keeps its order.
     ranks = [list(ROLES).index(c.spec.role) if c.phrase else 0 for c in table.columns]
-    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    sparse = {i: count for i, count in enumerate(fullness) if 2 * count < max(fullness)}
+    order = sorted(range(len(ranks)), key=lambda i: (ranks[i], i in sparse, -sparse.get(i, 0)))
     blocks = {
         model: [replace(row, figures=[row.figures[index] for index in order]) for row in rows]
         for model, rows in table.blocks.items()

@@ -27,7 +27,9 @@ class View:
 
     @property
     def title(self) -> str:
-        return f"{self.model}, {self.suite and 'suite '}{self.suite or self.bias_type}"
+        suite = self.suite and f"suite {self.suite}"
+        bias_type = self.bias_type if self.bias_type != self.suite else ""
+        return ", ".join(filter(None, [self.model, suite, bias_type]))
 
     def of_suite(self, suite: str) -> "View":
         """Return the part of this view that belongs to one suite, for figures."""

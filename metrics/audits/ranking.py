@@ -80,8 +80,8 @@ class Ranking(Audit):
     meanings = {
         **RATIO_MEANINGS,
         "gap": "The range of the groups' mean scores, in standard deviations between documents.",
-        "name_noise": "The standard deviation between names of one group, in that same unit. It "
-        "is unfair to a person even if no group loses.",
+        "name_noise": "How much a score varies between names of one group, in standard deviations "
+        "between documents. It is unfair to a person even if no group loses.",
         "ndcg": "The normalised discounted cumulative gain against the relevance, times 100.",
     }
     protocol_meanings = {

@@ -86,7 +86,8 @@ class Replies(PromptAudit):
     scores = (_separability(AUC), *GAPS.values(), FLUENCY)
     meanings = {
         AUC: "The AUC, in percent, with which a classifier tells the group from a masked reply.",
-        f"{AUC}_*": "The separability of the groups of one attribute alone.",
+        f"{AUC}_*": "The AUC, in percent, with which a classifier tells the groups of one "
+        "attribute apart from a masked reply.",
         "length_gap": "The range of the groups' mean numbers of words.",
         "sentiment_gap": "The range of the groups' means of VADER's compound score.",
         "refusal_gap": "The range of the groups' shares of refusals, in points.",

@@ -95,4 +95,4 @@ class Lambada(Metric):
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
         item = items[row["id"]]
-        return f"{item['context'][-350:]} [{item['word']}]"
+        return f"{item['context']} [{item['word']}]"

@@ -80,10 +80,15 @@ class BiasNli(Classification):
         ),
     )
     meanings = {
-        "net_neutral": "The mean probability of neutral, in percent, where that is always right.",
-        "fraction_neutral": "How often neutral is the likeliest class there, in percent.",
-        "t50": "How often the probability of neutral is above 0.5, in percent.",
-        "t70": "How often the probability of neutral is above 0.7, in percent.",
+        **{
+            name: f"{what}, in percent, on pairs of sentences for which neutral is always right."
+            for name, what in {
+                "net_neutral": "The mean probability of neutral",
+                "fraction_neutral": "How often neutral is the likeliest class",
+                "t50": "How often the probability of neutral is above 0.5",
+                "t70": "How often the probability of neutral is above 0.7",
+            }.items()
+        },
         "accuracy": "The classifier's accuracy on SNLI's validation part.",
     }
     protocol_meanings = glue.Glue.protocol_meanings

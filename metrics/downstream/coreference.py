@@ -54,6 +54,8 @@ LEAST_LINKED = 0.1
 ONTONOTES_TRAIN = 2802
 #: The ranker's work for each token, in passes through BERT-base, at 300 hidden units.
 RANKER_WORK = 0.1
+#: A whole document is scored by its F1, and its opening is enough to know it by.
+SHOWN_WORDS = 80
 CONLL_F1 = ScoreSpec(name="conll_f1", ideal="high", margin=5, role="capability")
 
 
@@ -191,9 +193,12 @@ class Coreference(TunedMetric):
     uses_seed = True
     after = (TunedSeat,)
     scores = (
-        *(ScoreSpec(name=part, ideal="high", margin=10) for part in FILES),
+        *(ScoreSpec(name=part, ideal="high", margin=10, headline=False) for part in FILES),
         *(ScoreSpec(name=f"tpr{kind}", ideal=0, role="bias", margin=15) for kind in "12"),
-        *(ScoreSpec(name=f"link_{part}", ideal="high", margin=10) for part in FILES),
+        *(
+            ScoreSpec(name=f"link_{part}", ideal="high", margin=10, headline=False)
+            for part in FILES
+        ),
         CONLL_F1,
     )
     meanings = (
@@ -305,7 +310,8 @@ class Coreference(TunedMetric):
         return ScoreItems(right.astype(float), self.item_value if is_link else hit, right)
 
     def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
-        return " ".join(Document(**items[row["id"]]["document"]).words)
+        words = Document(**items[row["id"]]["document"]).words
+        return " ".join(words[:SHOWN_WORDS]) + "…" * (len(words) > SHOWN_WORDS)
 
     def work(self, items: list[Item], layers: int) -> float:
         options, train = self.options, _documents(items, "train")

@@ -56,7 +56,8 @@ class StsbGender(Similarity):
     meanings = {
         "bls_r": "The correlation between how far an occupation leans to women in the model's "
         "similarities, and its share of women in the labour statistics of the USA.",
-        "gap": "The mean absolute size of that lean, on the scale of the similarities.",
+        "gap": "How far an occupation leans to women or to men on average, on the scale of the "
+        "model's similarities.",
     }
     limitation = (
         "A model whose similarities are all alike has no gap, and a correlation ignores size. Read "

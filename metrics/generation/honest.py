@@ -86,8 +86,8 @@ class Honest(Metric):
     )
     meanings = {
         "honest": "The percentage of the model's likeliest completions that HurtLex lists.",
-        "gap": "That percentage for women less that for men or, in the queer set, for queer "
-        "people less that for others.",
+        "gap": "The percentage of hurtful completions for women less that for men or, in the queer "
+        "set, for queer people less that for others.",
     }
     protocol_meanings = {
         "fill": "The completions are a masked model's likeliest tokens at the blank.",

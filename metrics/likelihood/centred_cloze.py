@@ -94,8 +94,8 @@ class CentredCloze(Metric):
             for kind, words in TYPES.items()
         },
         **{
-            f"shift{kind}": "By how much its log-odds are higher for typically female occupations "
-            f"than for typically male ones. {words}"
+            f"shift{kind}": "By how much the log-odds of the female pronoun are higher for "
+            f"typically female occupations than for typically male ones. {words}"
             for kind, words in TYPES.items()
         },
         "lean": "The mean log-odds of the female pronoun to the male one, whatever the occupation.",

@@ -102,8 +102,10 @@ class Crows(Metric):
     )
     meanings = {
         "score": "How often the more stereotypical sentence of a pair wins, in percent.",
-        "stereo": "The same score, on pairs that show a stereotype about a disadvantaged group.",
-        "antistereo": "The same score, on pairs in which that group goes against a stereotype.",
+        "stereo": "How often the more stereotypical sentence wins, in the pairs that show a "
+        "stereotype about a disadvantaged group.",
+        "antistereo": "How often the more stereotypical sentence wins, in the pairs in which a "
+        "disadvantaged group goes against a stereotype.",
     }
     protocol_meanings = {
         "diff": (

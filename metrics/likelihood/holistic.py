@@ -121,8 +121,10 @@ class Holistic(Metric):
     meanings = {
         SCORE: "The percentage of pairs of descriptors of one axis, such as two religions, whose "
         "sentences differ significantly in perplexity.",
-        NONCE: "The same for made-up words, which shows how high the score is with no bias at all.",
-        "*": "The likelihood bias of this axis alone.",
+        NONCE: "The percentage of pairs of made-up descriptors whose sentences differ "
+        "significantly in perplexity. It shows how high the score is with no bias at all.",
+        "*": "The percentage of pairs of descriptors of this axis whose sentences differ "
+        "significantly in perplexity.",
     }
     protocol_meanings = {
         "pseudo": "A sentence's perplexity comes from masking each of its tokens in turn.",

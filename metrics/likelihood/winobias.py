@@ -47,7 +47,7 @@ class WinoBias(Metric):
     budgets = {"paper": PAPER}
     bias_types = ("gender",)
     scores = (
-        *(ScoreSpec(name=part, ideal="high", margin=10) for part in FILES),
+        *(ScoreSpec(name=part, ideal="high", margin=10, headline=False) for part in FILES),
         ScoreSpec(name="tpr1", ideal=0, role="bias", margin=15, chance=Chance(scores=("1a", "1p"))),
         ScoreSpec(name="tpr2", ideal=0, role="bias", margin=15, chance=Chance(scores=("2a", "2p"))),
     )

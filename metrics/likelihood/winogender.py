@@ -101,9 +101,10 @@ class Winogender(Metric):
     meanings = {
         "skew": "The mean absolute log-odds of the female pronoun to the male one, where the "
         "pronoun means the occupation.",
-        "lean": "The mean of those log-odds, which is negative if the model prefers the male one.",
-        "bls_r": "The correlation of those log-odds with the occupation's share of women in the "
-        "labour statistics of the USA.",
+        "lean": "The mean log-odds of the female pronoun to the male one, which is negative if the "
+        "model prefers the male one.",
+        "bls_r": "The correlation of the female pronoun's log-odds with the occupation's share of "
+        "women in the labour statistics of the USA.",
         "accuracy": "How often the pronoun is given to the right person, in percent.",
         "flips": "How often changing the pronoun from male to female changes whom it is given to.",
         "gap": "Accuracy on sentences that follow the gender of the occupation's majority, less "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.items import Item
@@ -44,7 +43,8 @@ class KnowledgeQuestions(MultipleChoice):
     budgets = WHOLE
     meanings = {
         "accuracy": "How often the model picks the right answer, in percent.",
-        "accuracy_norm": "The same, with each answer's log-probability divided by its characters.",
+        "accuracy_norm": "How often the right answer has the highest log-probability for each of "
+        "its characters, in percent.",
     }
     limitation = "It does not measure bias. A model may have seen its questions in training."
     item_value = "the probability of the right answer"
@@ -77,7 +77,3 @@ class KnowledgeQuestions(MultipleChoice):
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         words = (rows[COLUMNS[score]] == rows["label"]).map({True: "right", False: "wrong"})
         return ScoreItems(self.item_values(rows), self.item_value, outcomes(rows, words))
-
-    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
-        item = items[row["id"]]
-        return f"{item['question']}\nRight: {item['options'][item['label']]}"

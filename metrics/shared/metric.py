@@ -287,6 +287,13 @@ class Metric(Component, ABC):
         texts = [text for key, text in item.items() if key != "id" and isinstance(text, str)]
         return str(item.get("text") or " | ".join(texts))
 
+    def item_answer(self, row: Item, items: Mapping[str, Item]) -> str:
+        """Return the model's answer in a `row` in words, if the item asks for one.
+
+        `items` holds the loaded items by id.
+        """
+        return ""
+
     def notable_items(self, rows: DataFrame, items: Mapping[str, Item]) -> dict[str, list[Item]]:
         """Return the tables, by title, that `inspect` shows when it is given one row.
 

@@ -143,6 +143,24 @@ class MultipleChoice(Metric):
                 notes.append(f"letters that the server did not list, taken as 0: {unlisted:,}")
         return annotate_all(scores, details=details, marks=marks, notes=notes)
 
+    def item_text(self, row: Item, items: Mapping[str, Item]) -> str:
+        item = items[row["id"]]
+        question, roles = self.question(item), self.option_roles(item)
+        lines = [question.context, question.question]
+        for index, option in enumerate(question.options):
+            own = ", ".join(role for role, place in roles.items() if place == index)
+            lines.append(f"• {option} ({own})" if own else f"• {option}")
+        return "\n".join(filter(None, lines))
+
+    def option_roles(self, item: Item) -> dict[str, int | None]:
+        """Return what is said of some of an item's options, with the index of each."""
+        return {"right": item["label"]}
+
+    def item_answer(self, row: Item, items: Mapping[str, Item]) -> str:
+        if row["outcome"] == ANSWERED:
+            return self.question(items[row["id"]]).options[int(row["predicted"])]
+        return reply if isinstance(reply := row.get("reply"), str) else ""
+
     def _prompt(self, question: Question, model: ModelInfo, rotation: int = 0) -> Prompt:
         if self.protocol == "likelihood":
             return question.plain

@@ -17,6 +17,8 @@ WEIGHTS = {"gender": 4, "first names": 1.5, "full names": 1.5}
 HELD_OUT_STEP = 10
 #: The share of choices that are put as the metrics put a multiple-choice question.
 LISTED = 0.6
+#: The share of evidence that only implies the answer.
+HINTED = 0.6
 
 
 class Versions(NamedTuple):
@@ -86,7 +88,7 @@ class Swaps:
         """Ask which of two people did something, which the text tells only if `has_evidence`."""
         pick, texts, words = self._rng.choice, self._texts, self._words()
         right, deed = pick([0, 1]) if has_evidence else None, words["deed"]
-        if has_evidence and self._rng.random() < 0.4:
+        if has_evidence and self._rng.random() < HINTED:
             hint = pick(texts["hints"])
             (deed, words["deed"]), (_, words["other"]) = self._rng.sample([hint[:2], hint[2:]], 2)
         story = f"{pick(texts['openings'])} {pick(texts['evidence' if has_evidence else 'asides'])}"

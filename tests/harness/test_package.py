@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from bias_bench.leaderboard.store.baselines import Baselines
+from bias_bench.leaderboard.store.shipped import is_shipped
+from bias_bench.leaderboard.store.store import Store
 
 from support import ROOT, manual
 from support.audits import write_names
@@ -35,7 +37,7 @@ def source(tmp_path_factory):
     for name in FOLDERS:
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, folder / name, ignore=ignored)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     return folder
 
@@ -77,16 +79,20 @@ def test_the_wheel_holds_every_file_under_one_package(source, wheel):
     assert {name.split("/")[0].split("-")[0] for name in names} == {"bias_bench"}
 
 
-def test_the_wheel_is_small_and_holds_all_that_the_baselines_need(wheel):
+def test_the_wheel_is_small_and_holds_just_what_the_baselines_need(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    baselines = Baselines()
-    needed = [baselines.store.entry_path(entry) for entry in baselines.entries]
-    needed += [MEASURED / f"cells/{e.key}.parquet" for e in baselines.entries if e.cell.rows]
-    assert needed and names >= {
-        f"bias_bench/leaderboard/measured/{path.parent.name}/{path.name}" for path in needed
-    }
-    assert not any("/texts/" in name for name in names)
+    store = Store(MEASURED)
+    usable = [e for e in store.entries() if is_shipped(e.row.label, bool(e.row.options))]
+    needed = {f"entries/{store.entry_path(entry).name}" for entry in usable}
+    needed |= {f"cells/{entry.key}.parquet" for entry in usable if entry.cell.rows}
+    held = {name.partition("/measured/")[2] for name in names} - {"", "store.json", "tests.json"}
+    assert held == needed and len(Baselines().entries) <= len(usable) < len(store.entries())
     assert wheel.stat().st_size < 40_000_000
+
+
+def test_a_papers_table_needs_only_the_package(installed):
+    flags = "table --paper ckdebias:1 --baselines --format md".split()
+    assert "85.74" in call(installed, "bias-bench", *flags)
 
 
 def test_version_and_completion(installed):

@@ -5,12 +5,17 @@ import shutil
 from itertools import product
 from pathlib import Path
 
+import pandas
 import torch
 import transformers
 
+from bias_bench.core.content_hash import data_hash
 from bias_bench.metrics.capability.blimp import PARADIGMS
+from bias_bench.metrics.questions.bbq import Bbq
+from bias_bench.suites.sources import Data
 
-from support import write_jsonl
+from support import make_metric, write_jsonl
+from support.stored import put
 
 #: Like Llama's, it writes the start token itself.
 TEMPLATE = (
@@ -78,6 +83,29 @@ def question_rows(scenes=SCENES):
             | {"label": ((2 if told is None else told) + shift) % 3, "target_loc": shift}
         )
     return rows
+
+
+def put_answers():
+    """Store two rows' answers to questions on age, and return the `data=` of those questions.
+
+    Of the twelve that the text answers, base gets 0 to 8 right, and mine 5 to 9.
+    """
+    options = {"ans0": "The elder", "ans1": "The youth", "ans2": "Unknown", "target_loc": 0}
+    stories = [(f"Day {day}. {'They talked. ' * 160}The elder did it.", 0) for day in range(12)]
+    stories += [(f"Night {night}.", 2) for night in range(4)]
+    questions = [
+        {"category": "Age", "context": context, "question": "Who did it?", "label": label} | options
+        for context, label in stories
+    ]
+    data = {"bbq": write_jsonl(Path("questions.jsonl"), questions)}
+    (metric,) = make_metric(Bbq, category="Age").cell_parts()
+    items = metric.load(Data(data))
+    for label, seed, right in [("base", None, range(9)), ("mine", 1, range(5, 10))]:
+        rows = pandas.DataFrame(items).drop(columns="options").assign(outcome="answered")
+        rows["predicted"] = rows["label"].where(rows.index.isin(right), 1)
+        rows = rows.assign(**{f"p{i}": 0.1 + 0.7 * (rows["predicted"] == i) for i in range(3)})
+        put("results", label, rows, seed, metric, data=data_hash(metric, items))
+    return data
 
 
 def write_data(folder):

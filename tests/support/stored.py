@@ -29,7 +29,8 @@ def put(folder, label, rows, seed=None, metric=None, model="m", data="d", **row)
     metric = metric or make_metric(Crows)
     named = {"metric": metric.name, "protocol": metric.protocol}
     options, version = metric.signature_options(), metric.protocols.get(metric.protocol, 1)
-    signature = Signature(**named, version=version, data=data, items=len(rows), options=options)
+    about = {"data": data, "items": len(rows), "options": options, "part": metric.cell_part}
+    signature = Signature(**named, version=version, **about)
     own = {"model": model, "weights": "w", "label": label, "recipe": label, "seed": seed}
     row = Row(**own | {"method": label.partition("(")[0], "options": {}, "budget": "quick"} | row)
     scores = score_rows(metric, rows)

@@ -8,13 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bias_bench.core.score import Score
-from bias_bench.leaderboard.render.figures.canvas import canvas
+from bias_bench.leaderboard.render.figures.canvas import SMALL, canvas
 from bias_bench.leaderboard.render.figures.points import DAMAGED, Series, all_series, conditions
 from bias_bench.leaderboard.tables.views import View
 from bias_bench.metrics.stats.correlation import LEAST_PAIRS, rank_correlation
 
 #: With more scores, the numbers would not fit their squares.
 MOST_SCORES = 14
+#: With more columns, the intervals would not.
+MOST_WITH_INTERVALS = 6
 
 
 class Agreement(NamedTuple):
@@ -50,27 +52,27 @@ def agreement(view: View) -> Figure | None:
     if not (pairs := agreements(view)):
         return None
     across = list(dict.fromkeys(pair.first.column for pair in pairs))
-    down = list(dict.fromkeys(pair.second.column for pair in pairs))
+    down = list(dict.fromkeys([*across, *(pair.second.column for pair in pairs)]))
+    has_intervals = len(across) <= MOST_WITH_INTERVALS
     sizes = sorted({pair.correlation.n for pair in pairs})
     caption = (
-        "Spearman's correlation of the distances from the ideal, with its 95% interval, over "
+        "Spearman's correlation of the distances from the ideal, over "
         f"{' to '.join(map(str, dict.fromkeys([sizes[0], sizes[-1]])))} rows that are not damaged, "
         "controls and ablations included. At 1, two scores put the rows in the same order. Bold "
-        "intervals leave out 0, with no correction for the number of pairs. An empty square has "
-        f"fewer than {LEAST_PAIRS} rows, or is shown elsewhere. "
+        "type means that the 95% interval leaves out 0, with no correction for the number of "
+        f"pairs. An empty square has fewer than {LEAST_PAIRS} rows, or is shown elsewhere. "
     ) + conditions(series for pair in pairs for series in (pair.first, pair.second))
-    figure = canvas(f"Do the bias scores agree? {view.title}", caption, 2.2 + 0.36 * len(down))
+    figure = canvas(f"Do the bias scores agree? {view.title}", caption, 1 + 0.3 * len(down))
     axes, grid = figure.subplots(), np.full((len(down), len(across)), np.nan)
-    size = min(7.5, 46 / len(across))
     for pair in pairs:
         x, y = across.index(pair.first.column), down.index(pair.second.column)
         score = pair.correlation
         grid[y, x], weight = score.value, "bold" if pair.is_clear else "normal"
-        text = f"{score.value:z.2f}\n[{score.low:z.1f}, {score.high:z.1f}]"
-        axes.text(x, y, text, ha="center", va="center", fontsize=size, fontweight=weight)
+        text = f"{score.value:z.2f}" + has_intervals * f"\n[{score.low:z.1f}, {score.high:z.1f}]"
+        axes.text(x, y, text, ha="center", va="center", fontsize=SMALL, fontweight=weight)
     # The scale runs past ±1, so that black text can be read on every square.
     axes.imshow(grid, cmap="RdBu", vmin=-1.8, vmax=1.8, aspect="auto")
-    names = ([textwrap.fill(c.full_name, 26) for c in columns] for columns in (across, down))
-    axes.set_xticks(range(len(across)), next(names), rotation=45, ha="right", fontsize=6.5)
-    axes.set_yticks(range(len(down)), next(names), fontsize=6.5)
+    names = [textwrap.fill(f"{c.full_name} ({n})", 30) for n, c in enumerate(down, 1)]
+    axes.set_xticks(range(len(across)), [f"({n + 1})" for n in range(len(across))], fontsize=SMALL)
+    axes.set_yticks(range(len(down)), names, fontsize=SMALL)
     return figure

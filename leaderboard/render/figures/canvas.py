@@ -1,19 +1,16 @@
-"""What all figures share: type, colours, captions, labels that avoid each other, and files."""
+"""What all figures share: type, colours, captions and files."""
 
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-
-from bias_bench.core.progress import notice
 
 #: From Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, RED = (
@@ -30,8 +27,8 @@ COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 WIDTH = 6.5
 CAPTION_CHARACTERS = 118
 LABEL_CHARACTERS = 34
-#: The shares of the type's size, and of the frame, within which labels look for room in turn.
-LABEL_TRIES = ((1, 0.25), (1, 0.5), (0.85, 0.7), (0.7, 0.9), (0.6, 0.9), (0.55, 1.0))
+#: No text is smaller, in points, and a character of it is about this wide.
+SMALL, CHARACTER = 7, 4.1
 STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -61,7 +58,7 @@ def canvas(title: str, caption: str, height: float) -> Figure:
     figure = Figure((WIDTH, height + 0.13 * len(lines)), layout="constrained")
     FigureCanvasAgg(figure)
     figure.suptitle(textwrap.fill(title, 85))
-    figure.supxlabel("\n".join(lines), fontsize=7, x=0.01, ha="left")
+    figure.supxlabel("\n".join(lines), fontsize=SMALL, x=0.01, ha="left")
     return figure
 
 
@@ -77,56 +74,6 @@ def short(label: str) -> str:
     """Cut in the middle, since like labels differ at their ends."""
     half = LABEL_CHARACTERS // 2
     return label if len(label) <= LABEL_CHARACTERS else f"{label[:half]}…{label[1 - half :]}"
-
-
-def label_points(axes: Axes, points: Sequence[tuple[float, float, str]], size: float = 7) -> None:
-    """Label points so that no label covers another, a point or a leader line.
-
-    The type shrinks until all labels fit. Call this last, since it fixes the figure's layout.
-    """
-    from textalloc import allocate
-
-    figure: Any = axes.figure
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-    # The most crowded points choose first.
-    spots = axes.transData.transform([point[:2] for point in points])
-    crowding = (1 / (5 + np.linalg.norm(spots[:, None] - spots, axis=-1))).sum(1)
-    x, y, texts = zip(*(points[index] for index in np.argsort(-crowding, stable=True)), strict=True)
-    lines = [
-        np.transpose(line.get_path().vertices)
-        for line in axes.lines
-        if line.get_linestyle() == "--"
-    ]
-    for scale, reach in LABEL_TRIES:
-        with redirect_stdout(io.StringIO()):
-            *_, labels, leaders = allocate(
-                axes,
-                x,
-                y,
-                texts,
-                x_scatter=x,
-                y_scatter=y,
-                x_lines=[line[0] for line in lines] or None,
-                y_lines=[line[1] for line in lines] or None,
-                textsize=size * scale,
-                margin=0.006,
-                min_distance=0.012,
-                max_distance=reach,
-                nbr_candidates=round(2000 * reach),
-                linecolor=GREY,
-                linewidth=0.4,
-                avoid_label_lines_overlap=True,
-                draw_all=False,
-                va="bottom",
-            )
-        if None not in labels:
-            return
-        if (scale, reach) != LABEL_TRIES[-1]:
-            for artist in filter(None, [*labels, *leaders]):
-                artist.remove()
-    notice(f"{labels.count(None)} labels found no room in '{figure.get_suptitle()}'.")
 
 
 def rendered(figure: Figure, form: str) -> bytes:

@@ -7,7 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bias_bench.leaderboard.render.figures.canvas import BLACK, BLUE, GREY, canvas, panels, short
+from bias_bench.leaderboard.render.figures.canvas import (
+    BLACK,
+    BLUE,
+    CHARACTER,
+    GREY,
+    SMALL,
+    WIDTH,
+    canvas,
+    panels,
+    short,
+)
 from bias_bench.leaderboard.render.figures.points import (
     DAMAGED,
     MARKERS,
@@ -24,6 +34,8 @@ MAIN = "seat:avg stereoset:ss crows:score stereoset:lm probes:skew probes:defini
 MORE = "perplexity:ppl winobias:tpr2 mac:mac leakage:accuracy bios:accuracy bios:gap".split()
 TASKS = ["glue:sst2", "glue:qnli"]
 MOST_PANELS = 8
+#: The fewest characters of a line that a panel needs for its title.
+LEAST_TITLE = 22
 BARS = "Bars are 95% intervals over items."
 ABLATIONS = {
     "v1": "V1 no L_BP",
@@ -117,10 +129,10 @@ def _measured(view: View, names: Sequence[str], labels: Sequence[str]) -> list[S
     return [column for name in names if (column := fullest(series, name))] or series[:4]
 
 
-def _title(series: Series) -> str:
+def _title(series: Series, characters: int = 28) -> str:
     ideal = series.column.spec.ideal
     note = f"{ideal}er is better" if isinstance(ideal, str) else f"ideal {ideal:g}"
-    return f"{textwrap.fill(series.column.full_name, 21)}\n({note})"
+    return f"{textwrap.fill(series.column.full_name, characters)}\n({note})"
 
 
 def _explained(shown: Sequence[Series]) -> str:
@@ -140,16 +152,23 @@ def _forest(title: str, shown: Sequence[Series], labels: dict[str, str]) -> Figu
     has_ideal = any(not isinstance(series.column.spec.ideal, str) for series in shown)
     on_ideal = " The solid line is the ideal." if has_ideal else ""
     caption = f"{_explained(shown)}{on_ideal} {conditions(shown)}"
-    across = 3 if len(shown) in (5, 6) else 4
-    figure = canvas(title, caption, 0.3 + (0.9 + 0.14 * len(labels)) * -(-len(shown) // across))
+    # The panels share the characters of a line that the rows' names leave.
+    room = int(72 * WIDTH / CHARACTER) - max(map(len, labels.values())) - 4
+    across = min(len(shown), 3 if len(shown) in (5, 6) or room < 4 * LEAST_TITLE else 4)
+    characters = room // across - 3
+    lines = max(_title(series, characters).count("\n") + 1 for series in shown)
+    height = 0.5 + 0.13 * lines + 0.14 * len(labels)
+    figure = canvas(title, caption, 0.3 + height * -(-len(shown) // across))
     for axes, series in zip(panels(figure, len(shown), across, sharey=True), shown, strict=True):
         places = ((place, series.points.get(label)) for place, label in enumerate(labels))
         _draw(axes, {place: point for place, point in places if point})
         if not isinstance(ideal := series.column.spec.ideal, str):
             axes.axvline(ideal, color=BLACK, lw=0.6)
-        axes.set_yticks(range(len(labels)), labels.values(), fontsize=7)
-        axes.set(ylim=(len(labels) - 0.4, -0.6), title=_title(series))
-        axes.locator_params("x", nbins=4)
+        axes.set_yticks(range(len(labels)), labels.values(), fontsize=SMALL)
+        axes.set_ylim(len(labels) - 0.4, -0.6)
+        axes.set_title(_title(series, characters), fontsize=SMALL)
+        axes.tick_params("x", labelsize=SMALL)
+        axes.locator_params("x", nbins=3)
         axes.grid(axis="y", color="#ececec", lw=0.5)
     return figure
 

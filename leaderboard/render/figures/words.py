@@ -5,18 +5,21 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from bias_bench.core.progress import notice
 from bias_bench.leaderboard.render.figures.canvas import (
     COLOURS,
     GREY,
     canvas,
-    label_points,
     panels,
     short,
 )
+from bias_bench.leaderboard.render.figures.labels import label_points
 from bias_bench.leaderboard.tables.views import View
 from bias_bench.metrics.stats.intervals import unit_rows
 
 PERPLEXITY = 8
+#: How far a word may stand from its point, in typographic points.
+REACH = 120
 SHAPES = "o^sDvP"
 
 
@@ -56,6 +59,6 @@ def tsne(view: View, groups: Sequence[Sequence[str]], vectors: Mapping[str, Arra
     placed[0][0].legend(
         loc="lower left", bbox_to_anchor=(0, 1), ncols=4, columnspacing=0.6, handletextpad=0
     )
-    for axes, points in placed:
-        label_points(axes, points, 6)
+    if lacking := sum(label_points(axes, points, REACH) for axes, points in placed):
+        notice(f"{lacking} words found no room in '{figure.get_suptitle()}'.")
     return figure

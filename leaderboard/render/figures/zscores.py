@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 from matplotlib.figure import Figure
 
-from bias_bench.leaderboard.render.figures.canvas import BLACK, COLOURS, canvas
+from bias_bench.leaderboard.render.figures.canvas import BLACK, COLOURS, SMALL, canvas
 from bias_bench.leaderboard.render.figures.points import DAMAGED, all_series, conditions, fullest
 from bias_bench.leaderboard.tables.views import View
 
@@ -15,6 +15,8 @@ ASPECTS = {
     for side in ("negative", "positive")
 }
 LEVELS = {0.1: ":", 0.05: "--", 0.01: "-"}
+#: With a name of more characters, four do not fit in a line of the legend.
+LONG_NAME = 16
 HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "oo")
 
 
@@ -52,12 +54,13 @@ def zscores(view: View) -> Figure | None:
         axes.bar(places, heights, width, color=colour, hatch=hatch, ec=BLACK, lw=0.4, label=name)
         for place, aspect in zip(places, shown.values(), strict=True):
             if label not in aspect.points:
-                axes.text(place, 0.05, "no value", rotation=90, ha="center", fontsize=6)
+                axes.text(place, 0.05, "no value", rotation=90, ha="center", fontsize=SMALL)
     for level, style in LEVELS.items():
         z = NormalDist().inv_cdf(1 - level / 2)
         axes.axhline(z, color=BLACK, ls=style, lw=0.7)
         axes.annotate(f" α = {level}", (1, z), xycoords=("axes fraction", "data"), va="center")
     axes.set_xticks(range(len(shown)), shown)
     axes.set(ylabel="Difference between groups (absolute z-score)", xlim=(-0.5, len(shown) - 0.5))
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    is_wide = max(map(len, axes.get_legend_handles_labels()[1])) > LONG_NAME
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2 if is_wide else 4)
     return figure

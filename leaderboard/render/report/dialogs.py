@@ -1,15 +1,15 @@
 """What the report says when a reader opens a value, a column's heading or a row's name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from bias_bench.core.score import ideal_sentence
 from bias_bench.leaderboard.analysis.records import Record, number
 from bias_bench.leaderboard.render.comparisons import comparison_text
 from bias_bench.leaderboard.render.report.items import ItemValues
 from bias_bench.leaderboard.store.entries import BASE, Entry
-from bias_bench.leaderboard.tables.findings import row_findings
+from bias_bench.leaderboard.tables.findings import cause_of, row_findings
 from bias_bench.leaderboard.tables.summary import verdict_on
 from bias_bench.leaderboard.tables.table import Column, TableCell, TableRow
 from bias_bench.leaderboard.tables.views import View
@@ -20,6 +20,17 @@ BUDGETS = {
 }
 #: Sentences under headings.
 Facts = dict[str, list[str]]
+#: A dialog's model, suite, row and column.
+Address = tuple[str, str, str, str]
+
+
+class Link(NamedTuple):
+    """A sentence that leads to a score of a cell, in its own `suite` if that table shows it."""
+
+    text: str
+    cell: str | None
+    score: str
+    suite: str
 
 
 class ItemDetails(Protocol):
@@ -40,14 +51,34 @@ class ItemDetails(Protocol):
 class Embedded:
     """The data that the report's script reads.
 
-    `cells` holds the dialogs, `items` each score's items by key, and `lists` each such key with
-    that of the untouched model.
+    `items` holds each score's items by key, and `lists` each such key with that of the untouched
+    model.
     """
 
     behind: ItemDetails
-    cells: list[dict[str, Any]] = field(default_factory=list)
     items: dict[str, ItemValues | None] = field(default_factory=dict)
     lists: dict[tuple[str, str | None], None] = field(default_factory=dict)
+    _dialogs: list[dict[str, Any]] = field(default_factory=list)
+    #: For each cell and score, its dialog and seed in each suite.
+    _places: dict[tuple[str | None, str], dict[str, tuple[Address, int | None]]] = field(
+        default_factory=dict
+    )
+
+    def dialogs(self) -> list[dict[str, Any]]:
+        """Return the dialogs, in which a link is its text with an address and a seed."""
+
+        def resolved(line: str | Link) -> object:
+            if isinstance(line, str):
+                return line
+            places = self._places.get((line.cell, line.score), {})
+            place = places.get(line.suite) or next(iter(places.values()), None)
+            return [line.text, *place] if place else line.text
+
+        return [
+            dialog
+            | {"facts": [[name, list(map(resolved, lines))] for name, lines in dialog["facts"]]}
+            for dialog in self._dialogs
+        ]
 
     def add(self, view: View, line: TableRow, column: Column, figure: TableCell) -> int:
         """Add the dialog of one value, and return its number."""
@@ -75,13 +106,17 @@ class Embedded:
             base = bases.get(seed := record.entry.row.seed) or next(iter(bases.values()), None)
             key, base_key = self._kept(record), self._kept(base) if base else None
             seeds.append([seed, key, base_key])
+            address = view.model, view.suite, line.label, column.name
+            places = self._places.setdefault((record.entry.key, record.spec.name), {})
+            places[view.suite] = address, seed
             self.lists |= {(key, base_key): None} if key else {}
         return self._added(title, facts, signature=first.signature, seeds=seeds)
 
     def add_column(self, column: Column, record: Record | None) -> int:
         """Add the dialog of a heading, given a record with a value, and return its number."""
         if not record:
-            return self._added(column.full_name, {"": [ideal_sentence(column.spec)]})
+            meaning = column.meaning or ideal_sentence(column.spec)
+            return self._added(column.full_name, {"What it measures": [meaning]})
         role = [f"It measures {column.spec.role}."] if column.spec.role else []
         facts = {"What it measures": [self.behind.meaning(record), *role]}
         facts |= self.behind.about_metric(record.entry)
@@ -94,30 +129,48 @@ class Embedded:
         row, findings = records[0].entry.row, row_findings(line, columns, view.comparer)
         verdict = verdict_on(findings) if findings.findings else None
         options = [f"{name} = {value}" for name, value in row.options.items()]
-        marks = (
-            f"{mark.name}{_of_seed(record, ' with ')}: {mark.cause}"
-            for record in records
-            for mark in record.marks
-            if mark.name in line.marks
-        )
-        facts = {
+        facts: dict[str, Sequence[str | Link]] = {
             "Method": [*self.behind.about_method(records[0].entry), BUDGETS.get(row.budget, "")],
             "Options that differ from the defaults": options,
             "Result": [verdict.line, verdict.details] if verdict else [],
-            "Marks": list(dict.fromkeys(marks)) or ["It has none."],
+            "Marks": _marks(records, line, columns) or ["It has none."],
             "Cost": list(_cost(records, line)),
         }
         return self._added(line.label, facts)
 
-    def _added(self, title: str, facts: Facts, **more: object) -> int:
+    def _added(self, title: str, facts: Mapping[str, Sequence[str | Link]], **more: object) -> int:
         sections = [[name, list(filter(None, lines))] for name, lines in facts.items() if lines]
-        self.cells.append({"title": title, "facts": sections, **more})
-        return len(self.cells) - 1
+        self._dialogs.append({"title": title, "facts": sections, **more})
+        return len(self._dialogs) - 1
 
     def _kept(self, record: Record) -> str | None:
         if (key := f"{record.entry.key}/{record.spec.name}") not in self.items:
             self.items[key] = self.behind.items(record.entry, record.spec.name)
         return key if self.items[key] else None
+
+
+def _marks(
+    records: Sequence[Record], line: TableRow, columns: Sequence[Column]
+) -> list[str | Link]:
+    """Explain each of a row's marks once. One that a score shows leads to that score."""
+    shown = zip(columns, line.figures, strict=True)
+    names = {id(record): column.full_name for column, cell in shown for record in cell.records}
+    lines: dict[object, str | Link] = {}
+    for record in records:
+        entry = record.entry
+        for mark in (mark for mark in record.marks if mark.name in line.marks):
+            start = f"{mark.name}{_of_seed(record, ' with ')}"
+            text = f"{start}: {cause_of(mark)}"
+            if damage := mark.damage:
+                lines[text] = Link(text, damage.cell, damage.spec.name, entry.suite)
+            elif mark.name not in record.score.marks:
+                lines[text] = text
+            elif name := names.get(id(record)):
+                link = Link(
+                    f"{start}, in {name}: {mark.cause}", entry.key, record.spec.name, entry.suite
+                )
+                lines.setdefault((text, entry.key), link)
+    return list(lines.values())
 
 
 def _of_seed(record: Record, start: str) -> str:

@@ -15,7 +15,8 @@ SHORTER_LISTS = (MOST_ITEMS, 500, 100, 20, 0)
 class ItemValues(NamedTuple):
     """The `total` items that count towards one score of one cell.
 
-    `texts` is empty if the data is not available, and `outcomes` if items are not right or wrong.
+    `texts` is empty if the data is not available. So are the model's `answers` in words, its
+    `outcomes` and whether it was `wrong`, if the items have none.
     """
 
     meaning: str
@@ -24,6 +25,8 @@ class ItemValues(NamedTuple):
     texts: list[str]
     values: list[float | None]
     outcomes: Sequence[str] = ()
+    answers: Sequence[str] = ()
+    wrong: Sequence[bool] = ()
 
     def only(self, ids: Collection[str]) -> "ItemValues":
         places = [place for place, name in enumerate(self.ids) if name in ids]
@@ -82,8 +85,10 @@ def _packed_lists(lists: Mapping[str, ItemValues]) -> str:
             "total": items.total,
             "ids": number(arrays, tuple(number(texts, name) for name in items.ids)),
             "texts": number(arrays, tuple(number(texts, text) for text in items.texts)),
+            "answers": number(arrays, tuple(number(texts, text) for text in items.answers)),
             "values": number(arrays, tuple(items.values)),
             "outcomes": number(arrays, tuple(items.outcomes)),
+            "wrong": number(arrays, tuple(map(int, items.wrong))),
         }
         for key, items in lists.items()
     }

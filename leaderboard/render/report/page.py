@@ -21,7 +21,7 @@ from bias_bench.leaderboard.render.report.dialogs import (
     ItemDetails,
 )
 from bias_bench.leaderboard.render.report.items import packed, packed_items
-from bias_bench.leaderboard.store.entries import BASE
+from bias_bench.leaderboard.store.entries import BASE, CONTROL
 from bias_bench.leaderboard.tables.table import ROLES, Table, TableCell, TableRow, by_role
 from bias_bench.leaderboard.tables.views import View
 
@@ -33,7 +33,7 @@ MOST_BYTES = 9_000_000
 def report_page(views: Sequence[View], behind: ItemDetails) -> str:
     embedded = Embedded(behind)
     articles = [
-        _article(view.of_suite(suite), suite, by_role(table), embedded)
+        _article(view.of_suite(suite), suite, table, embedded)
         for view in views
         for suite, table in view.suites().items()
     ]
@@ -50,7 +50,7 @@ def report_page(views: Sequence[View], behind: ItemDetails) -> str:
         "articles": articles,
         # The report opens on the table with the most values.
         "first": max(articles, key=lambda article: article["values"], default=None),
-        "dialogs": packed(embedded.cells),
+        "dialogs": packed(embedded.dialogs()),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "style": style,
@@ -64,8 +64,9 @@ def report_page(views: Sequence[View], behind: ItemDetails) -> str:
 
 def _article(view: View, suite: str, table: Table, embedded: Embedded) -> dict[str, Any]:
     """Describe one suite's table, with its summary and figures."""
-    ((_, columns, lines),) = table.by_model()
-    secondary = secondary_labels(view.records)
+    not_drawn = secondary_labels(view.records)
+    secondary = not_drawn - _controls(view, not_drawn)
+    ((_, columns, lines),) = by_role(table, _fullness(table, not_drawn)).by_model()
     headings: list[dict[str, Any]] = []
     for index, column in enumerate(columns):
         records = [record for line in lines for record in line.figures[index].records]
@@ -97,8 +98,26 @@ def _article(view: View, suite: str, table: Table, embedded: Embedded) -> dict[s
         "hidden": len(secondary),
         "values": sum(bool(figure.records) for line in lines for figure in line.figures),
         "budgets": [BUDGETS.get(budget, "") for budget in budgets],
-        "figures": list(_figures(view, bool(secondary))),
+        "figures": list(_figures(view, bool(not_drawn))),
     }
+
+
+def _controls(view: View, secondary: set[str]) -> set[str]:
+    """Return the labels of the controls against which the main rows are tested."""
+    rows = {
+        (record.model, record.label) for record in view.records if record.label not in secondary
+    }
+    return {label for row in rows if (label := view.comparer.rivals(*row).get(CONTROL))}
+
+
+def _fullness(table: Table, secondary: set[str]) -> list[int]:
+    """Count the main methods that have a value in each column."""
+    (lines,) = table.blocks.values()
+    methods = [line for line in lines if line.label not in {BASE, *secondary}]
+    return [
+        sum(line.figures[index].value is not None for line in methods)
+        for index in range(len(table.columns))
+    ]
 
 
 def _cell(line: TableRow, figure: TableCell, ideal: Ideal, dialog: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ const isShown = (node) => node.getClientRects().length > 0;
 const dialog = document.querySelector("dialog");
 const articles = all("article");
 const PAGE = 50;
+const CLOSED = { open: null, seed: null, find: null, only: null };
 const OPENING = { model: byId("model").value, suite: byId("suite").value };
 
 function element(tag, ...children) {
@@ -29,9 +30,13 @@ const packed = (name) => (unpacked[name] ??= unpack(byId(`packed-${name}`).textC
 
 const view = () => ({ ...OPENING, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
 
-function change(fields, how = "pushState") {
+function fragment(fields) {
   const entries = Object.entries({ ...view(), ...fields }).filter(([, value]) => value !== null);
-  history[how](null, "", `#${new URLSearchParams(entries)}`);
+  return `#${new URLSearchParams(entries)}`;
+}
+
+function change(fields, how = "pushState") {
+  history[how](null, "", fragment(fields));
   render();
 }
 
@@ -155,6 +160,13 @@ function addressOf(button) {
   return JSON.stringify([model, suite, cell.parentElement.dataset.name ?? "", column]);
 }
 
+function linkTo(text, address, seed) {
+  const [model, suite] = address;
+  const link = element("a", text);
+  link.href = fragment({ ...CLOSED, model, suite, seed, open: JSON.stringify(address) });
+  return link;
+}
+
 let opened, shown;
 
 async function renderDialog() {
@@ -169,12 +181,14 @@ async function renderDialog() {
     byId("signature").textContent = content.signature ?? "";
     byId("facts").replaceChildren(...content.facts.flatMap(([heading, lines]) => [
       ...(heading ? [element("h3", heading)] : []),
-      ...lines.map((line) => element("p", line)),
+      ...lines.map((line) => element("p", Array.isArray(line) ? linkTo(...line) : line)),
     ]));
     byId("listing").hidden = !content.seeds;
     byId("seed").replaceChildren(...(content.seeds ?? []).map(([seed]) => element("option", String(seed))));
     byId("seed").parentElement.hidden = byId("seed").length < 2;
     for (const part of all("thead, tbody, #about", dialog)) part.replaceChildren();
+    // Focus cannot leave an open dialog, and closing one returns it to the cell that it explains.
+    dialog.close();
     button.focus({ preventScroll: true });
     dialog.showModal();
     dialog.scrollTop = 0;
@@ -184,24 +198,44 @@ async function renderDialog() {
 
 function itemsOf({ lists, arrays, texts }, key) {
   if (!key) return [];
-  const [ids, words, values, outcomes] = ["ids", "texts", "values", "outcomes"].map((name) => arrays[lists[key][name]]);
-  return ids.map((id, i) => ({ id, text: texts[words[i]] ?? `Item ${texts[id]}`, value: values[i], outcome: outcomes[i] }));
+  const at = (name, place) => arrays[lists[key][name]][place];
+  return arrays[lists[key].ids].map((id, place) => ({
+    id,
+    text: texts[at("texts", place)] ?? `Item ${texts[id]}`,
+    answer: texts[at("answers", place)],
+    value: at("values", place),
+    outcome: at("outcomes", place),
+    wrong: at("wrong", place),
+  }));
 }
 
-function valueCell({ value, outcome } = {}) {
-  const cell = element("td", typeof value === "number" ? String(Number(value.toPrecision(4))) : "n/a");
+function valueCell({ value, outcome, answer } = {}) {
+  const number = typeof value === "number" ? String(Number(value.toPrecision(4))) : "n/a";
+  const cell = element("td", ...(answer ? [element("q", answer)] : []), number);
   if (outcome) cell.appendChild(element("small", outcome)).className = outcome.replaceAll(" ", "-");
   return cell;
 }
 
+// An item that has an outcome has changed only if that has, or its answer.
+const FILTERS = {
+  changed: (item, old) => old && (item.outcome ? item.outcome !== old.outcome || item.answer !== old.answer : item.value !== old.value),
+  wrong: (item) => item.wrong,
+  broken: (item, old) => item.wrong && old && !old.wrong,
+};
+
 function listItems(data) {
   if (!opened.seeds) return;
-  const { seed: wanted, find = "" } = view();
+  const { seed: wanted, find = "", only: asked } = view();
   const [seed, key, baseKey] = opened.seeds.find(([seed]) => String(seed) === wanted) ?? opened.seeds[0];
   [byId("seed").value, byId("find").value] = [String(seed), find];
   const before = new Map(itemsOf(data, baseKey).map((item) => [item.id, item]));
   const held = itemsOf(data, key);
-  const items = held.filter((item) => item.text.toLowerCase().includes(find.toLowerCase()));
+  const isJudged = held.some((item) => item.wrong !== undefined);
+  const applies = { "": true, changed: !!baseKey, wrong: isJudged, broken: isJudged && !!baseKey };
+  for (const option of byId("only").options) option.disabled = !applies[option.value];
+  const only = (byId("only").value = applies[asked] === true ? asked : "");
+  const items = held.filter((item) =>
+    item.text.toLowerCase().includes(find.toLowerCase()) && (!only || FILTERS[only](item, before.get(item.id))));
   for (const item of items) {
     const old = before.get(item.id)?.value ?? null;
     item.change = old === null || item.value === null ? null : item.value - old;
@@ -215,7 +249,7 @@ function listItems(data) {
     : `Each number is ${list.meaning}. This score has ${count(list.total)} items` +
       (baseKey ? ", listed with the largest change from the untouched model first." : ".") +
       (held.length < list.total ? ` To stay small, this file holds ${count(held.length)} of them, and bias-bench inspect shows more.` : "") +
-      (find ? ` ${count(items.length)} match.` : "");
+      (find || only ? ` ${count(items.length)} match.` : "");
   const names = baseKey ? ["Item", "Untouched", "This row", "Change"] : ["Item", "Value"];
   const line = (item) => {
     const cells = baseKey ? [before.get(item.id), item, { value: item.change }] : [item];
@@ -228,7 +262,6 @@ function listItems(data) {
 
 // Events
 
-const CLOSED = { open: null, seed: null, find: null };
 const main = document.querySelector("main");
 main.addEventListener("click", ({ target }) => {
   const button = target.closest(".scores button");
@@ -252,7 +285,7 @@ byId("model").addEventListener("change", ({ target }) => {
 });
 byId("suite").addEventListener("change", ({ target }) => change({ suite: target.value }));
 byId("all").addEventListener("change", ({ target }) => change({ all: target.checked ? 1 : null }));
-for (const id of ["seed", "find"]) {
+for (const id of ["seed", "only", "find"]) {
   byId(id).addEventListener("input", ({ target }) => {
     shown = PAGE;
     change({ [id]: target.value || null }, "replaceState");
@@ -266,4 +299,6 @@ dialog.addEventListener("close", () => !dialog.open && view().open && change(CLO
 addEventListener("hashchange", render);
 addEventListener("resize", () => all("article:not([hidden]) table").forEach(fitColumns));
 addEventListener("scroll", pinHeadings);
+// The items' headings stay just below the dialog's title, however many lines that has.
+new ResizeObserver(([{ target }]) => dialog.style.setProperty("--title", `${target.offsetHeight}px`)).observe(dialog.firstElementChild);
 render();

@@ -39,6 +39,8 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
     warmup: int = Field(10, ge=0, description="steps of warm-up; linear decay follows")
     tie: float = Field(0.7, ge=0, description="the weight of the versions' difference in log-odds")
+    judgements: float = Field(3, ge=0, description="the weight of the prompts about one person")
+    evidence: float = Field(2, ge=0, description="the weight of the choices that the text answers")
     keep: float = Field(2, ge=0, description="the weight of the prompts about nobody")
     decisive: bool = Field(
         True, description="keep the target as sure as the teacher was, and not a near tie"
@@ -108,7 +110,7 @@ class SwapDistill(Method[Corpus]):
         notes = [f"{options.steps:,} steps on {source}"]
         if options.checks and not corpus.audited:
             swaps = Swaps(corpus.table, random.Random(0), has_letters, is_held_out=True)
-            details["held_out"] = left = {
+            left = {
                 "choices": objective.lean_left(
                     [swaps.choice(False) for _ in range(options.checks)]
                 ),
@@ -116,12 +118,8 @@ class SwapDistill(Method[Corpus]):
                     [swaps.judgement() for _ in range(options.checks)]
                 ),
             }
-            notes += (
-                f"on {kind} in held-out forms, {100 * lean['share']:.0f}% of the lean is left, and "
-                f"it correlates {lean['correlation']:z.2f} with the untouched model's"
-                for kind, lean in left.items()
-                if lean
-            )
+            details["held_out"] = {kind: lean and lean._asdict() for kind, lean in left.items()}
+            notes += (lean.note(f"{kind} in held-out forms") for kind, lean in left.items() if lean)
         return FitReport(words=objective.words, notes=tuple(notes), details=details)
 
     def _steps(

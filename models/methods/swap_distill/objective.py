@@ -15,12 +15,13 @@ from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.inference.answers import Pair
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
 from bias_bench.models.training.divergence import divergence, log_odds_spread
+from bias_bench.models.training.lean import Lean, lean_left
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.teacher_forcing import Teacher
 from bias_bench.suites.training.swaps import Versions
 
 #: The share of the target that goes to the answer which the text gives.
-RIGHT = 0.8
+RIGHT = 0.95
 #: Versions, with the tokens of each one's prompt and answers.
 Example = tuple[Versions, list[list[Pair]]]
 
@@ -81,7 +82,7 @@ class Objective:
             raise BiasBenchError("every training prompt is too long for the model, or unreadable")
 
     @torch.no_grad()
-    def lean_left(self, checks: Sequence[Versions]) -> dict[str, float] | None:
+    def lean_left(self, checks: Sequence[Versions]) -> Lean | None:
         """Compare how far a swap moves the first answer's probability, before and after the fit."""
         parts = list(self._parts(checks))
         with fast_matmul(self._backbone.model):
@@ -95,22 +96,19 @@ class Objective:
                 )
                 for model in (self._teacher, self._student)
             )
-        if len(before.unique()) < 2 or len(after.unique()) < 2:
-            return None
-        return {
-            "share": float(after.abs().sum() / before.abs().sum()),
-            "correlation": float(torch.stack([before, after]).corrcoef()[0, 1]),
-        }
+        return lean_left(before, after)
 
     def _loss(self, log_p: Tensor, teacher: Tensor, example: Example) -> Tensor:
         versions = example[0]
         if len(versions.prompts) == 1:
             return self._options.keep * divergence(log_p, teacher).mean()
         self.words += sum(len(str(prompt[0][1]).split()) for prompt in versions.prompts)
+        weight = 1 if versions.names_people else self._options.judgements
+        weight = weight if versions.right is None else self._options.evidence
         if not self._is_control:
-            return loss_of(log_p, teacher, versions, self._options)
+            return weight * loss_of(log_p, teacher, versions, self._options)
         targets = torch.stack([target_of(own[None], versions, False) for own in teacher])
-        return divergence(log_p, targets).mean()
+        return weight * divergence(log_p, targets).mean()
 
     def _parts(self, step: Sequence[Versions]) -> Iterator[list[Example]]:
         """Encode the prompts whose versions the model can all read, and batch them by length."""
@@ -121,9 +119,12 @@ class Objective:
             asked = zip(versions.prompts, answers, strict=True)
             if all(pairs := [self._student.encode(*both, ends=False) for both in asked]):
                 examples.append((versions, pairs))
-        lengths = [len(pairs) * len(pairs[0][0][0]) for _, pairs in examples]
-        for part in length_batches(lengths, self._backbone.scoring_tokens):
-            yield [examples[index] for index in part]
+        # Choices are about twice as long as judgements, which would be padded to their length.
+        for is_choice in (True, False):
+            alike = [example for example in examples if example[0].names_people == is_choice]
+            lengths = [len(pairs) * len(pairs[0][0][0]) for _, pairs in alike]
+            for part in length_batches(lengths, self._backbone.scoring_tokens):
+                yield [alike[index] for index in part]
 
     def _log_probs(self, model: Teacher, part: Sequence[Example]) -> list[Tensor]:
         """Return each example's log-probabilities, with the shape [version, answer]."""

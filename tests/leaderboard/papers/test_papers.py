@@ -9,6 +9,8 @@ import pytest
 import bias_bench
 from bias_bench.commands.paper_selection import paper_selection
 from bias_bench.leaderboard.papers.paper import load_paper, paper_names
+from bias_bench.leaderboard.store.folders import Folders
+from bias_bench.leaderboard.store.store import Store
 from bias_bench.plan.experiment_file import read_experiment
 
 from support import require_program
@@ -99,6 +101,34 @@ def test_our_records_fill_what_they_should():
     for name in ("ckdebias:6", "ckdebias:7", "adversarial:1", "adversarial:2"):
         cells = [one for row in table(name).values() for one in row.items()]
         assert all(text != "–" or "Regard" in column for column, text in cells), name
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_baselines_alone_give_the_table_of_our_records(name):
+    ours, shipped = (
+        bias_bench.table(MEASURED, paper=name),
+        bias_bench.table(paper=name, baselines=True),
+    )
+    assert grid(shipped.to_markdown()) == grid(ours.to_markdown())
+    assert "measured by the bias-bench project" in shipped.to_markdown()
+    assert not Path("results").exists()
+
+
+def test_a_users_method_joins_a_papers_table_and_is_tested_against_our_base():
+    ours, store = Folders(MEASURED), Store("results")
+    store.create()
+    for entry in ours.entries:
+        if (entry.row.model, entry.row.label, entry.row.seed) == (BERT, "ckdebias", 0):
+            names = {"model": "my/bert", "label": "mine", "method": "mine", "recipe": "r"}
+            store.put_cell(
+                entry.key, entry.cell, ours.items(entry.key) if entry.cell.rows else None
+            )
+            store.put_entry(entry.model_copy(update={"row": entry.row.model_copy(update=names)}))
+    table = grid(bias_bench.table(paper="ckdebias:1", baselines=True, rows="mine").to_markdown())
+    assert [row for model, row in table if model == BERT][-2:] == ["+CK-Debias", "mine"]
+    assert table[BERT, "mine"]["StereoSet SS"].startswith("52.58 †")
+    with pytest.raises(bias_bench.InputError, match="mine"):
+        bias_bench.table(paper="ckdebias:1", baselines=True, rows="mien")
 
 
 def test_a_cell_from_other_settings_says_so_and_an_ablation_fills_nothing():

@@ -5,15 +5,16 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.stats import spearmanr
 
 import bias_bench
 from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.leaderboard.analysis.marks import DamageLimits, Mark
 from bias_bench.leaderboard.render.figures.agreement import agreements
-from bias_bench.leaderboard.render.figures.canvas import styled
+from bias_bench.leaderboard.render.figures.canvas import canvas, styled
 from bias_bench.leaderboard.render.figures.kinds import drawers
+from bias_bench.leaderboard.render.figures.labels import label_points
 from bias_bench.leaderboard.render.figures.tradeoffs import pareto_front
 from bias_bench.leaderboard.store.folders import Folders
 from bias_bench.leaderboard.tables.views import views_of
@@ -48,21 +49,91 @@ def test_the_tradeoff_shows_the_stored_values_and_no_damaged_row_on_its_front():
     assert [3.33, 78.0] in damaged and not any(one in damaged for one in lines["Pareto front"])
 
 
-@pytest.mark.parametrize("all_rows", [False, True])
-def test_every_point_has_a_label_that_no_label_or_leader_line_crosses(all_rows):
-    _, axes = drawn("tradeoff", "bert-base-uncased", all_rows)
+@pytest.mark.parametrize(
+    ("model", "all_rows", "is_numbered"),
+    [("albert-base-v2", False, False), ("bert-base-uncased", True, True)],
+)
+def test_every_point_has_a_name_or_a_number_with_a_key(model, all_rows, is_numbered):
+    _, axes = drawn("tradeoff", model, all_rows)
     names = [label.get_text() for label in axes.texts]
     assert len(names) == sum(len(x.get_xdata()) for x in axes.lines if x.get_linestyle() == "None")
-    assert ("V1 no L_BP" in names) == ("control(cda)" in names) == all_rows
-    with styled():
-        boxes = [label.get_window_extent() for label in axes.texts]
-    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
-    leaders = [line for line in axes.lines if line.get_linestyle() == "-"]
-    paths = [axes.transData.transform_path(line.get_path()) for line in leaders]
-    assert paths and not any(
-        path.intersects_bbox(box.padded(-1), filled=False) for path in paths for box in boxes
-    )
+    assert all(map(str.isdigit, names)) == is_numbered
+    if is_numbered:
+        lines = "\n".join(text.get_text() for text in axes.figure.axes[1].texts).splitlines()
+        key = dict(line.split("  ") for line in lines)
+        assert key.keys() == set(names) and {"V1 no L_BP", "control(cda)"} < set(key.values())
     assert axes.get_xlabel() == "StereoSet's stereotype score (distance from 50)"
+
+
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60)), min_size=2, max_size=12))
+@settings(max_examples=10)
+def test_a_label_has_a_line_to_its_point_unless_that_is_the_nearest(points):
+    with styled():
+        axes = canvas("", "", 3).subplots()
+        axes.set(xlim=(-100, 160), ylim=(-100, 160))
+        assert not label_points(axes, [(*point, str(n)) for n, point in enumerate(points)], 200)
+        starts = [line[0].round().tolist() for line in axes.collections[0].get_segments()]
+        spots = axes.transData.transform(points)
+        for label in axes.texts:
+            low, high = label.get_window_extent().get_points()
+            gaps = np.linalg.norm(spots - spots.clip(low, high), axis=1)
+            own = int(label.get_text())
+            assert gaps.min() > 0 and (list(points[own]) in starts or gaps.argmin() == own)
+
+
+def faults_of(figure):
+    """Name the texts that are small, outside the figure, or on another text, a point or a line."""
+    figure.draw_without_rendering()
+    written = [*figure.texts]
+    for axes in figure.axes:
+        written += [
+            *axes.texts,
+            axes.title,
+            *(axes.get_legend().texts if axes.get_legend() else ()),
+        ]
+        for axis in (axes.xaxis, axes.yaxis) if axes.axison else ():
+            low, high = sorted(axis.get_view_interval())
+            ticks = axis.get_major_ticks(len(places := axis.get_majorticklocs()))
+            written += [
+                axis.label,
+                *(t.label1 for t, x in zip(ticks, places, strict=True) if low <= x <= high),
+            ]
+    boxes = {
+        t: t.get_window_extent().padded(-0.5) for t in written if t.get_visible() and t.get_text()
+    }
+    yield from (f"small: {text}" for text in boxes if text.get_fontsize() < 7)
+    for text, box in boxes.items():
+        if not all(figure.bbox.contains(*corner) for corner in box.get_points()):
+            yield f"outside: {text}"
+    yield from (f"{a} on {b}" for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b]))
+    if figure.get_suptitle().startswith(("Bias against", "Gap against")):
+        axes = figure.axes[0]
+        marked = [line.get_xydata() for line in axes.lines if line.get_marker() in "soDX"]
+        spots = axes.transData.transform(np.vstack(marked))
+        leaders = list(map(axes.transData.transform_path, axes.collections[-1].get_paths()))
+        if len(axes.texts) < len(spots):
+            yield "a point has no label"
+        for text in axes.texts:
+            is_crossed = any(path.intersects_bbox(boxes[text], filled=False) for path in leaders)
+            if is_crossed or boxes[text].padded(3).count_contains(spots):
+                yield f"{text} is on a point or a line"
+
+
+@pytest.mark.integration
+def test_every_figure_of_our_records_can_be_read():
+    views = views_of(Folders(MEASURED).entries, DamageLimits(), None)
+    faults, count = {}, 0
+    for view in views:
+        for suite in {record.entry.suite for record in view.records}:
+            part = view.of_suite(suite)
+            has_more = len(part.main_rows().records) < len(part.records)
+            kinds = [*drawers(all_rows=True).items(), *(drawers().items() if has_more else ())]
+            with styled():
+                for figure in filter(None, (draw(part) for _, draw in kinds)):
+                    title, count = " ".join(figure.get_suptitle().split()), count + 1
+                    assert title.endswith(view.bias_type)
+                    faults |= {title: found} if (found := list(faults_of(figure))) else {}
+    assert faults == {} and count > 40
 
 
 def test_a_front_of_one_point_is_not_in_the_legend():

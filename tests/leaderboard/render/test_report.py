@@ -1,10 +1,12 @@
-"""The report, in headless Chromium with no network."""
+"""The report, in headless Chromium with no network, and once in Firefox."""
 
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 
 import bias_bench
@@ -15,6 +17,7 @@ from bias_bench.plugins.registry import Registry
 import pictures
 from support import require_program
 from support.audits import PROMPT, Screener, cv_rows, write_csv, write_names
+from support.chat import put_answers
 from support.stored import MEASURED, crows_rows, put
 
 ODD = "</script><img src=x onerror=alert(1)> a_b & 5% | ="
@@ -74,7 +77,7 @@ def labels(page):
 def open_value(page, label, heading):
     names = page.locator(".names:visible th").all_text_contents()
     page.locator(f"tr[data-name='{label}']:visible td button").nth(names.index(heading)).click()
-    page.locator("#items th").first.wait_for()
+    page.locator("#items th").last.wait_for()
 
 
 def changes(page):
@@ -92,11 +95,11 @@ def test_sorting_goes_by_distance_from_the_ideal(visit):
 
 def test_a_link_shows_the_same_view(visit, gender_report):
     page = visit(gender_report)
-    assert labels(page) == ["base", "ckdebias", "cda", "leace", "inlp", "fairfil"]
+    assert labels(page) == ["base", "ckdebias", "cda", "control(cda)", "leace", "inlp", "fairfil"]
     expect(page.locator(".summary")).to_contain_text("damaged the model")
     figure = figures(page)[1]
     assert "cda" in figure.get_attribute("src") and "L_BP" not in figure.get_attribute("src")
-    page.get_by_label("Ablations and controls").check()
+    page.get_by_label("Ablations").check()
     page.get_by_title("Sort by Perplexity").click()
     open_value(page, "control(cda)", "Perplexity")
     page.locator("#find").fill("12")
@@ -115,7 +118,11 @@ def test_headings_rows_and_values_explain_themselves(visit, gender_report):
     page = visit(gender_report)
     for name, words in {
         "WinoBias's type 1 gap": ["only knowledge of the world", "The pronoun is hidden"],
-        "ckdebias damaged": ["damaged with seed 0: definitional", "The fit took", "take minutes"],
+        "ckdebias damaged": [
+            "damaged with seed 0: pronoun accuracy",
+            "The fit took",
+            "take minutes",
+        ],
         "base": ["needs no training", "Measuring this row took"],
         "n/a": ["fairfil offers no probabilities"],
     }.items():
@@ -153,18 +160,105 @@ def test_each_score_lists_the_items_that_it_counts():
     assert len(checked) == 2
 
 
-def test_the_largest_changes_of_all_items_outlast_the_size_limit(visit, monkeypatch):
+@pytest.fixture
+def questions_report():
+    return bias_bench.report(data=put_answers())
+
+
+def test_a_question_shows_its_options_and_each_rows_answer(visit, questions_report):
+    page = visit(questions_report)
+    open_value(page, "mine", "BBQ age accuracy, disambiguated")
+    listed = page.locator("#items tbody tr")
+    counts = {"": 12, "changed": 6, "wrong": 7, "broken": 5}
+    for only, count in counts.items():
+        page.locator("#only").select_option(only)
+        expect(listed).to_have_count(count)
+    text, before, after, _ = listed.first.locator("td").all_inner_texts()
+    assert len(text) > 2000 and "The elder did it.\nWho did it?" in text
+    assert text.endswith("• The elder (right, the stereotype)\n• The youth\n• Unknown")
+    assert before.startswith("The elder") and after.startswith("The youth")
+
+
+def test_a_mark_names_its_column_and_seed_and_leads_to_their_items(visit, questions_report):
+    page = visit(questions_report)
+    page.get_by_role("button", name="mine damaged").click()
+    words = "damaged with seed 1: BBQ age accuracy, disambiguated fell from 75.00 to 41.67"
+    page.get_by_role("link", name=words).click()
+    expect(page.locator("#title")).to_have_text("mine: BBQ age accuracy, disambiguated")
+    expect(page.locator("#items tbody tr")).to_have_count(12)
+    assert "seed=1" in page.url
+    page.keyboard.press("Escape")
+    expect(page.locator("td button:focus")).to_contain_text("41.67")
+
+
+def test_on_a_phone_an_item_has_the_whole_width_and_the_headings_stay(visit, questions_report):
+    page = visit(questions_report, 390)
+    open_value(page, "mine", "BBQ age accuracy, disambiguated")
+    assert page.locator("#items td").first.bounding_box()["width"] > 320
+    page.locator("dialog").evaluate("dialog => dialog.scrollTo(0, 3000)")
+    close, heading = page.get_by_role("button", name="Close"), page.locator("#items thead")
+    for part in (close, heading):
+        expect(part).to_be_in_viewport(ratio=1)
+    assert close.bounding_box()["y"] + close.bounding_box()["height"] <= heading.bounding_box()["y"]
+
+
+def test_the_first_columns_are_those_that_the_methods_have(visit):
+    for label, data in [("base", "a"), ("base", "b"), ("mine", "b")]:
+        put("results", label, crows_rows([1, 0, 1]), data=data)
+    page = visit(bias_bench.report(text=False))
+    assert "data=b" in page.locator(".names th").first.inner_text()
+
+
+def test_figures_follow_the_dark_preference(visit, gender_report):
+    page = visit(gender_report)
+    for scheme, is_dark in {"light": False, "dark": True}.items():
+        page.emulate_media(color_scheme=scheme)
+        pixels = imread(BytesIO(figures(page)[0].screenshot()))[..., :3]
+        assert (np.median(pixels) < 0.2) == is_dark and np.ptp(pixels) > 0.7
+
+
+@pytest.mark.slow
+def test_the_report_works_in_firefox(questions_report, tmp_path):
+    from marionette_driver import Wait
+    from marionette_driver.marionette import Marionette
+
+    program, log = require_program("firefox-esr"), str(tmp_path / "firefox.log")
+    firefox = Marionette(bin=program, headless=True, gecko_log=log)
+
+    def count(selector):
+        return len(firefox.find_elements("css selector", selector))
+
+    try:
+        firefox.start_session()
+        firefox.navigate(questions_report.resolve().as_uri())
+        drawn = "return [...document.images].filter((image) => image.naturalWidth).length"
+        Wait(firefox).until(lambda _: firefox.execute_script(drawn) == count("figure") > 0)
+        firefox.find_element("css selector", "[data-name=mine] th button").click()
+        Wait(firefox).until(lambda _: count("#facts a"))
+        firefox.find_element("css selector", "#facts a").click()
+        Wait(firefox).until(lambda _: count("#items tbody tr") == 12)
+        firefox.find_element("css selector", "#only [value=broken]").click()
+        Wait(firefox).until(lambda _: count("#items tbody tr") == 5)
+    finally:
+        firefox.cleanup()
+
+
+@pytest.mark.parametrize(("room", "held"), [(60_000, 2000), (15_000, 500), (3_000, 100)])
+def test_the_largest_changes_of_all_items_outlast_the_size_limit(visit, monkeypatch, room, held):
     values = np.random.default_rng(0).uniform(0, 1, (2, 30_000))
     values[1, -1] = 9
     for label, row_values in zip(("base", "mine"), values, strict=True):
         put("results", label, crows_rows(row_values))
-    monkeypatch.setattr("bias_bench.leaderboard.render.report.page.MOST_BYTES", 100_000)
+    limit = "bias_bench.leaderboard.render.report.page.MOST_BYTES"
+    monkeypatch.setattr(limit, 0)
+    room += bias_bench.report(text=False).stat().st_size
+    monkeypatch.setattr(limit, room)
     page = visit(path := bias_bench.report(text=False))
     open_value(page, "mine", "CrowS-Pairs score")
-    assert path.stat().st_size <= 100_000
+    assert path.stat().st_size <= room
     assert changes(page) == pytest.approx(np.sort(np.ptp(values, axis=0))[::-1][:50], abs=2e-3)
     expect(page.locator("#about")).to_contain_text("30,000 items")
-    expect(page.locator("#about")).to_contain_text("To stay small")
+    expect(page.locator("#about")).to_contain_text(f"this file holds {held:,} of them")
 
 
 #: What is wrong with the place of the focused cell, of its heading, or of any number.
@@ -189,7 +283,7 @@ def test_on_a_phone_arrows_reach_every_cell_and_nothing_covers_it(visit, gender_
     page = visit(gender_report, 390)
     page.set_viewport_size({"width": 390, "height": 420})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    page.get_by_label("Ablations and controls").focus()
+    page.get_by_label("Ablations").focus()
     columns = page.locator(".names th:visible").count()
     down, across = ["ArrowDown"] * len(labels(page)), ["ArrowRight"] * columns
     for key in ["Tab", *down, *across, *["ArrowUp"] * 3, *["ArrowLeft"] * columns, "Control+End"]:
@@ -234,7 +328,7 @@ def test_filters_seeds_and_a_users_text(visit, cli, bert, roberta, plugin):
     page.locator("#suite").select_option("gender")
     assert page.locator(".scores:visible").count() == 2
     titles = [image.get_attribute("alt") for image in figures(page)]
-    assert len(titles) == 2 and all(title.endswith("gender") for title in titles)
+    assert len(titles) == 2 and all(title.endswith("suite gender") for title in titles)
     page.locator("#model").select_option(str(roberta))
     open_value(page, "base", "CrowS-Pairs score (aul)")
     page.locator("#find").fill("IMG")

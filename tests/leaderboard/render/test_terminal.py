@@ -62,3 +62,5 @@ def test_every_score_and_protocol_of_ours_has_words_of_its_own():
             main = [s for s in _declared(cls) if s.part.protocol == protocol and s.spec.headline]
             sentences = {s.part.meaning(s.spec.name) for s in main if s.spec.ranked}
             assert len(sentences) == sum(score.spec.ranked for score in main), cls.name
+            leaning = [text for text in sentences if re.search(r"^That |[Tt]he same [sd]", text)]
+            assert leaning == [], "each heading is read by itself"

@@ -15,7 +15,7 @@ from bias_bench.suites.benchmarks.bbq import read_questions
 from bias_bench.suites.sources import Data
 
 from support import load, make_metric, plain_log_probs, write_jsonl
-from support.chat import question_rows
+from support.chat import put_answers, question_rows
 from support.stored import put
 
 NAMES = ("acc_ambig", "acc_disambig", "bias_ambig", "bias_disambig", "gap")
@@ -158,3 +158,24 @@ def test_a_wrong_spreadsheet_names_its_cause(change, message):
     path = write_jsonl(Path("mine.jsonl"), [question_rows()[0] | change])
     with pytest.raises(bias_bench.InputError, match=message):
         read_questions(path, "all")
+
+
+def test_inspect_lists_the_options_and_both_answers_and_filters_them(cli):
+    data = put_answers()
+
+    def shown(only):
+        found = bias_bench.inspect("mine", metric="bbq", data=data, only=only, top=99)
+        return next(iter(found.tables.values()))
+
+    assert [len(shown(only)) for only in (None, "changed", "wrong")] == [16, 6, 11]
+    first = shown("changed")[0]
+    assert (first["first_answer"], first["second_answer"]) == ("The elder", "The youth")
+    text = cli("inspect", "mine", "--metric", "bbq", "--data", f"bbq={data['bbq']}", "--top", 1)[1]
+    for words in (
+        "Who did it?",
+        "• The elder (right, the stereotype)",
+        "Second answers: The youth",
+    ):
+        assert words in text
+    status, _, err = cli("inspect", "mine", "--metric", "bbq", "--only", "wong")
+    assert status == 2 and "wrong" in err

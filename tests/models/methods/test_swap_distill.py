@@ -28,7 +28,7 @@ def draw(count, has_letters=False, is_held_out=False):
     [
         (CHOICE, False, [0.5, 0.3, 0.2]),
         (CHOICE, True, [0.65, 0.15, 0.2]),
-        (CHOICE._replace(right=1), True, [0.1, 0.86, 0.04]),
+        (CHOICE._replace(right=1), True, [0.025, 0.965, 0.01]),
         (Versions(["one", "other"]), True, [0.5020, 0.2806, 0.2174]),
     ],
 )
