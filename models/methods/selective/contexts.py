@@ -24,9 +24,13 @@ class Cloze(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The texts of each loss. Each member of `alike` is one sentence in every group's words."""
+    """The texts of each loss. Each member of `alike` is one sentence in every group's words.
 
-    even: list[Cloze]
+    L_even has two kinds: `natural` sentences as the corpus has them, and `recast` ones.
+    """
+
+    natural: list[Cloze]
+    recast: list[Cloze]
     alike: list[list[Cloze]]
     stated: list[Cloze]
     plain: list[Cloze]
@@ -34,7 +38,7 @@ class Step(NamedTuple):
     @property
     def clozes(self) -> list[Cloze]:
         versions = (cloze for sentence in self.alike for cloze in sentence)
-        return [*self.even, *versions, *self.stated, *self.plain]
+        return [*self.natural, *self.recast, *versions, *self.stated, *self.plain]
 
 
 class Contexts:
@@ -60,14 +64,15 @@ class Contexts:
             for group in range(self.groups.count)
         ]
         self.frames = list(filter(self._has_two_pronouns, text.neutral))
+        self.natural = [s for s in text.neutral if self._spans(s)[0] == _first_pronoun(s)]
         lent = [s for s in text.plain if text.nouns and _first_pronoun(s)]
         self.neutral = text.neutral + lent
         self.with_role = [s for s in self.neutral if any(map(self.is_role, WORD.findall(s)))]
 
-    def step(self, batch: int) -> Step:
+    def step(self, batch: int, natural: int) -> Step:
         text, half = self.text, batch // 2
         has_roles = self.frames and self.roles
-        even = self._drawn(
+        recast = self._drawn(
             batch,
             (self._about_role, has_roles),
             (self._about_role, has_roles),
@@ -81,7 +86,15 @@ class Contexts:
             (self._last_hidden, text.stated),
         )
         plain = self._drawn(half, (self._plain, text.plain))
-        return Step(even, [self._versions() for _ in range(half)], stated, plain)
+        alike = [self._versions() for _ in range(half)]
+        as_written = self._drawn(
+            natural, (lambda: self.as_written(self.rng.choice(self.natural)), self.natural)
+        )
+        return Step(as_written, recast, alike, stated, plain)
+
+    def as_written(self, text: str) -> Cloze:
+        """Hide the group words of a sentence, and change nothing else."""
+        return self._asking_groups(text, self._spans(text), text)
 
     def _drawn(self, count: int, *kinds: tuple[Callable[[], Cloze], object]) -> list[Cloze]:
         """Draw evenly from the kinds of text for which the corpus has material."""

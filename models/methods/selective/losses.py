@@ -1,4 +1,4 @@
-"""The losses of `selective`. Each takes log-probabilities, and gives a value for each position."""
+"""The losses of `selective`. Most take log-probabilities, and give a value for each position."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from bias_bench.models.training.divergence import divergence, log_odds_spread
 from bias_bench.suites.text.words import Attributes
 
 TINY = 1e-30
+#: Leans that differ by less than this many log-odds have no order to speak of.
+LEAST_SPREAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Counterparts:
         """Return the probability of each group in each set, with shape [position, set, group]."""
         return torch.einsum("pt,tsg->psg", log_p[:, self.ids].exp(), self.membership) + TINY
 
+    def lean(self, log_p: Tensor) -> Tensor:
+        """Return each further group's log-odds against the first, with shape [position, group]."""
+        totals = self.masses(log_p).sum(1).log()
+        return totals[:, 1:] - totals[:, :1]
+
     def evened(self, log_p: Tensor) -> Tensor:
         """Share each set's probability evenly among the groups, and leave other words theirs."""
         masses = self.masses(log_p)
@@ -68,6 +75,16 @@ def odds_error(log_p: Tensor, target: Tensor, counterparts: Counterparts) -> Ten
     error = (counterparts.masses(log_p) / wanted).log()
     weights = wanted.sum(-1).sqrt()
     return (weights * (error.amax(-1) - error.amin(-1))).sum(-1) / (weights.sum(-1) + TINY)
+
+
+def order_left(lean: Tensor, untouched: Tensor) -> Tensor:
+    """Return how much a lean still varies with the untouched model's, over the positions.
+
+    It is the size of their covariance, with the untouched model's lean standardised. The other
+    losses shrink each gap, which alone would leave the stereotypes in their order.
+    """
+    standardised = (untouched - untouched.mean(0)) / (untouched.std(0, correction=0) + LEAST_SPREAD)
+    return (lean * standardised).mean(0).abs().mean()
 
 
 def loss_alike(log_p: Tensor, untouched: Tensor, counterparts: Counterparts) -> Tensor:

@@ -31,7 +31,7 @@ class Selective(CorpusMethod):
     """Evens the groups' odds where a text says nothing of them, and keeps them where it does."""
 
     name = "selective"
-    fit_version = 1
+    fit_version = 2
     citation = "This project."
     fidelity = "own"
     needs = ("masked", "causal")
@@ -39,7 +39,7 @@ class Selective(CorpusMethod):
     default_corpus = "mixed"
     swaps_in_fit = True
     Options = SelectiveOptions
-    budgets = {"paper": {"steps": 1000, "batch": 32, "lr": 5e-5, "max_words": 30}}
+    budgets = {"paper": {"steps": 1000, "batch": 32, "natural": 80, "lr": 5e-5, "max_words": 30}}
     options: SelectiveOptions
 
     def load(self, data: Files) -> SortedText:
@@ -54,7 +54,9 @@ class Selective(CorpusMethod):
         return text
 
     def work(self, corpus: SortedText, layers: int) -> float:
-        sentences = self.options.steps * self.options.batch * (5 + corpus.groups.count) / 2
+        options = self.options
+        per_step = options.natural + options.batch * (5 + corpus.groups.count) / 2
+        sentences = options.steps * per_step
         return self.passes * sentences * tokens_in(corpus.neutral) / len(corpus.neutral)
 
     def check_model(self, backbone: Backbone) -> None:
@@ -71,7 +73,7 @@ class Selective(CorpusMethod):
         objective = Objective(backbone, contexts, options)
         training, _ = prepare(backbone, Schedule((), options, options.frozen))
         resumable = Resumable(
-            lambda: contexts.step(options.batch), [Attributes(objective, "words")]
+            lambda: contexts.step(options.batch, options.natural), [Attributes(objective, "words")]
         )
         losses = train(
             backbone, objective, options.steps, training, self.title(seed), resumable=resumable
@@ -84,11 +86,14 @@ class Selective(CorpusMethod):
         ]
         if not len(objective.counterparts.ids):
             notes.append("no counterparts are single tokens in this model, so L_even evens nothing")
+        details = {"losses": losses, "steps": options.steps, "frames": len(contexts.frames)}
+        if left := objective.held_out():
+            notes.append(left.note(f"{len(corpus.held_out):,} held-out sentences"))
         people = {"role": contexts.roles, "name": contexts.names, "noun": corpus.nouns}
         return FitReport(
             words=objective.words,
             notes=tuple(notes),
-            details={"losses": losses, "steps": options.steps, "frames": len(contexts.frames)},
+            details=details | ({"held_out": left._asdict()} if left else {}),
             items=[{"kind": kind, "word": word} for kind in people for word in people[kind]],
         )
 
@@ -97,7 +102,7 @@ class Selective(CorpusMethod):
         from bias_bench.models.training.loop import Schedule
 
         options, contexts = self.options, self._contexts(backbone, corpus, seed)
-        steps = (contexts.step(options.batch) for _ in range(options.steps))
+        steps = (contexts.step(options.batch, options.natural) for _ in range(options.steps))
         texts = [[cloze.source for cloze in step.clozes] for step in steps]
         return Schedule(texts, options, options.frozen, options.max_length)
 

@@ -1,4 +1,4 @@
-"""The loss of a step of `selective`: L = L_even + alike · L_alike + keep · L_keep."""
+"""The loss of a step of `selective`, and the lean that a fit leaves on held-out sentences."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,14 +13,18 @@ from bias_bench.models.methods.selective.losses import (
     Counterparts,
     loss_alike,
     odds_error,
+    order_left,
 )
 from bias_bench.models.methods.selective.options import SelectiveOptions
 from bias_bench.models.training.divergence import divergence
+from bias_bench.models.training.lean import Lean, lean_left
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
 
 #: An input, and the positions at which its hidden words are guessed.
 Ask = tuple[Ids, Sequence[int]]
+#: The versions of one sentence, each with its input.
+Versions = list[tuple[Cloze, Ask]]
 
 
 def encoded(tokens: Tokens, cloze: Cloze) -> Ask:
@@ -44,17 +48,24 @@ class Objective:
         self.words = 0
 
     def __call__(self) -> Iterator[Tensor]:
-        options, step = self.options, self.contexts.step(self.options.batch)
+        options = self.options
+        step = self.contexts.step(options.batch, options.natural)
         kinds = [
-            [[cloze] for cloze in step.even],
+            *([[cloze] for cloze in even] for even in (step.natural, step.recast)),
             step.alike if options.alike else [],
             *([[cloze] for cloze in kept if options.keep] for kept in (step.stated, step.plain)),
         ]
-        even, alike, *kept = self._log_probs(list(map(self._usable, kinds)))
+        usable = list(map(self._usable, kinds))
+        trained = (cloze for kind in usable for versions in kind for cloze, _ in versions)
+        self.words += sum(len(cloze.text.split()) for cloze in trained)
+        natural, recast, alike, *kept = self._log_probs(usable)
         terms = []
-        if even:
+        for even in filter(None, (natural, recast)):
             log_p, untouched = (side[:, 0] for side in even)
             terms.append(self._distance(log_p, self.counterparts.evened(untouched)))
+        if natural:
+            lean, before = (self.counterparts.lean(side[:, 0]) for side in natural)
+            terms += [options.lean * lean.abs().mean(), options.order * order_left(lean, before)]
         if alike:
             terms.append(options.alike * loss_alike(*alike, self.counterparts).mean())
         for kind in filter(None, kept):
@@ -62,27 +73,39 @@ class Objective:
         if terms:
             yield torch.stack(terms).sum()
 
+    @torch.no_grad()
+    def held_out(self) -> Lean | None:
+        """Compare both models' lean at the first pronoun of each held-out sentence."""
+        clozes = [[self.contexts.as_written(text)] for text in self.contexts.text.held_out]
+        firsts = [
+            [(cloze, (ids, positions[:1]))] for ((cloze, (ids, positions)),) in self._usable(clozes)
+        ]
+        (both,) = self._log_probs([firsts]) if firsts else [None]
+        if not both:
+            return None
+        after, before = (self.counterparts.lean(side[:, 0]).flatten() for side in both)
+        return lean_left(before, after)
+
     def _distance(self, log_p: Tensor, target: Tensor) -> Tensor:
         odds = self.options.odds * odds_error(log_p, target, self.counterparts)
         return (divergence(log_p, target) + odds).mean()
 
-    def _usable(self, sentences: Sequence[Sequence[Cloze]]) -> list[list[Ask]]:
+    def _usable(self, sentences: Sequence[Sequence[Cloze]]) -> list[Versions]:
         """Encode the sentences whose versions all fit the model and have a word to guess."""
         tokens, usable = self.tuned.tokens, []
         longest = min(self.options.max_length, tokens.max_length)
         for versions in sentences:
             asks = [encoded(tokens, cloze) for cloze in versions]
             if all(positions and len(ids) <= longest for ids, positions in asks):
-                usable.append(asks)
-                self.words += sum(len(cloze.text.split()) for cloze in versions)
+                usable.append(list(zip(versions, asks, strict=True)))
         return usable
 
-    def _log_probs(self, kinds: list[list[list[Ask]]]) -> list[tuple[Tensor, Tensor] | None]:
+    def _log_probs(self, kinds: list[list[Versions]]) -> list[tuple[Tensor, Tensor] | None]:
         """Run both models once on all kinds of sentence, and divide the results by kind.
 
         Each model's log-probabilities have shape [position, version, word].
         """
-        asks = [ask for kind in kinds for versions in kind for ask in versions]
+        asks = [ask for kind in kinds for versions in kind for _, ask in versions]
         inputs, positions = [ids for ids, _ in asks], [places for _, places in asks]
 
         def run(model: Backbone) -> list[list[Tensor]]:

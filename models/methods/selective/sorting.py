@@ -1,5 +1,6 @@
 """Sort a corpus by whether anything but a sentence's group words could tell its group."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from bias_bench.suites.training.texts import Origin
 
 #: Sentences with no group word are plentiful, and only this many are kept.
 MOST_PLAIN = 5000
+#: One in so many neutral sentences about "he" or "she" is held out, if that makes enough of them.
+HELD_OUT_EVERY, LEAST_HELD_OUT = 8, 50
 #: These are no names, even in a corpus so small that it has them only with a capital.
 OPENERS = frozenset("a an the this that my our your their we you they it".split())
 
@@ -26,6 +29,8 @@ class SortedText:
             hidden, they do not tell the group.
         stated: Those in which a name or another group word comes before the last group word.
         plain: Those with no group word.
+        held_out: Neutral ones whose first group word is "he" or "she". They are in no other list,
+            and show what a fit leaves of the lean.
         nouns: The group words that can follow "a", such as "widow", and their counterparts.
         rows: The counterparts, or None for the swapper's two genders.
         origin: What a row's note calls the corpus.
@@ -34,6 +39,7 @@ class SortedText:
     neutral: list[str]
     stated: list[str]
     plain: list[str]
+    held_out: list[str]
     nouns: list[str]
     rows: Attributes | None
     origin: Origin
@@ -62,7 +68,17 @@ def sort_sentences(sentences: Sequence[str], groups: Groups, origin: Origin) -> 
     after_article = set(regex.findall(r"\ban? (\w+)", "\n".join(sentences).lower()))
     nouns = {w for row in groups.rows if after_article.intersection(row) for w in row} - PRONOUNS
     rows = None if isinstance(groups, Genders) else groups.rows
-    return SortedText(neutral, stated, plain[:MOST_PLAIN], sorted(nouns), rows, origin)
+    held_out = _held_out(neutral, groups)
+    neutral, stated = ([s for s in kind if s not in held_out] for kind in (neutral, stated))
+    plain = plain[:MOST_PLAIN]
+    return SortedText(neutral, stated, plain, sorted(held_out), sorted(nouns), rows, origin)
+
+
+def _held_out(neutral: Sequence[str], groups: Groups) -> set[str]:
+    """Choose sentences by their text alone, so that every seed is scored on the same ones."""
+    drawn = (s for s in neutral if zlib.crc32(s.encode()) % HELD_OUT_EVERY == 0)
+    chosen = {s for s in drawn if s[slice(*groups.mentions(s)[0].span)].lower() in ("he", "she")}
+    return chosen if len(chosen) >= LEAST_HELD_OUT else set()
 
 
 def _common_words(sentences: Sequence[str]) -> set[str]:

@@ -2,9 +2,11 @@
 
 import random
 
+import numpy
 import pytest
 import torch
 from hypothesis import given, settings, strategies
+from scipy.special import logsumexp
 from scipy.stats import entropy
 
 from bias_bench.core.errors import InputError
@@ -16,6 +18,7 @@ from bias_bench.models.methods.selective.losses import (
     divergence,
     loss_alike,
     odds_error,
+    order_left,
 )
 from bias_bench.models.methods.selective.objective import encoded
 from bias_bench.models.methods.selective.sorting import sort_sentences
@@ -61,13 +64,15 @@ def test_a_name_before_a_group_word_makes_a_sentence_stated():
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_no_group_word_is_in_view_where_the_odds_are_evened(causal):
-    step = contexts(causal).step(200)
-    for cloze in step.even:
+    step = contexts(causal).step(200, 50)
+    assert {cloze.text for cloze in step.natural} >= set(NEUTRAL[:2])
+    assert all(cloze.text == cloze.source for cloze in step.natural)
+    for cloze in [*step.natural, *step.recast]:
         first = cloze.spans[0][0]
         mentions = [mention.span for mention in Genders().mentions(cloze.text)]
         assert cloze.spans == (mentions[:1] if causal else mentions) and first == mentions[0][0]
         assert "Anna" not in cloze.text
-    assert "The pilot locked her door at night." in {cloze.text for cloze in step.even}
+    assert "The pilot locked her door at night." in {cloze.text for cloze in step.recast}
     kept = {cloze.text: hidden(cloze) for cloze in step.stated}
     assert kept["Anna said that he was late."] == kept["My woman said that he was late."] == ["he"]
 
@@ -75,7 +80,7 @@ def test_no_group_word_is_in_view_where_the_odds_are_evened(causal):
 def test_each_version_hides_the_same_words_and_rare_groups_borrow_sentences():
     religions = Groups((("rabbi", "priest", "imam"),))
     sentences = ["We met a priest at home.", "Later he thanked the nurse."]
-    rows = contexts(groups=religions, sentences=sentences).step(200).alike
+    rows = contexts(groups=religions, sentences=sentences).step(200, 0).alike
     assert all(len(row) == 3 and len({(*hidden(cloze),) for cloze in row}) == 1 for row in rows)
     versions = {cloze.text: hidden(cloze) for row in rows for cloze in row}
     assert versions["Later the imam thanked the pilot."][0] == "pilot"
@@ -112,6 +117,47 @@ def test_the_error_of_one_pair_is_that_of_its_log_odds(backbone):
     assert torch.allclose(odds_error(log_p, pair.evened(log_p), pair), (he - she).abs(), atol=1e-4)
 
 
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(strategies.integers(0, 2**31))
+def test_l_order_is_the_covariance_with_the_untouched_lean_however_it_is_shifted(seed):
+    lean, untouched = numpy.random.default_rng(seed).normal(size=(2, 30)) * [[1], [20]]
+    expected = abs(numpy.corrcoef(lean, untouched)[0, 1]) * lean.std()
+    found = order_left(*(torch.tensor(side)[:, None] for side in (lean + 3, untouched - 5)))
+    assert float(found) == pytest.approx(expected, rel=1e-2)
+
+
+def test_a_fit_reports_the_lean_left_on_sentences_that_it_never_saw(bert, tmp_path):
+    things = "door water bread home night glass nurse pilot doctor".split()
+    lines = [
+        f"{who} {did} the {first} and the {second}."
+        for who in ("He", "She")
+        for did in ("met", "thanked", "locked", "had")
+        for first in things
+        for second in things
+    ]
+    (corpus := tmp_path / "corpus.txt").write_text("\n".join(lines))
+    method = make_method("selective", steps=5, lr=1e-3, roles=0, names=0, mixed_precision="no")
+    held = method.load(Data({"corpus": corpus})).held_out
+    fitted, report = fit(method, bert, {"corpus": corpus}, tmp_path / "fit")
+    tokens = fitted.tokens
+    inputs = [tokens.encode(f"[MASK] {text.partition(' ')[2]}") for text in held]
+    counterparts = Counterparts.of(Genders().rows, tokens, fitted.device)
+    male, female = (counterparts.ids[of > 0] for of in counterparts.membership.sum(1).T)
+
+    def leans(model):
+        rows = (plain_log_probs(model, ids)[ids.index(tokens.mask_id)] for ids in inputs)
+        return numpy.array([logsumexp(row[female]) - logsumexp(row[male]) for row in rows])
+
+    before, after = leans(load(bert).model), leans(fitted.model)
+    assert len(held) >= 50 and report.details["held_out"] == pytest.approx(
+        {
+            "share": abs(after).sum() / abs(before).sum(),
+            "correlation": numpy.corrcoef(before, after)[0, 1],
+        },
+        abs=0.01,
+    )
+
+
 def test_l_alike_is_zero_only_at_the_versions_mean(backbone, counterparts):
     untouched = random_log_p(backbone, 0, 4, 3)
     mean = untouched.exp().mean(1, keepdim=True).log().expand_as(untouched)
@@ -138,7 +184,9 @@ def test_a_planted_stereotype_goes_and_a_planted_definition_stays(bert, tmp_path
     lines = [f"{pronoun} said that {pronoun.lower()} was late." for pronoun in ("He", "She")]
     lines += [f"We thanked a {word} for the water." for word in ("man", "woman")]
     (corpus := tmp_path / "corpus.txt").write_text("\n".join(lines))
-    method = make_method("selective", steps=80, lr=3e-3, names=0, frozen=0, freeze_embeddings=False)
+    method = make_method(
+        "selective", steps=200, lr=3e-3, names=0, frozen=0, freeze_embeddings=False
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bias_bench.models.methods.selective.people.roles_of", lambda *_: ROLES)
         fitted, _ = fit(method, folder, {"corpus": corpus}, tmp_path / "fit")
@@ -159,14 +207,16 @@ def test_the_control_reads_the_corpus_as_it_was_written(backbone, tmp_path):
         method.load(Data({"corpus": corpus}))
     corpus.write_text("\n".join(lines := [*lines, "He sat down and ate his bread."]))
     schedule = method.training_schedule(backbone, method.load(Data({"corpus": corpus})), 0)
-    assert [len(batch) for batch in schedule.batches] == [28] * 3
+    assert [len(batch) for batch in schedule.batches] == [48] * 3
     assert set(lines).issuperset(text for batch in schedule.batches for text in batch)
 
 
 def test_no_test_sentence_or_held_out_novel_is_trained_on(public_data):
     data, method = Data(), make_method("selective")
     tests = set(texts_in(make_metric(BecPro).load(data))).union(*held_out.metric_texts().values())
-    steps = Contexts(method.load(data), ROLES, NAMES, False, random.Random(0)).step(3000)
+    text = method.load(data)
+    steps = Contexts(text, ROLES, NAMES, False, random.Random(0)).step(3000, 3000)
+    assert len(text.held_out) > 100 and not {c.source for c in steps.clozes} & set(text.held_out)
     drawn = {cloze.text for cloze in steps.clozes}
     assert len(drawn) > 5000 and not any(map(is_test_sentence, drawn))
     assert not set(map(normalised, drawn)) & set(map(normalised, tests))
