@@ -13,7 +13,7 @@ from rich.text import Text
 from bias_bench.leaderboard.render import grid
 from bias_bench.leaderboard.render.grid import Cell
 from bias_bench.leaderboard.render.markup import TO_FILL
-from bias_bench.leaderboard.tables.notes import DamageNote, DetailNote
+from bias_bench.leaderboard.tables.notes import DamageNote, DetailNote, SampleNote
 from bias_bench.leaderboard.tables.table import ROLES, Column, Table, TableCell, TableRow
 
 WIDTH = 100
@@ -30,6 +30,7 @@ BRIEF = {
     "‡": "‡ is significantly better than its control.",
     "⇓": "⇓ is significantly worse than its control.",
 }
+LIMITED = "A sample is scored on part of its data set, as --limit asks."
 MORE = "--details adds signatures."
 Columns = list[list[Cell]]
 
@@ -97,6 +98,8 @@ def _brief_legend(table: Table) -> Iterator[str]:
         yield "Bold is the best undamaged row, or not significantly worse than it."
     signs = "".join(cell.marks + cell.interval for cell in cells)
     yield from (words for sign, words in BRIEF.items() if sign in signs)
+    if any(isinstance(note, SampleNote) for note in table.notes):
+        yield LIMITED
 
 
 def _broken(signature: str, width: int) -> list[str]:
@@ -160,18 +163,25 @@ def _turned(columns: list[Column], rows: list[TableRow], console: Console) -> li
     names = grid.wrapped([[(column.full_name, "")] for column in columns], NAME_WIDTH, console)
     first = laid_out([], [[(f" {text}", "") for text, _ in name] for name in names], True)
     ideals = laid_out([("ideal", "dim")], [[(column.ideal, "dim")] for column in columns])
-    beside, below = [], []
+    beside, tight, below = [], [], []
     for row in rows:
         (head,) = grid.wrapped([_label(row)], TITLE_WIDTH, console)
         marks = max(len(figure.marks) for figure in row.figures)
         cells = [_cell(figure, marks) for figure in row.figures]
         below.append([laid_out(head, cells)])
         rest = [[(" ".join(text for text, _ in cell[1:]), "dim")] for cell in cells]
-        pair = [laid_out(head, [cell[:1] for cell in cells]), laid_out([], rest)]
-        beside.append([column for column in pair if grid.width_of(column)])
+        values = [cell[:1] for cell in cells]
+        beside.append(_filled([laid_out(head, values), laid_out([], rest)]))
+        # A long heading takes no room of its own over the intervals, which are wider than values.
+        (narrow,) = grid.wrapped([_label(row)], max(grid.width_of(rest), HEADING_WIDTH), console)
+        tight.append(_filled([laid_out([], values), laid_out(narrow, rest)]))
     room = console.width - grid.total_width([first, ideals])
-    panels = min(grid.panels(beside, room), grid.panels(below, room), key=len)
+    panels = min((grid.panels(layout, room) for layout in (beside, tight, below)), key=len)
     return [[first, ideals, *panel] for panel in panels]
+
+
+def _filled(columns: Columns) -> Columns:
+    return [column for column in columns if grid.width_of(column)]
 
 
 def _heading(column: Column, has_ideals: bool, console: Console) -> Cell:

@@ -16,6 +16,10 @@ class DetailNote(str):
     """A note that the terminal prints only with `--details`."""
 
 
+class SampleNote(DetailNote):
+    """A note on the size of a sample. Without `--details`, the terminal has one line for all."""
+
+
 def column_titles(entries: Sequence[Entry]) -> dict[int, str]:
     """Return a column title for each entry, keyed by its `id`.
 
@@ -91,12 +95,13 @@ def table_notes(
         ),
     ]
     # Columns that have the same note on the same rows share it.
-    shared: dict[str, list[str]] = defaultdict(list)
+    shared: dict[tuple[str, type[str]], list[str]] = defaultdict(list)
     for (title, note), whose in cells.items():
         named = "; ".join(row for row in rows if row in whose)
         is_on_all = whose in (in_column[title], with_value[title])
-        shared[note if is_on_all else f"{note} ({named})"].append(title)
-    notes += (f"{'; '.join(columns)}: {note}." for note, columns in shared.items())
+        kind = SampleNote if isinstance(note, SampleNote) else str
+        shared[note if is_on_all else f"{note} ({named})", kind].append(title)
+    notes += (kind(f"{'; '.join(columns)}: {note}.") for (note, kind), columns in shared.items())
     return list(dict.fromkeys(notes))
 
 
@@ -140,7 +145,10 @@ def _cell_notes(record: Record) -> Iterator[str]:
     score = record.score
     if score.reason:
         yield score.reason.rstrip(".")
-    yield from (f"{mark.name}: {mark.cause}" for mark in score_marks(record.entry.cell, score))
+    is_limited = (signature := record.entry.cell.signature) and signature.limit
+    for mark in score_marks(record.entry.cell, score):
+        kind = SampleNote if is_limited and mark.name == SAMPLE else str
+        yield kind(f"{mark.name}: {mark.cause}")
     yield from score.notes
     if ties := score.details.get("ties"):
         yield f"ties, which do not count towards {record.spec.name}: {ties}"

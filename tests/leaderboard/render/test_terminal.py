@@ -28,6 +28,15 @@ def test_the_main_job_fits_one_screen_and_its_advice_runs(cli):
     assert cli(*shlex.split(lines[-1], comments=True)[1:])[0] == 0
 
 
+@pytest.mark.integration
+def test_a_limit_keeps_a_line_for_each_score_and_one_note_on_its_samples(cli, bert, public_data):
+    flags = ["--model", bert, "--method", "self-debias", "--suite", "gender", "--limit", "10"]
+    text = cli("run", *flags)[1]
+    assert re.search(r"stereotype score +50 +[\d.]+ +\[.*\] +[\d.]+\S* +\[.*\]", text)
+    assert len(text.splitlines()) < 45 and text.count("--limit") == 1
+    assert "10 items, under --limit 10" in cli("table", "--details")[1]
+
+
 def test_a_table_is_turned_only_if_scores_outnumber_rows(cli):
     for label in ("base", "a"):
         put("else where", label, crows_rows([1, 0, 1]))
