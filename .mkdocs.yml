@@ -53,6 +53,7 @@ nav:
       - reference/api.md
   - Results:
       - results/leaderboard.md
+      - results/claims.md
       - results/measured.md
       - results/speed.md
   - changelog.md

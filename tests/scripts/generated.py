@@ -10,6 +10,7 @@ import reference
 from bias_bench.leaderboard.analysis.known_tests import PATH, known_tests, write_known_tests
 from bias_bench.leaderboard.store.store import Store
 
+import claims
 import first_table
 import further_standings
 import pictures
@@ -41,6 +42,7 @@ def pages():
     yield "docs/reference/api.md", reference.api(GENERATED)
     yield "docs/reference/catalogue.md", reference.catalogue(GENERATED)
     yield "docs/results/leaderboard.md", standings.page(GENERATED)
+    yield "docs/results/claims.md", claims.page(GENERATED)
     yield "docs/terminal.svg", pictures.terminal()
     parts = {"README.md": standings.outcomes(), "docs/reference/commands.md": reference.commands()}
     for path in manual.PAGES:
