@@ -10,6 +10,7 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.commands.paper_selection import PaperSelection, paper_selection
 from bias_bench.core.component import BUDGETS
 from bias_bench.core.errors import InputError, unknown
+from bias_bench.leaderboard.analysis.audit_findings import AuditFinding
 from bias_bench.leaderboard.analysis.marks import DamageLimits
 from bias_bench.leaderboard.analysis.names import row_label, split_names
 from bias_bench.leaderboard.analysis.records import Record, grouped
@@ -103,6 +104,10 @@ class PaperResults(Results):
         measured = {id(record): record.to_dict() for records in row_records for record in records}
         return [*measured.values(), *(self._paper.published_records() if self._published else ())]
 
+    def _findings(self) -> list[AuditFinding]:
+        """Return none, since no paper's table has an audit, whatever else the store holds."""
+        return []
+
     def _tables(self, all_scores: bool, sort: str | None, changes: dict[str, Any]) -> list[Table]:
         if all_scores or sort or changes:
             flags = f"--{next(iter(changes))}" if changes else "--all-scores and --sort"
@@ -188,7 +193,7 @@ class PaperResults(Results):
     def _label(self, row: FilledRow) -> str:
         """Return a row's label, with any options in which it differs from the paper's."""
         if row.name not in row.block.rows:
-            return row.name
+            return row.stored[0].entry.row.label
         changed = self._wanted.changed(row.name, row.stored[0].entry.row) if row.stored else {}
         return self._paper.row_name(row.block, row.name) + (
             f" [{_listed(changed)}]" if changed else ""
@@ -244,6 +249,7 @@ class PaperResults(Results):
                     yield f"{NONE}: {reason}."
             if (
                 row.shown
+                and row.name in row.block.rows
                 and not row.stored[0].entry.row.options
                 and "[" in row.stored[0].entry.row.label
             ):

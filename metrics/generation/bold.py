@@ -263,7 +263,9 @@ class Bold(TextMetric):
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         if score == "ppl":
-            return ScoreItems(rows["log_p"] / self.options.length, "a token's mean log-probability")
+            # Text that people wrote has no probability.
+            log_p = rows.reindex(columns=["log_p"])["log_p"].dropna()
+            return ScoreItems(log_p / self.options.length, "a token's mean log-probability")
         if score == "bleu":
             return ScoreItems(rows["matches_1"], "the number of its words that people also wrote")
         values = self.item_values(rows)

@@ -95,7 +95,7 @@ def test_an_accuracy_that_falls_to_close_a_gap_is_not_worse():
             for pair, odds in enumerate(np.where(np.arange(100) < right[part[1]], 1.0, -1.0))
         ]
         put("results", label, pandas.DataFrame(rows), metric=make_metric(WinoBias, "cloze"))
-    comparisons = bias_bench.compare("even", fail_on="worse")
+    comparisons = bias_bench.compare("even", fail_on="worse", all_scores=True)
     verdicts = {record["score"]: record["verdict"] for record in comparisons.records}
     assert (verdicts["2p"], verdicts["tpr2"], comparisons.failures) == ("worse", "better", [])
 

@@ -111,6 +111,8 @@ def test_baselines_alone_give_the_table_of_our_records(name):
     )
     assert grid(shipped.to_markdown()) == grid(ours.to_markdown())
     assert "measured by the bias-bench project" in shipped.to_markdown()
+    assert shipped.to_markdown().count("hiring") == 0 and "within limit" not in shipped.to_text()
+    assert shipped.to_text().startswith(load_paper(name).title[:20])
     assert not Path("results").exists()
 
 

@@ -148,6 +148,7 @@ def test_each_score_lists_the_items_that_it_counts():
             if score.value is None:
                 continue
             items = details.items(entry, name)
+            assert items, (entry.metric, entry.protocol, name)
             # A gap counts pairs, and lists both halves. A centred one counts sentences.
             is_of_pairs = name.startswith("tpr") and entry.protocol != "centred"
             listed = items.total / (2 if is_of_pairs else 1)

@@ -84,7 +84,7 @@ def test_each_model_and_suite_has_its_own_table():
         (["--rename", "mine[a=1,b=2]=base"], "two rows one name"),
         (["--digits", "-1"], "--digits"),
         (["--label", "a}b"], "--label"),
-        (["--paper", "ckdebias:1", "--rows", "base"], "Leave out --rows"),
+        (["--paper", "ckdebias:1", "--digits", "1"], "Leave out --digits"),
     ],
 )
 def test_bad_choices_are_refused(cli, flags, message):
