@@ -265,8 +265,7 @@ def other_models():
         "on flan-t5-base, from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning\n"
         "have `leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
-        "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them, and has "
-        "`sft` with three seeds and on SmolLM2-1.7B.",
+        "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
         debiased("google/flan-t5-base"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
