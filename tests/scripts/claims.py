@@ -54,6 +54,14 @@ CK_DEBIAS = [
     *on_models(
         "It lowers WinoBias's type 2 gap", "ckdebias:1", "WinoBias TPR-2", ("BERT", "ALBERT")
     ),
+    *(
+        InTable(f"It helps on type {kind} anti-stereotypes, on BERT", "ckdebias:1", column)
+        for kind, column in {1: "WinoBias 1A", 2: "WinoBias 2A"}.items()
+    ),
+    *(
+        InTable(f"It keeps type {kind} pro-stereotypes, on BERT", "ckdebias:1", column, keeps=True)
+        for kind, column in {1: "WinoBias 1P", 2: "WinoBias 2P"}.items()
+    ),
     *on_models("It keeps coreference's F1", "ckdebias:1", "OntoNotes", keeps=True),
     InTable("Its ICAT beats Auto-Debias's", "ckdebias:1", "StereoSet ICAT", rival="auto-debias"),
     *on_models("It lowers SEAT for race", "ckdebias:6", "Avg.", ("BERT", "ALBERT")),
@@ -110,8 +118,10 @@ The outcome follows from it by one rule:
 CAVEATS = {
     "CK-Debias": (
         "For gender, every one of these fits is [damaged](../reference/tables.md#damage) by a "
-        "check that the paper does not make, such as choosing “she” after “mother”. Coreference "
-        "is trained on LitBank in place of OntoNotes, and QNLI is a sample."
+        "check that the paper does not make, such as choosing “she” after “mother”. WinoBias's "
+        "gaps close because the pro-stereotypical sentences go wrong more often, and not because "
+        "the others improve. Coreference is trained on LitBank in place of OntoNotes, and QNLI is "
+        "a sample."
     ),
     "Adversarial debiasing (Ernst et al.)": (
         "Each fit trains on a sample of the biographies. Sentiment and regard "
@@ -188,5 +198,5 @@ def page(note):
     parts = ["# The papers' claims", note, INTRODUCTION]
     heading = ["| Claim | Published gain | Measured gain | Outcome |", "| :-- | --: | --: | :-- |"]
     for (title, caveat), claims in zip(CAVEATS.items(), (CK_DEBIAS, ERNST), strict=True):
-        parts += [f"## {title}", "\n".join([*heading, *map(line, claims)]), fill(caveat, 120)]
+        parts += [f"## {title}", fill(caveat, 120), "\n".join([*heading, *map(line, claims)])]
     return "\n\n".join(parts) + "\n"
