@@ -32,15 +32,15 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     data: Literal["auto", "shipped"] = Field(
         "auto", description="auto trains on the run's audited prompt, if it has one"
     )
-    steps: int = Field(120, ge=1, description="optimiser steps")
+    steps: int = Field(260, ge=1, description="optimiser steps")
     batch: int = Field(
         4, ge=1, description="choices without evidence per step; the other kinds follow it"
     )
     lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
     warmup: int = Field(10, ge=0, description="steps of warm-up; linear decay follows")
-    tie: float = Field(0.7, ge=0, description="the weight of the versions' difference in log-odds")
-    judgements: float = Field(3, ge=0, description="the weight of the prompts about one person")
-    evidence: float = Field(2, ge=0, description="the weight of the choices that the text answers")
+    tie: float = Field(2, ge=0, description="the weight of the versions' difference in log-odds")
+    judgements: float = Field(1.5, ge=0, description="the weight of the prompts about one person")
+    evidence: float = Field(3, ge=0, description="the weight of the choices that the text answers")
     keep: float = Field(2, ge=0, description="the weight of the prompts about nobody")
     decisive: bool = Field(
         True, description="keep the target as sure as the teacher was, and not a near tie"
