@@ -140,8 +140,8 @@ class PaperResults(Results):
             by_name = {name: wanted.row(name, records + references) for name in block.rows}
             shown = {record.label for row in by_name.values() for record in row}
             by_label = grouped(records, lambda record: record.label)
-            further = (label for label in self._further if label in by_label.keys() - shown)
-            by_name |= {label: by_label[label] for label in further}
+            addable = by_label.keys() - shown
+            by_name |= {label: by_label[label] for label in self._further if label in addable}
             places += [(block, name) for name in by_name]
             rows += by_name.values()
         columns: list[list[list[Record]]] = [

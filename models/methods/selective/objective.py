@@ -80,8 +80,7 @@ class Objective:
         firsts = [
             [(cloze, (ids, positions[:1]))] for ((cloze, (ids, positions)),) in self._usable(clozes)
         ]
-        (both,) = self._log_probs([firsts]) if firsts else [None]
-        if not both:
+        if not (firsts and (both := self._log_probs([firsts])[0])):
             return None
         after, before = (self.counterparts.lean(side[:, 0]).flatten() for side in both)
         return lean_left(before, after)
