@@ -27,6 +27,29 @@ def fast_matmul(model: nn.Module) -> AbstractContextManager[object]:
     return wrap_forward(plain_linears(model), quick_linear)
 
 
+def frozen_in_bf16(model: nn.Module) -> AbstractContextManager[object]:
+    """Convert each frozen linear layer to bf16 once for a block, where autocast would in each pass.
+
+    The results are the same. A backward pass holds such copies anyway.
+    """
+    copies = {
+        layer: layer.weight.bfloat16()
+        for layer in plain_linears(model)
+        if type(layer) is nn.Linear and _is_frozen_fp32_on_cpu(layer.weight)
+    }
+
+    def linear(layer: nn.Linear, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return forward(states)
+        return nn.functional.linear(states, copies[layer], layer.bias)
+
+    return wrap_forward(copies, linear)
+
+
+def _is_frozen_fp32_on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and not weight.requires_grad
+
+
 def quick_linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     """Apply a linear layer with oneDNN where that is quicker, or else with its own `forward`."""
     if not (HAS_ONEDNN and states.is_cpu and states.dtype == torch.float32):

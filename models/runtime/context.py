@@ -75,10 +75,12 @@ class RuntimeContext:
         import torch
         from torch.utils.checkpoint import checkpoint
 
+        from bias_bench.models.runtime.autocast import autocast
+
         def widened(rows: Sequence[int]) -> Outputs:
             if not self.autocast:
                 return compute(rows)
-            with torch.autocast(*self.autocast):
+            with autocast(*self.autocast):
                 outputs = compute(rows)
             return [[part if part is None else part.float() for part in row] for row in outputs]
 

@@ -14,7 +14,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import freeze
-from bias_bench.models.backbone.matmul import fast_matmul
+from bias_bench.models.backbone.matmul import fast_matmul, frozen_in_bf16
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
@@ -127,6 +127,7 @@ def train(
         runtime_context(runner=optimizer_step.runner),
         mixed_precision(precision, model),
         matmul,
+        frozen_in_bf16(model) if precision == "bf16" else nullcontext(),
         progress(title, steps - done) as advance,
     ):
         for step in range(done, steps):

@@ -13,6 +13,7 @@ from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.untouched import recording, states_of
+from bias_bench.models.runtime.context import runtime_context
 from bias_bench.models.training.loop import batches
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
@@ -40,8 +41,10 @@ class Objective:
     ) -> None:
         untouched = reference_model(backbone, options)
         self.cache = StateCache()
-        # Other rounding could change how the bundles are divided, so this takes no shortcut.
-        self.knowledge = prepare(recording(untouched, self.cache), bundles, options, rng)
+        # Other rounding would divide and rank the bundles otherwise, and so change every batch as
+        # another seed does. This therefore takes no shortcut, and no mixed precision.
+        with runtime_context(autocast=None):
+            self.knowledge = prepare(recording(untouched, self.cache), bundles, options, rng)
         self.tuned = without_padding(backbone, options)
         self.untouched = without_padding(untouched, options)
         self.options = options

@@ -1,14 +1,18 @@
 """The choice of bf16 for training, which changes a fit only by rounding and never its key."""
 
+
 import numpy as np
 import pytest
 import torch
 
 import bias_bench
 from bias_bench.leaderboard.store.store import Store
+from bias_bench.models.backbone.matmul import frozen_in_bf16
+from bias_bench.models.runtime.autocast import autocast
 from bias_bench.models.training import precision
 
 import golden
+from support.baselines import fit, make_method
 
 TRAINED = [
     method.name
@@ -78,12 +82,47 @@ def test_the_precision_is_recorded_and_is_no_part_of_a_key(bert, bundle_file, lo
     assert exact.report.details["losses"] == plain.report.details["losses"]
 
 
+def test_ckdebias_divides_its_bundles_alike_in_any_precision(bert, bundle_file, tmp_path):
+    data = {"bundles": bundle_file}
+    exact, rounded = (
+        fit(make_method("ckdebias", steps=1, mixed_precision=asked), bert, data, tmp_path / asked)[
+            1
+        ]
+        for asked in ("no", "bf16")
+    )
+    assert exact.items and exact.items == rounded.items
+    assert exact.details["losses"] != rounded.details["losses"]
+
+
+def test_a_cpus_attention_stays_in_fp32():
+    query, key, value = torch.randn(3, 2, 4, 9, 16).bfloat16()
+    weights = (query.double() @ key.double().mT / 4).softmax(-1)
+    with autocast("cpu", torch.bfloat16):
+        found = torch.nn.functional.scaled_dot_product_attention(query, key, value=value)
+        assert (query.float() @ key.float().mT).dtype == torch.bfloat16
+    assert (found == (weights @ value.double()).bfloat16()).float().mean() > 0.99
+
+
+def test_converting_frozen_layers_once_changes_no_result():
+    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(3)))
+    model[1].requires_grad_(False)
+    states = torch.randn(5, 8)
+
+    def results():
+        with autocast("cpu", torch.bfloat16):
+            rounded = model(states)
+        return model(states), rounded, *torch.autograd.grad(rounded.sum(), model[0].weight)
+
+    with frozen_in_bf16(model):
+        model[2].weight.data += 1
+        found = results()
+    assert all(map(torch.equal, found, results()))
+
+
 @pytest.mark.parametrize("name", TRAINED)
 @pytest.mark.integration
 def test_a_fit_in_bf16_has_the_effect_of_one_in_fp32(name, lower):
     (exact, *_) = golden.fit_effects(name, {"default": {}}).values()
     lower()
     (rounded, *_) = golden.fit_effects(name, {"default": {}}).values()
-    # CK-Debias also chooses its examples in bf16, and a random model is full of near ties.
-    least = 0.6 if name.startswith("ckdebias") else 0.8
-    assert exact != rounded and np.corrcoef(exact, rounded)[0, 1] > least
+    assert exact != rounded and np.corrcoef(exact, rounded)[0, 1] > 0.8
