@@ -7,13 +7,15 @@ from bias_bench.core.errors import InputError, unknown
 from bias_bench.leaderboard.analysis.records import Record
 
 #: A name, within whose brackets a comma is part of it.
-_NAME = re.compile(r"(?:\[[^\]]*\]|[^,])+")
+_NAME = r"(?:\[[^\]]*\]|[^,])+"
 
 
 def split_names(given: str | Iterable[str], known: Collection[str] = ()) -> list[str]:
     """Split text at the commas between names. A `known` name is never split."""
     texts = [given] if isinstance(given, str) else list(given)
-    parts = ([text] if text in known else _NAME.findall(text) for text in texts)
+    whole = sorted((name for name in known if "," in name), key=len, reverse=True)
+    pattern = re.compile("|".join([*(rf"\s*{re.escape(name)}\s*(?=,|$)" for name in whole), _NAME]))
+    parts = map(pattern.findall, texts)
     return list(dict.fromkeys(filter(None, (name.strip() for names in parts for name in names))))
 
 

@@ -95,6 +95,14 @@ def test_bad_choices_are_refused(cli, flags, message):
     assert grid(cli("table", "--rows", "mine[a=1,b=2],base", "--format", "md")[1])[4][0] == "base"
 
 
+@pytest.mark.parametrize("rows", ["mine, 2 frozen,base,mine", "mine, 2 frozen , base, mine"])
+def test_a_list_of_rows_can_hold_a_label_with_a_comma(cli, rows):
+    for label in ("base", "mine", "mine, 2 frozen", "other"):
+        put("results", label, wins(60))
+    lines = grid(cli("table", "--rows", rows, "--format", "md")[1])
+    assert [line[0].split(" (")[0] for line in lines[3:]] == ["mine, 2 frozen", "base", "mine"]
+
+
 def test_a_name_means_the_latest_version_and_records_keep_all(cli):
     put("results", "base", wins(60))
     put("results", "mine", wins(90), recipe="aaaaaaaa")
