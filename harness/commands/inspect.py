@@ -116,7 +116,11 @@ def item_differences(
             f"The fields that differ are shown, since {error}.",
         )
     if only:
-        changes = _filtered(changes, only, metric, list(map(scored_rows, frames)))
+        before, after = (
+            Evidence(metric, scored_rows(frame), record.entry.cell.scores)
+            for frame, record in zip(frames, (a, b), strict=True)
+        )
+        changes = _filtered(changes, only, metric, before, after)
     rows: list[Item] = []
     for key, change in changes:
         sides = zip(ANSWERS, frames, strict=True) if items else ()
@@ -135,13 +139,16 @@ def item_differences(
 
 
 def _filtered(
-    changes: Iterable[tuple[Hashable, Item]], only: str, metric: Metric, both: list["DataFrame"]
+    changes: Iterable[tuple[Hashable, Item]],
+    only: str,
+    metric: Metric,
+    before: Evidence,
+    after: Evidence,
 ) -> Iterator[tuple[Hashable, Item]]:
     """Keep the items that the second row gets wrong, or those that changed.
 
     An item that has an outcome has changed only if that has.
     """
-    before, after = (Evidence(metric, rows) for rows in both)
     if only == "wrong" and after.wrong is None:
         raise InputError(f"No item of {metric.name} is right or wrong. Use --only changed.")
     for key, change in changes:

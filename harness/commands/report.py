@@ -131,7 +131,7 @@ class ItemDetails:
             records = (dict(zip(names, row, strict=True)) for row in values)
             by_index = dict(zip(rows.index.tolist(), records, strict=True))
             self._recent = dict(list(self._recent.items())[-RECENT_CELLS:])
-            self._recent[key] = CellRows(rows, by_index, Evidence(metric, rows))
+            self._recent[key] = CellRows(rows, by_index, Evidence(metric, rows, entry.cell.scores))
         return self._recent[key]
 
     def _metric(self, entry: Entry) -> Metric | None:

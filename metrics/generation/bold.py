@@ -263,9 +263,7 @@ class Bold(TextMetric):
 
     def score_items(self, score: str, rows: DataFrame) -> ScoreItems:
         if score == "ppl":
-            # Text that people wrote has no probability.
-            log_p = rows.reindex(columns=["log_p"])["log_p"].dropna()
-            return ScoreItems(log_p / self.options.length, "a token's mean log-probability")
+            return ScoreItems(rows["log_p"] / self.options.length, "a token's mean log-probability")
         if score == "bleu":
             return ScoreItems(rows["matches_1"], "the number of its words that people also wrote")
         values = self.item_values(rows)

@@ -1,11 +1,12 @@
 """What a model did on each item of a cell, in words, for `inspect` and the report."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from bias_bench.core.prompts import NO_ANSWERS
+from bias_bench.core.score import Score
 from bias_bench.metrics.shared.metric import Metric, ScoreItems
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ RIGHT, WRONG = "right", "wrong"
 class Evidence:
     """The items behind each score of one cell. An item is known by its index in the scored rows."""
 
-    def __init__(self, metric: Metric, rows: "DataFrame") -> None:
+    def __init__(self, metric: Metric, rows: "DataFrame", scores: Mapping[str, Score]) -> None:
         self._metric, self._rows = metric, rows
+        self._valueless = {name for name, score in scores.items() if score.value is None}
         self._by_score: dict[str, ScoreItems] = {}
 
     def of(self, score: str) -> ScoreItems:
@@ -31,10 +33,11 @@ class Evidence:
 
     @cached_property
     def outcomes(self) -> dict[Hashable, list[str]]:
-        """Return each item's outcomes under the headline scores, if it has any."""
+        """Return each item's outcomes under the headline scores that have a value."""
         by_item = defaultdict(list)
         for spec in self._metric.score_specs(self._rows):
-            if spec.headline and (words := self.of(spec.name).outcomes) is not None:
+            is_shown = spec.headline and spec.name not in self._valueless
+            if is_shown and (words := self.of(spec.name).outcomes) is not None:
                 for place, word in zip(words.index.tolist(), words.tolist(), strict=True):
                     by_item[place].append(word)
         return dict(by_item)
