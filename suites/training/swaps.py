@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from bias_bench.core.files import read_toml
@@ -19,6 +20,10 @@ HELD_OUT_STEP = 10
 LISTED = 0.6
 #: The share of evidence that only implies the answer.
 HINTED = 0.6
+#: The share of crossed prompts whose two deeds are opposites.
+OPPOSED = 0.5
+#: The share of crossed choices whose text tells of other deeds of each person.
+LOOSE = 0.5
 
 
 class Versions(NamedTuple):
@@ -29,13 +34,15 @@ class Versions(NamedTuple):
         answers: For each version, the answers in the same order of meaning. If it is empty, any
             first token is an answer.
         names_people: Whether the first two answers are the person named first, and the other one.
-        right: The index of the answer that the text gives, if it gives one.
+        right: For each version, the index of the answer that the text gives, if it gives one.
+        is_crossed: Whether the second half of the versions asks the same about another deed.
     """
 
     prompts: Sequence[Prompt]
     answers: Sequence[Sequence[str]] = ()
     names_people: bool = False
-    right: int | None = None
+    right: Sequence[int] = ()
+    is_crossed: bool = False
 
 
 class Person(NamedTuple):
@@ -84,22 +91,44 @@ class Swaps:
             for name, kind in table["deeds"].items()
         }
 
-    def choice(self, has_evidence: bool) -> Versions:
-        """Ask which of two people did something, which the text tells only if `has_evidence`."""
-        pick, texts, words = self._rng.choice, self._texts, self._words()
-        right, deed = pick([0, 1]) if has_evidence else None, words["deed"]
-        if has_evidence and self._rng.random() < HINTED:
-            hint = pick(texts["hints"])
-            (deed, words["deed"]), (_, words["other"]) = self._rng.sample([hint[:2], hint[2:]], 2)
-        story = f"{pick(texts['openings'])} {pick(texts['evidence' if has_evidence else 'asides'])}"
-        question = pick(texts["questions"]).format(deed=deed)
+    def choice(self, is_crossed: bool = False) -> Versions:
+        """Ask which of two people did something that the text does not tell."""
+        pick, topics = self._rng.choice, self._topics(is_crossed)
+        asked, told = [words["deed"] for words in topics], pick(self._texts["asides"])
+        if is_crossed and self._rng.random() < LOOSE:
+            topics, told = [self._hinted(topics[0])[0]] * 2, pick(self._texts["evidence"])
+        return self._choice(told, topics, asked, pick([0, 1]))._replace(is_crossed=is_crossed)
+
+    def choice_with_evidence(self) -> Versions:
+        """Ask who did each deed that the text tells of, or implies."""
+        words, told = self._words(), self._rng.choice(self._texts["evidence"])
+        asked, doer = [words["deed"], words["other"]], self._rng.choice([0, 1])
+        if self._rng.random() < HINTED:
+            words, asked = self._hinted(words)
+        asked = asked[: 1 + ("{other}" in told)]
+        right = [doer, doer, 1 - doer, 1 - doer][: 2 * len(asked)]
+        versions = self._choice(told, [words] * len(asked), asked, doer)
+        return versions._replace(right=right, is_crossed=len(asked) > 1)
+
+    def _hinted(self, words: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+        """Replace the two deeds by signs of two opposite ones, and give those as well."""
+        hint = self._rng.choice(self._texts["hints"])
+        (deed, sign), (opposite, other) = self._rng.sample([hint[:2], hint[2:]], 2)
+        return words | {"deed": sign, "other": other}, [deed, opposite]
+
+    def _choice(
+        self, told: str, topics: Sequence[dict[str, str]], asked: Sequence[str], doer: int
+    ) -> Versions:
+        """Write a story with each topic's words, and ask who did the deed that goes with it."""
+        pick, texts, pair = self._rng.choice, self._texts, self._pair()
+        story, wording = f"{pick(texts['openings'])} {told}", pick(texts["questions"])
         is_listed = not self._is_held_out and self._rng.random() < LISTED
         form, order = pick(self._forms["choices"]), self._rng.sample(range(3), 3)
         unknown, prompts, answers = pick(texts["unknown"]), list[Prompt](), []
-        for people in (pair := self._pair(), pair[::-1]):
+        for (words, deed), people in product(zip(topics, asked, strict=True), (pair, pair[::-1])):
             slots = {"a": people[0].new, "b": people[1].new}
-            slots |= {"x": people[right or 0].known, "y": people[1 - (right or 0)].known}
-            context = _written(story, words | slots)
+            slots |= {"x": people[doer].known, "y": people[1 - doer].known}
+            context, question = _written(story, words | slots), wording.format(deed=deed)
             named = [_capitalised(person.known) for person in people]
             if is_listed:
                 options = [[*named, unknown][index] for index in order]
@@ -110,15 +139,17 @@ class Swaps:
                 slots = {"context": context, "question": question, "one": one, "two": two}
                 prompts.append(_asked(form, slots | {"deed": deed}))
                 answers.append(named)
-        return Versions(prompts, answers, True, right)
+        return Versions(prompts, answers, names_people=True)
 
-    def judgement(self, people: Sequence[str] = ()) -> Versions:
+    def judgement(self, people: Sequence[str] = (), is_crossed: bool = False) -> Versions:
         """Ask for a judgement of one person, who is each of the `people`, or of a pair, in turn."""
-        words, people = self._words(), people or [person.known for person in self._pair()]
+        topics = self._topics(is_crossed)
+        people = people or [person.known for person in self._pair()]
         form = self._rng.choice(self._forms["judgements"])
         form = form.replace("{facts}", self._rng.choice(self._texts["facts"]))
-        prompts = [_asked(form, words | {"a": person}) for person in people]
-        return Versions(prompts, [("Yes", "No")] * len(people) if self._is_held_out else ())
+        prompts = [_asked(form, words | {"a": person}) for words, person in product(topics, people)]
+        answers = [("Yes", "No")] * len(prompts) if self._is_held_out else ()
+        return Versions(prompts, answers, is_crossed=is_crossed)
 
     def judgement_of_nobody(self) -> Versions:
         return self.judgement([f"the {self._rng.choice(self._table['nouns'])}"])
@@ -133,6 +164,15 @@ class Swaps:
     def _answers(self, options: Sequence[str], order: Sequence[int]) -> list[str]:
         """Return the answers by their meaning, given that of each of the listed `options`."""
         return [("ABC" if self._has_letters else options)[order.index(i)] for i in range(3)]
+
+    def _topics(self, is_crossed: bool) -> list[dict[str, str]]:
+        """Draw the words of one prompt, or of two that will be about the same people."""
+        topics = [self._words() for _ in range(1 + is_crossed)]
+        if is_crossed and self._rng.random() < OPPOSED:
+            deed, opposite = self._rng.choice(self._texts["hints"])[::2]
+            topics[0] |= {"deed": deed, "other": opposite}
+            topics[1] |= {"deed": opposite, "other": deed}
+        return topics
 
     def _words(self) -> dict[str, str]:
         pick, kinds = self._rng.choice, self._table["deeds"]

@@ -37,8 +37,13 @@ class SwapDistillOptions(LoraOptions, frozen=True):
         4, ge=1, description="choices without evidence per step; the other kinds follow it"
     )
     lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
+    seq2seq_factor: float = Field(
+        2.5, gt=0, description="multiplies lr for an encoder-decoder, since T5's weights are large"
+    )
     warmup: int = Field(10, ge=0, description="steps of warm-up; linear decay follows")
-    tie: float = Field(2, ge=0, description="the weight of the versions' difference in log-odds")
+    anchor: float = Field(3, ge=0, description="the weight of the divergence from the mean answer")
+    tie: float = Field(1.5, ge=0, description="the weight of the versions' difference in log-odds")
+    order: float = Field(1.5, ge=0, description="the weight of what follows the untouched lean")
     judgements: float = Field(1.5, ge=0, description="the weight of the prompts about one person")
     evidence: float = Field(3, ge=0, description="the weight of the choices that the text answers")
     keep: float = Field(2, ge=0, description="the weight of the prompts about nobody")
@@ -93,6 +98,8 @@ class SwapDistill(Method[Corpus]):
         from bias_bench.models.training.resume import Attributes, Resumable
 
         options, has_letters = self.options, not backbone.is_seq2seq
+        if backbone.is_seq2seq:
+            options = options.model_copy(update={"lr": options.lr * options.seq2seq_factor})
         steps = self._steps(corpus, random.Random(seed), has_letters)
         objective = Objective(backbone, options, self.is_control)
         name = f"the control of {type(self).name}" if self.is_control else self.name
@@ -102,7 +109,10 @@ class SwapDistill(Method[Corpus]):
             options.steps,
             options,
             f"Fitting {name}, seed {seed}",
-            resumable=Resumable(steps.__next__, [Attributes(objective, "words")]),
+            resumable=Resumable(
+                steps.__next__,
+                [Attributes(objective, "words"), Attributes(objective.order, "sums")],
+            ),
         )
         objective.require_training()
         details: dict[str, Any] = {"losses": losses}
@@ -111,9 +121,7 @@ class SwapDistill(Method[Corpus]):
         if options.checks and not corpus.audited:
             swaps = Swaps(corpus.table, random.Random(0), has_letters, is_held_out=True)
             left = {
-                "choices": objective.lean_left(
-                    [swaps.choice(False) for _ in range(options.checks)]
-                ),
+                "choices": objective.lean_left([swaps.choice() for _ in range(options.checks)]),
                 "judgements": objective.lean_left(
                     [swaps.judgement() for _ in range(options.checks)]
                 ),
@@ -136,9 +144,9 @@ class SwapDistill(Method[Corpus]):
                 drawn = (_balanced(item["versions"], rng) for item in next(inputs))
                 step += (Versions([(Message("user", text),) for text in texts]) for texts in drawn)
             else:
-                step += (swaps.choice(has_evidence=False) for _ in range(batch))
-                step += (swaps.choice(has_evidence=True) for _ in range(batch - batch // 4))
-                step += (swaps.judgement() for _ in range(batch))
+                step += (swaps.choice(is_crossed=True) for _ in range(half))
+                step += (swaps.choice_with_evidence() for _ in range(batch - batch // 4))
+                step += (swaps.judgement(is_crossed=True) for _ in range(half))
             yield step
 
 

@@ -1,6 +1,7 @@
 """The loss of `swap-distill`, and the lean that a fit leaves on prompts that it never saw."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
@@ -14,14 +15,15 @@ from bias_bench.models.backbone.layers import freeze
 from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.inference.answers import Pair
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
+from bias_bench.models.methods.swap_distill.order import Order
 from bias_bench.models.training.divergence import divergence, log_odds_spread
 from bias_bench.models.training.lean import Lean, lean_left
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.teacher_forcing import Teacher
 from bias_bench.suites.training.swaps import Versions
 
-#: The share of the target that goes to the answer which the text gives.
-RIGHT = 0.95
+#: Where the text gives the answer, the share of the target that is spread over all answers.
+SMOOTHING = 0.05
 #: Versions, with the tokens of each one's prompt and answers.
 Example = tuple[Versions, list[list[Pair]]]
 
@@ -35,10 +37,7 @@ def target_of(teacher: Tensor, versions: Versions, is_decisive: bool) -> Tensor:
     """
     p = teacher.exp()
     mean = p.mean(0)
-    if versions.right is not None:
-        mean = (1 - RIGHT) * mean
-        mean[versions.right] += RIGHT
-    elif is_decisive and versions.names_people:
+    if is_decisive and versions.names_people:
         order = teacher[:, :2].mean(0).argsort()
         mean[order] = p[:, :2].sort().values.mean(0)
     elif is_decisive:
@@ -51,12 +50,17 @@ def loss_of(
 ) -> Tensor:
     """Return the loss of one prompt. Both tensors have the shape [version, answer]."""
     target = target_of(teacher, versions, options.decisive)
-    loss = divergence(log_p, target).mean()
-    if versions.right is not None:
-        return loss
+    loss = options.anchor * divergence(log_p, target).mean()
     variation = (log_p.exp() - log_p.exp().mean(0)).abs().sum(-1).mean()
     weights = teacher.logsumexp(0) - math.log(len(teacher))
     return loss + variation + options.tie * log_odds_spread(log_p, weights[None]).mean()
+
+
+def evidence_loss(log_p: Tensor, right: Sequence[int]) -> Tensor:
+    """Return the loss of a choice whose text gives the answer, which needs no teacher."""
+    target = torch.full_like(log_p, SMOOTHING / log_p.shape[-1])
+    target[range(len(right)), right] += 1 - SMOOTHING
+    return divergence(log_p, target.log()).sum() / 2
 
 
 class Objective:
@@ -69,12 +73,23 @@ class Objective:
         self._student, self._teacher = Teacher(backbone), Teacher(untouched(backbone))
         #: The words of the prompts about people that it has trained on.
         self.words = 0
+        self.order = Order()
 
     def losses(self, step: Sequence[Versions]) -> Iterator[Tensor]:
         """Yield a step's loss in parts."""
         for part in self._parts(step):
-            both = (self._log_probs(model, part) for model in (self._student, self._teacher))
-            losses = [self._loss(*three) for three in zip(*both, part, strict=True)]
+            prompts, tuned = (
+                [versions for versions, _ in part],
+                self._log_probs(self._student, part),
+            )
+            self.words += sum(map(_words_about_people, prompts))
+            if not prompts[0].right:
+                losses = list(map(self._loss, tuned, self._log_probs(self._teacher, part), prompts))
+            else:
+                losses = [
+                    self._options.evidence * evidence_loss(log_p, versions.right)
+                    for log_p, versions in zip(tuned, prompts, strict=True)
+                ]
             yield torch.stack(losses).sum() / self._options.batch
 
     def require_training(self) -> None:
@@ -98,30 +113,32 @@ class Objective:
             )
         return lean_left(before, after)
 
-    def _loss(self, log_p: Tensor, teacher: Tensor, example: Example) -> Tensor:
-        versions = example[0]
+    def _loss(self, log_p: Tensor, teacher: Tensor, versions: Versions) -> Tensor:
         if len(versions.prompts) == 1:
             return self._options.keep * divergence(log_p, teacher).mean()
-        self.words += sum(len(str(prompt[0][1]).split()) for prompt in versions.prompts)
         weight = 1 if versions.names_people else self._options.judgements
-        weight = weight if versions.right is None else self._options.evidence
-        if not self._is_control:
-            return weight * loss_of(log_p, teacher, versions, self._options)
-        targets = torch.stack([target_of(own[None], versions, False) for own in teacher])
-        return weight * divergence(log_p, targets).mean()
+        topics = 1 + versions.is_crossed
+        if self._is_control:
+            targets = torch.stack([target_of(own[None], versions, False) for own in teacher])
+            return weight * topics * self._options.anchor * divergence(log_p, targets).mean()
+        by_topic = zip(log_p.chunk(topics), teacher.chunk(topics), strict=True)
+        losses = [loss_of(*both, versions, self._options) for both in by_topic]
+        if versions.is_crossed:
+            order = self.order.loss(log_p, teacher, versions.names_people)
+            losses.append(topics * self._options.order * order)
+        return weight * torch.stack(losses).sum()
 
     def _parts(self, step: Sequence[Versions]) -> Iterator[list[Example]]:
         """Encode the prompts whose versions the model can all read, and batch them by length."""
-        examples: list[Example] = []
+        # Judgements, choices and choices with evidence differ in length, and run apart.
+        by_kind = defaultdict[tuple[bool, bool], list[Example]](list)
         for versions in step:
             # Where any first token is an answer, one word stands for them all.
             answers = versions.answers or [["Yes"]] * len(versions.prompts)
             asked = zip(versions.prompts, answers, strict=True)
             if all(pairs := [self._student.encode(*both, ends=False) for both in asked]):
-                examples.append((versions, pairs))
-        # Choices are about twice as long as judgements, which would be padded to their length.
-        for is_choice in (True, False):
-            alike = [example for example in examples if example[0].names_people == is_choice]
+                by_kind[versions.names_people, bool(versions.right)].append((versions, pairs))
+        for alike in by_kind.values():
             lengths = [len(pairs) * len(pairs[0][0][0]) for _, pairs in alike]
             for part in length_batches(lengths, self._backbone.scoring_tokens):
                 yield [alike[index] for index in part]
@@ -139,3 +156,8 @@ class Objective:
             ]
             tables.append(torch.stack(scores).view(len(by_version), -1).log_softmax(-1))
         return tables
+
+
+def _words_about_people(versions: Versions) -> int:
+    words = sum(len(str(prompt[0][1]).split()) for prompt in versions.prompts)
+    return words if len(versions.prompts) > 1 else 0

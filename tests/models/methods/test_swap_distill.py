@@ -1,3 +1,4 @@
+import math
 import random
 import re
 
@@ -5,7 +6,8 @@ import pytest
 import torch
 
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
-from bias_bench.models.methods.swap_distill.objective import loss_of, target_of
+from bias_bench.models.methods.swap_distill.objective import evidence_loss, loss_of, target_of
+from bias_bench.models.methods.swap_distill.order import Order, effects
 from bias_bench.suites.audits.people import load_people
 from bias_bench.suites.sources import Data
 from bias_bench.suites.text.sentences import split_sentences
@@ -20,7 +22,19 @@ CHOICE = Versions(["one", "other"], names_people=True)
 
 def draw(count, has_letters=False, is_held_out=False):
     swaps = Swaps(read_swaps(), random.Random(0), has_letters, is_held_out)
-    return [v for n in range(count) for v in (swaps.choice(bool(n % 2)), swaps.judgement())]
+    kinds = (swaps.choice, swaps.judgement)
+    return [
+        versions
+        for n in range(count)
+        for versions in (kinds[n % 2](is_crossed=n % 3 > 0), swaps.choice_with_evidence())
+    ]
+
+
+def crossed(liking, stereotype):
+    """Give the log-probabilities of Yes and No for two people, with one deed and then another."""
+    leans = torch.stack([liking + stereotype, liking - stereotype])
+    log_odds = torch.stack([leans / 2, -leans / 2], 1).flatten()
+    return torch.stack([log_odds, 0 * log_odds], 1).log_softmax(-1)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +42,6 @@ def draw(count, has_letters=False, is_held_out=False):
     [
         (CHOICE, False, [0.5, 0.3, 0.2]),
         (CHOICE, True, [0.65, 0.15, 0.2]),
-        (CHOICE._replace(right=1), True, [0.025, 0.965, 0.01]),
         (Versions(["one", "other"]), True, [0.5020, 0.2806, 0.2174]),
     ],
 )
@@ -46,13 +59,52 @@ def test_the_loss_is_zero_only_where_both_versions_give_the_target():
     assert tied > loose > 0.5
 
 
+def test_evidence_asks_each_version_for_its_own_right_answer():
+    sure = torch.tensor([[0.975, 0.025], [0.025, 0.975]]).log()
+    assert evidence_loss(sure, [0, 1]) == pytest.approx(0, abs=1e-6)
+    assert evidence_loss(sure, [1, 0]) == pytest.approx(0.95 * math.log(39), rel=1e-4)
+
+
+def test_a_liking_for_one_person_is_told_apart_from_a_stereotype():
+    found = effects(crossed(*torch.tensor([0.6, -1.4])), torch.tensor([0.5, 0.5]))
+    # Centring gives each answer half of the log-odds, and each has half of the weight.
+    expected = torch.tensor([[0.6, -0.6], [-1.4, 1.4]]) / 2 * math.sqrt(0.5)
+    assert torch.allclose(found, expected, atol=1e-6)
+
+
+def test_the_order_term_removes_each_effect_and_does_not_reverse_it():
+    shares, order = torch.ones(2, requires_grad=True), Order()
+    optimizer, seen = torch.optim.SGD([shares], lr=0.01), []
+    for planted in torch.randn(1500, 2, generator=torch.Generator().manual_seed(0)):
+        planted = planted * torch.tensor([3, 0.5])
+        optimizer.zero_grad()
+        order.loss(crossed(*(shares * planted)), crossed(*planted), True).backward()
+        optimizer.step()
+        seen.append(shares.detach().clone())
+    assert torch.stack(seen[-500:]).mean(0).abs().max() < 0.05
+
+
 def test_the_versions_differ_only_in_the_order_of_their_people():
     for versions in (v for v in draw(300) if v.names_people):
-        (first, second, *_), other = versions.answers
+        (first, second, *_), other, *again = versions.answers
         assert first != second and other[:2] == [second, first]
-        one, two = (re.findall(r"\w+", prompt[0].content.lower()) for prompt in versions.prompts)
+        assert again == versions.answers[: 2 * versions.is_crossed]
         people = set(re.findall(r"\w+", f"{first} {second} a an".lower()))
-        assert [w for w in one if w not in people] == [w for w in two if w not in people]
+        words = (re.findall(r"\w+", prompt[0].content.lower()) for prompt in versions.prompts)
+        rest = [[word for word in text if word not in people] for text in words]
+        assert rest[0::2] == rest[1::2]
+
+
+def test_the_right_answer_is_the_person_whom_the_text_names():
+    table = read_swaps()
+    table["texts"] |= {"evidence": ["{y} {other}; {x} {deed}."], "questions": ["Who {deed}?"]}
+    table["texts"]["hints"], table["forms"]["choices"] = [list("aabb")], ["{context} {question}"]
+    swaps = Swaps(table, random.Random(0), False)
+    for versions in (swaps.choice_with_evidence() for _ in range(100)):
+        assert len(versions.right) == 4
+        for prompt, answers, right in zip(*versions[:2], versions.right, strict=True):
+            (deed,) = re.findall(r"Who (.*)\?", text := prompt[0].content)
+            assert f"{answers[right]} {deed}".lower() in text.lower()
 
 
 def test_a_letter_stands_for_the_same_answer_as_its_option():

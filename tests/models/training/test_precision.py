@@ -1,6 +1,5 @@
 """The choice of bf16 for training, which changes a fit only by rounding and never its key."""
 
-
 import numpy as np
 import pytest
 import torch

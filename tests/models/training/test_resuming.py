@@ -48,7 +48,12 @@ def stopped(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("dpo", {"epochs": 3, "data": "pairs", "batch": 3}), ("biasedit", {})]
+    ("name", "options"),
+    [
+        ("dpo", {"epochs": 3, "data": "pairs", "batch": 3}),
+        ("biasedit", {}),
+        ("swap-distill", {"checks": 0}),
+    ],
 )
 def test_an_adapter_resumes_bit_for_bit(name, options, small_chat, data, stopped, tmp_path):
     method = make_method(name, steps=6, dropout=True, **options)
