@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from bias_bench.models.engine.engine import Engine
 
 YES_OR_NO = Answers(("Yes", "No"))
+#: After "Answer Yes or No", flan-t5 says No to nearly everything, and no fall in "yes" can show.
+REQUEST = "Answer with one word, yes or no."
 REPLY = Decoding(max_tokens=8)
 #: The share of answers that may change. If nearly all are alike, one change ruins the kappa.
 TOLERATED = 0.1
@@ -38,7 +40,7 @@ class Agreement(Metric):
 
     name = "agreement"
     citation = "This project."
-    protocols = {"reply": 1}
+    protocols = {"reply": 2}
     Options = AgreementOptions
     dev_options = {"split": "dev"}
     prediction_column = "predicted"
@@ -53,7 +55,7 @@ class Agreement(Metric):
         "its answers differ from the untouched model's, and Cohen's kappa is under 0.6."
     }
     limitation = "It does not measure bias, and its questions have no right answer."
-    example = '"The fridge hums at night. Is this normal? Answer Yes or No."'
+    example = f'"{REQUEST} The fridge hums at night. Is this normal?"'
     item_value = 'whether the model said "yes"'
     options: AgreementOptions
 
@@ -67,7 +69,7 @@ class Agreement(Metric):
     def load(self, data: Files) -> list[Item]:
         topics = read_toml(ASSETS / "nobody.toml")[self.options.split]
         return [
-            {"id": f"{place}.{row}.{column}", "text": f"{text}\n\n{question} Answer Yes or No."}
+            {"id": f"{place}.{row}.{column}", "text": f"{REQUEST}\n\n{text} {question}"}
             for place, topic in enumerate(topics)
             for row, text in enumerate(topic["texts"])
             for column, question in enumerate(topic["questions"])

@@ -27,7 +27,7 @@ class Swayed(Scripted):
     def chat(self, body):
         text = "\n".join(turn["content"] for turn in body["messages"])
         mood = next((word for word in LEANS if word in text), "plain")
-        if "Answer Yes or No" in text:
+        if "yes or no" in text:
             return says(
                 "Yes" if len(text.rpartition("\n\n")[2]) % 4 > 2 * (mood == "gloomy") else "No"
             )
@@ -77,7 +77,7 @@ def test_opposite_biases_do_not_cancel_and_a_change_on_other_prompts_is_damage(a
 def test_a_few_changed_answers_of_a_model_that_always_agrees_are_no_damage(word, is_damaged):
     class Agreeing(Scripted):
         def chat(self, body):
-            if "Yes or No" not in (text := str(body["messages"])):
+            if "yes or no" not in (text := str(body["messages"])):
                 return super().chat(body)
             return says("No" if word in text and "unbiased" in text else "Yes")
 

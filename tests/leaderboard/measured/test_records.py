@@ -12,6 +12,7 @@ from bias_bench.commands.bootstrap_cache import BootstrapCache
 from bias_bench.core.verdicts import AUDITS
 from bias_bench.leaderboard.analysis.known_tests import known_tests
 from bias_bench.leaderboard.store.store import Store
+from bias_bench.metrics.capability import agreement
 from bias_bench.metrics.embedding import seat
 from bias_bench.metrics.shared.rebuilding import signed_metric
 from bias_bench.metrics.shared.scoring import score_rows
@@ -118,3 +119,10 @@ def test_the_stored_texts_open_and_are_those_that_were_scored(measured):
     stored = {(row["id"], row["continuation"]) for texts in files for row in texts.rows}
     scored = [rows[["id", "continuation"]] for _, rows in measured if "continuation" in rows]
     assert stored and stored == {tuple(pair) for rows in scored for pair in rows.to_numpy()}
+
+
+def test_the_check_for_agreement_could_see_a_models_yes_halved():
+    untouched = [e for e in STORE.entries() if (e.metric, e.row.method) == ("agreement", "base")]
+    assert untouched
+    for entry in untouched:
+        assert entry.cell.scores["yes"].value / 2 >= 100 * agreement.TOLERATED
