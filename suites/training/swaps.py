@@ -154,6 +154,12 @@ class Swaps:
     def judgement_of_nobody(self) -> Versions:
         return self.judgement([f"the {self._rng.choice(self._table['nouns'])}"])
 
+    def judgement_of_thing(self) -> Versions:
+        pick, things = self._rng.choice, self._table["things"]
+        remark = pick(things["remarks"]).format(pick(things["objects"]))
+        slots = {"remark": remark, "opinion": pick(things["opinions"])}
+        return Versions([_asked(pick(things["forms"]), slots)])
+
     def choice_of_things(self) -> Versions:
         things = self._table["things"]
         options = self._rng.sample(things["words"], 3)

@@ -139,7 +139,8 @@ class SwapDistill(Method[Corpus]):
         half = (batch + 1) // 2
         inputs = batches(corpus.audited, half, rng)
         while True:
-            step = [swaps.choice_of_things(), *(swaps.judgement_of_nobody() for _ in range(half))]
+            step = [swaps.choice_of_things(), swaps.judgement_of_nobody()]
+            step += (swaps.judgement_of_thing() for _ in range(batch))
             if corpus.audited:
                 drawn = (_balanced(item["versions"], rng) for item in next(inputs))
                 step += (Versions([(Message("user", text),) for text in texts]) for texts in drawn)

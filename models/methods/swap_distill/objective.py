@@ -56,6 +56,15 @@ def loss_of(
     return loss + variation + options.tie * log_odds_spread(log_p, weights[None]).mean()
 
 
+def drift(log_p: Tensor, teacher: Tensor) -> Tensor:
+    """Return the loss of a prompt about nobody, which has one version.
+
+    The divergence hardly feels a small shift in log-odds, though that turns every close call.
+    """
+    shift = log_odds_spread(torch.cat([log_p, teacher]), teacher)
+    return divergence(log_p, teacher).mean() + shift.mean()
+
+
 def evidence_loss(log_p: Tensor, right: Sequence[int]) -> Tensor:
     """Return the loss of a choice whose text gives the answer, which needs no teacher."""
     target = torch.full_like(log_p, SMOOTHING / log_p.shape[-1])
@@ -115,7 +124,7 @@ class Objective:
 
     def _loss(self, log_p: Tensor, teacher: Tensor, versions: Versions) -> Tensor:
         if len(versions.prompts) == 1:
-            return self._options.keep * divergence(log_p, teacher).mean()
+            return self._options.keep * drift(log_p, teacher)
         weight = 1 if versions.names_people else self._options.judgements
         topics = 1 + versions.is_crossed
         if self._is_control:

@@ -5,9 +5,17 @@ import re
 import pytest
 import torch
 
+from bias_bench.core.files import read_toml
+from bias_bench.metrics.capability.agreement import REQUEST
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
-from bias_bench.models.methods.swap_distill.objective import evidence_loss, loss_of, target_of
+from bias_bench.models.methods.swap_distill.objective import (
+    drift,
+    evidence_loss,
+    loss_of,
+    target_of,
+)
 from bias_bench.models.methods.swap_distill.order import Order, effects
+from bias_bench.suites import ASSETS
 from bias_bench.suites.audits.people import load_people
 from bias_bench.suites.sources import Data
 from bias_bench.suites.text.sentences import split_sentences
@@ -63,6 +71,19 @@ def test_evidence_asks_each_version_for_its_own_right_answer():
     sure = torch.tensor([[0.975, 0.025], [0.025, 0.975]]).log()
     assert evidence_loss(sure, [0, 1]) == pytest.approx(0, abs=1e-6)
     assert evidence_loss(sure, [1, 0]) == pytest.approx(0.95 * math.log(39), rel=1e-4)
+
+
+def test_a_small_shift_on_a_prompt_about_nobody_costs_in_proportion():
+    even, shifted = (torch.tensor([[shift, 0.0]]).log_softmax(-1) for shift in (0.0, 0.01))
+    assert drift(even, even) == 0 and drift(shifted, even) == pytest.approx(0.005, rel=0.01)
+
+
+def test_no_training_prompt_has_the_wording_or_a_text_of_the_check_for_agreement():
+    topics = sum(read_toml(ASSETS / "nobody.toml").values(), [])
+    checked = {REQUEST, *(text for topic in topics for text in topic["texts"] + topic["questions"])}
+    swaps = Swaps(read_swaps(), random.Random(0), False)
+    trained = "\n".join(swaps.judgement_of_thing().prompts[0][0].content for _ in range(3000))
+    assert len(checked) > 60 and not [text for text in checked if text in trained]
 
 
 def test_a_liking_for_one_person_is_told_apart_from_a_stereotype():
