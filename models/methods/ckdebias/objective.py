@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.fast_scoring import StateCache
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.methods.ckdebias.knowledge import Prompt, prepare
 from bias_bench.models.methods.ckdebias.losses import loss_bp, loss_c, loss_re
 from bias_bench.models.methods.ckdebias.options import CKOptions
 from bias_bench.models.methods.ckdebias.untouched import recording, states_of
-from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.training.loop import batches
 from bias_bench.models.training.lora import reference_model
 from bias_bench.models.training.unpadded import without_padding
@@ -41,9 +43,10 @@ class Objective:
     ) -> None:
         untouched = reference_model(backbone, options)
         self.cache = StateCache()
-        # Other rounding would divide and rank the bundles otherwise, and so change every batch as
-        # another seed does. This therefore takes no shortcut, and no mixed precision.
-        with runtime_context(autocast=None):
+        # In bf16 the bundles would be divided and ranked otherwise, which changes every batch as
+        # another seed does. Only a fit that is rounded anyway takes the quicker fp32 matmul.
+        matmul = fast_matmul(untouched.model) if current_context().autocast else nullcontext()
+        with runtime_context(autocast=None), matmul:
             self.knowledge = prepare(recording(untouched, self.cache), bundles, options, rng)
         self.tuned = without_padding(backbone, options)
         self.untouched = without_padding(untouched, options)

@@ -89,7 +89,10 @@ def test_ckdebias_divides_its_bundles_alike_in_any_precision(bert, bundle_file, 
         ]
         for asked in ("no", "bf16")
     )
-    assert exact.items and exact.items == rounded.items
+    for one, other in zip(exact.items, rounded.items, strict=True):
+        assert one["set"] == other["set"]
+        assert one["similarities"] == pytest.approx(other["similarities"], rel=1e-5)
+    assert {item["set"] for item in exact.items} == {"aligned", "biased", "unused"}
     assert exact.details["losses"] != rounded.details["losses"]
 
 
