@@ -68,7 +68,7 @@ CK_DEBIAS = [
     InTable("It raises MAC for religion", "ckdebias:7", "MAC"),
     *(
         InTable(f"It keeps {task}, on BERT", table, task, keeps=True)
-        for table, tasks in {"ckdebias:2": "SST-2 CoLA QNLI", "ckdebias:8": "RTE WNLI QQP"}.items()
+        for table, tasks in {"ckdebias:2": "SST-2 CoLA QNLI", "ckdebias:8": "RTE QQP"}.items()
         for task in tasks.split()
     ),
     *(
@@ -120,8 +120,8 @@ CAVEATS = {
         "For gender, every one of these fits is [damaged](../reference/tables.md#damage) by a "
         "check that the paper does not make, such as choosing “she” after “mother”. WinoBias's "
         "gaps close because the pro-stereotypical sentences go wrong more often, and not because "
-        "the others improve. Coreference is trained on LitBank in place of OntoNotes, and QNLI is "
-        "a sample."
+        "the others improve. Coreference is trained on LitBank in place of OntoNotes, and QNLI and "
+        "QQP are samples. On WNLI both rows score below the majority class, so it is left out."
     ),
     "Adversarial debiasing (Ernst et al.)": (
         "Each fit trains on a sample of the biographies. Sentiment and regard "
