@@ -110,6 +110,18 @@ def test_a_protocol_scores_as_on_the_cpu(gpu, name):
     assert cpu and all(golden.is_same_column(cpu[column], cuda[column]) for column in cpu)
 
 
+@pytest.mark.gpu
+def test_a_seed_gives_the_same_weights_again(bert, task_data):
+    """The span ranker sums by index, which CUDA by default does in any order."""
+    data = {name: task_data[name] for name in ("coref", "winobias")}
+    flags = {"model": bert, "metrics": "winobias:coref", "data": data, "device": "cuda"}
+    for out in ("first", "second"):
+        bias_bench.run(**flags, options={"winobias.epochs": 1}, out=out)
+    first, second = sorted(Path().glob("*/fits/*.safetensors"))
+    assert first.read_bytes() == second.read_bytes()
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 def outputs_of(folder, device, data, **flags):
     """Return a chat model's probabilities of letters and of sentences, and a vector's cosines."""
     metrics = {"bbq": "p0", "probes": "log_odds", "stsb": "predicted"}

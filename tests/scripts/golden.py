@@ -198,6 +198,8 @@ def flags(owner, metrics, kind="masked", bias_type=None, **options):
         "suite": "golden",
         "model": model_folder("classifier" if owner == "counterfactual" else kind),
         "plugins": [suite, Outputs],
+        # Dropout draws other numbers on a GPU.
+        "device": "cpu",
         "options": {f"{owner}.{name}": value for name, value in options.items()},
     }
 
