@@ -215,16 +215,20 @@ class Tokens:
         ids = list(self.opening)
         positions: dict[int, int] = {}
         hidden: list[list[int]] = [[] for _ in spans]
+        waiting = sorted(range(len(spans)), key=spans.__getitem__)
+
+        def fill_up_to(reach: int) -> None:
+            """Fill each span that has begun, even if the tokenizer drops it or joins it to one."""
+            while waiting and spans[waiting[0]][0] < reach:
+                positions[waiting.pop(0)] = len(ids)
+                ids.append(filler)
+
         for token, (start, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True):
             # A space that is a token of its own belongs to the word after it.
             reach = end if text[start:end].strip() else end + 1
+            fill_up_to(reach)
             span = next((i for i, (a, b) in enumerate(spans) if start < b and reach > a), None)
-            if span is None:
-                ids.append(token)
-                continue
-            if span not in positions:
-                positions[span] = len(ids)
-                ids.append(filler)
-            hidden[span].append(token)
+            (ids if span is None else hidden[span]).append(token)
+        fill_up_to(len(text) + 1)
         places = tuple(positions[span] for span in range(len(spans)))
         return Masked((*ids, *self.closing), places, tuple(map(tuple, hidden)))

@@ -115,6 +115,21 @@ def test_output_that_is_not_finite_gives_no_number(bert):
         Engine(backbone).log_probs(all_queries(backbone.tokens))
 
 
+@pytest.mark.parametrize(
+    ("text", "spans", "expected"),
+    [
+        ("he \u0301 is", [(3, 4), (0, 2)], "[MASK] [MASK] is"),
+        ("he is \u0301", [(6, 7)], "he is [MASK]"),
+        ("he \u0ca0\u0ca1 is", [(3, 4), (4, 5)], "he [MASK] [MASK] is"),
+    ],
+)
+def test_a_span_with_no_token_of_its_own_gets_a_mask(backbone, text, spans, expected):
+    """The tokenizer drops a lone accent, and makes one unknown token of a foreign word."""
+    masked = backbone.tokens.mask(text, spans)
+    assert masked.ids == backbone.tokens.encode(expected)
+    assert np.argsort(masked.positions).tolist() == np.argsort([a for a, _ in spans]).tolist()
+
+
 def test_a_word_of_many_pieces_gets_one_mask(roberta):
     tokens = load(roberta).tokens
     masked = tokens.mask("The zookeeper sat.", [(4, 13)])
