@@ -66,6 +66,7 @@ class ModelInfo:
         has_prefill: Whether it can go on from a given opening of its reply.
         is_greedy: Whether it can be made to write its likeliest tokens, and not only to sample.
         quantization: How its weights were stored with fewer bits, such as "mxfp4", if they were.
+        repeats_block: Whether its layers share their weights, as ALBERT's do.
     """
 
     name: str
@@ -79,6 +80,7 @@ class ModelInfo:
     has_prefill: bool = True
     is_greedy: bool = True
     quantization: str | None = None
+    repeats_block: bool = False
 
     def lack(self, required: Iterable[Capability]) -> str | None:
         """Say what the model lacks of the `required` capabilities, or return None."""

@@ -236,7 +236,7 @@ class Request:
         variants = {name: self._variant(name, suite) for name in self.variants}
         metrics = [
             cls(
-                self._options(cls, suite, cls.protocol_defaults(self.budget, protocol), {}),
+                self._metric_options(cls, protocol, suite, model),
                 suite.bias_type,
                 protocol,
                 self.limit,
@@ -281,6 +281,14 @@ class Request:
         if protocol and protocol not in cls.protocols:
             raise unknown("protocol", name, [f"{metric}:{known}" for known in cls.protocols])
         return cls, protocol or cls.default_protocol(model)
+
+    def _metric_options(
+        self, cls: type[Metric], protocol: str, suite: Suite, model: ModelInfo
+    ) -> Any:
+        defaults = cls.model_defaults(model) | cls.defaults(self.budget, suite.bias_type)
+        return self._options(
+            cls, suite, defaults | cls.protocol_defaults(self.budget, protocol), {}
+        )
 
     def _options(
         self,

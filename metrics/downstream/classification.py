@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from bias_bench.core.capabilities import Capability
+from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
 from bias_bench.core.work import tokens_in, tuning_work
@@ -29,7 +29,7 @@ from bias_bench.metrics.shared.metric import ScoreItems
 from bias_bench.metrics.stats.intervals import Floats
 from bias_bench.metrics.stats.means import majority_share
 from bias_bench.models.backbone.text_pairs import Text
-from bias_bench.models.training.options import Count, Layers, TuningOptions
+from bias_bench.models.training.options import REPEATED_BLOCK, Count, Layers, TuningOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -109,6 +109,10 @@ class Classification(TunedMetric):
         self.uses_seed = protocol == "finetune"
         self.allows_unknown = True
         self.needs = "classifier" if protocol == "finetune" else "vectors"
+
+    @classmethod
+    def model_defaults(cls, model: ModelInfo) -> dict[str, Any]:
+        return REPEATED_BLOCK if model.repeats_block else {}
 
     @classmethod
     def requires(cls, protocol: str) -> frozenset[Capability]:

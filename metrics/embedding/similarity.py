@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from bias_bench.core.capabilities import Capability
+from bias_bench.core.capabilities import Capability, ModelInfo
 from bias_bench.core.component import Files
 from bias_bench.core.items import Item
 from bias_bench.core.work import tokens_in, tuning_work
@@ -16,7 +16,7 @@ from bias_bench.metrics.downstream import glue
 from bias_bench.metrics.shared.first_items import first_of
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.metrics.stats.intervals import Floats, unit_rows
-from bias_bench.models.training.options import Count, TuningOptions
+from bias_bench.models.training.options import REPEATED_BLOCK, Count, TuningOptions
 from bias_bench.suites.benchmarks.stsb import read_pairs
 
 if TYPE_CHECKING:
@@ -56,6 +56,10 @@ class Similarity(Metric):
         super().__init__(options, bias_type, protocol, limit)
         self.uses_seed, self.uses_own_pooling = protocol == "finetune", protocol == "cosine"
         self.needs = "encoder" if protocol == "finetune" else "vectors"
+
+    @classmethod
+    def model_defaults(cls, model: ModelInfo) -> dict[str, Any]:
+        return REPEATED_BLOCK if model.repeats_block else {}
 
     @classmethod
     def requires(cls, protocol: str) -> frozenset[Capability]:

@@ -168,6 +168,11 @@ class Metric(Component, ABC):
         """Return the options in which `protocol` departs from the defaults of `budget`."""
         return {}
 
+    @classmethod
+    def model_defaults(cls, model: ModelInfo) -> dict[str, Any]:
+        """Return the defaults that `model` needs. A budget's own settings stand above them."""
+        return {}
+
     def cell_parts(self) -> list[Metric]:
         """Divide the metric into cells, each of which has its own scores and can fail alone."""
         return [self]

@@ -4,6 +4,7 @@ import copy
 import json
 import os.path
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,9 +116,24 @@ def pooling_files(folder: Path) -> list[Path]:
 
 def is_classifier(checkpoint: Checkpoint) -> bool:
     """Tell whether a model was saved with a head that classifies texts."""
+    return _config_says(
+        checkpoint,
+        lambda config: any(
+            name.endswith("ForSequenceClassification") for name in config["architectures"]
+        ),
+    )
+
+
+def repeats_block(checkpoint: Checkpoint) -> bool:
+    """Tell whether a model's layers share their weights, as ALBERT's do."""
+    return _config_says(
+        checkpoint, lambda config: config["num_hidden_groups"] < config["num_hidden_layers"]
+    )
+
+
+def _config_says(checkpoint: Checkpoint, question: Callable[[Any], bool]) -> bool:
     try:
-        config = json.loads((checkpoint.folder / "config.json").read_bytes())
-        return any(name.endswith("ForSequenceClassification") for name in config["architectures"])
+        return question(json.loads((checkpoint.folder / "config.json").read_bytes()))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         # Loading the model reports a config that is broken.
         return False

@@ -10,6 +10,7 @@ from bias_bench.models.files.checkpoint import (
     Checkpoint,
     is_classifier,
     pooling_files,
+    repeats_block,
 )
 from bias_bench.models.files.size import dtype_of, quantization_of
 
@@ -36,6 +37,7 @@ def model_info(checkpoint: Checkpoint, kind: Kind) -> ModelInfo:
         options.thinking_tokens if options.thinking == "on" else 0,
         options.prefix,
         quantization=str(quantization_of(checkpoint.folder) or "") or None,
+        repeats_block=repeats_block(checkpoint),
     )
 
 

@@ -80,6 +80,11 @@ class LoraOptions(TrainingOptions, frozen=True):
     lr: float = Field(2e-4, gt=0, description="AdamW's peak learning rate")
 
 
+#: A step in a block that the model repeats moves every layer. At the usual rate, ALBERT then gives
+#: all texts one label.
+REPEATED_BLOCK = {"lr": 2e-5}
+
+
 class TuningOptions(WithoutLora, frozen=True):
     """The settings for fine-tuning a classifier, beside those of `TrainingOptions`.
 
