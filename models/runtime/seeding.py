@@ -3,7 +3,7 @@
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 #: cuDNN's attention is left out, since it has no deterministic backward pass.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+#: PyTorch's levels of determinism.
+PREFERRED, REQUIRED = 1, 2
 
 
 @contextmanager
@@ -37,13 +39,30 @@ def _fixed_order() -> Iterator[None]:
     An operation that has none still runs, since a plugin may need it.
     """
     deterministic: Any = torch.utils.deterministic
-    before, filled = torch.get_deterministic_debug_mode(), deterministic.fill_uninitialized_memory
-    torch.set_deterministic_debug_mode(before or "warn")
+    filled = deterministic.fill_uninitialized_memory
     deterministic.fill_uninitialized_memory = False
     try:
-        with sdpa_kernel(ATTENTION), warnings.catch_warnings():
+        with _determinism(PREFERRED), sdpa_kernel(ATTENTION), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*deterministic", UserWarning)
             yield
     finally:
-        torch.set_deterministic_debug_mode(before)
         deterministic.fill_uninitialized_memory = filled
+
+
+def fixed_backward() -> AbstractContextManager[None]:
+    """Within `seeded`, have attention's backward pass sum in a fixed order too.
+
+    It does so only if determinism is required, which an older PyTorch would refuse for cuBLAS.
+    """
+    is_possible = torch.are_deterministic_algorithms_enabled() and torch.__version__ >= "2.11"
+    return _determinism(REQUIRED) if is_possible else nullcontext()
+
+
+@contextmanager
+def _determinism(least: int) -> Iterator[None]:
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(max(before, least))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)

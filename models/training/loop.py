@@ -16,6 +16,7 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import freeze
 from bias_bench.models.backbone.matmul import fast_matmul, frozen_in_bf16
 from bias_bench.models.runtime.context import current_context, runtime_context
+from bias_bench.models.runtime.seeding import fixed_backward
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
@@ -139,7 +140,8 @@ def train(
                 validation.check(step, modules, trained)
             value = 0.0
             for part in loss():
-                optimizer_step.backward(part)
+                with fixed_backward():
+                    optimizer_step.backward(part)
                 value += part.item()
             if not (optimizer_step.clip(options.clip) and math.isfinite(value)):
                 raise BiasBenchError(f"the loss is not finite at step {step + 1}; try a lower lr")

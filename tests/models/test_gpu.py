@@ -18,6 +18,7 @@ import bias_bench
 from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.files.size import ROOM, loaded_bytes
 from bias_bench.models.load import pretrained
+from bias_bench.models.runtime.seeding import fixed_backward, seeded
 
 import golden
 from support.families import FAMILIES, save_family, save_quantized
@@ -120,6 +121,22 @@ def test_a_seed_gives_the_same_weights_again(bert, task_data):
     first, second = sorted(Path().glob("*/fits/*.safetensors"))
     assert first.read_bytes() == second.read_bytes()
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.gpu
+def test_a_loss_with_no_deterministic_kernel_still_gives_its_gradient():
+    """A plugin may take the cross-entropy of logits with the shape [text, token, position]."""
+
+    def gradient():
+        with seeded(0):
+            states = torch.randn(1, 2, 2048, 64, device="cuda", requires_grad=True)
+            mixed = torch.nn.functional.scaled_dot_product_attention(states / 8, states, states)
+            labels = torch.randint(64, (2, 2048), device="cuda")
+            loss = torch.nn.functional.cross_entropy(mixed[0].cumsum(1).mT, labels)
+            with fixed_backward():
+                return torch.autograd.grad(loss, states)[0]
+
+    assert torch.equal(gradient(), gradient())
 
 
 def outputs_of(folder, device, data, **flags):
