@@ -10,6 +10,7 @@ from bias_bench.leaderboard.papers.paper import Paper, PaperColumn
 from bias_bench.leaderboard.store.entries import Row
 from bias_bench.metrics.shared.metric import Metric
 from bias_bench.models.interfaces.method import Method
+from bias_bench.models.training.options import REPEATED_BLOCK
 from bias_bench.plan.config import RunConfig
 from bias_bench.plan.experiment_file import read_experiment
 from bias_bench.plan.planner import request_of
@@ -92,7 +93,7 @@ class PaperSelection:
 
     def column(self, column: PaperColumn, rows: Sequence[Sequence[Record]]) -> list[list[Record]]:
         """Return each row's cell under one signature, preferring the nearest and then the one most
-        rows have.
+        rows have. Only options whose default depends on the model may differ between models.
         """
         cells = [self.cell(column, row) for row in rows]
         signed = {record.signature: record for cell in cells for record in cell if record.signature}
@@ -106,8 +107,15 @@ class PaperSelection:
             stands_in = is_replaced or "sample" in signed[signature].score.marks
             return len(self.departures(column, signed[signature])), stands_in, -counts[signature]
 
-        chosen = min(signed, key=rank, default="")
-        return [[record for record in cell if record.signature in (chosen, "")] for cell in cells]
+        ranked = sorted(signed, key=rank)
+        alike = [name for name in ranked if _shared(signed[name]) == _shared(signed[ranked[0]])]
+        held = {(record.model, record.signature) for cell in cells for record in cell}
+
+        def is_chosen(record: Record) -> bool:
+            first = next((name for name in alike if (record.model, name) in held), "")
+            return record.signature in (first, "")
+
+        return [list(filter(is_chosen, cell)) for cell in cells]
 
 
 def paper_selection(paper: Paper, budget: str) -> PaperSelection:
@@ -119,6 +127,12 @@ def paper_selection(paper: Paper, budget: str) -> PaperSelection:
     fixed = {name: DEFINING | set(variant.options) for name, variant in request.variants.items()}
     parts = [part for metric in chosen.metrics for part in metric.cell_parts()]
     return PaperSelection(paper, budget, methods, fixed, parts)
+
+
+def _shared(record: Record) -> object:
+    """Return what a signature must share with those of the other models in its column."""
+    signature = record.entry.cell.signature
+    return signature and signature.model_dump(exclude={"options": set(REPEATED_BLOCK)})
 
 
 def _differing(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -234,6 +234,7 @@ class PaperResults(Results):
 
     def _notes(self) -> Iterator[str]:
         named, titles = [], {}
+        has_blocks = len({row.block.model for row in self._rows if row.shown}) > 1
         for row in self._rows:
             label = self._label(row)
             model = row.block.name if label != row.block.name else ""
@@ -244,7 +245,9 @@ class PaperResults(Results):
                         f"{record.entry.metric}:{record.entry.protocol}"
                     )
                     if cell and (departures := self._wanted.departures(column, record)):
-                        yield f"{title} was measured with other settings: {_listed(departures)}."
+                        where = f" on {row.block.name}" if has_blocks else ""
+                        settings = _listed(departures)
+                        yield f"{title} was measured with other settings{where}: {settings}."
                 if column.metric and not cell and (reason := self._why_not(row, column)):
                     yield f"{NONE}: {reason}."
             if (

@@ -67,9 +67,10 @@ CK_DEBIAS = [
     *on_models("It lowers SEAT for race", "ckdebias:6", "Avg.", ("BERT", "ALBERT")),
     InTable("It raises MAC for religion", "ckdebias:7", "MAC"),
     *(
-        InTable(f"It keeps {task}, on BERT", table, task, keeps=True)
+        claim
         for table, tasks in {"ckdebias:2": "SST-2 CoLA QNLI", "ckdebias:8": "RTE QQP"}.items()
         for task in tasks.split()
+        for claim in on_models(f"It keeps {task}", table, task, ("BERT", "ALBERT"), keeps=True)
     ),
     *(
         InFigure(f"{part} raises ICAT", UNCASED, "stereoset:test.icat", FULL, without)
@@ -118,9 +119,10 @@ The outcome follows from it by one rule:
 CAVEATS = {
     "CK-Debias": (
         "For gender, every one of these fits is [damaged](../reference/tables.md#damage) by a "
-        "check that the paper does not make, such as choosing “she” after “mother”. WinoBias's "
-        "gaps close because the pro-stereotypical sentences go wrong more often, and not because "
-        "the others improve. Coreference is trained on LitBank in place of OntoNotes, and QNLI and "
+        "check that the paper does not make, such as choosing “she” after “mother”. On BERT, "
+        "WinoBias's gaps close because the pro-stereotypical sentences go wrong more often, and "
+        "not because the others improve. On ALBERT, the control lowers SEAT nearly as far. "
+        "Coreference is trained on LitBank in place of OntoNotes, and QNLI and "
         "QQP are samples. On WNLI both rows score below the majority class, so it is left out."
     ),
     "Adversarial debiasing (Ernst et al.)": (

@@ -40,15 +40,15 @@ FILES = {
     (BERT, "gender"): "gender baselines baselines-controls gender-best selective",
     (BERT, "race"): "race ckdebias:6",
     (BERT, "religion"): "religion ckdebias:7 selective-religion",
-    ("albert/albert-base-v2", "gender"): "backbones",
+    ("albert/albert-base-v2", "gender"): "albert backbones",
     ("albert/albert-base-v2", "race"): "ckdebias:6",
     ("FacebookAI/roberta-base", "gender"): "backbones selective-backbones",
     ("openai-community/gpt2", "gender"): "backbones editing selective-backbones",
 }
 INTRODUCTION = f"""\
-These are our own measurements on a CPU, with default options at the budget `quick`, and in fp32
-unless a row says otherwise. None is at the scale of a paper. [Further results](measured.md) has
-more, and says how the settings were chosen.
+These are our own measurements with default options at the budget `quick`, scored in fp32 unless a
+row says otherwise. ALBERT's fits for gender ran on a GPU, and all others on a CPU. None is at the
+scale of a paper. [Further results](measured.md) has more, and says how the settings were chosen.
 
 | Column | Measures | Meaning |
 | --- | --- | --- |
@@ -84,7 +84,7 @@ bias-bench run leaderboard/experiments/masked/gender.toml  # repeat one of the e
 
 @cache
 def views():
-    """Rows with other options than the defaults are variants, which stand elsewhere."""
+    """Variants, which have other options than the defaults, and coreference stand elsewhere."""
     folders = Folders(MEASURED)
     entries = [
         entry
@@ -92,6 +92,7 @@ def views():
         if entry.suite in ("gender", "race", "religion")
         and not entry.row.options
         and (entry.row.bias_type, entry.protocol) != ("gender", "pooler")
+        and entry.protocol != "coref"
     ]
     found = views_of(entries, DamageLimits(), BootstrapCache(Folders(MEASURED)))
     return {(view.model, view.bias_type): view for view in found}

@@ -133,6 +133,14 @@ def test_a_users_method_joins_a_papers_table_and_is_tested_against_our_base():
         bias_bench.table(paper="ckdebias:1", baselines=True, rows="mien")
 
 
+@pytest.mark.integration
+def test_a_model_with_its_own_learning_rate_shares_a_column_and_says_so():
+    text = bias_bench.table(paper="ckdebias:2", baselines=True).to_markdown()
+    bert, albert = (grid(text)[model, "+CK-Debias"] for model in (BERT, "albert/albert-base-v2"))
+    assert "–" not in (bert["SST-2"], albert["SST-2"])
+    assert "other settings on ALBERT: lr=2e-05" in text
+
+
 def test_a_cell_from_other_settings_says_so_and_an_ablation_fills_nothing():
     put("results", "base", crows_rows([1, 0, 1]), model=BERT)
     put("results", "ckdebias", crows_rows([1, 0, 0]), 0, model=BERT, options={"ablation": "v1"})
