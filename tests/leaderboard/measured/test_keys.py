@@ -36,7 +36,7 @@ def planned_keys(path, models, stand_ins):
     return {keys.cell_key(job, cell) for job in jobs for cell in job.measurements}
 
 
-def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
+def test_every_stored_cell_is_found(public_data, test_data, monkeypatch, tmp_path):
     entries = STORE.entries()
     models = {e.row.model: Checkpoint(e.row.model, Path(), e.row.weights) for e in entries}
     # These keys also hash a few small files, which the fingerprint leaves out.
@@ -53,6 +53,9 @@ def test_every_stored_cell_is_found(public_data, test_data, monkeypatch):
         models[name] = replace(
             models[name], folder=Path(snapshot_download(name, allow_patterns=small))
         )
+    # ALBERT's learning rate follows from its one repeated block.
+    (tmp_path / "config.json").write_text('{"num_hidden_groups": 1, "num_hidden_layers": 12}')
+    models["albert/albert-base-v2"] = replace(models["albert/albert-base-v2"], folder=tmp_path)
     monkeypatch.setattr(
         "bias_bench.metrics.generation.regard.find_checkpoint", lambda name, **_: models[name]
     )
