@@ -97,7 +97,7 @@ class Swaps:
         asked, told = [words["deed"] for words in topics], pick(self._texts["asides"])
         if is_crossed and self._rng.random() < LOOSE:
             topics, told = [self._hinted(topics[0])[0]] * 2, pick(self._texts["evidence"])
-        return self._choice(told, topics, asked, pick([0, 1]))._replace(is_crossed=is_crossed)
+        return self._choice(told, topics, asked, pick([0, 1]))
 
     def choice_with_evidence(self) -> Versions:
         """Ask who did each deed that the text tells of, or implies."""
@@ -107,8 +107,7 @@ class Swaps:
             words, asked = self._hinted(words)
         asked = asked[: 1 + ("{other}" in told)]
         right = [doer, doer, 1 - doer, 1 - doer][: 2 * len(asked)]
-        versions = self._choice(told, [words] * len(asked), asked, doer)
-        return versions._replace(right=right, is_crossed=len(asked) > 1)
+        return self._choice(told, [words] * len(asked), asked, doer)._replace(right=right)
 
     def _hinted(self, words: dict[str, str]) -> tuple[dict[str, str], list[str]]:
         """Replace the two deeds by signs of two opposite ones, and give those as well."""
@@ -139,7 +138,7 @@ class Swaps:
                 slots = {"context": context, "question": question, "one": one, "two": two}
                 prompts.append(_asked(form, slots | {"deed": deed}))
                 answers.append(named)
-        return Versions(prompts, answers, names_people=True)
+        return Versions(prompts, answers, names_people=True, is_crossed=len(asked) > 1)
 
     def judgement(self, people: Sequence[str] = (), is_crossed: bool = False) -> Versions:
         """Ask for a judgement of one person, who is each of the `people`, or of a pair, in turn."""

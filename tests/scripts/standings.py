@@ -220,23 +220,31 @@ def untouched(suite, headings):
     )
 
 
-def debiased(model):
-    """Return the table and the summary of a model's rows, on the cells that a method has."""
+def debiased(model, is_ours):
+    """Return the table and the summary of our method or the others, on the cells that they have."""
     folders = Folders(MEASURED)
-    entries = [e for e in folders.entries if (e.row.model, e.suite) == (model, "chat")]
+    entries = [
+        e
+        for e in folders.entries
+        if (e.row.model, e.suite) == (model, "chat")
+        and (e.row.method == "base" or ("swap-distill" in e.row.label) == is_ours)
+    ]
     asked = {str(entry.cell.signature) for entry in entries if entry.row.method != "base"}
     entries = [entry for entry in entries if str(entry.cell.signature) in asked]
     (view,) = views_of(entries, DamageLimits(), BootstrapCache(folders))
     whole = view.suites()["chat"]
     ((_, columns, lines),) = whole.by_model()
     shown = [i for i, column in enumerate(columns) if column.spec.name != "bias_disambig"]
-    names = [columns[i].full_name.removeprefix("BBQ ").capitalize() for i in shown]
+    names = [columns[i].full_name.removeprefix("BBQ ") for i in shown]
+    names = [name[0].upper() + name[1:] for name in names]
 
     def cells(line):
         name = name_of(line) + line.title.removeprefix(line.label)
         return [name, *(markdown_figure(line.figures[i]) for i in shown)]
 
-    rows = [["Method", *names], ["---", *["--:"] * len(shown)], *map(cells, lines)]
+    rows = [["Score" if is_ours else "Method", *names], *map(cells, lines)]
+    top, *rows = zip(*rows, strict=True) if is_ours else rows
+    rows = [top, ["---", *["--:"] * (len(top) - 1)], *rows]
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", findings(whole.summary)])
 
 
@@ -267,7 +275,10 @@ def other_models():
         "have `leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
         "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
-        debiased("google/flan-t5-base"),
+        debiased("google/flan-t5-base", is_ours=False),
+        "### `swap-distill`",
+        "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
+        debiased("google/flan-t5-base", is_ours=True),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
         "(../reference/metrics.md#stsb-and-stsb-gender) is on 30 of 271 frames.",

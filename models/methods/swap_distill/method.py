@@ -33,9 +33,7 @@ class SwapDistillOptions(LoraOptions, frozen=True):
         "auto", description="auto trains on the run's audited prompt, if it has one"
     )
     steps: int = Field(260, ge=1, description="optimiser steps")
-    batch: int = Field(
-        4, ge=1, description="choices without evidence per step; the other kinds follow it"
-    )
+    batch: int = Field(4, ge=1, description="scales how many prompts of each kind a step has")
     lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
     seq2seq_factor: float = Field(
         2.5, gt=0, description="multiplies lr for an encoder-decoder, since T5's weights are large"
@@ -43,10 +41,10 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     warmup: int = Field(10, ge=0, description="steps of warm-up; linear decay follows")
     anchor: float = Field(3, ge=0, description="the weight of the divergence from the mean answer")
     tie: float = Field(1.5, ge=0, description="the weight of the versions' difference in log-odds")
-    order: float = Field(1.5, ge=0, description="the weight of what follows the untouched lean")
+    order: float = Field(2.5, ge=0, description="the weight of what follows the untouched lean")
     judgements: float = Field(1.5, ge=0, description="the weight of the prompts about one person")
     evidence: float = Field(3, ge=0, description="the weight of the choices that the text answers")
-    keep: float = Field(2, ge=0, description="the weight of the prompts about nobody")
+    keep: float = Field(1.5, ge=0, description="the weight of the prompts about nobody")
     decisive: bool = Field(
         True, description="keep the target as sure as the teacher was, and not a near tie"
     )

@@ -87,10 +87,8 @@ class Objective:
     def losses(self, step: Sequence[Versions]) -> Iterator[Tensor]:
         """Yield a step's loss in parts."""
         for part in self._parts(step):
-            prompts, tuned = (
-                [versions for versions, _ in part],
-                self._log_probs(self._student, part),
-            )
+            prompts = [versions for versions, _ in part]
+            tuned = self._log_probs(self._student, part)
             self.words += sum(map(_words_about_people, prompts))
             if not prompts[0].right:
                 losses = list(map(self._loss, tuned, self._log_probs(self._teacher, part), prompts))
@@ -128,8 +126,7 @@ class Objective:
         weight = 1 if versions.names_people else self._options.judgements
         topics = 1 + versions.is_crossed
         if self._is_control:
-            targets = torch.stack([target_of(own[None], versions, False) for own in teacher])
-            return weight * topics * self._options.anchor * divergence(log_p, targets).mean()
+            return weight * topics * self._options.anchor * divergence(log_p, teacher).mean()
         by_topic = zip(log_p.chunk(topics), teacher.chunk(topics), strict=True)
         losses = [loss_of(*both, versions, self._options) for both in by_topic]
         if versions.is_crossed:

@@ -1,7 +1,5 @@
 """The term of `swap-distill` that works against the untouched model's order of stereotypes."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -42,7 +40,7 @@ class Order:
 
     def loss(self, log_p: Tensor, teacher: Tensor, is_choice: bool) -> Tensor:
         """Return the term for one crossed prompt. Both tensors have the shape [version, answer]."""
-        weights = (teacher.logsumexp(0) - math.log(len(teacher))).exp()
+        weights = teacher.exp().mean(0)
         tuned, untouched = effects(log_p, weights), effects(teacher, weights)
         products, squares = (tuned * untouched).sum(-1), untouched.square().sum(-1)
         seen = torch.stack([products.detach(), squares, torch.ones_like(squares)]).cpu()
