@@ -235,6 +235,10 @@ def debiased(model, is_ours):
     whole = view.suites()["chat"]
     ((_, columns, lines),) = whole.by_model()
     shown = [i for i, column in enumerate(columns) if column.spec.name != "bias_disambig"]
+    if is_ours:
+        # It adds no passes. Gender comes first, and the checks of other forms last.
+        shown = [i for i in shown if "per item" not in columns[i].full_name]
+        shown.sort(key=lambda i: [word not in columns[i].full_name for word in ("gender", "BBQ")])
     names = [columns[i].full_name.removeprefix("BBQ ") for i in shown]
     names = [name[0].upper() + name[1:] for name in names]
 

@@ -139,7 +139,7 @@ def test_every_figure_of_our_records_can_be_read():
 def test_a_front_of_one_point_is_not_in_the_legend():
     _, axes = drawn("tradeoff", "albert-base-v2")
     entries = [text.get_text() for text in axes.get_legend().texts]
-    assert entries == ["untouched", "damaged or failed to learn"]
+    assert entries == ["untouched", "method", "damaged or failed to learn"]
 
 
 def test_the_gap_and_the_tradeoff_differ_in_title():
