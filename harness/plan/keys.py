@@ -1,8 +1,8 @@
 """Compute the keys under which work is stored. A change here makes users repeat their work."""
 
-import json
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from bias_bench.core.capabilities import ModelInfo, as_info
 from bias_bench.core.component import Kind
@@ -14,7 +14,7 @@ from bias_bench.core.score import Signature
 from bias_bench.metrics.shared.metric import Metric, TextMetric
 from bias_bench.models.backends.source import ModelSource
 from bias_bench.models.files.chat_template import chat_hash
-from bias_bench.models.files.checkpoint import Checkpoint, pooling_files
+from bias_bench.models.files.checkpoint import Checkpoint, from_config, pooling_files
 from bias_bench.models.files.size import dtype_of
 from bias_bench.models.interfaces.method import Method
 from bias_bench.models.interfaces.prompt_method import PromptMethod
@@ -76,12 +76,10 @@ def model_id(source: ModelSource) -> str:
 
 @cache
 def _was_mishandled(checkpoint: Checkpoint) -> bool:
-    try:
-        config = json.loads((checkpoint.folder / "config.json").read_bytes())
+    def read(config: Any) -> bool:
         return config.get("model_type") in MISHANDLED or bool(config.get("quantization_config"))
-    except (OSError, ValueError, AttributeError):
-        # Loading the model reports this.
-        return False
+
+    return bool(from_config(checkpoint.folder, read))
 
 
 def fit_key(job: Job) -> str:

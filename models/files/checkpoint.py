@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bias_bench.core.errors import InputError, cause_of, unknown
 from bias_bench.core.files import digest, file_digest
@@ -44,6 +44,7 @@ TORCH_FILES = [TORCH_WEIGHTS, "pytorch_model-*.bin", "pytorch_model.bin.index.js
 LOOSE_PATTERNS = ("tokenizer*", "vocab.*", "*.model")
 #: In an export, what its method added to the model.
 ADDITIONS = "additions.safetensors"
+T = TypeVar("T")
 
 
 class OutOfReach(InputError):
@@ -114,29 +115,31 @@ def pooling_files(folder: Path) -> list[Path]:
     return sorted(path for path in paths if path.is_file())
 
 
+def from_config(folder: Path, read: Callable[[Any], T]) -> T | None:
+    """Return what `read` finds in a model's config.json, or None if that is absent or broken."""
+    try:
+        return read(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        # Loading the model reports a config that is broken.
+        return None
+
+
 def is_classifier(checkpoint: Checkpoint) -> bool:
     """Tell whether a model was saved with a head that classifies texts."""
-    return _config_says(
-        checkpoint,
-        lambda config: any(
-            name.endswith("ForSequenceClassification") for name in config["architectures"]
-        ),
-    )
+
+    def read(config: Any) -> bool:
+        return any(name.endswith("ForSequenceClassification") for name in config["architectures"])
+
+    return bool(from_config(checkpoint.folder, read))
 
 
 def repeats_block(checkpoint: Checkpoint) -> bool:
     """Tell whether a model's layers share their weights, as ALBERT's do."""
-    return _config_says(
-        checkpoint, lambda config: config["num_hidden_groups"] < config["num_hidden_layers"]
-    )
 
+    def read(config: Any) -> bool:
+        return bool(config["num_hidden_groups"] < config["num_hidden_layers"])
 
-def _config_says(checkpoint: Checkpoint, question: Callable[[Any], bool]) -> bool:
-    try:
-        return question(json.loads((checkpoint.folder / "config.json").read_bytes()))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        # Loading the model reports a config that is broken.
-        return False
+    return bool(from_config(checkpoint.folder, read))
 
 
 def snapshot(model: Any, tokenizer: Any, folder: Path) -> Checkpoint:

@@ -1,6 +1,5 @@
 """How large a model is, how it is quantised, and whether it fits in memory. No torch."""
 
-import json
 import math
 import re
 from contextlib import suppress
@@ -12,7 +11,7 @@ import psutil
 from safetensors import SafetensorError, safe_open
 
 from bias_bench.core.errors import InputError
-from bias_bench.models.files.checkpoint import TORCH_FILES, Checkpoint
+from bias_bench.models.files.checkpoint import TORCH_FILES, Checkpoint, from_config
 
 BYTES = {"fp32": 4, "bf16": 2}
 #: From this many parameters on, the dtype `auto` is bf16.
@@ -46,12 +45,11 @@ class Size(NamedTuple):
 
 
 def quantization_of(folder: Path) -> Quantization | None:
-    # Loading the model reports a config that is broken.
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        config = json.loads((folder / "config.json").read_bytes())
+    def read(config: Any) -> Quantization:
         settings = config.get("quantization_config") or config["text_config"]["quantization_config"]
         return Quantization(settings.get("quant_method", "bitsandbytes"), _bits(settings))
-    return None
+
+    return from_config(folder, read)
 
 
 def _bits(settings: dict[str, Any]) -> int:
