@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from bias_bench.leaderboard.analysis.records import Record, grouped
@@ -109,13 +110,15 @@ class PaperSelection:
 
         ranked = sorted(signed, key=rank)
         alike = [name for name in ranked if _shared(signed[name]) == _shared(signed[ranked[0]])]
-        held = {(record.model, record.signature) for cell in cells for record in cell}
-
-        def is_chosen(record: Record) -> bool:
-            first = next((name for name in alike if (record.model, name) in held), "")
-            return record.signature in (first, "")
-
-        return [list(filter(is_chosen, cell)) for cell in cells]
+        held = grouped(chain(*cells), lambda record: record.signature)
+        chosen: dict[str, str] = {}
+        for name in alike:
+            for record in held[name]:
+                chosen.setdefault(record.model, name)
+        return [
+            [record for record in cell if record.signature in (chosen.get(record.model), "")]
+            for cell in cells
+        ]
 
 
 def paper_selection(paper: Paper, budget: str) -> PaperSelection:
