@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bias_bench.core.errors import BiasBenchError
-from bias_bench.models.runtime.context import runtime_context
+from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.widening import cpu_has_bf16
 
 #: In a smaller model, converting the weights takes longer than bf16 saves.
@@ -39,7 +39,13 @@ def chosen_precision(asked: str, model: nn.Module) -> str:
 def mixed_precision(asked: str, model: nn.Module) -> Iterator[str]:
     """Run the passes within a block in the precision that `asked` stands for, and yield it."""
     chosen = chosen_precision(asked, model)
-    lowered = (next(model.parameters()).device.type, DTYPES[chosen]) if chosen in DTYPES else None
-    with runtime_context(autocast=lowered) as context:
+    autocast = (next(model.parameters()).device.type, DTYPES[chosen]) if chosen in DTYPES else None
+    with runtime_context(autocast=autocast) as context:
         context.precisions.update({chosen} & DTYPES.keys())
         yield chosen
+
+
+def lowered(tensor: Tensor) -> Tensor:
+    """Return a tensor in the precision in which the current training multiplies."""
+    autocast = current_context().autocast
+    return tensor.to(autocast[1]) if autocast else tensor

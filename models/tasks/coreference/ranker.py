@@ -14,6 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, embedding_bag
 
 from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.segments import Segment
+from bias_bench.models.training.precision import lowered
 
 FEATURE = 20
 INITIAL_SD = 0.02
@@ -70,6 +71,14 @@ def loss_antecedents(ranking: Ranking, clusters: Tensor) -> Tensor:
 def loss_mentions(ranking: Ranking, clusters: Tensor) -> Tensor:
     is_mention = (clusters > 0).float()
     return binary_cross_entropy_with_logits(ranking.mentions, is_mention, reduction="sum")
+
+
+def _projected(rows: Tensor, weight: Tensor) -> Tensor:
+    """Return rows·weightᵀ in fp32. Under mixed precision only this product is lowered.
+
+    It is most of the ranker's work, and scores in bf16 would often tie.
+    """
+    return (lowered(rows) @ lowered(weight).T).float()
 
 
 class Ranker(nn.Module):
@@ -145,10 +154,10 @@ class Ranker(nn.Module):
         on_first, on_last, on_width, on_mean = self.mention.weight.split(self.sizes, 1)
         widths = self.dropout(self.widths.weight) @ on_width.T + self.mention.bias
         hidden = (
-            (tokens @ on_first.T).index_select(0, first)
-            + (tokens @ on_last.T).index_select(0, last)
+            _projected(tokens, on_first).index_select(0, first)
+            + _projected(tokens, on_last).index_select(0, last)
             + widths.index_select(0, last - first)
-            + self._mean(tokens, tokens @ on_mean.T, places)
+            + self._mean(tokens, _projected(tokens, on_mean), places)
         )
         scores: Tensor = self.mention_score(self.dropout(hidden.relu()))
         return scores[:, 0] + self.width_prior.weight[last - first, 0]
@@ -164,10 +173,11 @@ class Ranker(nn.Module):
             return rows.index_select(0, antecedents.flatten()).view(*antecedents.shape, -1)
 
         embedded = [table(feature) for table, feature in zip(self.features, features, strict=True)]
+        spans = lowered(spans)
         hidden = (
-            (spans @ on_own.T + self.pair.bias)[:, None]
-            + gathered(spans @ on_other.T)
-            + (spans[:, None] * gathered(spans)) @ on_product.T
+            (_projected(spans, on_own) + self.pair.bias)[:, None]
+            + gathered(_projected(spans, on_other))
+            + _projected(spans[:, None] * gathered(spans), on_product)
             + self.dropout(torch.cat(embedded, -1)) @ on_features.T
         )
         scores: Tensor = self.pair_score(self.dropout(hidden.relu()))
@@ -178,7 +188,8 @@ class Ranker(nn.Module):
 
         A is scaled so that its first steps stay small.
         """
-        product = self.dropout(self.bilinear(spans)) @ self.dropout(spans).T / spans.shape[1] ** 0.5
+        mapped = _projected(spans, self.bilinear.weight) + self.bilinear.bias
+        product = _projected(self.dropout(mapped), self.dropout(spans)) / spans.shape[1] ** 0.5
         scores: Tensor = (
             mentions[:, None] + mentions + product + self.distance_prior(buckets)[..., 0]
         )

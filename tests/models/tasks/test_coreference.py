@@ -13,6 +13,7 @@ from bias_bench.models.tasks.coreference.options import CoreferenceOptions
 from bias_bench.models.tasks.coreference.ranker import Ranker, Ranking, loss_antecedents, pruned
 from bias_bench.models.tasks.coreference.resolver import chained
 from bias_bench.models.tasks.coreference.segments import segmented
+from bias_bench.models.training.precision import mixed_precision
 from bias_bench.suites.benchmarks.conll import Document, load_corpus
 from bias_bench.suites.sources import Data
 
@@ -87,6 +88,24 @@ def test_the_scores_equal_the_plain_networks(backbone):
         fine = ranker.pair_score(ranker.pair(torch.cat([g, other, g * other, *features])).relu())
         coarse = ranker.bilinear(g) @ other / len(g) ** 0.5 + ranker.distance_prior.weight[bucket]
         assert found == pytest.approx(float(m + m_other + coarse + fine), abs=1e-3)
+
+
+def test_mixed_precision_changes_the_scores_and_gradients_only_by_rounding(backbone):
+    torch.manual_seed(0)
+    ranker = Ranker(backbone.width, 2, OPTIONS.model_copy(update={"ratio": 1, "antecedents": 50}))
+    segments = segmented(backbone.tokens, DOCUMENT, 80, 1)
+    states = [one.states.detach() for one in backbone.run([segment.ids for segment in segments])]
+
+    def results(precision):
+        with mixed_precision(precision, backbone.model):
+            ranking = ranker(states, segments, 1)
+        loss = ranking.scores.logsumexp(1).sum()
+        weights = ranker.mention.weight, ranker.bilinear.weight, ranker.pair.weight
+        return ranking.scores.amax(1), *torch.autograd.grad(loss, weights)
+
+    for exact, rounded in zip(results("no"), results("bf16"), strict=True):
+        assert rounded.dtype == torch.float32 and (rounded - exact).norm() <= 0.05 * exact.norm()
+    assert not torch.equal(exact, rounded)
 
 
 def ranking_of(scores):
