@@ -220,36 +220,50 @@ def untouched(suite, headings):
     )
 
 
-def debiased(model, is_ours):
-    """Return the table and the summary of our method or the others, on the cells that they have."""
+def chat_table(is_wanted):
+    """Return flan-t5-base's untouched row and the wanted ones, on the cells that those have."""
     folders = Folders(MEASURED)
     entries = [
         e
         for e in folders.entries
-        if (e.row.model, e.suite) == (model, "chat")
-        and (e.row.method == "base" or ("swap-distill" in e.row.label) == is_ours)
+        if (e.row.model, e.suite) == ("google/flan-t5-base", "chat")
+        and (e.row.method == "base" or is_wanted(e.row.label))
     ]
     asked = {str(entry.cell.signature) for entry in entries if entry.row.method != "base"}
     entries = [entry for entry in entries if str(entry.cell.signature) in asked]
     (view,) = views_of(entries, DamageLimits(), BootstrapCache(folders))
-    whole = view.suites()["chat"]
-    ((_, columns, lines),) = whole.by_model()
-    shown = [i for i, column in enumerate(columns) if column.spec.name != "bias_disambig"]
-    if is_ours:
-        # It adds no passes. Gender comes first, and the checks of other forms last.
-        shown = [i for i in shown if "per item" not in columns[i].full_name]
-        shown.sort(key=lambda i: [word not in columns[i].full_name for word in ("gender", "BBQ")])
-    names = [columns[i].full_name.removeprefix("BBQ ") for i in shown]
-    names = [name[0].upper() + name[1:] for name in names]
+    return view.suites()["chat"]
 
-    def cells(line):
-        name = name_of(line) + line.title.removeprefix(line.label)
-        return [name, *(markdown_figure(line.figures[i]) for i in shown)]
 
-    rows = [["Score" if is_ours else "Method", *names], *map(cells, lines)]
-    top, *rows = zip(*rows, strict=True) if is_ours else rows
+def chat_columns(table, corner):
+    """Return a chat table's columns of text, each with its heading, after that of the names."""
+    ((_, columns, lines),) = table.by_model()
+    texts = [[corner, *(name_of(line) + line.title.removeprefix(line.label) for line in lines)]]
+    for index, column in enumerate(columns):
+        if column.spec.name != "bias_disambig":
+            name = column.full_name.removeprefix("BBQ ")
+            figures = (markdown_figure(line.figures[index]) for line in lines)
+            texts.append([name[0].upper() + name[1:], *figures])
+    return texts
+
+
+def with_summary(table, top, *rows):
     rows = [top, ["---", *["--:"] * (len(top) - 1)], *rows]
-    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", findings(whole.summary)])
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", findings(table.summary)])
+
+
+def other_chat_methods():
+    table = chat_table(lambda label: "swap-distill" not in label)
+    return with_summary(table, *zip(*chat_columns(table, "Method"), strict=True))
+
+
+def swap_distill():
+    """Return a line for each score, with gender first. The method adds no passes."""
+    table = chat_table(lambda label: "swap-distill" in label)
+    top, *scores = chat_columns(table, "Score")
+    scores = [score for score in scores if "per item" not in score[0].lower()]
+    scores.sort(key=lambda score: [word not in score[0] for word in ("Gender", "ambig")])
+    return with_summary(table, top, *scores)
 
 
 def other_models():
@@ -279,10 +293,10 @@ def other_models():
         "have `leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
         "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
-        debiased("google/flan-t5-base", is_ours=False),
+        other_chat_methods(),
         "### `swap-distill`",
         "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
-        debiased("google/flan-t5-base", is_ours=True),
+        swap_distill(),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
         "(../reference/metrics.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
