@@ -185,7 +185,7 @@ def run_paper(name: str, **overrides: Any) -> Results:
     models = [
         entry.row.model for entry in results.entries if entry.row.model and overrides.get("model")
     ]
-    return PaperResults(
+    paper_results = PaperResults(
         paper,
         Folders(given.get("out", "results"), True, suite_options(settings).baselines),
         settings.damage_limits(),
@@ -193,6 +193,9 @@ def run_paper(name: str, **overrides: Any) -> Results:
         list(dict.fromkeys(models)),
         failed=[entry for entry in results.entries if entry.key is None],
     )
+    # The table also holds the folder's other runs, whose failures are not this one's.
+    paper_results.failed = results.failed
+    return paper_results
 
 
 def inspect(

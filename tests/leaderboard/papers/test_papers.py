@@ -191,6 +191,13 @@ def test_the_printed_command_fills_the_table_on_a_tiny_model(cli, bert, small):
     assert "limit=24" in after
 
 
+def test_a_papers_run_fails_only_if_one_of_its_own_cells_does(cli, bert, plugin, gender_data):
+    flags = ["--paper", "ckdebias:1", "--model", bert, "--metrics", "crows", "--limit", 4]
+    flags += ["--data", f"crows={gender_data['crows']}"]
+    assert cli("run", *flags, "--plugin", plugin("1 / 0"), "--method", "mine")[0] == 1
+    assert cli("run", *flags, "--method", "base")[0] == 0
+
+
 def test_only_keeps_a_method_to_its_models(bert, roberta, plugin):
     flags = {"suite": "starter", "model": [bert, roberta], "plugins": plugin(), "dry_run": True}
     plan = bias_bench.run("mine", only={"mine": str(bert)}, **flags).plan
