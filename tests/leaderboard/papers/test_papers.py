@@ -95,21 +95,16 @@ def test_our_records_fill_what_they_should():
     assert "LitBank for OntoNotes" in first[BERT, "BERT"]
     assert first["FacebookAI/roberta-base", "RoBERTa"]["SEAT"] == "n/a"
     assert first[BERT, "+FairFil"]["StereoSet LM"] == "n/a"
-    assert all(
-        "–" not in list(row.values())[:5] for (model, _), row in first.items() if model == BERT
-    )
-    for name in ("ckdebias:6", "ckdebias:7", "adversarial:1", "adversarial:2"):
-        cells = [one for row in table(name).values() for one in row.items()]
-        assert all(text != "–" or "Regard" in column for column, text in cells), name
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_baselines_alone_give_the_table_of_our_records(name):
+def test_baselines_alone_give_the_full_table_of_our_records(name):
     ours, shipped = (
         bias_bench.table(MEASURED, paper=name),
         bias_bench.table(paper=name, baselines=True),
     )
     assert grid(shipped.to_markdown()) == grid(ours.to_markdown())
+    assert all("–" not in row.values() for row in grid(shipped.to_markdown()).values())
     assert "measured by the bias-bench project" in shipped.to_markdown()
     assert shipped.to_markdown().count("hiring") == 0 and "within limit" not in shipped.to_text()
     assert shipped.to_text().startswith(load_paper(name).title[:20])
