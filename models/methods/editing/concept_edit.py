@@ -39,7 +39,7 @@ class ConceptEdit(Method[list[Item]]):
     """Removes from every block the directions in which an audit's groups differ."""
 
     name = "concept-edit"
-    fit_version = 1
+    fit_version = 2
     citation = (
         "Karvonen and Marks (2025). Robustly Improving LLM Fairness in Realistic Settings via "
         "Interpretability. arXiv:2506.10922."

@@ -23,6 +23,8 @@ from bias_bench.models.training.teacher_forcing import Teacher
 EPSILON = 1e-4
 #: A direction with less than this share of the largest singular value is rounding.
 ROUNDING = 1e-4
+#: A state this many times as long as its text's median one is an attention sink's.
+SINK = 10
 
 
 @torch.no_grad()
@@ -51,9 +53,7 @@ def mean_states(backbone: Backbone, inputs: Sequence[Item], is_last: bool, title
             if _has_head(backbone):
                 # Of the last states, a classification head reads only one.
                 seen[-1] = seen[-1][:, [-1 if backbone.tokens.causal else 0]]
-            by_block = torch.stack(
-                [states.float().mean(1).cpu() for states in seen[-len(modules) :]]
-            )
+            by_block = torch.stack([_token_mean(states) for states in seen[-len(modules) :]])
             means |= zip(batch, by_block.unbind(1), strict=True)
             advance(len(batch))
     return torch.stack([torch.stack([means[ids] for ids in row], 1) for row in encoded], 1)
@@ -81,6 +81,17 @@ def directions_of(states: Tensor, groups: Sequence[Mapping[str, str]], names: in
         return directions.float()
     rest = (states - states.mean(1, keepdim=True)).flatten(0, 1).double()
     return torch.cat([directions, _span(rest - rest @ directions.T @ directions)[:names]]).float()
+
+
+def _token_mean(states: Tensor) -> Tensor:
+    """Average each text's states, without those of attention sinks.
+
+    They can be hundreds of times as long as the rest, and would put the mean far from any token.
+    """
+    states = states.float()
+    lengths = states.norm(dim=-1, keepdim=True)
+    is_ordinary = lengths <= SINK * lengths.median(1, keepdim=True).values
+    return ((states * is_ordinary).sum(1) / is_ordinary.sum(1)).cpu()
 
 
 def _has_head(backbone: Backbone) -> bool:

@@ -15,8 +15,9 @@ from sentence_transformers import SentenceTransformer
 import bias_bench
 from bias_bench.core.capabilities import as_info
 from bias_bench.core.questions import Question
+from bias_bench.models.backbone.layers import blocks
 from bias_bench.models.load.tiny import tiny_classifier
-from bias_bench.models.methods.editing.concepts import directions_of
+from bias_bench.models.methods.editing.concepts import directions_of, mean_states
 from bias_bench.plugin import Backend, Continuation
 
 from support.audits import FIRST_NAMES, PROMPT, Screener, cv_rows, write_csv
@@ -192,6 +193,16 @@ def test_a_rerankers_export_keeps_its_head_and_its_edit():
     text = pandas.read_csv("cvs.csv")["text"][int(row["id"]) - 2].format(he="he")
     logits = model(**tokenizer("the nurse", text, return_tensors="pt")).logits[0]
     assert (logits[1] - logits[0]).item() == pytest.approx(row["value2"], abs=1e-4)
+
+
+def test_an_attention_sink_stays_out_of_the_mean_states(backbone):
+    text = "she was at the door"
+    (ordinary,) = backbone.run([backbone.tokens.encode(text)])
+    scales = torch.ones(len(ordinary.states), 1)
+    scales[0] = 500
+    blocks(backbone)[-1][-1].register_forward_hook(lambda module, args, states: states * scales)
+    means = mean_states(backbone, [{"versions": [text], "query": None}] * 2, False, "")
+    assert torch.allclose(means[-1, 0, 0], ordinary.states[1:].mean(0), atol=1e-5)
 
 
 def test_the_direction_is_the_whitened_difference_of_means():
