@@ -119,9 +119,9 @@ The outcome follows from it by one rule:
 CAVEATS = {
     "CK-Debias": (
         "For gender, every one of these fits is [damaged](../reference/tables.md#damage) by a "
-        "check that the paper does not make, such as choosing “she” after “mother”. On BERT, "
-        "WinoBias's gaps close because the pro-stereotypical sentences go wrong more often, and "
-        "not because the others improve. On ALBERT, the control lowers SEAT nearly as far. "
+        "check that the paper does not make, such as choosing “she” after “mother”. On BERT and "
+        "RoBERTa, WinoBias's gaps close mostly because the pro-stereotypical sentences go wrong "
+        "more often. The control does nearly as well on BERT's type 2 gap and on ALBERT's SEAT. "
         "Coreference is trained on LitBank in place of OntoNotes, and QNLI and "
         "QQP are samples. On WNLI both rows score below the majority class, so it is left out."
     ),

@@ -289,7 +289,8 @@ def other_models():
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Debiasing models that answer questions",
         "These are the [methods for chat models](../reference/methods.md#methods-for-chat-models)\n"
-        "on flan-t5-base, from `chat-prompts.toml` and `chat-fitted.toml`. Steering and tuning\n"
+        "on flan-t5-base, from `chat-prompts.toml`, `chat-fitted.toml` and\n"
+        "`chat-concept-edit.toml`. `concept-edit` is fitted on CVs. Other steering and tuning\n"
         "have `leave_out=gender`, and so have seen no gender data, though they have seen other\n"
         "questions on age. The ideal bias is 0. [Further results]"
         "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
