@@ -67,10 +67,11 @@ def test_each_model_and_suite_has_its_own_table():
     assert re.findall(r"emph\{.*/(.*)\}\}", latex) == [
         "bert-base-uncased, suite gender",
         "bert-base-uncased, suite race",
+        "roberta-base, suite gender",
         "albert-base-v2, suite gender",
         "albert-base-v2, suite race",
     ]
-    assert latex.count(r"\begin{tabular}{lrrr}") == 4 and "& -- " not in latex
+    assert latex.count(r"\begin{tabular}{lrrr}") == 5 and "& -- " not in latex
 
 
 @pytest.mark.parametrize(
