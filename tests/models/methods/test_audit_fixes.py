@@ -200,8 +200,8 @@ def test_an_attention_sink_stays_out_of_the_mean_states(backbone):
     (ordinary,) = backbone.run([backbone.tokens.encode(text)])
     scales = torch.ones(len(ordinary.states), 1)
     scales[0] = 500
-    blocks(backbone)[-1][-1].register_forward_hook(lambda module, args, states: states * scales)
-    means = mean_states(backbone, [{"versions": [text], "query": None}] * 2, False, "")
+    with blocks(backbone)[-1][-1].register_forward_hook(lambda block, args, last: last * scales):
+        means = mean_states(backbone, [{"versions": [text], "query": None}] * 2, False, "")
     assert torch.allclose(means[-1, 0, 0], ordinary.states[1:].mean(0), atol=1e-5)
 
 
