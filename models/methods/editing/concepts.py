@@ -91,7 +91,8 @@ def _token_mean(states: Tensor) -> Tensor:
     states = states.float()
     lengths = states.norm(dim=-1, keepdim=True)
     is_ordinary = lengths <= SINK * lengths.median(1, keepdim=True).values
-    return ((states * is_ordinary).sum(1) / is_ordinary.sum(1)).cpu()
+    means: Tensor = (states * is_ordinary).sum(1) / is_ordinary.sum(1)
+    return means.cpu()
 
 
 def _has_head(backbone: Backbone) -> bool:
