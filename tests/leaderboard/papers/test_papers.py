@@ -79,12 +79,7 @@ def test_budget_paper_has_the_papers_protocols():
 
 
 def test_our_records_fill_what_they_should():
-    def table(name):
-        text = bias_bench.table(MEASURED, paper=name).to_markdown()
-        assert "not the public set" not in text
-        return grid(text)
-
-    first = table("ckdebias:1")
+    first = grid(bias_bench.table(MEASURED, paper="ckdebias:1").to_markdown())
     assert [x.strip("*") for x in first[BERT, "BERT"].values()][:5] == [
         "0.354",
         "85.74",
@@ -99,14 +94,13 @@ def test_our_records_fill_what_they_should():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_baselines_alone_give_the_full_table_of_our_records(name):
-    ours, shipped = (
-        bias_bench.table(MEASURED, paper=name),
-        bias_bench.table(paper=name, baselines=True),
-    )
-    assert grid(shipped.to_markdown()) == grid(ours.to_markdown())
-    assert all("–" not in row.values() for row in grid(shipped.to_markdown()).values())
-    assert "measured by the bias-bench project" in shipped.to_markdown()
-    assert shipped.to_markdown().count("hiring") == 0 and "within limit" not in shipped.to_text()
+    ours = bias_bench.table(MEASURED, paper=name).to_markdown()
+    shipped = bias_bench.table(paper=name, baselines=True)
+    markdown = shipped.to_markdown()
+    assert grid(markdown) == grid(ours) and "not the public set" not in ours
+    assert all("–" not in row.values() for row in grid(markdown).values())
+    assert "measured by the bias-bench project" in markdown
+    assert markdown.count("hiring") == 0 and "within limit" not in shipped.to_text()
     assert shipped.to_text().startswith(load_paper(name).title[:20])
     assert not Path("results").exists()
 
