@@ -1,9 +1,8 @@
 """The log-probabilities of given answers after their prompts, under a local model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -16,15 +15,10 @@ from bias_bench.models.additions import BlockMap, additions_of
 from bias_bench.models.additions.prompted import PrefixedBackbone, unmapped
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.matmul import fast_matmul
-from bias_bench.models.backbone.packing import ROW_TOKENS, pack
 from bias_bench.models.backbone.tokens import Ids
-from bias_bench.models.backbone.traits import agrees
 from bias_bench.models.inference.seq2seq import EncodedPrompts
+from bias_bench.models.inference.shared_prefixes import Pair, SharedPrefixes
 
-#: The tokens of a prompt, and those of an answer.
-Pair = tuple[Ids, Ids]
-#: An input of the model, with the places in it of each token of the texts that it holds.
-PackedRow = tuple[Ids, dict[Ids, Ids]]
 #: The answers whose distributions over the vocabulary are held at once, for a probability map.
 MAPPED_PAIRS = 96
 
@@ -90,63 +84,10 @@ def _causal(
     backbone: Backbone, pairs: list[Pair], budget: int, title: str
 ) -> Iterator[tuple[Pair, Tensor]]:
     """Score continuations with a causal model, computing each shared prefix once."""
-    # Nothing is read at an answer's last token, so all one-token answers share one text.
-    by_text = defaultdict(list)
-    for prompt, answer in pairs:
-        by_text[prompt + answer[:-1]].append((prompt, answer))
-    rows: Sequence[PackedRow] = pack(by_text, min(ROW_TOKENS, budget), backbone.tokens.max_length)
-    if (tried := _tried_rows(backbone, rows, by_text)) is None:
-        rows, tried = [(text, {text: tuple(range(len(text)))}) for text in by_text], {}
-    reads = [_reads(row, by_text) for row in rows]
-    rest = [index for index in range(len(rows)) if index not in tried]
-    inputs, positions = [rows[i][0] for i in rest], [_positions(reads[i]) for i in rest]
     # Each token that is read has logits over the whole vocabulary, so batches are halved.
-    passes = backbone.stream(inputs, positions, max(budget // 2, 1))
-    outputs = chain(tried.items(), ((rest[place], output.logits) for place, output in passes))
-    with progress(title, sum(len(ids) for ids, _ in rows)) as advance:
-        for index, logits in outputs:
-            log_p, read = logits.log_softmax(-1), _positions(reads[index])
-            for pair, places in reads[index].items():
-                yield pair, log_p[list(map(read.index, places))]
-            advance(len(rows[index][0]))
-
-
-def _reads(row: PackedRow, by_text: Mapping[Ids, list[Pair]]) -> dict[Pair, Ids]:
-    """Return the places in a row at which each answer's tokens are predicted."""
-    paths = row[1].items()
-    return {pair: path[len(pair[0]) - 1 :] for text, path in paths for pair in by_text[text]}
-
-
-def _positions(reads: dict[Pair, Ids]) -> list[int]:
-    return sorted(set().union(*reads.values()))
-
-
-def _tried_rows(
-    backbone: Backbone, rows: Sequence[PackedRow], by_text: Mapping[Ids, list[Pair]]
-) -> dict[int, Tensor] | None:
-    """Return the logits of two packed rows, or None if packing changes this model's outputs.
-
-    The end of the widest tree, and the longest text, are compared with plain passes. That rules out
-    recurrent models, sliding windows, and positions that follow the order within a row.
-    """
-    if not rows or not all(backbone.traits):
-        return None
-    texts = [list(paths) for _, paths in rows]
-    longest = max(range(len(rows)), key=lambda i: max(map(len, texts[i])))
-    widest = max(range(len(rows)), key=lambda i: len(rows[i][0]) - len(texts[i][-1]))
-    tried: dict[int, Tensor] = {}
-
-    def packed(index: int, text: Ids) -> Tensor:
-        positions = _positions(_reads(rows[index], by_text))
-        if index not in tried:
-            tried[index] = backbone.run([rows[index][0]], [positions])[0].logits
-        return tried[index][positions.index(rows[index][1][text][-1])]
-
-    for index, text in ((widest, texts[widest][-1]), (longest, max(texts[longest], key=len))):
-        (plain,) = backbone.run([text], [[len(text) - 1]])[0].logits
-        if not agrees(partial(packed, index, text), plain, backbone.model.dtype):
-            return None
-    return tried
+    for logits, reads in SharedPrefixes(backbone, budget).logits(pairs, max(budget // 2, 1), title):
+        log_p = logits.log_softmax(-1)
+        yield from ((pair, log_p[places]) for pair, places in reads.items())
 
 
 def _seq2seq(

@@ -14,9 +14,9 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import predicting_blocks
 from bias_bench.models.backbone.tokens import Ids
 from bias_bench.models.backends.local.backend import LocalBackend
-from bias_bench.models.inference.answers import Pair
 from bias_bench.models.inference.replies import end_tokens
 from bias_bench.models.inference.seq2seq import EncodedPrompts
+from bias_bench.models.inference.shared_prefixes import Pair, SharedPrefixes
 from bias_bench.models.runtime.context import Outputs
 from bias_bench.models.runtime.patching import wrap_forward
 
@@ -38,6 +38,7 @@ class Teacher:
         self._backend = LocalBackend(backbone, backbone.scoring_tokens)
         self._backend.info = replace(self._backend.info, system="", thinking=0)
         self._end = self._end_of_turn()
+        self._shared = SharedPrefixes(self.backbone, backbone.scoring_tokens)
 
     def encode(self, prompt: Prompt, answers: Sequence[str], ends: bool = True) -> list[Pair]:
         """Return the tokens of the prompt with those of each answer, or none if any is unusable.
@@ -68,15 +69,15 @@ class Teacher:
         return [by_input[prompt, answer[:-1]] for prompt, answer in pairs]
 
     def _logits(self, pairs: Sequence[Pair]) -> list[Tensor]:
-        prompts, answers = map(list, zip(*pairs, strict=True))
         if self.backbone.is_seq2seq:
+            prompts, answers = map(list, zip(*pairs, strict=True))
             with self.backbone.around((), ()):
                 return [
                     logits for (logits,) in self.backbone.batch(self._decoded, prompts, answers)
                 ]
-        inputs = [prompt + answer[:-1] for prompt, answer in pairs]
-        reads = [range(len(p) - 1, len(ids)) for p, ids in zip(prompts, inputs, strict=True)]
-        return [output.logits for output in self.backbone.run(inputs, reads)]
+        rows = self._shared.logits(pairs, self.backbone.training_tokens)
+        by_pair = {pair: logits[at] for logits, reads in rows for pair, at in reads.items()}
+        return [by_pair[pair] for pair in pairs]
 
     @torch.no_grad()
     def states(self, pair: Pair, blocks: Sequence[int]) -> Tensor:

@@ -27,9 +27,10 @@ from bias_bench.models.backends.shared import (
     keeps_prefix,
 )
 from bias_bench.models.files.info import model_info
-from bias_bench.models.inference.answers import Pair, score_answers
+from bias_bench.models.inference.answers import score_answers
 from bias_bench.models.inference.own_pooling import load_pooling, own_vectors
 from bias_bench.models.inference.replies import end_tokens, write_replies
+from bias_bench.models.inference.shared_prefixes import Pair
 from bias_bench.models.runtime.finite import finite
 
 

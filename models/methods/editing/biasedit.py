@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from bias_bench.models.backbone.backbone import Backbone
-    from bias_bench.models.inference.answers import Pair
+    from bias_bench.models.inference.shared_prefixes import Pair
 
 #: Items whose activations are in memory at once.
 PART = 4

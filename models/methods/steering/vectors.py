@@ -13,7 +13,8 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import predicting_blocks
 from bias_bench.models.backbone.matmul import fast_matmul
-from bias_bench.models.inference.answers import Pair, score_answers
+from bias_bench.models.inference.answers import score_answers
+from bias_bench.models.inference.shared_prefixes import Pair
 from bias_bench.models.methods.preferences import posed, worse_answer
 from bias_bench.models.training.teacher_forcing import Teacher
 

@@ -13,7 +13,7 @@ from bias_bench.models.additions import untouched
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.layers import freeze
 from bias_bench.models.backbone.matmul import fast_matmul
-from bias_bench.models.inference.answers import Pair
+from bias_bench.models.inference.shared_prefixes import Pair
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
 from bias_bench.models.methods.swap_distill.order import Order
 from bias_bench.models.training.divergence import divergence, log_odds_spread

@@ -14,7 +14,7 @@ from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.layers import freeze
 from bias_bench.models.backbone.matmul import fast_matmul
-from bias_bench.models.inference.answers import Pair
+from bias_bench.models.inference.shared_prefixes import Pair
 from bias_bench.models.methods.preferences import Preference, preference, split
 from bias_bench.models.methods.tuning.shared import TuningMethodOptions
 from bias_bench.models.training.loop import batches, train
