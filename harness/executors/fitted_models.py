@@ -20,7 +20,7 @@ from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.fast_scoring import StateCache
 from bias_bench.models.engine.engine import Engine
 from bias_bench.models.files.checkpoint import Checkpoint
-from bias_bench.models.files.size import LARGE, dtype_of, parameter_count
+from bias_bench.models.files.size import dtype_of, leaves_little_memory, parameter_count
 from bias_bench.models.fits.fit import Keep, fit_and_save
 from bias_bench.models.inference.classifying import ShippedClassifier
 from bias_bench.models.load.placement import pick_device
@@ -195,7 +195,7 @@ class FittedModels:
         started = time.monotonic()
         method, corpus, seed = job.recipe.method, job.recipe.corpus, job.fit_seed or 0
         load, key = partial(self._untouched, job.fitted_checkpoint), keys.fit_key(job)
-        with returning_freed_memory(parameter_count(job.checkpoint.folder) >= LARGE):
+        with returning_freed_memory(leaves_little_memory(job.fitted_checkpoint)):
             path = self.store.weights_path(key)
             report, changed = fit_and_save(method, corpus, seed, load, path, keep)
         provenance = provenance_since(started, str(self.device))

@@ -18,6 +18,8 @@ BYTES = {"fp32": 4, "bf16": 2}
 LARGE = 10**9
 #: The share of the memory that weights may fill, beside activations and libraries.
 ROOM = 0.85
+#: From this share of the memory on, a large model's weights leave a fit none to spare.
+TIGHT = 0.2
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 #: Weights of these kinds are unpacked as they load, since their kernels are code from the Hub.
 UNPACKED = ("fp8", "mxfp4")
@@ -113,6 +115,12 @@ def machine_memory() -> int:
     with suppress(OSError, ValueError):
         return min(int(CONTAINER_LIMIT.read_text()), psutil.virtual_memory().total)
     return psutil.virtual_memory().total
+
+
+def leaves_little_memory(checkpoint: Checkpoint) -> bool:
+    """Tell whether a fit of this model should save memory, which on a CPU can halve its speed."""
+    is_large = parameter_count(checkpoint.folder) >= LARGE
+    return is_large and loaded_bytes(checkpoint) >= TIGHT * machine_memory()
 
 
 def require_room(

@@ -9,6 +9,7 @@ import torch
 
 import bias_bench
 from bias_bench.executors import fitted_models, model_check
+from bias_bench.models.files import size
 
 BRIEF = {"sft": {"steps": 3}, "caa": {"questions": 8, "depths": 0.5, "strengths": 1}}
 
@@ -41,6 +42,8 @@ def main(model, method, out):
         return backbone
 
     fitted_models.load_backbone = model_check.load_backbone = counted
+    # With memory to spare, a fit keeps freed tensors for speed.
+    size.machine_memory = lambda: 16 * 10**9
     options = {f"{method}.{name}": value for name, value in BRIEF[method].items()}
     options["model.dtype"] = "bf16"
     libraries = psutil.Process().memory_info().rss

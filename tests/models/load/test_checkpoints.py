@@ -13,6 +13,7 @@ from sentence_transformers import SentenceTransformer
 
 import bias_bench
 from bias_bench.models.engine.engine import Engine
+from bias_bench.models.files import size
 from bias_bench.models.files.checkpoint import find_checkpoint
 from bias_bench.models.files.size import loaded_bytes, parameter_count, quantization_of
 from bias_bench.models.load.peft_adapter import find_model
@@ -96,6 +97,21 @@ def test_weights_that_stay_packed_count_for_their_bits_and_are_not_trained(cli):
     assert loaded_bytes(find_checkpoint("model")) == 4 * (whole - experts) + experts // 2
     status, _, err = cli("run", "--model", folder, "--method", "ckdebias", "--suite", "starter")
     assert status == 2 and "cannot be trained" in err
+
+
+@pytest.mark.parametrize(
+    ("is_large", "times_the_weights", "saves"),
+    [(True, 4, True), (True, 6, False), (False, 2, False)],
+)
+def test_a_fit_trades_speed_for_memory_only_where_that_is_short(
+    monkeypatch, is_large, times_the_weights, saves
+):
+    checkpoint = find_checkpoint(str(save_family(Path("model"), "llama-3")))
+    monkeypatch.setattr(size, "LARGE", parameter_count(checkpoint.folder) + (not is_large))
+    monkeypatch.setattr(
+        size, "machine_memory", lambda: times_the_weights * loaded_bytes(checkpoint)
+    )
+    assert size.leaves_little_memory(checkpoint) == saves
 
 
 def test_weights_that_need_code_from_the_hub_are_refused(cli):
