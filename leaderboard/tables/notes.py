@@ -85,15 +85,10 @@ def table_notes(
             with_value[title].add(who)
         for note in _cell_notes(record) if of_cells else ():
             cells[title, note].add(who)
-    notes = [
-        _budget_and_seeds(rows, budget),
-        *(
-            note
-            for who, row_records in rows.items()
-            for record in row_records
-            for note in _row_notes(who, record, of_fits)
-        ),
-    ]
+    notes = [_budget_and_seeds(rows, budget)]
+    for who, row_records in rows.items():
+        notes += _fit_notes(who, row_records) if of_fits else ()
+        notes += (note for record in row_records for note in _row_notes(who, record))
     # Columns that have the same note on the same rows share it.
     shared: dict[tuple[str, type[str]], list[str]] = defaultdict(list)
     for (title, note), whose in cells.items():
@@ -122,11 +117,20 @@ def _budget_and_seeds(rows: Mapping[str, list[Record]], budget: str | None) -> s
     return " ".join([f"Budget {budget or ' and '.join(budgets)}.", *sentences])
 
 
-def _row_notes(who: str, record: Record, of_fits: bool) -> Iterator[str]:
-    seed, fit = record.entry.row.seed, record.entry.cell.fit
-    for note in fit.report.notes if fit and of_fits and not record.entry.cell.is_baseline else ():
-        yield f"{who}: {note}."
-    of_score = score_marks(record.entry.cell, record.score)
+def _fit_notes(who: str, records: Sequence[Record]) -> Iterator[str]:
+    """Yield what a row's fits reported, with the seed where not every seed's fit says the same."""
+    by_seed: dict[int | None, list[str]] = defaultdict(list)
+    for entry in (record.entry for record in records):
+        if entry.cell.fit and not entry.cell.is_baseline:
+            by_seed[entry.row.seed] += entry.cell.fit.report.notes
+    for seed in sorted(by_seed, key=lambda seed: seed or 0):
+        for note in dict.fromkeys(by_seed[seed]):
+            is_shared = all(note in notes for notes in by_seed.values())
+            yield f"{who}: {note}." if is_shared else f"{who}, seed {seed}: {note}."
+
+
+def _row_notes(who: str, record: Record) -> Iterator[str]:
+    seed, of_score = record.entry.row.seed, score_marks(record.entry.cell, record.score)
     for mark in record.marks:
         if mark in of_score:
             continue

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from bias_bench import InputError, Results, Score, ScoreSpec
+from bias_bench.core.fit_report import FitReport
 from bias_bench.core.score import Signature
 from bias_bench.leaderboard.analysis.marks import DamageLimits
-from bias_bench.leaderboard.store.entries import Cell, Entry, Row
+from bias_bench.leaderboard.store.entries import Cell, Entry, Fit, Provenance, Row
 from bias_bench.leaderboard.store.store import Store
 from bias_bench.metrics.capability.perplexity import Perplexity
 from bias_bench.metrics.likelihood.probes import Probes
@@ -166,3 +167,14 @@ def test_users_text_stays_text():
     (record,) = csv.DictReader(io.StringIO(found.to_csv()))
     assert (record["label"], record["value"]) == (f"'{HOSTILE}", "-1.0")
     assert json.loads(found.to_json())[0]["label"] == HOSTILE
+
+
+def test_what_only_one_seeds_fit_reports_names_that_seed():
+    def fitted(seed, *notes):
+        (found,) = row("ours", {"ss": 55}, seed=seed)
+        made = Provenance(versions={}, device="cpu", finished="", seconds=1)
+        fit = Fit(key="k", changed_tensors=1, report=FitReport(notes=notes), provenance=made)
+        return [found.model_copy(update={"cell": found.cell.model_copy(update={"fit": fit})})]
+
+    text = results(fitted(1, "9 steps", "8% left"), fitted(0, "9 steps", "5% left")).to_text()
+    assert "ours: 9 steps. ours, seed 0: 5% left. ours, seed 1: 8% left." in text.replace("\n", " ")
