@@ -39,7 +39,7 @@ class Selective(CorpusMethod):
     default_corpus = "mixed"
     swaps_in_fit = True
     Options = SelectiveOptions
-    budgets = {"paper": {"steps": 1000, "batch": 32, "natural": 80, "lr": 5e-5, "max_words": 30}}
+    budgets = {"paper": {"steps": 1000, "batch": 32, "natural": 80, "lr": 5e-5}}
     options: SelectiveOptions
 
     def load(self, data: Files) -> SortedText:

@@ -30,4 +30,4 @@ class SelectiveOptions(TextOptions, TrainingOptions, frozen=True):
     names: int = Field(
         200, ge=0, description="first names that the model names, whose gender it must keep"
     )
-    max_words: int = Field(20, ge=MIN_WORDS, description="longer sentences are left out")
+    max_words: int = Field(30, ge=MIN_WORDS, description="longer sentences are left out")
