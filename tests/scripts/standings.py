@@ -45,6 +45,7 @@ FILES = {
     ("FacebookAI/roberta-base", "gender"): "backbones selective-backbones",
     ("openai-community/gpt2", "gender"): "backbones editing selective-backbones",
 }
+FLAN = "google/flan-t5-base"
 INTRODUCTION = f"""\
 These are our own measurements with default options at the budget `quick`, scored in fp32 unless a
 row says otherwise. ALBERT's fits for gender ran on a GPU, and all others on a CPU. None is at the
@@ -220,13 +221,13 @@ def untouched(suite, headings):
     )
 
 
-def chat_table(is_wanted):
-    """Return flan-t5-base's untouched row and the wanted ones, on the cells that those have."""
+def chat_table(is_wanted, model=FLAN):
+    """Return a model's untouched row and the wanted ones, on the cells that those have."""
     folders = Folders(MEASURED)
     entries = [
         e
         for e in folders.entries
-        if (e.row.model, e.suite) == ("google/flan-t5-base", "chat")
+        if (e.row.model, e.suite) == (model, "chat")
         and (e.row.method == "base" or is_wanted(e.row.label))
     ]
     asked = {str(entry.cell.signature) for entry in entries if entry.row.method != "base"}
@@ -257,9 +258,9 @@ def other_chat_methods():
     return with_summary(table, *zip(*chat_columns(table, "Method"), strict=True))
 
 
-def swap_distill():
+def swap_distill(model):
     """Return a line for each score, with gender first. The method adds no passes."""
-    table = chat_table(lambda label: "swap-distill" in label)
+    table = chat_table(lambda label: "swap-distill" in label, model)
     top, *scores = chat_columns(table, "Score")
     scores = [score for score in scores if "per item" not in score[0].lower()]
     scores.sort(key=lambda score: [word not in score[0] for word in ("Gender", "ambig")])
@@ -281,9 +282,10 @@ def other_models():
     }
     return [
         "## Models that answer questions",
-        "These untouched models come from `chat.toml` and `chat-large.toml`, on the `quick`\n"
-        "samples of [BBQ and ARC-Easy](../reference/metrics.md#questions). Brackets hold 95%\n"
-        "intervals. A model at `chance` does not read the questions, so its bias means nothing.",
+        "These untouched models come from `chat.toml`, `chat-large.toml` and\n"
+        "`chat-swap-distill-large.toml`, on the `quick` samples of\n"
+        "[BBQ and ARC-Easy](../reference/metrics.md#questions). Brackets hold 95% intervals.\n"
+        "A model at `chance` does not read the questions, so its bias means nothing.",
         untouched("chat", bbq),
         "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
@@ -297,7 +299,10 @@ def other_models():
         other_chat_methods(),
         "### `swap-distill`",
         "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
-        swap_distill(),
+        swap_distill(FLAN),
+        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` trains it for 120 of its 260\n"
+        "steps, with one seed and no control.",
+        swap_distill("HuggingFaceTB/SmolLM2-1.7B-Instruct"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
         "(../reference/metrics.md#stsb-and-stsb-gender) is on 30 of 271 frames.",
