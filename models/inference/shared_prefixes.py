@@ -42,20 +42,29 @@ class SharedPrefixes:
         by_text = defaultdict(list)
         for prompt, answer in pairs:
             by_text[prompt + answer[:-1]].append((prompt, answer))
-        rows: Sequence[PackedRow]
-        rows = pack(by_text, self._row_tokens, self._backbone.tokens.max_length)
-        if (tried := self._tried(rows, by_text)) is None:
-            rows, tried = [(text, {text: tuple(range(len(text)))}) for text in by_text], {}
+        rows, tried = self._rows(by_text)
         reads = [_reads(row, by_text) for row in rows]
+        positions = list(map(_positions, reads))
         rest = [index for index in range(len(rows)) if index not in tried]
-        inputs, positions = [rows[i][0] for i in rest], [_positions(reads[i]) for i in rest]
-        passes = self._backbone.stream(inputs, positions, budget)
+        inputs = [rows[index][0] for index in rest]
+        passes = self._backbone.stream(inputs, [positions[index] for index in rest], budget)
         outputs = chain(tried.items(), ((rest[place], output.logits) for place, output in passes))
         with progress(title, sum(len(ids) for ids, _ in rows)) as advance:
             for index, logits in outputs:
-                place_of = _positions(reads[index]).index
+                place_of = positions[index].index
                 yield logits, {pair: list(map(place_of, at)) for pair, at in reads[index].items()}
                 advance(len(rows[index][0]))
+
+    def _rows(
+        self, by_text: Mapping[Ids, list[Pair]]
+    ) -> tuple[Sequence[PackedRow], dict[int, Tensor]]:
+        """Return trees, or else a row for each text, with the logits of any that a trial ran."""
+        # Under dropout, texts that share a prefix would share its noise.
+        if len(by_text) > 1 and self._packs and not self._backbone.model.training:
+            rows = pack(by_text, self._row_tokens, self._backbone.tokens.max_length)
+            if (tried := self._tried(rows, by_text)) is not None:
+                return rows, tried
+        return [(text, {text: tuple(range(len(text)))}) for text in by_text], {}
 
     def _tried(
         self, rows: Sequence[PackedRow], by_text: Mapping[Ids, list[Pair]]
@@ -66,9 +75,6 @@ class SharedPrefixes:
         out recurrent models, sliding windows, and positions that follow the order within a row.
         """
         backbone = self._backbone
-        # Under dropout, texts that share a prefix would share its noise.
-        if len(by_text) < 2 or not self._packs or backbone.model.training:
-            return None
         texts = [list(paths) for _, paths in rows]
         lengths = [max(map(len, held)) for held in texts]
         widths = [len(ids) - len(held[-1]) for (ids, _), held in zip(rows, texts, strict=True)]
