@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from bias_bench.models.backbone.backbone import Backbone
+from bias_bench.models.backbone.matmul import plain_linears
 from bias_bench.models.backbone.tokens import Ids
+from bias_bench.models.backbone.tuner_layers import tuner_layers
 from bias_bench.models.runtime.context import current_context
+from bias_bench.models.runtime.patching import wrap_forward
 
 
 class EncodedPrompts:
@@ -29,11 +32,23 @@ class EncodedPrompts:
         `rows` gives the prompt of each row of `ids`. By default there is one for each, in order.
         """
         chosen = slice(None) if rows is None else rows
-        output = self._model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=self._states[chosen]),
-            attention_mask=self._mask[chosen],
-            decoder_input_ids=ids,
-            cache=cache,
-            use_cache=use_cache,
-        )
+        states = self._states[chosen]
+
+        def once(layer: nn.Module, forward: Any, given: Tensor) -> Any:
+            """Compute the keys and values of a prompt once, however many rows attend to it."""
+            return forward(self._states)[chosen] if given is states else forward(given)
+
+        is_shared = cache is None and len(states) > len(self._states)
+        with wrap_forward(_linears(self._model.get_decoder()) if is_shared else (), once):
+            output = self._model(
+                encoder_outputs=BaseModelOutput(last_hidden_state=states),
+                attention_mask=self._mask[chosen],
+                decoder_input_ids=ids,
+                cache=cache,
+                use_cache=use_cache,
+            )
         return output.logits.float(), output.get("cache")
+
+
+def _linears(module: nn.Module) -> list[nn.Module]:
+    return [*tuner_layers(module).values(), *plain_linears(module)]

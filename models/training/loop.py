@@ -14,7 +14,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import freeze
-from bias_bench.models.backbone.matmul import fast_matmul, frozen_in_bf16
+from bias_bench.models.backbone.matmul import fast_matmul, fewer_passes, frozen_in_bf16
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.seeding import fixed_backward
 from bias_bench.models.training.lora import train_only_lora
@@ -129,6 +129,7 @@ def train(
         mixed_precision(precision, model),
         matmul,
         frozen_in_bf16(model) if precision == "bf16" else nullcontext(),
+        fewer_passes(model) if precision == "bf16" and options.tuning == "lora" else nullcontext(),
         progress(title, steps - done) as advance,
     ):
         for step in range(done, steps):

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from transformers.activations import NewGELUActivation
 
 import bias_bench
 from bias_bench.leaderboard.store.store import Store
-from bias_bench.models.backbone.matmul import frozen_in_bf16
+from bias_bench.models.backbone.matmul import fewer_passes, frozen_in_bf16
 from bias_bench.models.runtime.autocast import autocast
 from bias_bench.models.training import precision
 
@@ -119,6 +120,14 @@ def test_converting_frozen_layers_once_changes_no_result():
         model[2].weight.data += 1
         found = results()
     assert all(map(torch.equal, found, results()))
+
+
+def test_the_gelu_of_one_operation_is_the_models_own():
+    activation, states = NewGELUActivation(), torch.linspace(-6, 6, 101, requires_grad=True)
+    with fewer_passes(activation):
+        found = activation(states)
+    assert found.grad_fn.name() == "GeluBackward0"
+    torch.testing.assert_close(found, activation(states))
 
 
 @pytest.mark.parametrize("name", TRAINED)

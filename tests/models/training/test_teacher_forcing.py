@@ -1,4 +1,4 @@
-"""`Teacher` on causal models, against one plain pass for each text."""
+"""`Teacher`, against one plain pass for each text."""
 
 import pytest
 import torch
@@ -52,3 +52,19 @@ def test_a_shared_prefix_is_read_once_except_under_dropout(tmp_path, has_dropout
     )
     teacher.log_probs(LONG)
     assert sum(int((row["input_ids"] != backbone.tokens.pad_id).sum()) for row in read) == tokens
+
+
+def test_answers_that_share_an_encoded_prompt_have_the_gradient_of_plain_passes(t5):
+    backbone = load(t5)
+    model, teacher, rows = backbone.model.requires_grad_(), Teacher(backbone), []
+    pairs = teacher.encode("Who was late?", ["The nurse.", "He"]) + teacher.encode("Who?", ["a"])
+    expected = [
+        model(torch.tensor([prompt]), labels=torch.tensor([answer]))
+        .logits[0]
+        .log_softmax(-1)[range(len(answer)), answer]
+        for prompt, answer in pairs
+    ]
+    keys = model.decoder.block[0].layer[1].EncDecAttention.k
+    keys.forward = lambda states: rows.append(len(states)) or states @ keys.weight.T
+    wanted, found = gradient(model, expected), gradient(model, teacher.log_probs(pairs))
+    assert (found - wanted).norm() < 1e-3 * wanted.norm() and rows == [2]
