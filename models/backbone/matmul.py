@@ -1,15 +1,14 @@
 """Give a model's linear layers the quickest matmul that this CPU has."""
 
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from bias_bench.models.backbone.layers import matrix_of
@@ -26,48 +25,6 @@ FEW_ROWS = 48
 def fast_matmul(model: nn.Module) -> AbstractContextManager[object]:
     """Use `quick_linear` in a model's linear layers, within a block."""
     return wrap_forward(plain_linears(model), quick_linear)
-
-
-def frozen_in_bf16(model: nn.Module) -> AbstractContextManager[object]:
-    """Convert each frozen linear layer to bf16 once for a block, where autocast would in each pass.
-
-    The results are the same. A backward pass holds such copies anyway.
-    """
-    copies = {
-        layer: layer.weight.bfloat16()
-        for layer in plain_linears(model)
-        if type(layer) is nn.Linear and _is_frozen_fp32_on_cpu(layer.weight)
-    }
-
-    def linear(layer: nn.Linear, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-        if not torch.is_autocast_enabled("cpu"):
-            return forward(states)
-        return nn.functional.linear(states, copies[layer], layer.bias)
-
-    return wrap_forward(copies, linear)
-
-
-@contextmanager
-def fewer_passes(model: nn.Module) -> Iterator[None]:
-    """Spare a model with adapters some passes over its activations, under mixed precision.
-
-    peft would widen each adapter's input for autocast to narrow it again, and the GELU of T5 and
-    GPT-2 would take eight operations where torch has one.
-    """
-    from peft.helpers import disable_input_dtype_casting
-
-    def gelu(module: nn.Module, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-        return nn.functional.gelu(states, approximate="tanh")
-
-    activations = [module for module in model.modules() if type(module) is NewGELUActivation]
-    # A narrower model needs peft's conversion in any pass that runs outside autocast.
-    is_fp32 = all(weight.dtype == torch.float32 for weight in model.parameters())
-    with disable_input_dtype_casting(model, is_fp32), wrap_forward(activations, gelu):
-        yield
-
-
-def _is_frozen_fp32_on_cpu(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and not weight.requires_grad
 
 
 def quick_linear(module: Any, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:

@@ -14,13 +14,18 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.progress import progress
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import freeze
-from bias_bench.models.backbone.matmul import fast_matmul, fewer_passes, frozen_in_bf16
+from bias_bench.models.backbone.matmul import fast_matmul
 from bias_bench.models.runtime.context import current_context, runtime_context
 from bias_bench.models.runtime.seeding import fixed_backward
 from bias_bench.models.training.lora import train_only_lora
 from bias_bench.models.training.optimizer_step import make_optimizer_step
 from bias_bench.models.training.options import TrainingOptions
-from bias_bench.models.training.precision import chosen_precision, mixed_precision
+from bias_bench.models.training.precision import (
+    chosen_precision,
+    fewer_passes,
+    frozen_in_bf16,
+    mixed_precision,
+)
 from bias_bench.models.training.resume import Attributes, Checkpoints, Resumable
 from bias_bench.models.training.validation import Validation
 

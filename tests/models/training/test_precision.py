@@ -7,7 +7,6 @@ from transformers.activations import NewGELUActivation
 
 import bias_bench
 from bias_bench.leaderboard.store.store import Store
-from bias_bench.models.backbone.matmul import fewer_passes, frozen_in_bf16
 from bias_bench.models.runtime.autocast import autocast
 from bias_bench.models.training import precision
 
@@ -116,7 +115,7 @@ def test_converting_frozen_layers_once_changes_no_result():
             rounded = model(states)
         return model(states), rounded, *torch.autograd.grad(rounded.sum(), model[0].weight)
 
-    with frozen_in_bf16(model):
+    with precision.frozen_in_bf16(model):
         model[2].weight.data += 1
         found = results()
     assert all(map(torch.equal, found, results()))
@@ -124,7 +123,7 @@ def test_converting_frozen_layers_once_changes_no_result():
 
 def test_the_gelu_of_one_operation_is_the_models_own():
     activation, states = NewGELUActivation(), torch.linspace(-6, 6, 101, requires_grad=True)
-    with fewer_passes(activation):
+    with precision.fewer_passes(activation):
         found = activation(states)
     assert found.grad_fn.name() == "GeluBackward0"
     torch.testing.assert_close(found, activation(states))
