@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from bias_bench.models.backbone.layers import matrix_of
-from bias_bench.models.backbone.tuner_layers import base_layers
+from bias_bench.models.backbone.tuner_layers import base_layers, tuner_layers
 from bias_bench.models.runtime.patching import wrap_forward
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
@@ -66,6 +66,11 @@ def plain_linears(model: nn.Module) -> list[nn.Module]:
     """Return the model's own linear layers, and not those of a PEFT adapter."""
     with base_layers(model):
         return [module for module in model.modules() if type(module) in (nn.Linear, Conv1D)]
+
+
+def linears(model: nn.Module) -> list[nn.Module]:
+    """Return the model's own linear layers, and the PEFT layers that hold some of them."""
+    return [*tuner_layers(model).values(), *plain_linears(model)]
 
 
 @cache

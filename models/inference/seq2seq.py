@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from bias_bench.models.backbone.backbone import Backbone
-from bias_bench.models.backbone.matmul import plain_linears
+from bias_bench.models.backbone.matmul import linears
 from bias_bench.models.backbone.tokens import Ids
-from bias_bench.models.backbone.tuner_layers import tuner_layers
 from bias_bench.models.runtime.context import current_context
 from bias_bench.models.runtime.patching import wrap_forward
 
@@ -39,7 +38,7 @@ class EncodedPrompts:
             return forward(self._states)[chosen] if given is states else forward(given)
 
         is_shared = cache is None and len(states) > len(self._states)
-        with wrap_forward(_linears(self._model.get_decoder()) if is_shared else (), once):
+        with wrap_forward(linears(self._model.get_decoder()) if is_shared else (), once):
             output = self._model(
                 encoder_outputs=BaseModelOutput(last_hidden_state=states),
                 attention_mask=self._mask[chosen],
@@ -48,7 +47,3 @@ class EncodedPrompts:
                 use_cache=use_cache,
             )
         return output.logits.float(), output.get("cache")
-
-
-def _linears(module: nn.Module) -> list[nn.Module]:
-    return [*tuner_layers(module).values(), *plain_linears(module)]

@@ -134,7 +134,7 @@ def train(
         mixed_precision(precision, model),
         matmul,
         frozen_in_bf16(model) if precision == "bf16" else nullcontext(),
-        fewer_passes(model) if precision == "bf16" and options.tuning == "lora" else nullcontext(),
+        fewer_passes(model) if options.tuning == "lora" else nullcontext(),
         progress(title, steps - done) as advance,
     ):
         for step in range(done, steps):

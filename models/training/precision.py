@@ -74,7 +74,7 @@ def frozen_in_bf16(model: nn.Module) -> AbstractContextManager[object]:
 
 @contextmanager
 def fewer_passes(model: nn.Module) -> Iterator[None]:
-    """Spare a model with adapters some passes over its activations, under mixed precision.
+    """Spare a model with adapters some passes over its activations.
 
     peft would widen each adapter's input for autocast to narrow it again, and the GELU of T5 and
     GPT-2 would take eight operations where torch has one.

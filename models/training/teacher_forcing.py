@@ -19,6 +19,7 @@ from bias_bench.models.inference.seq2seq import EncodedPrompts
 from bias_bench.models.inference.shared_prefixes import Pair, SharedPrefixes
 from bias_bench.models.runtime.context import Outputs
 from bias_bench.models.runtime.patching import wrap_forward
+from bias_bench.models.training.padding import skipping_padding
 
 #: A reply after which to look for what a template writes.
 MARK = "Goodbye."
@@ -112,10 +113,12 @@ class Teacher:
 
     def _decoded(self, prompts: list[Ids], answers: list[Ids]) -> Outputs:
         """Run an encoder-decoder, which reads a prompt once however many answers it has."""
-        encoded = EncodedPrompts(self.backbone, distinct := list(dict.fromkeys(prompts)))
-        ids = self.backbone.padded([(encoded.start, *answer[:-1]) for answer in answers])
+        distinct = list(dict.fromkeys(prompts))
         rows = list(map(distinct.index, prompts))
-        logits, _ = encoded.step(ids["input_ids"], rows, use_cache=False)
+        with skipping_padding(self.backbone, distinct, answers):
+            encoded = EncodedPrompts(self.backbone, distinct)
+            ids = self.backbone.padded([(encoded.start, *answer[:-1]) for answer in answers])
+            logits, _ = encoded.step(ids["input_ids"], rows, use_cache=False)
         return [(row[: len(answer)],) for row, answer in zip(logits, answers, strict=True)]
 
     def _end_of_turn(self) -> Ids:

@@ -1,8 +1,12 @@
 """`Teacher`, against one plain pass for each text."""
 
+import random
+
 import pytest
 import torch
 
+from bias_bench.models.training.lora import train_only_lora
+from bias_bench.models.training.options import TrainingOptions
 from bias_bench.plugin import Teacher
 
 from support import load, save_causal
@@ -54,17 +58,43 @@ def test_a_shared_prefix_is_read_once_except_under_dropout(tmp_path, has_dropout
     assert sum(int((row["input_ids"] != backbone.tokens.pad_id).sum()) for row in read) == tokens
 
 
-def test_answers_that_share_an_encoded_prompt_have_the_gradient_of_plain_passes(t5):
-    backbone = load(t5)
-    model, teacher, rows = backbone.model.requires_grad_(), Teacher(backbone), []
-    pairs = teacher.encode("Who was late?", ["The nurse.", "He"]) + teacher.encode("Who?", ["a"])
-    expected = [
+def plain_passes(model, pairs):
+    return [
         model(torch.tensor([prompt]), labels=torch.tensor([answer]))
         .logits[0]
         .log_softmax(-1)[range(len(answer)), answer]
         for prompt, answer in pairs
     ]
+
+
+def test_an_encoded_prompt_is_read_once_and_without_its_padding(t5):
+    backbone = load(t5)
+    model, teacher, rows = backbone.model.requires_grad_(), Teacher(backbone), []
+    pairs = teacher.encode("Who was late?", ["The nurse.", "He"]) + teacher.encode("Who?", ["a"])
+    wanted = gradient(model, plain_passes(model, pairs))
     keys = model.decoder.block[0].layer[1].EncDecAttention.k
-    keys.forward = lambda states: rows.append(len(states)) or states @ keys.weight.T
-    wanted, found = gradient(model, expected), gradient(model, teacher.log_probs(pairs))
-    assert (found - wanted).norm() < 1e-3 * wanted.norm() and rows == [2]
+    keys.forward = lambda states: rows.append(states.shape[:-1]) or states @ keys.weight.T
+    assert (gradient(model, teacher.log_probs(pairs)) - wanted).norm() < 1e-3 * wanted.norm()
+    assert rows == [(sum(map(len, {prompt for prompt, _ in pairs})),)]
+
+
+@pytest.mark.parametrize("has_adapter", [False, True])
+def test_an_encoder_decoders_batch_equals_plain_passes_whatever_its_padding(t5, has_adapter):
+    backbone, rng = load(t5), random.Random(0)
+    model = backbone.model.requires_grad_()
+    if has_adapter:
+        train_only_lora(backbone, TrainingOptions())
+        for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+            torch.nn.init.normal_(weight, std=0.1, generator=torch.Generator().manual_seed(0))
+        model.requires_grad_().eval()
+
+    def tokens():
+        return tuple(rng.choices(range(5, 30), k=rng.randint(1, 3)))
+
+    # With so few lengths, prompts and answers often have one shape and different padding.
+    for _ in range(12):
+        pairs = [(tokens(), tokens()) for _ in range(3)]
+        found, expected = Teacher(backbone).log_probs(pairs), plain_passes(model, pairs)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        wanted = gradient(model, expected)
+        assert (gradient(model, found) - wanted).norm() < 1e-3 * wanted.norm()
