@@ -37,6 +37,6 @@ def skipping_padding(backbone: Backbone, *batches: Sequence[Ids]) -> AbstractCon
             return forward(states)
         output = forward(states.flatten(0, 1).index_select(0, real))
         padded = output.new_zeros(shape.numel(), output.shape[-1]).index_copy_(0, real, output)
-        return padded.unflatten(0, shape)
+        return padded.view(*shape, -1)
 
     return wrap_forward(linears(backbone.model), linear)
