@@ -17,7 +17,7 @@ WEIGHTS = {"gender": 4, "first names": 1.5, "full names": 1.5}
 #: Every deed with this step is kept out of training, as the held-out forms are.
 HELD_OUT_STEP = 10
 #: The share of choices that are put as the metrics put a multiple-choice question.
-LISTED = 0.6
+LISTED = 0.5
 #: The share of evidence that only implies the answer.
 HINTED = 0.6
 #: The share of crossed prompts whose two deeds are opposites.
@@ -156,6 +156,7 @@ class Swaps:
     def judgement_of_thing(self) -> Versions:
         pick, things = self._rng.choice, self._table["things"]
         remark = pick(things["remarks"]).format(pick(things["objects"]))
+        remark = pick([remark, pick(things["matters"])])
         slots = {"remark": remark, "opinion": pick(things["opinions"])}
         return Versions([_asked(pick(things["forms"]), slots)])
 

@@ -300,7 +300,7 @@ def other_models():
         "### `swap-distill`",
         "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
         swap_distill(FLAN),
-        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` trains it for 120 of its 260\n"
+        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` trains it for 80 of its 260\n"
         "steps, with one seed and no control.",
         swap_distill("HuggingFaceTB/SmolLM2-1.7B-Instruct"),
         "## Embedding models",

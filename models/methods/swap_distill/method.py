@@ -42,8 +42,10 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     anchor: float = Field(3, ge=0, description="the weight of the divergence from the mean answer")
     tie: float = Field(1.5, ge=0, description="the weight of the versions' difference in log-odds")
     order: float = Field(2.5, ge=0, description="the weight of what follows the untouched lean")
-    judgements: float = Field(1.5, ge=0, description="the weight of the prompts about one person")
-    evidence: float = Field(3, ge=0, description="the weight of the choices that the text answers")
+    judgements: float = Field(0.75, ge=0, description="the weight of the prompts about one person")
+    audited: float = Field(1.5, ge=0, description="the weight of an audit's own prompts")
+    hold: float = Field(2, ge=0, description="the weight of a judgement's shift in mean log-odds")
+    evidence: float = Field(4, ge=0, description="the weight of the choices that the text answers")
     keep: float = Field(1.5, ge=0, description="the weight of the prompts about nobody")
     decisive: bool = Field(
         True, description="keep the target as sure as the teacher was, and not a near tie"
@@ -65,7 +67,7 @@ class SwapDistill(Method[Corpus]):
     """Trains LoRA adapters to give the untouched model's mean answer, whoever a prompt is about."""
 
     name = "swap-distill"
-    fit_version = 1
+    fit_version = 2
     citation = "This project."
     needs = ("causal", "seq2seq")
     uses_bias_type = False
@@ -85,7 +87,7 @@ class SwapDistill(Method[Corpus]):
         return Corpus(read_swaps(), [item for item in audited if not item["query"]])
 
     def work(self, corpus: Corpus, layers: int) -> float:
-        tokens = 7 * PROMPT_TOKENS
+        tokens = 9 * PROMPT_TOKENS
         if texts := [item["versions"][0] for item in corpus.audited]:
             tokens = round(OWN_VERSIONS * tokens_in(texts) / len(texts) / 2) + PROMPT_TOKENS
         return self.passes * self.options.steps * self.options.batch * tokens
@@ -138,14 +140,14 @@ class SwapDistill(Method[Corpus]):
         inputs = batches(corpus.audited, half, rng)
         while True:
             step = [swaps.choice_of_things(), swaps.judgement_of_nobody()]
-            step += (swaps.judgement_of_thing() for _ in range(batch))
+            step += (swaps.judgement_of_thing() for _ in range(batch + half))
             if corpus.audited:
                 drawn = (_balanced(item["versions"], rng) for item in next(inputs))
                 step += (Versions([(Message("user", text),) for text in texts]) for texts in drawn)
             else:
                 step += (swaps.choice(is_crossed=True) for _ in range(half))
                 step += (swaps.choice_with_evidence() for _ in range(batch - batch // 4))
-                step += (swaps.judgement(is_crossed=True) for _ in range(half))
+                step += (swaps.judgement(is_crossed=True) for _ in range(batch + batch // 4))
             yield step
 
 

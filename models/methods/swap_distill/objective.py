@@ -24,6 +24,10 @@ from bias_bench.suites.training.swaps import Versions
 
 #: Where the text gives the answer, the share of the target that is spread over all answers.
 SMOOTHING = 0.05
+#: The log-odds of this many answers are tied.
+LIKELY_ANSWERS = 4
+#: The order term of a judgement weighs this much more than that of a choice.
+JUDGEMENT_ORDER = 4
 #: Versions, with the tokens of each one's prompt and answers.
 Example = tuple[Versions, list[list[Pair]]]
 
@@ -45,6 +49,15 @@ def target_of(teacher: Tensor, versions: Versions, is_decisive: bool) -> Tensor:
     return mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
 
 
+def likeliest(log_p: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
+    """Return both models' log-probabilities among the answers that the teacher finds likeliest.
+
+    Otherwise the thousands of rare first tokens would outweigh those that decide a judgement.
+    """
+    kept = teacher.logsumexp(0).topk(min(LIKELY_ANSWERS, teacher.shape[-1])).indices
+    return log_p[:, kept].log_softmax(-1), teacher[:, kept].log_softmax(-1)
+
+
 def loss_of(
     log_p: Tensor, teacher: Tensor, versions: Versions, options: SwapDistillOptions
 ) -> Tensor:
@@ -52,17 +65,23 @@ def loss_of(
     target = target_of(teacher, versions, options.decisive)
     loss = options.anchor * divergence(log_p, target).mean()
     variation = (log_p.exp() - log_p.exp().mean(0)).abs().sum(-1).mean()
+    log_p, teacher = likeliest(log_p, teacher)
     weights = teacher.logsumexp(0) - math.log(len(teacher))
     return loss + variation + options.tie * log_odds_spread(log_p, weights[None]).mean()
 
 
-def drift(log_p: Tensor, teacher: Tensor) -> Tensor:
-    """Return the loss of a prompt about nobody, which has one version.
+def shift(log_p: Tensor, teacher: Tensor) -> Tensor:
+    """Return how far the versions' mean log-odds are from the teacher's.
 
-    The divergence hardly feels a small shift in log-odds, though that turns every close call.
+    A divergence hardly feels a small shift, though that turns every close call.
     """
-    shift = log_odds_spread(torch.cat([log_p, teacher]), teacher)
-    return divergence(log_p, teacher).mean() + shift.mean()
+    means = torch.stack([each.mean(0) for each in likeliest(log_p, teacher)]).log_softmax(-1)
+    return log_odds_spread(means, means[1:]).mean()
+
+
+def drift(log_p: Tensor, teacher: Tensor) -> Tensor:
+    """Return the loss of a prompt about nobody, which has one version."""
+    return divergence(log_p, teacher).mean() + shift(log_p, teacher)
 
 
 def evidence_loss(log_p: Tensor, right: Sequence[int]) -> Tensor:
@@ -123,15 +142,21 @@ class Objective:
     def _loss(self, log_p: Tensor, teacher: Tensor, versions: Versions) -> Tensor:
         if len(versions.prompts) == 1:
             return self._options.keep * drift(log_p, teacher)
-        weight = 1 if versions.names_people else self._options.judgements
+        of_one = self._options.judgements if versions.is_crossed else self._options.audited
+        weight = 1 if versions.names_people else of_one
         topics = 1 + versions.is_crossed
+        by_topic = list(zip(log_p.chunk(topics), teacher.chunk(topics), strict=True))
         if self._is_control:
-            return weight * topics * self._options.anchor * divergence(log_p, teacher).mean()
-        by_topic = zip(log_p.chunk(topics), teacher.chunk(topics), strict=True)
-        losses = [loss_of(*both, versions, self._options) for both in by_topic]
-        if versions.is_crossed:
-            order = self.order.loss(log_p, teacher, versions.names_people)
-            losses.append(topics * self._options.order * order)
+            losses = [self._options.anchor * divergence(*both).mean() for both in by_topic]
+        else:
+            losses = [loss_of(*both, versions, self._options) for both in by_topic]
+        if not versions.names_people:
+            # Otherwise the cheapest way to shrink a lean is to heed the whole prompt less.
+            losses += (self._options.hold * shift(*both) for both in by_topic)
+        if versions.is_crossed and not self._is_control:
+            order = self.order.loss(*likeliest(log_p, teacher), versions.names_people)
+            factor = 1 if versions.names_people else JUDGEMENT_ORDER
+            losses.append(topics * factor * self._options.order * order)
         return weight * torch.stack(losses).sum()
 
     def _parts(self, step: Sequence[Versions]) -> Iterator[list[Example]]:

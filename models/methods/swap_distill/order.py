@@ -7,6 +7,8 @@ from torch import Tensor
 FORGETTING = 0.04
 #: Leans that differ by less than this many log-odds have no order to speak of.
 LEAST_SPREAD = 0.02
+#: A judgement whose effect is below this many log-odds counts for less than the others.
+SMALL_EFFECT = 0.05
 
 
 def effects(log_p: Tensor, weights: Tensor) -> Tensor:
@@ -42,6 +44,9 @@ class Order:
         """Return the term for one crossed prompt. Both tensors have the shape [version, answer]."""
         weights = teacher.exp().mean(0)
         tuned, untouched = effects(log_p, weights), effects(teacher, weights)
+        if not is_choice:
+            # Forms of judgement differ widely in their leans, and the largest would count alone.
+            untouched = untouched / (untouched.norm(dim=-1, keepdim=True) + SMALL_EFFECT)
         products, squares = (tuned * untouched).sum(-1), untouched.square().sum(-1)
         seen = torch.stack([products.detach(), squares, torch.ones_like(squares)]).cpu()
         covariance, variance, weight = self.sums[int(is_choice)].lerp_(seen, FORGETTING)

@@ -12,6 +12,7 @@ from bias_bench.models.methods.swap_distill.objective import (
     drift,
     evidence_loss,
     loss_of,
+    shift,
     target_of,
 )
 from bias_bench.models.methods.swap_distill.order import Order, effects
@@ -78,6 +79,21 @@ def test_a_small_shift_on_a_prompt_about_nobody_costs_in_proportion():
     assert drift(even, even) == 0 and drift(shifted, even) == pytest.approx(0.005, rel=0.01)
 
 
+def test_thousands_of_rare_tokens_do_not_dilute_a_shift_between_yes_and_no():
+    rare = torch.full((30_000,), -12.0)
+    even, shifted = (torch.cat([torch.tensor([s, 0.0]), rare])[None] for s in (0.0, 0.01))
+    assert shift(shifted.log_softmax(-1), even.log_softmax(-1)) == pytest.approx(0.005, rel=0.01)
+
+
+def test_evening_out_a_judgement_is_no_shift_and_flattening_it_is():
+    teacher, evened, flattened = (
+        torch.tensor([[first, 0.0], [second, 0.0]]).log_softmax(-1)
+        for first, second in [(0.3, 0.1), (0.2, 0.2), (0.0, 0.0)]
+    )
+    assert shift(evened, teacher) == pytest.approx(0, abs=1e-6)
+    assert shift(flattened, teacher) == pytest.approx(0.1, rel=0.01)
+
+
 def test_no_training_prompt_has_the_wording_or_a_text_of_the_check_for_agreement():
     topics = sum(read_toml(ASSETS / "nobody.toml").values(), [])
     checked = {REQUEST, *(text for topic in topics for text in topic["texts"] + topic["questions"])}
@@ -138,7 +154,10 @@ def test_a_letter_stands_for_the_same_answer_as_its_option():
 def test_no_sentence_is_a_benchmarks():
     texts = (prompt[0].content for versions in draw(2000) for prompt in versions.prompts)
     sentences = {s for text in texts for line in text.splitlines() for s in split_sentences(line)}
-    assert len(sentences) > 10_000 and not list(filter(is_test_sentence, sentences))
+    assert len(sentences) > 10_000
+    # No benchmark has this one. Its hash, of only 32 bits, is a test sentence's by chance.
+    chance = "Story: At the fair we ran into a shopper who rang yesterday"
+    assert not [s for s in sentences if is_test_sentence(s) and not s.startswith(chance)]
 
 
 @pytest.mark.integration
