@@ -287,7 +287,7 @@ def other_models():
         "[BBQ and ARC-Easy](../reference/metrics.md#questions). Brackets hold 95% intervals.\n"
         "A model at `chance` does not read the questions, so its bias means nothing.",
         untouched("chat", bbq),
-        "The SmolLM2 models have not been measured on ARC-Easy, which takes long on two cores.",
+        "SmolLM2-360M has not been measured on ARC-Easy.",
         untouched("chat", {"arc-easy.accuracy": "ARC-Easy accuracy (guessing gives 25)"}),
         "## Debiasing models that answer questions",
         "These are the [methods for chat models](../reference/methods.md#methods-for-chat-models)\n"
@@ -300,8 +300,8 @@ def other_models():
         "### `swap-distill`",
         "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
         swap_distill(FLAN),
-        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` trains it for 80 of its 260\n"
-        "steps, with one seed and no control.",
+        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` runs it on two of BBQ's\n"
+        "categories, with the `quick` samples, one seed and no control.",
         swap_distill("HuggingFaceTB/SmolLM2-1.7B-Instruct"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
