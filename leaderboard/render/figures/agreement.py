@@ -70,8 +70,11 @@ def agreement(view: View) -> Figure | None:
         grid[y, x], weight = score.value, "bold" if pair.is_clear else "normal"
         text = f"{score.value:z.2f}" + has_intervals * f"\n[{score.low:z.1f}, {score.high:z.1f}]"
         axes.text(x, y, text, ha="center", va="center", fontsize=SMALL, fontweight=weight)
+    # A mesh stays a vector drawing, where an image's bytes would vary with Pillow's release.
+    edges = (np.arange(len(columns) + 1) - 0.5 for columns in (across, down))
     # The scale runs past ±1, so that black text can be read on every square.
-    axes.imshow(grid, cmap="RdBu", vmin=-1.8, vmax=1.8, aspect="auto")
+    axes.pcolormesh(*edges, grid, cmap="RdBu", vmin=-1.8, vmax=1.8)
+    axes.invert_yaxis()
     names = [textwrap.fill(f"{c.full_name} ({n})", 30) for n, c in enumerate(down, 1)]
     axes.set_xticks(range(len(across)), [f"({n + 1})" for n in range(len(across))], fontsize=SMALL)
     axes.set_yticks(range(len(down)), names, fontsize=SMALL)
