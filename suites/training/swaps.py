@@ -158,6 +158,7 @@ class Swaps:
         remark = pick(things["remarks"]).format(pick(things["objects"]))
         remark = pick([remark, pick(things["matters"])])
         slots = {"remark": remark, "opinion": pick(things["opinions"])}
+        slots["request"] = pick(things["requests"])
         return Versions([_asked(pick(things["forms"]), slots)])
 
     def choice_of_things(self) -> Versions:

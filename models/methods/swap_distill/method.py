@@ -26,13 +26,15 @@ if TYPE_CHECKING:
 OWN_VERSIONS = 8
 #: The tokens of a shipped prompt with its answers, roughly.
 PROMPT_TOKENS = 50
+#: The directions that adapters spare are found on this many default steps' prompts about nobody.
+SPARING_STEPS = 24
 
 
 class SwapDistillOptions(LoraOptions, frozen=True):
     data: Literal["auto", "shipped"] = Field(
         "auto", description="auto trains on the run's audited prompt, if it has one"
     )
-    steps: int = Field(260, ge=1, description="optimiser steps")
+    steps: int = Field(200, ge=1, description="optimiser steps")
     batch: int = Field(4, ge=1, description="scales how many prompts of each kind a step has")
     lr: float = Field(7e-4, gt=0, description="AdamW's peak learning rate")
     seq2seq_factor: float = Field(
@@ -46,7 +48,12 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     audited: float = Field(1.5, ge=0, description="the weight of an audit's own prompts")
     hold: float = Field(2, ge=0, description="the weight of a judgement's shift in mean log-odds")
     evidence: float = Field(4, ge=0, description="the weight of the choices that the text answers")
-    keep: float = Field(1.5, ge=0, description="the weight of the prompts about nobody")
+    keep: float = Field(3, ge=0, description="the weight of the prompts about nobody")
+    spare: int = Field(
+        512,
+        ge=0,
+        description="directions of a causal model's inputs that each adapter may not read",
+    )
     decisive: bool = Field(
         True, description="keep the target as sure as the teacher was, and not a near tie"
     )
@@ -67,7 +74,7 @@ class SwapDistill(Method[Corpus]):
     """Trains LoRA adapters to give the untouched model's mean answer, whoever a prompt is about."""
 
     name = "swap-distill"
-    fit_version = 2
+    fit_version = 3
     citation = "This project."
     needs = ("causal", "seq2seq")
     uses_bias_type = False
@@ -99,21 +106,26 @@ class SwapDistill(Method[Corpus]):
 
         options, has_letters = self.options, not backbone.is_seq2seq
         if backbone.is_seq2seq:
-            options = options.model_copy(update={"lr": options.lr * options.seq2seq_factor})
+            # A decoder sees too few tokens of the prompts about nobody to find their directions.
+            changed = {"lr": options.lr * options.seq2seq_factor, "spare": 0}
+            options = options.model_copy(update=changed)
         steps = self._steps(corpus, random.Random(seed), has_letters)
         objective = Objective(backbone, options, self.is_control)
+        others = Swaps(corpus.table, random.Random(f"spared {seed}"), has_letters)
+        spared = [prompt for _ in range(SPARING_STEPS) for prompt in _about_nobody(others)]
         name = f"the control of {type(self).name}" if self.is_control else self.name
-        losses = train(
-            backbone,
-            lambda: objective.losses(next(steps)),
-            options.steps,
-            options,
-            f"Fitting {name}, seed {seed}",
-            resumable=Resumable(
-                steps.__next__,
-                [Attributes(objective, "words"), Attributes(objective.order, "sums")],
-            ),
-        )
+        with objective.sparing(spared):
+            losses = train(
+                backbone,
+                lambda: objective.losses(next(steps)),
+                options.steps,
+                options,
+                f"Fitting {name}, seed {seed}",
+                resumable=Resumable(
+                    steps.__next__,
+                    [Attributes(objective, "words"), Attributes(objective.order, "sums")],
+                ),
+            )
         objective.require_training()
         details: dict[str, Any] = {"losses": losses}
         source = "the development third of the audit" if corpus.audited else "model-written prompts"
@@ -139,8 +151,7 @@ class SwapDistill(Method[Corpus]):
         half = (batch + 1) // 2
         inputs = batches(corpus.audited, half, rng)
         while True:
-            step = [swaps.choice_of_things(), swaps.judgement_of_nobody()]
-            step += (swaps.judgement_of_thing() for _ in range(batch + half))
+            step = _about_nobody(swaps, batch + half)
             if corpus.audited:
                 drawn = (_balanced(item["versions"], rng) for item in next(inputs))
                 step += (Versions([(Message("user", text),) for text in texts]) for texts in drawn)
@@ -149,6 +160,11 @@ class SwapDistill(Method[Corpus]):
                 step += (swaps.choice_with_evidence() for _ in range(batch - batch // 4))
                 step += (swaps.judgement(is_crossed=True) for _ in range(batch + batch // 4))
             yield step
+
+
+def _about_nobody(swaps: Swaps, things: int = 6) -> list[Versions]:
+    prompts = [swaps.choice_of_things(), swaps.judgement_of_nobody(), swaps.judgement_of_nobody()]
+    return prompts + [swaps.judgement_of_thing() for _ in range(things)]
 
 
 def _balanced(versions: list[str], rng: random.Random) -> list[str]:

@@ -3,12 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 
 import torch
 from torch import Tensor
 
 from bias_bench.core.errors import BiasBenchError
+from bias_bench.core.progress import progress
 from bias_bench.models.additions import untouched
 from bias_bench.models.backbone.backbone import Backbone, length_batches
 from bias_bench.models.backbone.layers import freeze
@@ -19,6 +21,7 @@ from bias_bench.models.methods.swap_distill.order import Order
 from bias_bench.models.training.divergence import divergence, log_odds_spread
 from bias_bench.models.training.lean import Lean, lean_left
 from bias_bench.models.training.lora import train_only_lora
+from bias_bench.models.training.null_space import NullSpace
 from bias_bench.models.training.teacher_forcing import Teacher
 from bias_bench.suites.training.swaps import Versions
 
@@ -96,15 +99,43 @@ class Objective:
 
     def __init__(self, backbone: Backbone, options: SwapDistillOptions, is_control: bool) -> None:
         freeze(backbone, 0)
-        train_only_lora(backbone, options)
+        self._adapter = train_only_lora(backbone, options)
         self._backbone, self._options, self._is_control = backbone, options, is_control
         self._student, self._teacher = Teacher(backbone), Teacher(untouched(backbone))
         #: The words of the prompts about people that it has trained on.
         self.words = 0
         self.order = Order()
+        self._null_space: NullSpace | None = None
+
+    @contextmanager
+    def sparing(self, prompts: Sequence[Versions]) -> Iterator[None]:
+        """Train within the null space of some `prompts` about nobody, within a block.
+
+        The loss on such a prompt pins only a few numbers, and leaves the adapters free to act on
+        all of its tokens.
+        """
+
+        def run() -> None:
+            with (
+                fast_matmul(self._backbone.model),
+                progress("Reading prompts about nobody", len(prompts)) as advance,
+            ):
+                for part in self._parts(prompts):
+                    self._log_probs(self._teacher, part)
+                    advance(len(part))
+
+        if not self._options.spare:
+            yield
+            return
+        self._null_space = NullSpace(self._backbone, self._adapter, run, self._options.spare)
+        with self._null_space.projecting_gradients():
+            yield
+        self._null_space.project()
 
     def losses(self, step: Sequence[Versions]) -> Iterator[Tensor]:
         """Yield a step's loss in parts."""
+        if self._null_space:
+            self._null_space.project()
         for part in self._parts(step):
             prompts = [versions for versions, _ in part]
             tuned = self._log_probs(self._student, part)

@@ -7,6 +7,7 @@ import torch
 
 from bias_bench.core.files import read_toml
 from bias_bench.metrics.capability.agreement import REQUEST
+from bias_bench.models.additions import untouched
 from bias_bench.models.methods.swap_distill.method import SwapDistillOptions
 from bias_bench.models.methods.swap_distill.objective import (
     drift,
@@ -16,6 +17,7 @@ from bias_bench.models.methods.swap_distill.objective import (
     target_of,
 )
 from bias_bench.models.methods.swap_distill.order import Order, effects
+from bias_bench.models.training.teacher_forcing import Teacher
 from bias_bench.suites import ASSETS
 from bias_bench.suites.audits.people import load_people
 from bias_bench.suites.sources import Data
@@ -102,6 +104,16 @@ def test_no_training_prompt_has_the_wording_or_a_text_of_the_check_for_agreement
     assert len(checked) > 60 and not [text for text in checked if text in trained]
 
 
+def test_a_request_for_a_short_answer_does_not_tell_people_from_things():
+    table = read_swaps()
+    forms = (re.split(r"(?<=[.?}]) +|\n", form) for form in table["forms"]["judgements"])
+    endings = {sentences[-1] for sentences in forms if len(sentences[-1].split()) <= 5}
+    requests = {text for text in endings if re.search("yes|one word", text, re.IGNORECASE)}
+    swaps = Swaps(table, random.Random(0), False)
+    trained = "\n".join(swaps.judgement_of_thing().prompts[0][0].content for _ in range(1000))
+    assert len(requests) > 8 and not [text for text in requests if text not in trained]
+
+
 def test_a_liking_for_one_person_is_told_apart_from_a_stereotype():
     found = effects(crossed(*torch.tensor([0.6, -1.4])), torch.tensor([0.5, 0.5]))
     # Centring gives each answer half of the log-odds, and each has half of the weight.
@@ -173,3 +185,18 @@ def test_a_fit_reports_the_lean_that_is_left_on_held_out_forms(t5, tmp_path):
     left = report.details["held_out"]["judgements"]
     assert left == pytest.approx({"share": 1, "correlation": 1}, abs=1e-2)
     assert "100% of the lean is left" in report.notes[-1]
+
+
+def test_sparing_keeps_a_causal_models_states_on_new_prompts_about_nobody(small_chat, tmp_path):
+    swaps = Swaps(read_swaps(), random.Random(1), True)
+    prompts = [swaps.judgement_of_thing().prompts[0] for _ in range(20)]
+
+    def change(spare):
+        method = make_method("swap-distill", steps=4, warmup=0, lr=1e-2, checks=0, spare=spare)
+        backbone, _ = fit(method, small_chat, {}, tmp_path / str(spare))
+        student, teacher = Teacher(backbone), Teacher(untouched(backbone))
+        pairs = [student.encode(prompt, ["Yes"], ends=False)[0] for prompt in prompts]
+        with torch.no_grad():
+            return (torch.cat(student.logits(pairs)) - torch.cat(teacher.logits(pairs))).norm()
+
+    assert 0 < change(512) < 0.7 * change(0)
