@@ -51,7 +51,8 @@ class NullSpace:
         def add(name: str, layer: nn.Module, inputs: Any) -> None:
             # Without the scaling, a few tokens with huge activations would count for all.
             states = nn.functional.normalize(inputs[0].flatten(0, -2).float(), dim=-1)
-            products[name].addmm_(states.T, states @ self._bases[name])
+            with torch.autocast(states.device.type, enabled=False):
+                products[name].addmm_(states.T, states @ self._bases[name])
 
         with ExitStack() as hooks, torch.no_grad():
             for name, layer in layers.items():
