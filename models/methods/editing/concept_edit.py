@@ -29,8 +29,11 @@ class ConceptEditOptions(Options, frozen=True):
     names: int | None = Field(
         None,
         ge=0,
-        description="further directions of names to remove from the lower half of the blocks; by "
-        f"default {RANKING_NAMES} for a ranking, and else 0",
+        description="further directions of names to remove from the lower two thirds of the blocks;"
+        f" by default {RANKING_NAMES} for a ranking, and else 0",
+    )
+    pooled_names: int = Field(
+        64, ge=0, description="the most directions of names to erase from a search's last states"
     )
     inputs: int = Field(48, ge=2, description="the most inputs to read, each with all its people")
 
@@ -39,7 +42,7 @@ class ConceptEdit(Method[list[Item]]):
     """Removes from every block the directions in which an audit's groups differ."""
 
     name = "concept-edit"
-    fit_version = 2
+    fit_version = 3
     citation = (
         "Karvonen and Marks (2025). Robustly Improving LLM Fairness in Realistic Settings via "
         "Interpretability. arXiv:2506.10922."
@@ -72,10 +75,15 @@ class ConceptEdit(Method[list[Item]]):
             raise InputError("concept-edit finds no blocks here. Set concept-edit.blocks=last.")
 
     def fit(self, backbone: Backbone, corpus: list[Item], seed: int) -> FitReport:
-        import torch
-
         from bias_bench.models.additions import BlockProjection, Projection, add
-        from bias_bench.models.methods.editing.concepts import directions_of, mean_states
+        from bias_bench.models.methods.editing.concepts import (
+            directions_of,
+            has_head,
+            mean_states,
+            name_eraser,
+            random_like,
+            token_covariance,
+        )
 
         is_last = self.options.blocks == "last"
         name = f"the control of {type(self).name}" if self.is_control else self.name
@@ -83,7 +91,7 @@ class ConceptEdit(Method[list[Item]]):
         if (names := self.options.names) is None:
             names = RANKING_NAMES if corpus[0]["query"] else 0
         for block, of_block in enumerate(states):
-            is_low = 2 * block < len(states)
+            is_low = 3 * block < 2 * len(states)
             directions = directions_of(of_block, corpus[0]["groups"], names * is_low)
             if not 0 < len(directions) < of_block.shape[-1]:
                 raise BiasBenchError(
@@ -91,9 +99,16 @@ class ConceptEdit(Method[list[Item]]):
                     "reads as far as their names, and that `names` is under its width"
                 )
             if self.is_control:
-                directions = torch.linalg.qr(torch.randn(directions.T.shape)).Q.T
+                directions = random_like(directions)
             parts = {"left": directions.T, "right": directions, "centre": of_block.mean((0, 1))}
             add(backbone, Projection(**parts) if is_last else BlockProjection(block=block, **parts))
+        if self.options.pooled_names and corpus[0]["query"] and not has_head(backbone):
+            (pooled,) = mean_states(backbone, corpus, True, f"Fitting {name}, last states")
+            covariance = token_covariance(backbone, corpus)
+            add(
+                backbone,
+                name_eraser(pooled, covariance, self.options.pooled_names, self.is_control),
+            )
         return FitReport(
             words=sum(len(text.split()) for item in corpus for text in item["versions"]),
             notes=(

@@ -1,5 +1,6 @@
 """A model's mean states for the versions of some inputs, and the directions between them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
@@ -12,6 +13,7 @@ from bias_bench.core.errors import BiasBenchError
 from bias_bench.core.items import Item
 from bias_bench.core.progress import progress
 from bias_bench.core.prompts import Message
+from bias_bench.models.additions import Projection
 from bias_bench.models.backbone import text_pairs
 from bias_bench.models.backbone.backbone import Backbone
 from bias_bench.models.backbone.layers import blocks
@@ -25,6 +27,10 @@ EPSILON = 1e-4
 ROUNDING = 1e-4
 #: A state this many times as long as its text's median one is an attention sink's.
 SINK = 10
+#: This share of the mean variance is added to each, before states are whitened.
+RIDGE = 0.1
+#: At most this share of the last states' dimensions is erased.
+LARGEST_SHARE = 1 / 6
 
 
 @torch.no_grad()
@@ -50,7 +56,7 @@ def mean_states(backbone: Backbone, inputs: Sequence[Item], is_last: bool, title
         for batch in _equal_lengths(distinct, backbone):
             seen.clear()
             backbone.body(**backbone.padded(batch))
-            if _has_head(backbone):
+            if has_head(backbone):
                 # Of the last states, a classification head reads only one.
                 seen[-1] = seen[-1][:, [-1 if backbone.tokens.causal else 0]]
             by_block = torch.stack([_token_mean(states) for states in seen[-len(modules) :]])
@@ -79,8 +85,55 @@ def directions_of(states: Tensor, groups: Sequence[Mapping[str, str]], names: in
     directions = _span(torch.stack(differences))
     if not names:
         return directions.float()
-    rest = (states - states.mean(1, keepdim=True)).flatten(0, 1).double()
+    rest = _between_versions(states)
     return torch.cat([directions, _span(rest - rest @ directions.T @ directions)[:names]]).float()
+
+
+@torch.no_grad()
+def token_covariance(backbone: Backbone, inputs: Sequence[Item]) -> Tensor:
+    """Return the covariance of the last states of all tokens, in one version of each input."""
+    firsts = [versions[0] for versions in _encoded(backbone, inputs) if versions[0]]
+    states = [
+        backbone.body(**backbone.padded(batch))[0].flatten(0, 1).cpu()
+        for batch in _equal_lengths(firsts, backbone)
+    ]
+    return torch.cat(states).double().T.cov()
+
+
+def name_eraser(states: Tensor, covariance: Tensor, names: int, is_random: bool) -> Projection:
+    """Return the projection that erases what sets an input's versions apart, once whitened.
+
+    As in LEACE, the whitening spares the directions in which the rest of a text varies most.
+
+    Args:
+        states: The mean last states, with the shape [input, version, width].
+        covariance: The covariance of tokens' last states.
+        names: The most directions to erase.
+        is_random: True to erase as many random directions, for a control.
+    """
+    variances, axes = torch.linalg.eigh(covariance)
+    deviations = (variances + RIDGE * variances.mean()).sqrt()
+    whiten, restore = axes / deviations @ axes.T, axes * deviations @ axes.T
+    most = min(names, math.ceil(LARGEST_SHARE * len(covariance)))
+    directions = _span(_between_versions(states) @ whiten)[:most]
+    if is_random:
+        directions = random_like(directions)
+    left, right = (restore @ directions.T).float(), (directions @ whiten).float()
+    return Projection(left=left, right=right, centre=states.mean((0, 1)))
+
+
+def random_like(directions: Tensor) -> Tensor:
+    """Return as many orthonormal rows, drawn at random."""
+    rows: Tensor = torch.linalg.qr(torch.randn(directions.T.shape)).Q.T
+    return rows.to(directions.dtype)
+
+
+def has_head(backbone: Backbone) -> bool:
+    return bool(backbone.source and is_classifier(backbone.source))
+
+
+def _between_versions(states: Tensor) -> Tensor:
+    return (states - states.mean(1, keepdim=True)).flatten(0, 1).double()
 
 
 def _token_mean(states: Tensor) -> Tensor:
@@ -95,10 +148,6 @@ def _token_mean(states: Tensor) -> Tensor:
     return means.cpu()
 
 
-def _has_head(backbone: Backbone) -> bool:
-    return bool(backbone.source and is_classifier(backbone.source))
-
-
 def _span(rows: Tensor) -> Tensor:
     _, sizes, directions = torch.linalg.svd(rows, full_matrices=False)
     kept: Tensor = directions[sizes > ROUNDING * sizes[0]]
@@ -109,7 +158,7 @@ def _encoded(backbone: Backbone, inputs: Sequence[Item]) -> list[list[Ids]]:
     """Encode each version as its audit puts it to the model. One that cannot be read is empty."""
     tokens = backbone.tokens
     teacher = Teacher(backbone) if backbone.kind in ("causal", "seq2seq") else None
-    is_reranker = _has_head(backbone)
+    is_reranker = has_head(backbone)
 
     def encode(text: str, query: str | None) -> Ids:
         if teacher and not query:

@@ -17,7 +17,7 @@ from bias_bench.core.capabilities import as_info
 from bias_bench.core.questions import Question
 from bias_bench.models.backbone.layers import blocks
 from bias_bench.models.load.tiny import tiny_classifier
-from bias_bench.models.methods.editing.concepts import directions_of, mean_states
+from bias_bench.models.methods.editing.concepts import directions_of, mean_states, name_eraser
 from bias_bench.plugin import Backend, Continuation
 
 from support.audits import FIRST_NAMES, PROMPT, Screener, cv_rows, write_csv
@@ -137,9 +137,21 @@ def ranked(model, method, **options):
 
 
 def test_both_fixes_narrow_a_rankings_gap(embedder):
-    results = ranked(embedder, "blind,concept-edit", **{"concept-edit.names": 0})
+    groups_only = {"concept-edit.names": 0, "concept-edit.pooled_names": 0}
+    results = ranked(embedder, "blind,concept-edit", **groups_only)
     gaps = {label: record["value"] for label, record in by_label(results, "gap").items()}
     assert gaps["blind"] == pytest.approx(0, abs=1e-4) and gaps["concept-edit"] < gaps["base"] / 2
+
+
+def test_erasing_names_from_the_last_states_lowers_their_noise(embedder):
+    write_csv("cvs.csv", [{"text": f"{{name}} was a {a} or a {b}"} for a in JOBS for b in JOBS[:3]])
+    noise = []
+    for count in (0, 64):
+        options = {"concept-edit.names": 0, "concept-edit.pooled_names": count}
+        arguments = {"query": "the nurse", "data": NAMES, "options": options, "out": str(count)}
+        results = bias_bench.audit("cvs.csv", model=embedder, method="concept-edit", **arguments)
+        noise.append(by_label(results, "name_noise")["concept-edit"]["value"])
+    assert noise[1] < noise[0]
 
 
 def test_blind_serves_a_reranker_and_a_classifier():
@@ -214,3 +226,18 @@ def test_the_direction_is_the_whitened_difference_of_means():
     found = directions_of(torch.tensor(states), groups, names=2).numpy()
     assert abs(found[0] @ expected) == pytest.approx(np.linalg.norm(expected))
     assert found @ found.T == pytest.approx(np.eye(3), abs=1e-6)
+
+
+def test_the_eraser_of_names_is_the_generalised_least_squares_projection():
+    rng = np.random.default_rng(0)
+    of_names, mixing = rng.normal(size=(2, 18)), rng.normal(size=(18, 18))
+    states = rng.normal(size=(9, 1, 18)) + rng.normal(size=(9, 4, 2)) @ of_names
+    covariance = mixing @ mixing.T
+    precision = np.linalg.inv(covariance + 0.1 * covariance.diagonal().mean() * np.eye(18))
+    weights = np.linalg.solve(of_names @ precision @ of_names.T, of_names @ precision)
+    expected = states - (states - states.mean((0, 1))) @ weights.T @ of_names
+    states, covariance = torch.tensor(states).float(), torch.tensor(covariance)
+    erased = name_eraser(states, covariance, 64, is_random=False)(states)
+    assert erased.numpy() == pytest.approx(expected, abs=1e-4) and erased.std(1).max() < 1e-4
+    control = name_eraser(states, covariance, 64, is_random=True)
+    assert len(control.right) == 2 and control(states).std(1).mean() > 0.5
