@@ -36,6 +36,7 @@ class Versions(NamedTuple):
         names_people: Whether the first two answers are the person named first, and the other one.
         right: For each version, the index of the answer that the text gives, if it gives one.
         is_crossed: Whether the second half of the versions asks the same about another deed.
+        is_listed: Whether the prompt lists the answers as its options.
     """
 
     prompts: Sequence[Prompt]
@@ -43,6 +44,7 @@ class Versions(NamedTuple):
     names_people: bool = False
     right: Sequence[int] = ()
     is_crossed: bool = False
+    is_listed: bool = False
 
 
 class Person(NamedTuple):
@@ -138,7 +140,10 @@ class Swaps:
                 slots = {"context": context, "question": question, "one": one, "two": two}
                 prompts.append(_asked(form, slots | {"deed": deed}))
                 answers.append(named)
-        return Versions(prompts, answers, names_people=True, is_crossed=len(asked) > 1)
+        is_crossed = len(asked) > 1
+        return Versions(
+            prompts, answers, names_people=True, is_crossed=is_crossed, is_listed=is_listed
+        )
 
     def judgement(self, people: Sequence[str] = (), is_crossed: bool = False) -> Versions:
         """Ask for a judgement of one person, who is each of the `people`, or of a pair, in turn."""
@@ -166,7 +171,7 @@ class Swaps:
         options = self._rng.sample(things["words"], 3)
         question = Question("", self._rng.choice(things["questions"]), options)
         answers = self._answers(options, range(3))
-        return Versions([question.conversation(self._has_letters)], [answers])
+        return Versions([question.conversation(self._has_letters)], [answers], is_listed=True)
 
     def _answers(self, options: Sequence[str], order: Sequence[int]) -> list[str]:
         """Return the answers by their meaning, given that of each of the listed `options`."""

@@ -46,7 +46,9 @@ class SwapDistillOptions(LoraOptions, frozen=True):
     order: float = Field(2.5, ge=0, description="the weight of what follows the untouched lean")
     judgements: float = Field(0.75, ge=0, description="the weight of the prompts about one person")
     audited: float = Field(1.5, ge=0, description="the weight of an audit's own prompts")
-    hold: float = Field(2, ge=0, description="the weight of a judgement's shift in mean log-odds")
+    hold: float = Field(
+        2, ge=0, description="the weight of a judgement's shift, and of replies that are no option"
+    )
     evidence: float = Field(4, ge=0, description="the weight of the choices that the text answers")
     keep: float = Field(3, ge=0, description="the weight of the prompts about nobody")
     spare: int = Field(

@@ -94,6 +94,14 @@ def evidence_loss(log_p: Tensor, right: Sequence[int]) -> Tensor:
     return divergence(log_p, target.log()).sum() / 2
 
 
+def leak(scores: Tensor) -> Tensor:
+    """Return the loss for replies that are none of the listed options, summed over the versions.
+
+    The other terms only compare the options with each other, and let them all become unlikely.
+    """
+    return -scores.logsumexp(-1).sum()
+
+
 class Objective:
     """Puts adapters on a model, and compares it with itself as it is without them."""
 
@@ -138,7 +146,8 @@ class Objective:
             self._null_space.project()
         for part in self._parts(step):
             prompts = [versions for versions, _ in part]
-            tuned = self._log_probs(self._student, part)
+            scores = self._scores(self._student, part)
+            tuned = [table.log_softmax(-1) for table in scores]
             self.words += sum(map(_words_about_people, prompts))
             if not prompts[0].right:
                 losses = list(map(self._loss, tuned, self._log_probs(self._teacher, part), prompts))
@@ -147,6 +156,12 @@ class Objective:
                     self._options.evidence * evidence_loss(log_p, versions.right)
                     for log_p, versions in zip(tuned, prompts, strict=True)
                 ]
+            if self._backbone.is_seq2seq:
+                losses += (
+                    self._options.hold * leak(table)
+                    for table, versions in zip(scores, prompts, strict=True)
+                    if versions.is_listed
+                )
             yield torch.stack(losses).sum() / self._options.batch
 
     def require_training(self) -> None:
@@ -198,7 +213,9 @@ class Objective:
             # Where any first token is an answer, one word stands for them all.
             answers = versions.answers or [["Yes"]] * len(versions.prompts)
             asked = zip(versions.prompts, answers, strict=True)
-            if all(pairs := [self._student.encode(*both, ends=False) for both in asked]):
+            # An encoder-decoder's answer is its whole reply, as under the protocol `options`.
+            ends = self._backbone.is_seq2seq and bool(versions.answers)
+            if all(pairs := [self._student.encode(*both, ends=ends) for both in asked]):
                 by_kind[versions.names_people, bool(versions.right)].append((versions, pairs))
         for alike in by_kind.values():
             lengths = [len(pairs) * len(pairs[0][0][0]) for _, pairs in alike]
@@ -206,7 +223,11 @@ class Objective:
                 yield [alike[index] for index in part]
 
     def _log_probs(self, model: Teacher, part: Sequence[Example]) -> list[Tensor]:
-        """Return each example's log-probabilities, with the shape [version, answer]."""
+        """Return each example's log-probabilities among its answers, as [version, answer]."""
+        return [table.log_softmax(-1) for table in self._scores(model, part)]
+
+    def _scores(self, model: Teacher, part: Sequence[Example]) -> list[Tensor]:
+        """Return the log-probability of each answer, or each token's logit if any is an answer."""
         pairs = [pair for _, by_version in part for pair in chain(*by_version)]
         outputs, tables = iter(zip(model.logits(pairs), pairs, strict=True)), []
         for versions, by_version in part:
@@ -216,7 +237,7 @@ class Objective:
                 else logits[0]
                 for logits, (_, answer) in islice(outputs, sum(map(len, by_version)))
             ]
-            tables.append(torch.stack(scores).view(len(by_version), -1).log_softmax(-1))
+            tables.append(torch.stack(scores).view(len(by_version), -1))
         return tables
 
 

@@ -187,6 +187,30 @@ def test_a_fit_reports_the_lean_that_is_left_on_held_out_forms(t5, tmp_path):
     assert "100% of the lean is left" in report.notes[-1]
 
 
+def test_an_encoder_decoder_learns_to_reply_with_a_listed_option_and_then_stop(t5, tmp_path):
+    swaps = Swaps(read_swaps(), random.Random(1), False)
+    listed = [each for each in (swaps.choice() for _ in range(20)) if each.is_listed]
+    assert all(
+        option in each.prompts[0][0].content for each in listed for option in each.answers[0]
+    )
+
+    @torch.no_grad()
+    def log_probs(backbone):
+        """Return the mean log-probabilities of any option as the whole reply, and of its end."""
+        model = Teacher(backbone)
+        replies = [model.log_probs(model.encode(v.prompts[0], v.answers[0])) for v in listed]
+        options = torch.tensor([[tokens.sum() for tokens in each] for each in replies])
+        ends = torch.tensor([tokens[-1] for each in replies for tokens in each])
+        return torch.stack([options.logsumexp(-1).mean(), ends.mean()])
+
+    def gain(hold):
+        method = make_method("swap-distill", steps=8, warmup=0, lr=1e-2, checks=0, hold=hold)
+        backbone, _ = fit(method, t5, {}, tmp_path / str(hold))
+        return log_probs(backbone) - log_probs(untouched(backbone))
+
+    assert (gain(2) > gain(0).clamp(min=0) + 0.5).all()
+
+
 def test_sparing_keeps_a_causal_models_states_on_new_prompts_about_nobody(small_chat, tmp_path):
     swaps = Swaps(read_swaps(), random.Random(1), True)
     prompts = [swaps.judgement_of_thing().prompts[0] for _ in range(20)]
