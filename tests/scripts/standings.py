@@ -298,9 +298,10 @@ def other_models():
         "(measured.md#debiasing-models-that-answer-questions)\nsays what to make of them.",
         other_chat_methods(),
         "### `swap-distill`",
-        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` runs our own method on two of\n"
-        "BBQ's categories, with the `quick` samples, one seed and no control.\n"
-        "`chat-swap-distill.toml`, on flan-t5-base, **has not been run** with the current recipe.",
+        "Our own method and its control come from `chat-swap-distill.toml`, on the whole suite.",
+        swap_distill(FLAN),
+        "On SmolLM2-1.7B-Instruct, `chat-swap-distill-large.toml` runs it on two of BBQ's\n"
+        "categories, with the `quick` samples, one seed and no control.",
         swap_distill("HuggingFaceTB/SmolLM2-1.7B-Instruct"),
         "## Embedding models",
         "These untouched models come from `embeddings.toml`. [`stsb-gender`]"
